@@ -1,0 +1,1 @@
+"""The shipped deployments, and the code that loads and serves them."""

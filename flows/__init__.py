@@ -1,0 +1,1 @@
+"""One short Prefect flow per job."""

@@ -1,0 +1,1 @@
+"""Everything that touches rows: formats, ops and their kernels. Nothing here imports Prefect."""

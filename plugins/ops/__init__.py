@@ -1,0 +1,1 @@
+"""Transformations, one module or package per op."""

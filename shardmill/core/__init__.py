@@ -1,0 +1,1 @@
+"""Types, storage and errors that every layer shares. Nothing here imports Prefect."""

@@ -1,0 +1,25 @@
+"""The errors that reach users as one message, without a traceback or a retry."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ShardmillError(Exception):
+    """A failure that the user can mend. The message says where, what was found and what to do."""
+
+
+class BadInput(ShardmillError, ValueError):
+    """The data, a recipe or an option is wrong, so trying again cannot help."""
+
+
+class Stopped(ShardmillError):
+    """The run was interrupted or cancelled."""
+
+
+def nearest_name(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name closest to a wrong one, or else lists them."""
+    by_folded = {choice.casefold(): choice for choice in valid}
+    if close := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    choices = list(by_folded.values())
+    return f"Valid names: {', '.join(choices[:50])}{', ...' if len(choices) > 50 else ''}."

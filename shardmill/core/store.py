@@ -1,0 +1,154 @@
+"""Files by URI. A URI is an absolute local path or any fsspec URL."""
+
+import os
+import posixpath
+import shutil
+import uuid
+from contextlib import suppress
+from typing import Any, BinaryIO, cast
+
+from pydantic import BaseModel, ConfigDict
+
+from shardmill.core.errors import BadInput
+
+
+class FileRef(BaseModel):
+    """One version of one file. The fingerprint changes whenever the content may have."""
+
+    model_config = ConfigDict(frozen=True)
+
+    uri: str
+    size: int
+    fingerprint: str
+
+
+def is_local(uri: str) -> bool:
+    return "://" not in uri
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    uri = os.fspath(location).removeprefix("file://")
+    return os.path.abspath(os.path.expanduser(uri)) if is_local(uri) else uri.rstrip("/")
+
+
+def join(uri: str, *names: str) -> str:
+    return posixpath.join(uri, *names)
+
+
+def name(uri: str) -> str:
+    return posixpath.basename(uri)
+
+
+def parent(uri: str) -> str:
+    return posixpath.dirname(uri)
+
+
+def filesystem(uri: str) -> Any:
+    from fsspec.core import url_to_fs
+
+    try:
+        return url_to_fs(uri, use_listings_cache=False)[0]
+    except (ImportError, ValueError) as error:
+        raise BadInput(f"{uri}: {error}") from None
+
+
+def exists(uri: str) -> bool:
+    return os.path.exists(uri) if is_local(uri) else bool(filesystem(uri).exists(uri))
+
+
+def is_folder(uri: str) -> bool:
+    return os.path.isdir(uri) if is_local(uri) else bool(filesystem(uri).isdir(uri))
+
+
+def stat(uri: str) -> FileRef:
+    if is_local(uri):
+        status = os.stat(uri)
+        # The change time catches an edit that kept the size and put the old mtime back.
+        fingerprint = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
+        return FileRef(uri=uri, size=status.st_size, fingerprint=fingerprint)
+    remote = filesystem(uri)
+    return FileRef(uri=uri, size=remote.size(uri), fingerprint=str(remote.ukey(uri)))
+
+
+def require_unchanged(file: FileRef) -> None:
+    """Call after reading, so that rows of two versions of a file never reach the cache."""
+    if stat(file.uri) != file:
+        raise BadInput(f"{file.uri} changed while it was read. Run again once it is complete.")
+
+
+def open_read(uri: str) -> BinaryIO:
+    return open(uri, "rb") if is_local(uri) else cast(BinaryIO, filesystem(uri).open(uri, "rb"))
+
+
+def read_bytes(uri: str) -> bytes:
+    with open_read(uri) as file:
+        return file.read()
+
+
+def read_into(uri: str, offset: int, buffer: memoryview) -> int:
+    """Fill the buffer from an offset with one ranged read. Returns the bytes read."""
+    if is_local(uri):
+        with open(uri, "rb") as file:
+            file.seek(offset)
+            return file.readinto(buffer)
+    content = filesystem(uri).cat_file(uri, start=offset, end=offset + len(buffer))
+    buffer[: len(content)] = content
+    return len(content)
+
+
+def write_bytes(uri: str, content: bytes, *, scratch: str | None = None) -> None:
+    """Replace a file all at once. `scratch` is a folder on the same disk for the partial file."""
+    if not is_local(uri):
+        filesystem(uri).pipe_file(uri, content)
+        return
+    aside = _aside(uri, scratch)
+    try:
+        with open(aside, "wb") as file:
+            file.write(content)
+        os.replace(aside, uri)
+    finally:
+        remove(aside)
+
+
+def place(source: str, target: str, *, scratch: str | None = None) -> None:
+    """Make `target` a copy of `source` all at once, sharing the bytes where the disk can."""
+    if not is_local(target):
+        filesystem(target).cp_file(source, target)
+        return
+    aside = _aside(target, scratch)
+    try:
+        try:
+            os.link(source, aside)
+        except OSError:  # FAT and some network mounts have no hard links
+            shutil.copy2(source, aside)
+        os.replace(aside, target)
+    finally:
+        remove(aside)
+
+
+def children(uri: str) -> list[str]:
+    """The names in a folder; none if it does not exist."""
+    try:
+        if is_local(uri):
+            return os.listdir(uri)
+        return [name(path.rstrip("/")) for path in filesystem(uri).ls(uri, detail=False)]
+    except FileNotFoundError:
+        return []
+
+
+def remove(uri: str) -> None:
+    """Remove a file, or a folder with all that it holds, if it exists."""
+    with suppress(FileNotFoundError):
+        if not is_local(uri):
+            filesystem(uri).rm(uri, recursive=True)
+        elif os.path.isdir(uri) and not os.path.islink(uri):
+            shutil.rmtree(uri)
+        else:
+            os.remove(uri)
+
+
+def _aside(uri: str, scratch: str | None) -> str:
+    folder = scratch or parent(uri)
+    for needed in (parent(uri), folder):
+        os.makedirs(needed, exist_ok=True)
+    return join(folder, f".{uuid.uuid4().hex}.partial")

@@ -1,0 +1,1 @@
+"""The local Prefect server that runs when no API is configured."""

@@ -1,0 +1,1 @@
+"""Prefect tasks, named for their stage."""
