@@ -1,0 +1,1 @@
+"""Bagging for data on disk."""
