@@ -153,7 +153,7 @@ def _query_sizes(boundaries: ArrayLike) -> NDArray[np.int64]:
         raise BadInput(f"boundaries must be a flat, non-empty list of integers. {advice}")
     if edges[0] != 0:
         raise BadInput(f"boundaries must start at 0, not {edges[0]}. {advice}")
-    sizes: NDArray[np.int64] = np.diff(edges.astype(np.int64))
+    sizes = np.diff(edges.astype(np.int64)).astype(np.int64)
     if (sizes < 0).any():
         at = int(np.argmax(sizes < 0)) + 1
         raise BadInput(
