@@ -26,6 +26,7 @@ class Bags(BaseModel):
     rows: int
     queries: int | None = None
     group: str | None = None
+    split: str | None = None
     index_base: int | None = None
     features: int | None = None
 

@@ -21,6 +21,7 @@ from shardmill.plugins.ops.tabular_tokens.scalers import Scaler
 MISSING = "nan"
 MAX_BASE = 1_000_000
 INT64 = range(-(2**63), 2**63)
+_EXACT_POWERS_OF_TEN = 22
 
 _log = logging.getLogger("shardmill.tokenizer")
 
@@ -193,6 +194,19 @@ class FloatCode(NumberCode):
         """Before rounding to `decimals`. Not finite for steps that no value gives."""
         with np.errstate(all="ignore"):
             return self.scaler.inverse(steps / self.steps_per_unit + self.mval)
+
+    def rounded(self, values: Floats) -> Floats:
+        """What printing to `decimals` places and parsing the text gives."""
+        unit = 10.0**self.decimals
+        with np.errstate(all="ignore"):
+            shifted = values * unit
+            whole = np.rint(shifted)
+            is_coarse = np.abs(shifted) >= 2.0**55  # the float has no digits that far down
+            is_close_call = 0.5 - np.abs(shifted - whole) <= np.abs(shifted) * 2.0**-51
+            result = np.where(is_coarse, values, whole / unit)
+        unsure = ~is_coarse & (is_close_call | (self.decimals > _EXACT_POWERS_OF_TEN))
+        result[unsure] = [round(value, self.decimals) for value in values[unsure].tolist()]
+        return result
 
     def _real_steps(self, values: Floats) -> Floats:
         with np.errstate(all="ignore"):

@@ -71,6 +71,8 @@ def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode:
 
 def fit_float(config: ColumnConfig, sample: FloatSample) -> FloatCode:
     try:
+        if math.isinf(sample.high - sample.low):
+            raise OverflowError("their difference overflows")
         with np.errstate(all="ignore"):
             scaler = SCALERS[config.transform].fit(sample)
             scaled = scaler.forward(
