@@ -1,0 +1,187 @@
+"""Hugging Face datasets, pinned to the Arrow files that hold their rows.
+
+Nothing is ever written into a dataset's folder. Whatever `datasets` has to download or convert
+goes to its own cache.
+"""
+
+import glob
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.extras import import_extra
+from shardmill.core.store import FileRef
+
+_HUB_NAME = re.compile(r"(?:hf://datasets/)?(\w[\w.-]*(?:/\w[\w.-]*)?)")
+_DATA_FILE = re.compile(r"\.(parquet|pq|arrow|jsonl|ndjson|json)(?:\.(?:gz|zst|bz2|xz))?$", re.I)
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_BUILDER_OF_SUFFIX = {"parquet": "parquet", "pq": "parquet", "arrow": "arrow"}
+
+
+def is_saved_dataset(uri: str) -> bool:
+    """Whether `save_to_disk` wrote this folder."""
+    return any(store.exists(store.join(uri, name)) for name in ("state.json", "dataset_dict.json"))
+
+
+def is_hub_name(dataset: str) -> bool:
+    """A local path wins over a Hub dataset of the same name, as in `datasets`."""
+    return bool(
+        _HUB_NAME.fullmatch(dataset)
+        and not _DATA_FILE.search(dataset)
+        and not os.path.exists(dataset)
+    )
+
+
+def arrow_files(
+    dataset: str,
+    *,
+    config: str | None = None,
+    split: str | None = None,
+    revision: str | None = None,
+) -> list[FileRef]:
+    """The Arrow streams that hold one split's rows, in row order.
+
+    `dataset` is a `save_to_disk` folder, a Hub name, or Parquet or JSON Lines files given as a
+    path, a folder or a pattern. The default split is the only one, or else `train`.
+    """
+    if is_hub_name(dataset):
+        return _load(dataset, dataset, split, name=config, revision=revision)
+    uri = store.absolute(dataset)
+    if revision is not None:
+        raise BadInput(f"{uri} is not a Hub dataset, so it has no revisions. Leave out `revision`.")
+    if store.is_folder(uri) and not is_saved_dataset(uri) and store.is_local(uri):
+        return _load(uri, uri, split, name=config)
+    if config is not None:
+        raise BadInput(f"{uri} has no configs. Leave out `config`.")
+    if store.is_folder(uri) and is_saved_dataset(uri):
+        return _saved_files(uri, split)
+    files = _matching_files(uri)
+    return _load(uri, _builder(files), split, data_files=[glob.escape(file) for file in files])
+
+
+def read_batches(uri: str) -> Iterator[pa.RecordBatch]:
+    """The batches of one Arrow stream. Of a local file, only the bytes that are used are read."""
+    try:
+        with store.open_read(uri) as file:
+            # Arrow takes a stream that was cut between two batches for a whole one.
+            file.seek(max(0, file.seek(0, os.SEEK_END) - len(_END_OF_STREAM)))
+            if file.read() != _END_OF_STREAM:
+                raise ValueError("its end marker is missing")
+            if not store.is_local(uri):
+                file.seek(0)
+                yield from pa.ipc.open_stream(file)
+                return
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        for batch in pa.ipc.open_stream(pa.py_buffer(mapped)):
+            yield batch
+            # Unmaps the pages just used, so that resident memory does not grow with the file.
+            mapped.madvise(mmap.MADV_DONTNEED)
+    except (ValueError, OSError, pa.ArrowException) as error:
+        # Arrow reports a cut stream as an OSError, but without the errno of a real I/O failure.
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            raise
+        raise BadInput(
+            f"{uri} is not a whole Arrow stream: {error}. Copy or save the dataset again."
+        ) from None
+
+
+def _saved_files(folder: str, split: str | None) -> list[FileRef]:
+    # `load_from_disk` would map a part of every batch of every file just to return this list.
+    splits_file = store.join(folder, "dataset_dict.json")
+    if store.exists(splits_file):
+        folder = store.join(folder, _choose_split(folder, _names(splits_file, "splits"), split))
+    elif split not in (None, "train", store.name(folder)):
+        raise BadInput(f"{folder} is a single dataset without splits. Leave out `split`.")
+    state_file = store.join(folder, "state.json")
+    try:
+        names = _names(state_file, "_data_files")
+        return [store.stat(store.join(folder, name)) for name in names]
+    except FileNotFoundError as error:
+        raise BadInput(
+            f"{folder} is incomplete: {error.filename or error} is missing. "
+            "Copy or save the dataset again."
+        ) from None
+
+
+def _names(uri: str, key: str) -> list[str]:
+    try:
+        entries = json.loads(store.read_bytes(uri))[key]
+        return [entry if isinstance(entry, str) else str(entry["filename"]) for entry in entries]
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(
+            f"{uri} does not list `{key}` as `save_to_disk` writes it. Save the dataset again."
+        ) from None
+
+
+def _choose_split(dataset: str, splits: Sequence[str], split: str | None) -> str:
+    if split is None and len(splits) == 1:
+        return splits[0]
+    wanted = split or "train"
+    if wanted not in splits:
+        raise BadInput(
+            f"{dataset} has no split {wanted!r}. Set `split`. {nearest_name(wanted, splits)}"
+        )
+    return wanted
+
+
+def _matching_files(uri: str) -> list[str]:
+    if store.exists(uri) and not store.is_folder(uri):
+        return [uri]
+    if store.is_local(uri):
+        files = glob.glob(uri, recursive=True)
+    else:
+        remote = store.filesystem(uri)
+        pattern = store.join(uri, "*") if store.is_folder(uri) else uri
+        files = [remote.unstrip_protocol(path) for path in remote.glob(pattern)]
+    if files := sorted(file for file in files if store.name(file)[0] not in "._"):
+        return files
+    raise BadInput(f"{uri}: no such dataset folder or file. Check the path.")
+
+
+def _builder(files: Sequence[str]) -> str:
+    builders = set()
+    for file in files:
+        if not (suffix := _DATA_FILE.search(file)):
+            raise BadInput(f"{file} is not named as a Parquet or JSON Lines file. Check the path.")
+        builders.add(_BUILDER_OF_SUFFIX.get(suffix[1].lower(), "json"))
+    if len(builders) > 1:
+        raise BadInput(f"{files[0]} and the files beside it mix formats. Give one kind of file.")
+    return builders.pop()
+
+
+def _load(dataset: str, path: str, split: str | None, **arguments: Any) -> list[FileRef]:
+    datasets = import_extra("datasets", "huggingface")
+    datasets.disable_progress_bars()
+    # Otherwise even a local file is announced to a download counter on the internet.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    try:
+        builder = datasets.load_dataset_builder(path, **arguments)
+        split = _choose_split(dataset, [str(name) for name in builder.config.data_files], split)
+        loaded = datasets.load_dataset(path, split=split, **arguments)
+    except BadInput:
+        raise
+    except (
+        datasets.exceptions.DatasetsError,
+        pa.ArrowException,
+        FileNotFoundError,
+        RuntimeError,
+        StopIteration,
+        TypeError,
+        ValueError,
+    ) as error:
+        cause = error.__cause__
+        if isinstance(cause, OSError) and cause.errno:
+            raise cause from None  # a full disk or a lost connection is worth a retry
+        hint = " No local path has that name either." if is_hub_name(dataset) else ""
+        reason = str(cause or error) if "while generating" in str(error) else str(error)
+        raise BadInput(
+            f"{dataset} could not be loaded: {reason.rstrip('.') or 'it has no rows'}.{hint}"
+        ) from None
+    return [store.stat(file["filename"]) for file in loaded.cache_files]
