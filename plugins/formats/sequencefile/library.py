@@ -1,0 +1,104 @@
+"""The public functions, which work a record at a time."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, get_args
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.plugins.formats.sequencefile import writables
+from shardmill.plugins.formats.sequencefile.codecs import CODECS
+from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES
+from shardmill.plugins.formats.sequencefile.header import Header, Layout
+from shardmill.plugins.formats.sequencefile.labels import read_labels
+from shardmill.plugins.formats.sequencefile.listing import list_files
+from shardmill.plugins.formats.sequencefile.reader import Batch, read_batches
+from shardmill.plugins.formats.sequencefile.writer import write_records
+
+Path = str | os.PathLike[str]
+
+
+def read_sequence_file(
+    path: Path, *, max_record_bytes: int = MAX_RECORD_BYTES
+) -> Iterator[tuple[Any, Any]]:
+    """Yield (key, value) from a file, or from each file of a folder or pattern.
+
+    Text and BytesWritable come as bytes; Int-, Long- and FloatWritable as numbers; NullWritable as
+    None; any other class as its serialised bytes. Damage raises `BadInput` with the byte offset,
+    after the records before it.
+    """
+    for batch in _batches([path], max_record_bytes):
+        keys = batch.header.key.decode(batch.keys.to_pylist())
+        yield from zip(keys, batch.header.value.decode(batch.values.to_pylist()), strict=True)
+
+
+def read_labelled_records(
+    paths: Path | Iterable[Path], *, max_record_bytes: int = MAX_RECORD_BYTES
+) -> Iterator[tuple[bytes, float]]:
+    """Yield (value, label) across files, folders or patterns, by BigDL's label rule.
+
+    A file without records adds nothing. A key without a label raises `BadInput`.
+    """
+    for batch in _batches(
+        [paths] if isinstance(paths, str | os.PathLike) else paths, max_record_bytes
+    ):
+        labels = read_labels(batch)
+        good = min(labels.bad, default=len(batch))
+        yield from zip(batch.values[:good].to_pylist(), labels.values[:good].tolist(), strict=True)
+        if labels.bad:
+            raise labels.bad[good].error()
+
+
+def write_sequence_file(
+    path: Path,
+    records: Iterable[tuple[Any, Any]],
+    *,
+    key_class: str = "Text",
+    value_class: str = "Text",
+    layout: Layout = "record",
+    codec: str = "zlib",
+    metadata: Mapping[str, str] | None = None,
+) -> int:
+    """Write (key, value) pairs and return their count. The defaults are BigDL's.
+
+    A class is the short name of one that `read_sequence_file` decodes, or else a full Java name,
+    whose items are given as serialised bytes. The file appears only once it is whole.
+    """
+    header = Header(
+        key=_writable(key_class),
+        value=_writable(value_class),
+        layout=_one_of("layout", layout, get_args(Layout)),
+        codec=None if layout == "plain" else CODECS[_one_of("codec", codec, CODECS)],
+        metadata=metadata or {},
+        marker=os.urandom(16),
+    )
+    uri = store.absolute(path)
+    aside = store.join(store.parent(uri), f".{uuid.uuid4().hex}.partial")
+    filesystem = store.filesystem(uri)
+    filesystem.makedirs(store.parent(uri), exist_ok=True)
+    try:
+        with filesystem.open(aside, "wb") as file:
+            count = write_records(file, header, records)
+        store.place(aside, uri)
+    finally:
+        store.remove(aside)
+    return count
+
+
+def _batches(paths: Iterable[Path], max_record_bytes: int) -> Iterator[Batch]:
+    for file in list_files(paths).files:
+        yield from read_batches(file.uri, max_record_bytes=max_record_bytes)
+
+
+def _writable(name: str) -> writables.Writable:
+    if "." not in name:
+        short_names = [known.name for known in writables.KNOWN.values()]
+        name = writables.PACKAGE + _one_of("class", name, short_names)
+    return writables.writable(name)
+
+
+def _one_of(what: str, choice: Any, valid: Iterable[str]) -> Any:
+    if choice not in valid:
+        raise BadInput(f"There is no {what} {choice!r}. {nearest_name(str(choice), valid)}")
+    return choice

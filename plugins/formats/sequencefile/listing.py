@@ -1,0 +1,67 @@
+"""Which files a path stands for."""
+
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.store import FileRef
+
+
+@dataclass
+class Listing:
+    """`passed_over` has the visible entries of a folder that are not read."""
+
+    files: list[FileRef] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
+
+
+def list_files(paths: Iterable[str | os.PathLike[str]]) -> Listing:
+    """Paths keep their order. A folder or a pattern gives its files in string order, as BigDL."""
+    listing = Listing()
+    for path in paths:
+        for uri in _matches(store.absolute(path)):
+            if store.is_folder(uri):
+                _add_folder(listing, uri)
+            else:
+                listing.files.append(store.stat(uri))
+    return listing
+
+
+def _matches(uri: str) -> list[str]:
+    if store.exists(uri):
+        return [uri]
+    if store.is_local(uri):
+        found = glob.glob(uri)
+    else:
+        remote = store.filesystem(uri)
+        found = [remote.unstrip_protocol(path) for path in remote.glob(uri)]
+    if visible := sorted(match for match in found if not _is_hidden(store.name(match))):
+        return visible
+    raise BadInput(f"{uri}: no such file or folder. Check the path.")
+
+
+def _add_folder(listing: Listing, folder: str) -> None:
+    names = sorted(name for name in store.children(folder) if not _is_hidden(name))
+    # Hive and others name their parts freely, so without the usual names every file counts.
+    usual = {name for name in names if name.lower().endswith(".seq") or name.startswith("part-")}
+    count_before = len(listing.files)
+    for name in names:
+        uri = store.join(folder, name)
+        if name in usual and store.is_folder(uri) and store.exists(store.join(uri, "data")):
+            uri = store.join(uri, "data")  # a MapFile
+        if (usual and name not in usual) or store.is_folder(uri):
+            listing.passed_over.append(uri)
+        elif (file := store.stat(uri)).size or not name.startswith("part-"):
+            listing.files.append(file)
+        else:
+            listing.passed_over.append(uri)
+    if len(listing.files) == count_before:
+        raise BadInput(f"{folder} holds no SequenceFiles. Give the folder that has the files.")
+
+
+def _is_hidden(name: str) -> bool:
+    """Hadoop's own rule, which covers `_SUCCESS` and `_temporary`, and its checksum files."""
+    return name.startswith((".", "_")) or name.endswith(".crc")

@@ -1,0 +1,1 @@
+"""SequenceFiles to training rows, and image folders to SequenceFiles."""

@@ -1,0 +1,20 @@
+"""Hadoop's own SequenceFile reader, from the jars in the `pyspark` package. Needs a JDK."""
+
+import os
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+_JAR_PATTERNS = ("hadoop-client-*", "*slf4j-api-*", "jcl-over-*", "lz4-*", "snappy-*", "zstd-jni-*")
+
+
+def compile_reader(folder: Path) -> list[str]:
+    """Compile `HadoopReader` into a folder, and return the command that runs it."""
+    spec = find_spec("pyspark")
+    assert spec is not None, "pyspark is not installed"
+    jars = Path(str(spec.origin)).parent / "jars"
+    found = [str(jar) for pattern in _JAR_PATTERNS for jar in jars.glob(pattern)]
+    classpath = os.pathsep.join([str(folder), *found])
+    sources = Path(__file__).parent.glob("*.java")
+    subprocess.run(["javac", "-proc:none", "-cp", classpath, "-d", folder, *sources], check=True)
+    return ["java", "-cp", classpath, "HadoopReader"]
