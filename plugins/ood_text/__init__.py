@@ -1,0 +1,1 @@
+"""Out-of-distribution text for speech training: sample rows, shape them into lines, check them."""

@@ -1,0 +1,189 @@
+"""Drawing rows in the order of `Dataset.shuffle(seed)`, and writing their lines in that order.
+
+A *position* is a place in that order. Positions are drawn in windows until enough lines have
+passed the rules. The result is a prefix of one fixed sequence of lines, so it depends on neither
+the windows nor the shards.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.plugins.formats.huggingface import read_batches
+from shardmill.plugins.kernels.text import Positions
+from shardmill.plugins.ood_text import styletts2
+from shardmill.plugins.ood_text.check import Check, Findings
+from shardmill.plugins.ood_text.joining import check_columns, join_rows, string_buffers
+from shardmill.plugins.ood_text.lines import LineMaker, Verdict
+from shardmill.plugins.ood_text.rules import Rules, identity
+
+_CANDIDATES = pa.schema(
+    {
+        "position": pa.int64(),
+        "verdict": pa.int8(),
+        "bars": pa.int64(),
+        "line_breaks": pa.int64(),
+        "identity": pa.large_binary(),
+        "text": pa.large_string(),
+    }
+)
+_TRIAL_ROWS = 256
+_MAX_WINDOW_ROWS = 250_000
+
+
+class Summary(BaseModel):
+    """Counts cover the rows up to the one that gave the last line."""
+
+    rows_used: int
+    dropped: dict[str, int]
+    cleaned: dict[str, int]
+    findings: Findings
+
+
+def count_rows(uri: str, rules: Rules) -> int:
+    """Also checks the columns, before any work is done."""
+    rows = 0
+    for batch in read_batches(uri):
+        if not rows:
+            check_columns(uri, batch.schema, rules)
+        rows += batch.num_rows
+    return rows
+
+
+def next_window(drawn: int, kept: int, *, limit: int, total: int, rules: Rules) -> range:
+    """The positions to draw next, from the yield so far. Empty when there is no more to do."""
+    if kept >= limit:
+        size = 0
+    elif rules.keeps_every_row:
+        size = limit
+    elif not drawn:
+        size = min(limit, _TRIAL_ROWS)
+    else:
+        estimate = math.ceil(1.1 * (limit - kept) * drawn / kept) + 32 if kept else 16 * drawn
+        size = min(estimate, _MAX_WINDOW_ROWS)
+    return range(drawn, min(drawn + size, total))
+
+
+def write_rows(file: BinaryIO, window: range, *, total: int, seed: int) -> None:
+    """Store the row numbers at a window of positions."""
+    file.write(np.random.default_rng(seed).permutation(total)[window.start : window.stop].data)
+
+
+def write_candidates(
+    file: BinaryIO, shard: str, shard_rows: range, rows_file: str, first_position: int, rules: Rules
+) -> int:
+    """Store the candidate lines of the drawn rows that lie in one shard. Returns their count."""
+    drawn = np.frombuffer(store.read_bytes(rows_file), np.int64)
+    mine = np.flatnonzero((drawn >= shard_rows.start) & (drawn < shard_rows.stop))
+    mine = mine[np.argsort(drawn[mine])]
+    rows, positions = drawn[mine] - shard_rows.start, mine + first_position
+    maker = None if rules.keeps_every_row else LineMaker(rules)
+    count = batch_start = 0
+    with pa.ipc.new_stream(file, _CANDIDATES) as writer:
+        for batch in read_batches(shard):
+            low, high = np.searchsorted(rows, [batch_start, batch_start + batch.num_rows])
+            for start in range(low, high, 1000):
+                chunk = slice(start, min(start + 1000, high))
+                try:
+                    texts, cleaned = join_rows(batch, rows[chunk] - batch_start, rules)
+                except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+                    raise BadInput(
+                        f"{shard}, rows {rows[chunk][0]} to {rows[chunk][-1]}, "
+                        f"column {rules.column!r}: {error}. Check the dataset."
+                    ) from None
+                candidates = _candidates(positions[chunk], texts, cleaned, maker)
+                writer.write_batch(candidates)
+                count += len(candidates)
+            batch_start += batch.num_rows
+    return count
+
+
+def count_kept(parts: Sequence[str], rules: Rules) -> int:
+    return int((_Ordered.of(parts, rules).verdicts == Verdict.KEPT).sum())
+
+
+def write_lines(
+    file: BinaryIO, parts: Sequence[str], rules: Rules, *, limit: int, speaker: str
+) -> Summary:
+    """Write the first `limit` kept candidates of the parts as `text|speaker`."""
+    ordered = _Ordered.of(parts, rules)
+    kept = np.flatnonzero(ordered.verdicts == Verdict.KEPT)[:limit]
+    seen = kept[-1] + 1 if len(kept) == limit else len(ordered.order)
+    is_for_trainer = rules.drop_path_marks and rules.min_length is not None
+    check = Check(rules.min_length or 0) if is_for_trainer else Check()
+    ending, nothing = (pa.scalar(text, pa.large_string()) for text in (f"|{speaker}\n", ""))
+    for index, texts in enumerate(_gather(ordered.table["text"], ordered.order[kept])):
+        if index == 0 and styletts2.PATH_MARK in texts[0].as_py():
+            check.note_path_mark_in_first_text()
+        check.add(texts)
+        file.write(string_buffers(pc.binary_join_element_wise(texts, ending, nothing))[1].data)
+
+    def of_seen(column: str) -> Positions:
+        return np.asarray(ordered.table[column].to_numpy()[ordered.order[:seen]])
+
+    verdicts = np.bincount(ordered.verdicts[:seen], minlength=len(Verdict))
+    return Summary(
+        rows_used=int(of_seen("position").max(initial=-1)) + 1,
+        dropped={rule.name.lower(): verdicts[rule] for rule in Verdict if rule and verdicts[rule]},
+        cleaned={name: of_seen(name).sum() for name in ("bars", "line_breaks")},
+        findings=check.findings(),
+    )
+
+
+@dataclass(frozen=True)
+class _Ordered:
+    """`order` sorts the table's candidates by position, and `verdicts` is in that order."""
+
+    table: pa.Table
+    order: Positions
+    verdicts: NDArray[np.int8]
+
+    @classmethod
+    def of(cls, parts: Sequence[str], rules: Rules) -> "_Ordered":
+        batches = [batch for part in parts for batch in read_batches(part)]
+        table = pa.Table.from_batches(batches, _CANDIDATES)
+        order = np.argsort(table["position"].to_numpy(), kind="stable")
+        verdicts = table["verdict"].to_numpy()[order]
+        if rules.drop_duplicates and len(kept := np.flatnonzero(verdicts == Verdict.KEPT)):
+            identities = table["identity"].combine_chunks().take(order[kept])
+            _, firsts = np.unique(identities.dictionary_encode().indices, return_index=True)
+            verdicts[np.delete(kept, firsts)] = Verdict.DUPLICATE
+        return cls(table, order, verdicts)
+
+
+def _candidates(
+    positions: Positions, texts: pa.Array, cleaned: Positions, maker: LineMaker | None
+) -> pa.RecordBatch:
+    verdicts = [Verdict.KEPT] * len(texts)
+    identities = [b""] * len(texts)
+    if maker:
+        per_row = [list(maker.lines(text)) for text in texts.to_pylist()]
+        counts = np.array([len(lines) for lines in per_row])
+        verdicts = [verdict for lines in per_row for verdict, _ in lines]
+        texts = [text for lines in per_row for _, text in lines]
+        identities = [identity(t) if t and maker.rules.drop_duplicates else b"" for t in texts]
+        positions = positions.repeat(counts)
+        per_candidate = np.zeros((len(texts), 2), np.int64)
+        per_candidate[counts.cumsum() - counts] = cleaned
+        cleaned = per_candidate
+    columns = [positions, verdicts, cleaned[:, 0], cleaned[:, 1], identities, texts]
+    return pa.record_batch(columns, schema=_CANDIDATES)
+
+
+def _gather(texts: pa.ChunkedArray, indices: Positions) -> Iterator[pa.Array]:
+    """`take` in small steps, which would otherwise first copy all chunks into one."""
+    chunks = texts.chunks
+    starts = np.cumsum([0, *map(len, chunks)])
+    chunk_of = np.searchsorted(starts, indices, "right") - 1
+    places = list(zip(chunk_of.tolist(), (indices - starts[chunk_of]).tolist(), strict=True))
+    for start in range(0, len(places), 1024):
+        yield pa.concat_arrays([chunks[i].slice(at, 1) for i, at in places[start : start + 1024]])
