@@ -1,0 +1,83 @@
+"""Blocks of delimited text as columns of text."""
+
+import codecs
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from shardmill.core.crew import Crew
+from shardmill.core.store import FileRef
+from shardmill.core.table import Block, Layout, Scan, Shard
+from shardmill.plugins.formats.base import RawRows, Reader, Wanted
+from shardmill.plugins.formats.delimited.sniff import sniff
+from shardmill.plugins.formats.lines import Dialect, require_all_rows, scan_lines, terminated
+from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.plugins.kernels.buffers import Array, allocate, text_column
+from shardmill.plugins.kernels.delimited import split_fields
+
+NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
+
+
+class DelimitedReader(Reader):
+    def describe(self, file: FileRef, wanted: Wanted) -> Layout:
+        return sniff(TextSource(file, self.options.encoding), self.options, wanted)
+
+    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
+        source = TextSource(file, self.options.encoding)
+        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, crew)
+
+    def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
+        dialect = Dialect(**shard.layout.dialect)
+        source = TextSource(shard.file, self.options.encoding)
+        chunks = source.chunks((block.start, block.end) for block in shard.blocks)
+        for block, chunk in zip(shard.blocks, chunks, strict=False):
+            yield partial(self._parse, shard.file.uri, dialect, columns, block, chunk)
+
+    def _parse(
+        self,
+        uri: str,
+        dialect: Dialect,
+        columns: Mapping[str, int],
+        block: Block,
+        read: Callable[[], Chunk],
+    ) -> RawRows:
+        original, size = terminated(read(), dialect.newline)
+        # Quotes are removed in place, and a bad row is reported as it was written.
+        data = original.copy() if dialect.quoted else original
+        views = allocate(2 * block.rows * len(columns), np.uint64)
+        facts = np.empty((3, block.rows), np.int32)
+        syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted, self.options.trim
+        wanted = np.array(list(columns.values()), np.int64)
+        rows, is_ascii = split_fields(data, size, *syntax, dialect.width, wanted, views, facts)
+        require_all_rows(uri, block, rows)
+        starts, lines, widths = facts
+        views = views.reshape(len(columns), 2 * rows)
+
+        def row_bytes(row: int) -> bytes:
+            return original[starts[row] : starts[row + 1] if row + 1 < rows else size].tobytes()
+
+        faults = {
+            int(row): f"expected {dialect.width} fields, found {widths[row]}. Check the separators"
+            for row in np.flatnonzero(widths != dialect.width)
+        }
+        if not is_ascii and not _is_utf8(original[:size]):
+            garbled = [row for row in range(rows) if not _is_utf8(row_bytes(row))]
+            faults |= dict.fromkeys(garbled, NOT_UTF8)
+            views.reshape(len(columns), rows, 2)[:, garbled] = 0
+        return RawRows(
+            block,
+            {name: text_column(run, data) for name, run in zip(columns, views, strict=True)},
+            lines=lines.astype(np.int64) + block.first_line,
+            faults=faults,
+            source_text=lambda row: row_bytes(row).decode(errors="backslashreplace").rstrip("\r\n"),
+            is_trimmed=True,
+        )
+
+
+def _is_utf8(content: bytes | Array) -> bool:
+    try:
+        codecs.decode(memoryview(content))  # type: ignore[arg-type]
+    except UnicodeDecodeError:
+        return False
+    return True

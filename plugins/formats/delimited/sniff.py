@@ -1,0 +1,240 @@
+"""Working out a delimited file's separator, header and decimal mark from its first rows."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from shardmill.core.errors import BadInput
+from shardmill.core.names import folded, positions
+from shardmill.core.table import MAX_COLUMNS, MAX_ROW_BYTES, Layout, TableInput
+from shardmill.plugins.formats.base import Wanted
+from shardmill.plugins.formats.lines import Dialect
+from shardmill.plugins.formats.streams import TextSource
+
+DELIMITERS = "\t;,|"
+SAMPLE_BYTES = 1 << 16
+SAMPLE_ROWS = 200
+MAX_TITLE_ROWS = 20
+_VALUE = re.compile(r"[-+]?[\d.,]*\d[\d.,:/ TZ-]*([eE][-+]?\d+)?")
+_COMMA_DECIMAL = re.compile(r"[-+]?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)([eE][-+]?\d+)?")
+_POINT_DECIMAL = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+
+class Row(NamedTuple):
+    cells: list[str]
+    # Counted in lines from the top of the file, from 0.
+    start: int
+    end: int
+
+
+class Reading(NamedTuple):
+    """The sample as one delimiter would split it."""
+
+    delimiter: str
+    quoted: bool
+    rows: list[Row]
+    width: int
+    named_header: int | None
+
+
+def sniff(source: TextSource, options: TableInput, wanted: Wanted) -> Layout:
+    uri = source.file.uri
+    lines, newline, bom = _first_lines(source)
+    hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's own first line
+    candidates = options.delimiter or (hint[1] if hint else DELIMITERS)
+    names = [*wanted.required, *wanted.optional]
+    readings = [_split(lines, bool(hint), each, options, names) for each in candidates]
+    reading = max(readings, key=lambda each: _plausibility(each, options))
+    if not reading.rows:
+        dialect = Dialect(delimiter=reading.delimiter, newline=newline, start=bom)
+        return Layout(format="delimited", columns=(), dialect=dialect.model_dump())
+    if reading.width > MAX_COLUMNS:
+        raise BadInput(f"{uri} has {reading.width:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+    header = _find_header(reading, options)
+    body = reading.rows if header is None else reading.rows[header + 1 :]
+    if header is None:
+        columns = _positional_names(uri, reading, options, wanted)
+    else:
+        columns = _header_names(reading.rows[header].cells, body, options, wanted)
+    above = int(bool(hint)) if header is None else reading.rows[header].end
+    dialect = Dialect(
+        delimiter=reading.delimiter,
+        newline=newline,
+        quoted=reading.quoted,
+        width=len(columns),
+        start=bom + len("".join(lines[:above]).encode(errors="surrogateescape")),
+        lines_before=above,
+        title_lines=above if header is None else reading.rows[header].start,
+    )
+    return Layout(
+        format="delimited",
+        columns=tuple(columns),
+        decimal=options.decimal or _decimal_mark(body, columns, wanted),
+        dialect=dialect.model_dump(),
+        notes=_quote_notes(uri, reading, options),
+    )
+
+
+def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
+    size = SAMPLE_BYTES
+    while len(head := source.head(size)) == size and size <= MAX_ROW_BYTES:
+        if len(head.strip().splitlines()) > 2 * MAX_TITLE_ROWS:
+            break
+        size *= 4
+    if b"\0" in head[:64]:
+        raise BadInput(
+            f"{source.file.uri} is not UTF-8 text. If it is UTF-16, as Excel's 'Unicode Text' is, "
+            "set `encoding` to utf-16."
+        )
+    bom = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    # Bytes that are not UTF-8 are refused later, with their line.
+    text = head[bom:].decode(errors="surrogateescape")
+    newline = "\r" if text.count("\r") > 2 * text.count("\n") else "\n"
+    *lines, last = text.split(newline)
+    lines = [line + newline for line in lines]
+    if len(head) < size and last:
+        lines.append(last)
+    if len(head) == size and not lines or any(len(line) > MAX_ROW_BYTES for line in lines):
+        raise BadInput(
+            f"{source.file.uri}: a row near the top is longer than the limit of "
+            f"{MAX_ROW_BYTES >> 20} MiB. Check that this is a table."
+        )
+    return lines, newline, bom
+
+
+def _split(
+    lines: list[str], has_hint: bool, delimiter: str, options: TableInput, names: Sequence[str]
+) -> Reading:
+    quoted = delimiter != "\t" if options.quoted is None else options.quoted
+    rows = list(islice(_rows(lines, has_hint, delimiter, quoted), SAMPLE_ROWS))
+    widths = Counter(len(row.cells) for row in rows)
+    expected = len(options.columns)
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    known = {folded(name) for name in (*names, *options.columns)}
+    matches = [len(known & set(map(folded, row.cells))) for row in rows[:MAX_TITLE_ROWS]]
+    is_named = options.header is not False and 2 * max(matches, default=0) > len(set(names)) > 0
+    return Reading(
+        delimiter,
+        quoted,
+        rows,
+        width=expected if 2 * widths[expected] >= widths[usual] and expected else usual,
+        named_header=matches.index(max(matches)) if is_named else None,
+    )
+
+
+def _rows(lines: list[str], has_hint: bool, delimiter: str, quoted: bool) -> Iterator[Row]:
+    reader = csv.reader(
+        (line.rstrip("\r\n").replace("\r", " ").replace("\n", " ") for line in lines),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=delimiter != " ",
+    )
+    start = 0
+    for cells in reader:
+        if any(cell.strip() for cell in cells) and not (has_hint and start == 0):
+            yield Row([cell.strip() for cell in cells], start, reader.line_num)
+        start = reader.line_num
+
+
+def _plausibility(reading: Reading, options: TableInput) -> tuple[object, ...]:
+    """Higher is likelier. On a tie the earlier delimiter wins, as the rarer one inside values."""
+    regular = sum(len(row.cells) == reading.width for row in reading.rows)
+    has_named_header = reading.named_header is not None
+    return (
+        has_named_header and len(reading.rows[reading.named_header or 0].cells) > 1,
+        has_named_header,
+        reading.width > 1 and abs(reading.width - len(options.columns)) <= 1 < len(options.columns),
+        reading.width > 1 and 2 * regular >= len(reading.rows),
+        reading.width > 1 and regular >= 0.9 * len(reading.rows) - 1,
+        reading.width > 1 and len(reading.rows[0].cells) == reading.width,
+        reading.delimiter == "," if reading.width <= 1 else True,
+    )
+
+
+def _find_header(reading: Reading, options: TableInput) -> int | None:
+    if reading.named_header is not None or options.header is False:
+        return reading.named_header
+    for index, row in enumerate(reading.rows[:MAX_TITLE_ROWS]):
+        filled = sum(map(bool, row.cells))
+        is_title = 2 * filled <= reading.width and not any(map(_VALUE.fullmatch, row.cells))
+        if not is_title or (index == 0 and filled > 1 and len(row.cells) == reading.width):
+            is_header = options.header or _looks_like_names(row.cells, reading.rows[index + 1 :])
+            return index if is_header else None
+    return 0 if options.header else None
+
+
+def _looks_like_names(cells: list[str], body: list[Row]) -> bool:
+    """Names are not numbers and do not recur in their column. An index column may have none."""
+    named = cells[1 : _filled_width(cells)]
+    if not all(named) or any(map(_VALUE.fullmatch, cells)):
+        return False
+    recurring = sum(
+        any(row.cells[index : index + 1] == [cell] for row in body) for index, cell in enumerate(cells) if cell
+    )
+    # A whole header recurs where files were joined end to end.
+    return not recurring or any(row.cells == cells for row in body) and any(
+        _VALUE.fullmatch(cell) for row in body for cell in row.cells
+    )
+
+
+def _header_names(cells: list[str], body: list[Row], options: TableInput, wanted: Wanted) -> list[str]:
+    # A separator may end every line but the header, or the header alone.
+    width = Counter(len(row.cells) for row in body).most_common(1)[0][0] if body else len(cells)
+    if not any(cells[width:]) and not any(any(row.cells[len(cells) :]) for row in body if len(row.cells) == width):
+        cells = (cells + [""] * width)[: max(width, _filled_width(cells))]
+    found = positions(options.columns, cells)
+    is_renamed = (
+        len(cells) == len(options.columns)
+        and 2 * sum(map(bool, found.values())) <= len(cells)
+        and all(at in ([], [index]) for index, at in enumerate(found.values()))
+        and not all(positions(wanted.required, cells).values())
+    )
+    # Criteo's columns go by other names too, such as int_0 and cat_0.
+    return list(options.columns) if is_renamed else cells
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+
+
+def _positional_names(uri: str, reading: Reading, options: TableInput, wanted: Wanted) -> list[str]:
+    if not options.columns:
+        return [f"column_{number}" for number in range(1, reading.width + 1)]
+    unlabelled = [name for name in options.columns if name not in wanted.optional]
+    if reading.width == len(unlabelled):
+        return unlabelled
+    extra = reading.width - len(options.columns)
+    usual = [row for row in reading.rows if len(row.cells) == reading.width]
+    if extra > 0 and all(_filled_width(row.cells) <= len(options.columns) for row in usual):
+        return [*options.columns, *[""] * extra]
+    if extra and len(usual) == len(reading.rows):
+        advice = " Data without a label needs --fitted." if extra == -1 else ""
+        raise BadInput(
+            f"{uri}, line {reading.rows[0].start + 1}: expected {len(options.columns)} fields, "
+            f"found {reading.width}, as in the rows after it. Check the recipe and `delimiter`.{advice}"
+        )
+    return list(options.columns)
+
+
+def _decimal_mark(body: list[Row], columns: list[str], wanted: Wanted) -> str:
+    """A comma only on evidence: 1,234 could be either, and is refused until the user says."""
+    numeric = [at for found in positions(wanted.numeric, columns).values() for at in found]
+    chosen = numeric if wanted.required else range(len(columns))
+    cells = [row.cells[at] for row in body for at in chosen if at < len(row.cells)]
+    commas = sum(bool(_COMMA_DECIMAL.fullmatch(cell)) for cell in cells if "," in cell)
+    points = sum(bool(_POINT_DECIMAL.fullmatch(cell)) for cell in cells if "." in cell)
+    return "," if commas > points else "."
+
+
+def _quote_notes(uri: str, reading: Reading, options: TableInput) -> tuple[str, ...]:
+    cells = (cell for row in reading.rows for cell in row.cells)
+    if reading.quoted or options.quoted is False or not any(re.fullmatch('".*"', c) for c in cells):
+        return ()
+    return (f"{uri} has fields in quotes, which tab-separated files keep. Set `quoted` to drop them.",)

@@ -1,0 +1,91 @@
+"""Cutting a text file into blocks on row boundaries."""
+
+from collections.abc import Callable
+from itertools import count
+
+import numpy as np
+import xxhash
+
+from shardmill.core.base import Model
+from shardmill.core.crew import Crew
+from shardmill.core.errors import BadInput
+from shardmill.core.table import MAX_ROW_BYTES, Block, Scan
+from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.plugins.kernels import delimited
+
+CHUNK_BYTES = 4 << 20
+# Large enough to hide Python's cost per column, small enough for the processor's last cache.
+BLOCK_BYTES = 8 << 20
+BLOCK_CELLS = 2 << 20
+
+
+class Dialect(Model):
+    """`start` and `lines_before` are the bytes and lines above the first row."""
+
+    delimiter: str
+    newline: str = "\n"
+    quoted: bool = False
+    width: int = 1
+    start: int = 0
+    lines_before: int = 0
+    title_lines: int = 0
+
+
+def scan_lines(source: TextSource, dialect: Dialect, rows_per_shard: int, crew: Crew) -> Scan:
+    block_rows = max(1, BLOCK_CELLS // max(dialect.width, 8))
+    limits = BLOCK_BYTES, block_rows, rows_per_shard, MAX_ROW_BYTES
+    syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted
+    state = np.zeros(delimited.STATE_SIZE, np.int64)
+    state[[delimited.POSITION, delimited.ROW_START, delimited.CUT_AT]] = dialect.start
+    state[[delimited.LINES, delimited.ROW_LINE]] = dialect.lines_before
+    cuts = [[dialect.start, 0, dialect.lines_before]]
+    checksum = xxhash.xxh3_64()
+
+    def feed(data: np.ndarray, size: int) -> None:
+        most = size // block_rows + size // rows_per_shard + size // BLOCK_BYTES + 3
+        found = np.empty((most, 3), np.int64)
+        made = delimited.count_rows(data, size, *syntax, limits, state, found)
+        if made < 0:
+            raise BadInput(
+                f"{source.file.uri}, line {state[delimited.ROW_LINE] + 1}: the row is longer than "
+                f"the limit of {MAX_ROW_BYTES >> 20} MiB. Check for a quote that never closes."
+            )
+        cuts.extend(found[:made].tolist())
+
+    ranges = ((start, start + CHUNK_BYTES) for start in count(dialect.start, CHUNK_BYTES))
+    for (data, size), digest in crew.map(_read_and_sum, source.chunks(ranges)):
+        checksum.update(digest)
+        feed(data, size)
+    end = int(state[delimited.POSITION])
+    if state[delimited.MODE] == delimited.IN_QUOTES:
+        raise BadInput(
+            f"{source.file.uri}, line {state[delimited.ROW_LINE] + 1}: a quote opens and never "
+            "closes. Close it, or set `quoted` to false if quotes are ordinary characters here."
+        )
+    if state[delimited.ROW_START] < end:
+        feed(np.full(delimited.PADDING, ord(dialect.newline), np.uint8), 1)
+    cuts.append([end, int(state[delimited.ROWS]), 0])
+    blocks = tuple(
+        Block(start, min(stop, end), first_row, last_row - first_row, lines + 1)
+        for (start, first_row, lines), (stop, last_row, _) in zip(cuts, cuts[1:], strict=False)
+        if last_row > first_row
+    )
+    dropped = {"blank": int(state[delimited.BLANKS]), "above the header": dialect.title_lines}
+    return Scan(checksum=f"xxh3-chunks:{checksum.hexdigest()}", blocks=blocks, dropped=dropped)
+
+
+def _read_and_sum(read: Callable[[], Chunk]) -> tuple[Chunk, bytes]:
+    data, size = read()
+    return (data, size), xxhash.xxh3_64_digest(data[:size].data) if size else b""
+
+
+def terminated(chunk: Chunk, newline: str) -> Chunk:
+    """A block whose last row ends as the others do."""
+    data, size = chunk
+    data[size:] = ord(newline)
+    return data, size if size and data[size - 1] == ord(newline) else size + 1
+
+
+def require_all_rows(uri: str, block: Block, rows: int) -> None:
+    if rows != block.rows:
+        raise BadInput(f"{uri} changed while it was read. Run again once it is complete.")

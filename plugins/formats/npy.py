@@ -1,0 +1,63 @@
+"""A two-dimensional NumPy file per feature, as TorchRec reads them: day_0_dense.npy and so on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy
+
+from shardmill.core import store
+from shardmill.core.work import OutputFile
+from shardmill.plugins.formats.base import Features, Writer
+from shardmill.plugins.formats.columnar import BLOCK_ROWS
+from shardmill.plugins.kernels.buffers import Array, batch_of, matrix_of
+
+
+class Npy(Writer):
+    bytes_per_value = 6
+    fixed_numbers_only = True
+
+    def suffixes(self, names: Sequence[str]) -> list[str]:
+        return [f"_{quote(name, safe=' ')}.npy" for name in names]
+
+    def encode(self, features: Features) -> list[Array]:
+        return list(map(matrix_of, features.values()))
+
+    @contextmanager
+    def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[list[Array]], None]]:
+        first: list[Array] = []
+        rows = 0
+
+        def write_headers() -> None:
+            # NumPy pads a header so that its row count can be rewritten in place.
+            for file, matrix in zip(files, first, strict=True):
+                shape = (rows, matrix.shape[1])
+                header = {"descr": matrix.dtype.str, "fortran_order": False, "shape": shape}
+                npy.write_array_header_1_0(file, header)
+
+        def store_batch(matrices: list[Array]) -> None:
+            nonlocal rows
+            if not first:
+                first.extend(matrices)
+                write_headers()
+            for file, matrix in zip(files, matrices, strict=True):
+                file.write(matrix.ravel())
+            rows += len(matrices[0])
+
+        yield store_batch
+        for file in files:
+            file.seek(0)
+        write_headers()
+
+    def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with ExitStack() as stack:
+            files = [stack.enter_context(store.open_read(uri)) for uri in uris]
+            headers = [npy.read_magic(file) and npy.read_array_header_1_0(file) for file in files]
+            for _ in range(0, headers[0][0][0], BLOCK_ROWS):
+                matrices = [
+                    np.frombuffer(file.read(BLOCK_ROWS * width * dtype.itemsize), dtype).reshape(-1, width)
+                    for file, ((_, width), _, dtype) in zip(files, headers, strict=True)
+                ]
+                yield batch_of(matrices, schema)

@@ -1,0 +1,86 @@
+"""Parquet, in and out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardmill.core import store
+from shardmill.core.work import OutputFile
+from shardmill.plugins.formats.base import Features, Writer
+from shardmill.plugins.formats.columnar import BLOCK_ROWS, ColumnarReader, skipping
+from shardmill.plugins.kernels.buffers import packed
+
+ROW_GROUP_BYTES = 32 << 20
+
+
+def open_parquet(uri: str) -> pq.ParquetFile:
+    source = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
+    return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+
+
+def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:
+    # Ids are dense already: dictionaries and statistics would double the time for nothing.
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression=compression,
+        use_dictionary=False,
+        write_statistics=False,
+        write_batch_size=16_384,
+        max_rows_per_page=1 << 18,
+    )
+
+
+class ParquetReader(ColumnarReader):
+    format = "parquet"
+
+    def names(self, uri: str) -> list[str]:
+        return list(open_parquet(uri).schema_arrow.names)
+
+    def count(self, uri: str) -> int:
+        return int(open_parquet(uri).metadata.num_rows)
+
+    def batches(self, uri: str, columns: list[str], first_row: int) -> Iterator[pa.RecordBatch]:
+        file = open_parquet(uri)
+        for group in range(file.num_row_groups):
+            rows = file.metadata.row_group(group).num_rows
+            if first_row < rows:
+                batches = file.iter_batches(BLOCK_ROWS, [group], columns, use_threads=False)
+                yield from skipping(first_row, batches)
+            first_row -= rows
+
+
+class Parquet(Writer):
+    def suffixes(self, names: Sequence[str]) -> list[str]:
+        return [".parquet"]
+
+    def encode(self, features: Features) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(list(map(packed, features.values())), list(features))
+
+    @contextmanager
+    def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[pa.RecordBatch], None]]:
+        waiting: list[pa.RecordBatch] = []
+        writer = None
+
+        def flush() -> None:
+            if waiting and writer:
+                writer.write_table(pa.Table.from_batches(waiting), row_group_size=1 << 26)
+            waiting.clear()
+
+        def store_batch(batch: pa.RecordBatch) -> None:
+            nonlocal writer
+            writer = writer or stack.enter_context(parquet_writer(files[0], batch.schema))
+            if len(batch):
+                waiting.append(batch)
+            if sum(each.get_total_buffer_size() for each in waiting) >= ROW_GROUP_BYTES:
+                flush()
+
+        with ExitStack() as stack:
+            yield store_batch
+            flush()
+
+    def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        yield from open_parquet(uris[0]).iter_batches(BLOCK_ROWS)

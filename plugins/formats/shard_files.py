@@ -1,0 +1,69 @@
+"""Writing one shard's files in any format."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from shardmill.core.errors import BadInput
+from shardmill.core.work import OutputFile, Work
+from shardmill.plugins.formats.base import WRITERS, Features, Writer, row_count
+from shardmill.plugins.formats.schema import Schema, is_fixed_numbers, schema_of
+
+
+class Encoded(NamedTuple):
+    content: Any
+    rows: int
+    schema: Schema
+
+
+class ShardFiles:
+    """`encode` on any thread, then `write` in order. A shard that gets no rows has no files."""
+
+    def __init__(self, work: Work, format_name: str, stack: ExitStack) -> None:
+        self.schema: Schema | None = None
+        self._work = work
+        self._format_name = format_name
+        self._writer: Writer = WRITERS.find(format_name)()
+        self._stack = stack
+        self._open: dict[str, tuple[list[OutputFile], Callable[[Any], object]]] = {}
+
+    def encode(self, features: Features) -> Encoded:
+        schema = schema_of(features)
+        for feature in schema if self._writer.fixed_numbers_only else ():
+            if not is_fixed_numbers(feature):
+                raise BadInput(
+                    f"The format {self._format_name} cannot hold {feature['name']}, which is text "
+                    "or a list of varying length. Give a list `pad_to`, or write tfrecord or parquet."
+                )
+        return Encoded(self._writer.encode(features), row_count(features), schema)
+
+    def write(self, stem: str, encoded: Encoded, split: str | None = None) -> None:
+        if not encoded.rows:
+            return
+        self.schema = one_schema([self.schema, encoded.schema])
+        if stem not in self._open:
+            suffixes = self._writer.suffixes([feature["name"] for feature in encoded.schema])
+            creations = (self._work.create(stem + suffix, "shard", split) for suffix in suffixes)
+            files = list(map(self._stack.enter_context, creations))
+            self._open[stem] = files, self._stack.enter_context(self._writer.open(files))
+        files, store_batch = self._open[stem]
+        store_batch(encoded.content)
+        for file in files:
+            file.rows = (file.rows or 0) + encoded.rows
+
+
+@contextmanager
+def shard_files(work: Work, format_name: str) -> Iterator[ShardFiles]:
+    with ExitStack() as stack:
+        yield ShardFiles(work, format_name, stack)
+
+
+def one_schema(schemas: list[Schema | None]) -> Schema:
+    first, *others = [schema for schema in schemas if schema]
+    for other in others:
+        if odd := [f["name"] for f in first + other if f not in first or f not in other]:
+            raise BadInput(
+                f"The feature {odd[0]} differs between parts of the input: it is absent from some, "
+                "or a list in some only. Run files without a label apart; make a list with `split`."
+            )
+    return first

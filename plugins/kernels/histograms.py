@@ -1,0 +1,103 @@
+"""Sorting values into bins, and exact sums."""
+
+import numpy as np
+
+from shardmill.plugins.kernels.buffers import Array
+from shardmill.plugins.kernels.compiler import inlined, kernel
+from shardmill.plugins.kernels.machine import float_bits, leading_zeros, select
+
+U = np.uint64
+# Ids below this have a bin each; larger ones share a bin per power of two.
+EXACT_BINS = 1024
+BINS = EXACT_BINS + 64
+EXPONENTS = 2048
+
+
+@kernel
+def uniform_buckets(values: Array, edges: Array, missing_as: float, ids: Array) -> None:
+    """Count the evenly spaced edges after the first that a value, nudged upwards, reaches.
+
+    NaN counts as `missing_as`; if that is NaN too, it gets the id after the last bucket.
+    """
+    buckets = len(edges) - 1
+    low = edges[0]
+    scale = buckets / (edges[buckets] - low)
+    for row in range(len(values)):
+        value = select(values[row] != values[row], missing_as, values[row])
+        nudged = value + (1e-8 + 1e-5 * abs(value))
+        guess = (nudged - low) * scale
+        bucket = np.int64(select(guess > 0, min(guess, buckets), 0.0))
+        # Arithmetic can be a bucket off; the edges decide.
+        while bucket < buckets and edges[U(bucket + 1)] <= nudged:
+            bucket += 1
+        while edges[U(bucket)] > nudged and bucket > 0:
+            bucket -= 1
+        ids[row] = select(value != value, buckets + 1, bucket)
+
+
+@kernel
+def finite_range(values: Array) -> tuple[float, float]:
+    low, high = np.inf, -np.inf
+    for row in range(len(values)):
+        low = select(values[row] < low, values[row], low)
+        high = select(values[row] > high, values[row], high)
+    return low, high
+
+
+@kernel
+def tally_ids(ids: Array, unseen: tuple[int, int], offset: int, bins: Array, out: Array) -> tuple[int, int]:
+    """Bin the ids and write them moved by `offset`. Returns how many are unseen, and the highest."""
+    first_unseen, unseen_ids = unseen
+    count, highest = 0, U(0)
+    for row in range(len(ids)):
+        value = ids[row]
+        highest = max(highest, U(value))
+        coarse = EXACT_BINS + 53 - leading_zeros(value)
+        bins[U(select(U(value) < U(EXACT_BINS), value, coarse))] += 1
+        count += U(value - first_unseen) < U(unseen_ids)  # type: ignore[assignment]
+        out[row] = value + offset
+    return count, highest  # type: ignore[return-value]
+
+
+@kernel
+def tally_floats(values: Array, bins: Array, out: Array) -> None:
+    """Write finite float32 values, with 0 for NaN, and bin them in order, two bins per octave."""
+    largest = np.float64(np.finfo(np.float32).max)
+    for row in range(len(values)):
+        value = min(max(select(values[row] != values[row], 0.0, values[row]), -largest), largest)
+        out[row] = value
+        magnitude = max((float_bits(abs(value)) >> 51) - 2 * (1023 - 8) + 1, select(value != 0, 1, 0))
+        bins[U(EXACT_BINS // 2 + select(value < 0, -magnitude, magnitude))] += 1
+
+
+@inlined
+def _add_exactly(sums: Array, value: float) -> None:
+    bits = float_bits(value)
+    exponent = bits >> 52 & 0x7FF
+    mantissa = bits & (1 << 52) - 1 | select(exponent > 0, 1 << 52, 0)
+    mantissa = select(bits < 0, -mantissa, mantissa)
+    sums[U(exponent), 0] += mantissa >> 26
+    sums[U(exponent), 1] += mantissa & (1 << 26) - 1
+
+
+@kernel
+def add_moments(values: Array, sums: Array, squares: Array) -> int:
+    """Add values and their squares as integers per binary exponent, so that order cannot matter.
+
+    Magnitudes are capped at 1e150, whose square is finite. Returns how many were not NaN.
+    """
+    count = 0
+    for row in range(len(values)):
+        present = values[row] == values[row]
+        value = min(max(select(present, values[row], 0.0), -1e150), 1e150)
+        count += present
+        _add_exactly(sums, value)
+        # Dekker's split: the products of halves are exact.
+        spread = value * 134217729.0
+        high = spread - (spread - value)
+        low = value - high
+        _add_exactly(squares, high * high)
+        if low:
+            _add_exactly(squares, 2 * high * low)
+            _add_exactly(squares, low * low)
+    return count

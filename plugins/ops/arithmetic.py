@@ -1,0 +1,53 @@
+"""Ops that map each number to another. Missing stays missing, and none gives an infinity."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import model_validator
+
+from shardmill.plugins.kernels.buffers import column_of, values_of
+from shardmill.plugins.ops.base import Context, Op
+
+
+class Clip(Op):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`")
+        return self
+
+    def apply(self, column: pa.Array, context: Context) -> pa.Array:
+        return column_of(np.clip(values_of(column), self.min, self.max))
+
+
+class Log(Op):
+    """ln(max(x, floor) + offset)."""
+
+    shorthand: ClassVar[str] = "offset"
+    offset: float = 1
+    floor: float = 0
+
+    @model_validator(mode="after")
+    def _stays_finite(self) -> Self:
+        if self.floor + self.offset <= 0:
+            raise ValueError("`floor` + `offset` must be above 0, or the logarithm is not finite")
+        return self
+
+    def apply(self, column: pa.Array, context: Context) -> pa.Array:
+        values = np.maximum(values_of(column), self.floor)
+        values += self.offset
+        return column_of(np.log(values, out=values))
+
+
+class LogSquare(Op):
+    """floor(ln(x)²) above 2, and otherwise x without its fraction. Follow it with `categorify`."""
+
+    def apply(self, column: pa.Array, context: Context) -> pa.Array:
+        values = values_of(column)
+        return column_of(np.trunc(np.where(values > 2, np.log(np.fmax(values, 2)) ** 2, values)))

@@ -1,0 +1,92 @@
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, model_validator
+
+from shardmill.plugins.kernels.buffers import Array, column_of, values_of
+from shardmill.plugins.kernels.histograms import uniform_buckets
+from shardmill.plugins.ops.base import Context, FittedOp, IdSpace, State, Statistic, Transform
+from shardmill.plugins.ops.normalize import CONSTANT, EMPTY
+from shardmill.plugins.ops.statistics.numbers import Range, ValueCounts
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+class Bucketize(FittedOp):
+    """A value's id is the number of edges that it reaches. Missing has the id after the last.
+
+    `uniform: N` puts N edges at equal steps above the minimum, the last at the maximum.
+    `quantiles: N` makes up to N buckets of equal share. `edges` gives them outright.
+    """
+
+    shorthand: ClassVar[str] = "uniform"
+    uniform: Count | None = None
+    quantiles: Count | None = None
+    edges: tuple[float, ...] | None = None
+    missing_as: float | None = None
+
+    @model_validator(mode="after")
+    def _has_one_method(self) -> Self:
+        if [self.uniform, self.quantiles, self.edges].count(None) != 2:
+            raise ValueError("give exactly one of `uniform`, `quantiles` and `edges`")
+        if self.edges is not None and (not self.edges or np.any(np.diff(self.edges) <= 0)):
+            raise ValueError("`edges` must be a rising list of numbers")
+        return self
+
+    def statistic(self) -> Statistic | None:
+        return Range() if self.uniform else ValueCounts() if self.quantiles else None
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        facts: dict[str, Any] = {"edges": list(self.edges or ())}
+        warning = None
+        if self.uniform:
+            return self.fit_range(Range.of(gathered))
+        if self.quantiles:
+            values, counts, dropped_bits = ValueCounts.of(gathered)
+            facts["edges"] = _quantile_edges(values, counts, self.quantiles)
+            facts["relative_error"] = 2.0 ** (dropped_bits - 52) if dropped_bits else 0.0
+            warning = {0: EMPTY, 1: CONSTANT}.get(len(values))
+        return State(facts, ids=self._ids(len(facts["edges"])), warning=warning)
+
+    def fit_range(self, bounds: tuple[float, float] | None) -> State:
+        warning = EMPTY if not bounds else CONSTANT if bounds[0] == bounds[1] else None
+        facts = {"min": bounds[0], "max": bounds[1]} if bounds else {}
+        return State(facts, ids=self._ids(self.uniform or 0), warning=warning)
+
+    def edges_of(self, state: State) -> Array:
+        """For `uniform`, these begin with the minimum, which no value has to reach."""
+        if not self.uniform:
+            return np.array(state.facts["edges"], np.float64)
+        if not state.facts:
+            return np.full(self.uniform + 1, np.inf)
+        return np.linspace(state.facts["min"], state.facts["max"], self.uniform + 1)
+
+    def bind(self, state: State) -> Transform:
+        edges = self.edges_of(state)
+        missing_as = np.nan if self.missing_as is None else self.missing_as
+
+        def uniform(column: pa.Array, context: Context) -> pa.Array:
+            ids = np.empty(len(column), np.int64)
+            uniform_buckets(values_of(column), edges, missing_as, ids)
+            return column_of(ids)
+
+        def search(column: pa.Array, context: Context) -> pa.Array:
+            values = np.nan_to_num(values_of(column), nan=missing_as)
+            return column_of(np.searchsorted(edges, values, side="right") + np.isnan(values))
+
+        return uniform if self.uniform else search
+
+    def _ids(self, edges: int) -> IdSpace:
+        if self.missing_as is None:
+            return IdSpace(size=edges + 2, missing=edges + 1)
+        return IdSpace(size=edges + 1)
+
+
+def _quantile_edges(values: Array, counts: Array, buckets: int) -> list[float]:
+    """Edge k is the value at place floor(k n / buckets) in sorted order. Repeats count once."""
+    if not len(values):
+        return []
+    places = np.arange(1, buckets) * counts.sum() // buckets
+    chosen = np.unique(np.searchsorted(np.cumsum(counts), places, side="right"))
+    return list(values[chosen[chosen > 0]].tolist())

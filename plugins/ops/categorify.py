@@ -1,0 +1,139 @@
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import PositiveInt, model_validator
+
+from shardmill.plugins.kernels import buffers
+from shardmill.plugins.kernels.buffers import Array, Text, column_of, text_of, values_of
+from shardmill.plugins.kernels.fingerprint import fingerprints
+from shardmill.plugins.ops.base import Context, GrowingOp, IdSpace, State, TakesText, Transform
+from shardmill.plugins.ops.normalize import EMPTY
+from shardmill.plugins.ops.statistics.tokens import TokenCounts, index_of
+
+Part = Literal["padding", "missing", "unseen", "tokens"]
+_EMPTY_TOKEN = Text(buffers.frozen(np.zeros(2, np.uint64)), buffers.NO_BYTES)
+
+
+class Categorify(TakesText, GrowingOp):
+    """Give each token an id. Tokens that are too rare, or new, get an unseen id.
+
+    `layout` orders the parts of the id range. Without `missing` in it, missing counts as unseen.
+    `max_size` bounds the whole range and keeps the commonest tokens. Equal counts go by `ties`.
+    """
+
+    order: Literal["first_seen", "frequency"] = "first_seen"
+    ties: Literal["first_seen", "text_descending"] = "first_seen"
+    min_count: PositiveInt = 1
+    max_size: PositiveInt | None = None
+    unseen_buckets: PositiveInt = 1
+    layout: tuple[Part, ...] = ("tokens", "missing", "unseen")
+    shared: str | None = None
+
+    @model_validator(mode="after")
+    def _has_room(self) -> Self:
+        if len(set(self.layout)) < len(self.layout) or not {"tokens", "unseen"} <= set(self.layout):
+            raise ValueError("`layout` must name `tokens` and `unseen`, and no part twice")
+        if self.max_size and self.max_size <= self._reserved:
+            raise ValueError(f"`max_size` must be above the {self._reserved} reserved ids")
+        return self
+
+    @property
+    def shared_name(self) -> str | None:
+        return self.shared
+
+    def statistic(self) -> TokenCounts:
+        return TokenCounts()
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        tokens, counts, is_missing = _columns(gathered)
+        kept = self._choose(tokens, counts, ~is_missing, (self.max_size or 2**62) - self._reserved)
+        sizes = {"padding": 1, "missing": 1, "unseen": self.unseen_buckets, "tokens": len(kept)}
+        ends = np.cumsum([sizes[part] for part in self.layout]).tolist()
+        starts: dict[str, int] = dict(zip(self.layout, [0, *ends], strict=False))
+        ids = IdSpace(
+            size=ends[-1],
+            padding=starts.get("padding"),
+            missing=starts.get("missing"),
+            unseen=starts["unseen"],
+            unseen_buckets=self.unseen_buckets,
+        )
+        table = _vocabulary(tokens, counts, kept, starts["tokens"])
+        missing = int(counts[is_missing].sum())
+        facts = _tallies(table, missing, int(counts.sum()))
+        return State(facts, table, ids, warning=EMPTY if is_missing.all() else None)
+
+    def grow(self, state: State, gathered: pa.Table, spare_ids: int) -> State:
+        assert state.table is not None
+        assert state.ids is not None
+        tokens, counts, is_missing = _columns(gathered)
+        rows = index_of(state.table).find(text_of(tokens))
+        old_counts = values_of(state.table["count"].combine_chunks()).copy()
+        old_counts[rows[rows >= 0]] += counts[rows >= 0]
+        kept = self._choose(tokens, counts, ~is_missing & (rows < 0), spare_ids)
+        old = state.table.set_column(2, "count", column_of(old_counts))
+        table = pa.concat_tables([old, _vocabulary(tokens, counts, kept, state.ids.size)])
+        missing = state.facts["missing"] + int(counts[is_missing].sum())
+        facts = _tallies(table, missing, state.facts["values"] + int(counts.sum()))
+        return State(facts, table, state.ids.model_copy(update={"size": state.ids.size + len(kept)}))
+
+    def bind(self, state: State) -> Transform:
+        assert state.ids is not None
+        index, unseen = index_of(state.table, "id"), state.ids.unseen or 0
+        if state.ids.missing is not None:
+            index.add(_EMPTY_TOKEN, buffers.frozen(np.array([state.ids.missing])))
+
+        def look_up(column: pa.Array, context: Context) -> pa.Array:
+            if self.unseen_buckets == 1:
+                return column_of(index.find(text_of(column), unseen))
+            ids = index.find(text_of(column))
+            new = np.flatnonzero(ids < 0)
+            hashes = fingerprints(text_of(buffers.take(column, new)))
+            ids[new] = unseen + hashes % np.uint64(self.unseen_buckets)
+            return column_of(ids)
+
+        return look_up
+
+    @property
+    def _reserved(self) -> int:
+        return len(self.layout) - 2 + self.unseen_buckets
+
+    def _choose(self, tokens: pa.Array, counts: Array, eligible: Array, room: int) -> Array:
+        """The rows of the tokens that get ids, in the order of those ids."""
+        rows = np.flatnonzero(eligible & (counts >= self.min_count))
+        if self.order == "first_seen" and len(rows) <= room:
+            return rows
+        if self.ties == "text_descending":
+            rows = rows[_descending(buffers.take(tokens, rows))]
+        rows = rows[np.argsort(-counts[rows], kind="stable")][:room]
+        return rows if self.order == "frequency" else np.sort(rows)
+
+
+def _columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
+    tokens = gathered["token"].combine_chunks()
+    is_missing = np.diff(buffers.strings_of(tokens)[0]) == 0
+    return tokens, values_of(gathered["count"].combine_chunks()), is_missing
+
+
+def _descending(tokens: pa.Array) -> Array:
+    views = text_of(tokens).views
+    if (views[::2] & np.uint64(0xFFFFFFFF)).max(initial=0) > 8:
+        import pyarrow.compute as pc
+
+        return values_of(pc.array_sort_indices(tokens, order="descending"))
+    # Up to 8 bytes sort as one big-endian word, several times faster than as text.
+    words = (views[::2] >> np.uint64(32) | views[1::2] << np.uint64(32)).byteswap()
+    return np.argsort(words)[::-1]
+
+
+def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, first_id: int) -> pa.Table:
+    ids = np.arange(first_id, first_id + len(kept))
+    columns = [buffers.take(tokens, kept), column_of(ids), column_of(counts[kept])]
+    return pa.Table.from_arrays(columns, ["token", "id", "count"])
+
+
+def _tallies(vocabulary: pa.Table, missing: int, values: int) -> dict[str, int]:
+    """With the vocabulary's counts, `missing` and `rare` add up to `values`."""
+    counted = sum(int(values_of(chunk).sum()) for chunk in vocabulary["count"].chunks)
+    rare = values - missing - counted
+    return {"tokens": len(vocabulary), "values": values, "missing": missing, "rare": rare}

@@ -1,0 +1,23 @@
+import numpy as np
+import pyarrow as pa
+
+from shardmill.plugins.kernels.buffers import column_of, text_of, values_of
+from shardmill.plugins.ops.base import FittedOp, State, TakesText, Transform
+from shardmill.plugins.ops.statistics.tokens import TokenCounts, index_of
+
+
+class CountEncode(TakesText, FittedOp):
+    """How often a token occurs in the training rows. Missing counts as a token; unseen gives 0."""
+
+    def statistic(self) -> TokenCounts:
+        return TokenCounts()
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        return State(table=gathered)
+
+    def bind(self, state: State) -> Transform:
+        assert state.table is not None
+        index = index_of(state.table)
+        # An unseen token is found at -1.
+        counts = np.append(values_of(state.table["count"].combine_chunks()), 0.0)
+        return lambda column, context: column_of(counts[index.find(text_of(column))])

@@ -1,0 +1,51 @@
+from typing import ClassVar, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.plugins.kernels.buffers import Array, column_of
+from shardmill.plugins.kernels.times import seconds_of
+from shardmill.plugins.ops.base import Context, Op, TakesText
+
+Part = Literal["year", "month", "day", "weekday", "weekend", "hour", "minute"]
+DAY = 86_400
+THURSDAY = 4
+
+
+def why_not_a_time(value: str, time_format: str) -> str:
+    return (
+        f"expected a time in the format {time_format!r}, found {value!r}. "
+        "Give its format: iso, unix, unix_ms, or a pattern such as %d/%m/%Y"
+    )
+
+
+class DatePart(TakesText, Op):
+    """One part of a time, in UTC, as a number. Sunday is weekday 0."""
+
+    shorthand: ClassVar[str] = "part"
+    part: Part
+    format: str = "iso"
+
+    @property
+    def may_refuse(self) -> bool:
+        return True
+
+    def apply(self, column: pa.Array, context: Context) -> pa.Array:
+        seconds = seconds_of(column, self.format)
+        context.refuse(np.isinf(seconds), lambda value: why_not_a_time(value, self.format))
+        is_known = np.isfinite(seconds)
+        whole = np.floor(np.where(is_known, seconds, 0)).astype(np.int64)
+        return column_of(np.where(is_known, self._part_of(whole), np.nan))
+
+    def _part_of(self, seconds: Array) -> Array:
+        if self.part in ("hour", "minute"):
+            return seconds // 3600 % 24 if self.part == "hour" else seconds // 60 % 60
+        if self.part in ("weekday", "weekend"):
+            weekday = (seconds // DAY + THURSDAY) % 7
+            return weekday if self.part == "weekday" else weekday % 6 == 0  # type: ignore[no-any-return]
+        days = (seconds // DAY).astype("datetime64[D]")
+        months = days.astype("datetime64[M]")
+        if self.part == "day":
+            return (days - months).astype(np.int64) + 1
+        count = months.astype(np.int64)
+        return count // 12 + 1970 if self.part == "year" else count % 12 + 1

@@ -1,0 +1,50 @@
+"""Shifting and scaling by what the training rows show. A constant column is only shifted."""
+
+import math
+from typing import Literal
+
+import pyarrow as pa
+
+from shardmill.plugins.kernels.buffers import column_of, values_of
+from shardmill.plugins.ops.base import FittedOp, State, Transform
+from shardmill.plugins.ops.statistics.numbers import Moments, Range
+
+EMPTY = "has no values"
+CONSTANT = "has the same value in every row"
+
+
+class Affine(FittedOp):
+    def bind(self, state: State) -> Transform:
+        shift, scale = state.facts["shift"], state.facts["scale"]
+        return lambda column, context: column_of((values_of(column) - shift) / scale)
+
+
+def _state(shift: float, scale: float, has_values: bool) -> State:
+    warning = None if scale else CONSTANT if has_values else EMPTY
+    return State({"shift": shift, "scale": scale or 1.0}, warning=warning)
+
+
+class Standardize(Affine):
+    """(x - mean) / deviation. `ddof: 1` takes the sample deviation, as pandas does."""
+
+    ddof: Literal[0, 1] = 0
+
+    def statistic(self) -> Moments:
+        return Moments()
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        count, total, squares = Moments.of(gathered)
+        mean = total / max(count, 1)
+        variance = (squares - mean * total) / max(count - self.ddof, 1)
+        return _state(float(mean), math.sqrt(max(variance, 0)), count > 0)
+
+
+class MinMax(Affine):
+    """(x - min) / (max - min). Later values may fall outside 0 to 1."""
+
+    def statistic(self) -> Range:
+        return Range()
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        low, high = (bounds := Range.of(gathered)) or (0.0, 0.0)
+        return _state(low, high - low, bounds is not None)

@@ -1,0 +1,1 @@
+"""Statistics that merge exactly: any sharding gives the table of one pass."""

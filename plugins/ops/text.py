@@ -1,0 +1,32 @@
+"""Ops from text to text."""
+
+from typing import Annotated, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from shardmill.plugins.kernels import buffers
+from shardmill.plugins.ops.base import Context, Op, TakesText
+
+
+class KeepText(TakesText, Op):
+    """Keep a column as text, such as a row's id."""
+
+    def apply(self, column: pa.Array, context: Context) -> pa.Array:
+        return column
+
+
+class Split(TakesText, Op):
+    """Make a list of a field that holds several values. Items are trimmed; empty ones are dropped."""
+
+    shorthand: ClassVar[str] = "separator"
+    separator: Annotated[str, Field(min_length=1)] = "|"
+
+    def apply(self, column: pa.Array, context: Context) -> pa.Array:
+        offsets, items = buffers.items_of(pc.split_pattern(column.cast(pa.string()), self.separator))
+        items = pc.ascii_trim(items, " ")
+        is_kept = buffers.values_of(pc.binary_length(items)) > 0
+        kept_before = np.concatenate([[0], np.cumsum(is_kept)])
+        return buffers.list_column(kept_before[offsets], buffers.take(items, np.flatnonzero(is_kept)))

@@ -1,0 +1,169 @@
+"""What a recipe has learnt, and how that is stored: one JSON file and a Parquet file per table."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from shardmill.core import store
+from shardmill.core.base import Model, explain, require_readable
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import Manifest, Receipt, StoredFile, damage
+from shardmill.core.work import Work
+from shardmill.plugins.formats.parquet import open_parquet, parquet_writer
+from shardmill.plugins.ops.base import GrowingOp, IdSpace, Op, State
+from shardmill.plugins.recipe.graph import Graph, Outlet
+from shardmill.plugins.recipe.model import Recipe
+
+STATE_VERSION = 1
+STATE_FILE = "fitted/state.json"
+
+
+class StoredStep(Model):
+    facts: dict[str, Any] = {}
+    ids: IdSpace | None = None
+    table: str | None = None
+    warning: str | None = None
+
+
+class Slot(Model):
+    """A feature's embedding table: its ids lie from `offset` to `offset + size - 1`."""
+
+    size: int
+    offset: int = 0
+    # Before the offset.
+    padding: int | None = None
+
+
+class StateFile(Model):
+    format_version: int = STATE_VERSION
+    recipe: Recipe
+    steps: dict[str, StoredStep]
+    slots: dict[str, Slot]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A small reference to fitted state, whole or in the making. Its tables stay in their files."""
+
+    graph: Graph
+    root: str
+    steps: dict[str, StoredStep] = field(default_factory=dict)
+    files: dict[str, StoredFile] = field(default_factory=dict)
+    slots: dict[str, Slot] = field(default_factory=dict)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.graph.recipe
+
+    @property
+    def cache_identity(self) -> object:
+        return self.recipe, self.steps, self.files, self.slots
+
+    def learnt(self, receipt: Receipt) -> "Fitted":
+        steps = {name: StoredStep(**step) for name, step in receipt.facts.get("steps", {}).items()}
+        files = {file.name: file for file in receipt.files}
+        return replace(self, steps=self.steps | steps, files=self.files | files)
+
+    def table(self, name: str) -> pa.Table:
+        return open_parquet(self.files[name].uri(self.root)).read(use_threads=False)
+
+    def state(self, step: str) -> State:
+        stored = self.steps[step]
+        table = self.table(stored.table) if stored.table else None
+        return State(stored.facts, table, stored.ids, stored.warning)
+
+    def ids_of(self, outlet: Outlet) -> IdSpace | None:
+        if outlet.node.step:
+            return self.steps[outlet.node.step].ids
+        return outlet.node.op.ids if isinstance(outlet.node.op, Op) else None
+
+    def spare_ids(self) -> dict[str, int]:
+        """The ids that each step can still give to new tokens."""
+        spare: dict[str, int] = {}
+        for outlet in self.graph.outlets:
+            ids, step = self.ids_of(outlet), outlet.node.step
+            if ids and step and isinstance(outlet.node.op, GrowingOp):
+                slot = self.slots[outlet.name]
+                left = slot.size - ids.size - (slot.padding not in (None, ids.padding))
+                spare[step] = min(left, spare.get(step, left))
+        return {step: left for step, left in spare.items() if left > 0}
+
+    def with_slots(self, spare_share: float) -> "Fitted":
+        output = self.recipe.output
+        groups: dict[str, list[Outlet]] = {}
+        for outlet in self.graph.outlets:
+            groups.setdefault(outlet.node.step or f"/{outlet.name}", []).append(outlet)
+        slots, offset = {}, 0
+        for outlets in groups.values():
+            if slot := self._slot(outlets, spare_share, offset):
+                slots |= {outlet.name: slot for outlet in outlets}
+                offset += slot.size * output.shared_ids
+                if output.id_type == "int32" and slot.offset + slot.size > 2**31:
+                    raise BadInput(f"The ids of {outlets[0].name} overflow int32. Set `id_type` to int64.")
+        return replace(self, slots=slots)
+
+    def to_json(self) -> bytes:
+        steps = {name: self.steps[name] for name in self.graph.steps}
+        state = StateFile(recipe=self.recipe, steps=steps, slots=self.slots)
+        return state.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
+
+    def _slot(self, outlets: list[Outlet], spare_share: float, offset: int) -> Slot | None:
+        if not (ids := self.ids_of(outlets[0])):
+            return None
+        # Padding takes the last id where the op has set none aside.
+        adds_padding = ids.padding is None and any(outlet.feature.pad_to for outlet in outlets)
+        needed = size = ids.size + adds_padding
+        if isinstance(outlets[0].node.op, GrowingOp):
+            size += math.ceil(ids.size * spare_share)
+        for outlet in outlets:
+            size = self.recipe.output.slot_sizes.get(outlet.name, size)
+            if size < needed:
+                raise BadInput(
+                    f"Column {outlet.name} needs {needed:,} ids, but the recipe pins its slot at "
+                    f"{size:,}. Use a recipe that fits the sizes, such as `criteo`, or raise this one."
+                )
+        return Slot(size=size, offset=offset, padding=size - 1 if adds_padding else ids.padding)
+
+
+def table_name(name: str) -> str:
+    return f"fitted/{quote(name, safe=' ')}.parquet"
+
+
+def save_table(work: Work, name: str, table: pa.Table) -> None:
+    with work.create(name, "state") as file, parquet_writer(file, table.schema, "none") as writer:
+        writer.write_table(table, row_group_size=1 << 20)
+
+
+def save_step(work: Work, name: str, state: State) -> dict[str, Any]:
+    """Write a state's table, and return the rest for the task's receipt."""
+    table = None if state.table is None else table_name(name)
+    if table:
+        save_table(work, table, state.table)
+    return StoredStep(facts=state.facts, ids=state.ids, table=table, warning=state.warning).model_dump()
+
+
+def load_fitted(root: str, manifest: Manifest) -> Fitted:
+    if manifest.job != "ctr":
+        raise BadInput(f"{root} holds the output of `{manifest.job}`, not of a recipe.")
+    files = {file.name: file for file in manifest.files if file.name.startswith("fitted/")}
+    require_intact([manifest.file(STATE_FILE), *files.values()], root)
+    uri = files.pop(STATE_FILE).uri(root)
+    document = json.loads(store.read_bytes(uri))
+    require_readable(uri, document.get("format_version"), STATE_VERSION)
+    try:
+        state = StateFile.model_validate(document)
+    except ValidationError as error:
+        raise BadInput(f"{uri}: {explain(error)}") from None
+    return Fitted(Graph(state.recipe), root, state.steps, files, state.slots)
+
+
+def require_intact(files: Iterable[StoredFile], root: str) -> None:
+    for file in files:
+        if problem := damage(file, root):
+            raise BadInput(f"{file.uri(root)} {problem}. Restore it, or run the job again.")

@@ -1,0 +1,86 @@
+"""The pass that turns one shard's rows into features."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from shardmill.core.identity import digest
+from shardmill.core.manifest import Receipt
+from shardmill.core.table import Shard
+from shardmill.core.work import Work
+from shardmill.plugins.formats.base import Features
+from shardmill.plugins.formats.shard_files import shard_files
+from shardmill.plugins.kernels.buffers import Array, take
+from shardmill.plugins.recipe import profile
+from shardmill.plugins.recipe.encoding import encode
+from shardmill.plugins.recipe.engine import Batch, Engine, Treatment
+from shardmill.plugins.recipe.state import Fitted
+from shardmill.plugins.table.rejects import BAD_ROWS, Rejects
+from shardmill.plugins.table.rows import Reject, Rows
+from shardmill.plugins.table.source import map_rows
+
+Prepared = TypeVar("Prepared")
+
+
+def write_shard(
+    work: Work, shard: Shard, stems: Mapping[str, str], fitted: Fitted, treatment: Treatment
+) -> Receipt:
+    """`stems` names the output of each split; without splits, its one key is empty."""
+    with shard_files(work, fitted.recipe.output.format) as files:
+        rows, dropped = transform_shard(
+            work,
+            shard,
+            fitted,
+            treatment,
+            prepare=lambda features, row_numbers: files.encode(features),
+            store=lambda split, encoded: files.write(stems[split], encoded, split or None),
+        )
+    return work.receipt(rows, dropped, schema=files.schema)
+
+
+def transform_shard(
+    work: Work,
+    shard: Shard,
+    fitted: Fitted,
+    treatment: Treatment,
+    prepare: Callable[[Features, Array], Prepared],
+    store: Callable[[str, Prepared], None],
+) -> tuple[int, Counter[str]]:
+    """`prepare` each block's part of each split in parallel, and `store` the results in order."""
+    engine = work.crew.shared(digest(fitted), lambda: Engine(fitted, work.crew))
+    names = split_names(fitted, treatment)
+
+    def transform(rows: Rows) -> tuple[list[Prepared], profile.Profile, int, Counter[str], list[Reject]]:
+        batch = Batch(engine, rows, treatment)
+        features, tallies = encode(batch, fitted, treatment)
+        if batch.splits is None:
+            parts = [prepare(features, rows.row_numbers)]
+        else:
+            chosen = (np.flatnonzero(batch.splits == place) for place in range(len(names)))
+            parts = [prepare(_taken(features, at), rows.row_numbers[at]) for at in chosen]
+        return parts, tallies, len(rows), batch.dropped, batch.rejects
+
+    wanted = fitted.graph.wanted(labelled=False, whole=treatment.samples)
+    blocks = map_rows(work, shard, fitted.recipe.input, [*wanted.required, *wanted.optional], transform)
+    rejects, dropped, written, total = Rejects(treatment.max_bad_rows), Counter[str](), 0, {}
+    for parts, tallies, rows, drops, bad_rows in blocks:
+        rejects.add(bad_rows)
+        for name, part in zip(names, parts, strict=True):
+            store(name, part)
+        written += rows
+        dropped += drops
+        total = profile.summed([total, tallies])
+    rejects.save(work, shard.name)
+    work.write(profile.PROFILE_FILE, "work", profile.to_json(rows=total))
+    return written, dropped + Counter({BAD_ROWS: len(rejects)})
+
+
+def split_names(fitted: Fitted, treatment: Treatment) -> list[str]:
+    split = fitted.recipe.split
+    return split.names if split and treatment.samples else [""]
+
+
+def _taken(features: Features, rows: Array) -> Features:
+    return {name: [take(column, rows) for column in columns] for name, columns in features.items()}

@@ -1,0 +1,63 @@
+"""The base of every settings and record type, and how their mistakes are worded."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from shardmill.core.errors import BadInput, nearest_name
+
+
+class Model(BaseModel):
+    """Frozen plain data. An unknown key is refused, with the nearest valid one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                hint = nearest_name(str(key), cls.model_fields)
+                raise mistake_at((key,), f"unknown name {key!r}. {hint}")
+        return given
+
+
+def mistake_at(place: tuple[str | int, ...], message: str) -> PydanticCustomError:
+    """An error for a validator to raise about something inside the value that it checks."""
+    return PydanticCustomError("mistake", "{message}", {"message": message, "place": place})
+
+
+def mistakes(error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:
+    """Each mistake's place and a sentence about it."""
+    found = []
+    for detail in error.errors(include_url=False):
+        context = detail.get("ctx", {})
+        message = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] == "literal_error":
+            choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            message += f". {nearest_name(str(detail['input']), choices)}"
+        found.append(((*detail["loc"], *context.get("place", ())), message))
+    return found
+
+
+def describe_place(place: tuple[str | int, ...]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+
+
+def explain(error: ValidationError) -> str:
+    return "\n".join(
+        f"{describe_place(place)}: {message}" if place else message
+        for place, message in mistakes(error)
+    )
+
+
+def require_readable(uri: str, version: object, newest: int) -> None:
+    """Refuse a stored file that a later release wrote, before its fields are misread."""
+    if not isinstance(version, int):
+        raise BadInput(f"{uri} has no format version, so shardmill did not write it.")
+    if version > newest:
+        raise BadInput(
+            f"{uri} has format version {version}; this release reads up to {newest}. "
+            "Upgrade shardmill."
+        )

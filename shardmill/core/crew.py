@@ -1,0 +1,61 @@
+"""The threads that all of a run's tasks share, so that one shard can use every core."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar, cast
+
+from shardmill.core.errors import Stopped
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Crew:
+    def __init__(self, workers: int = 1) -> None:
+        self.workers = workers
+        self.stopping = threading.Event()
+        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="shardmill")
+        self._loading = threading.Lock()
+        self._loaded: dict[str, Any] = {}
+
+    def shared(self, key: str, load: Callable[[], Result]) -> Result:
+        """Load something large once for all the tasks of a stage. The next key replaces it."""
+        with self._loading:
+            if key not in self._loaded:
+                self._loaded.clear()
+                self._loaded[key] = load()
+            return cast(Result, self._loaded[key])
+
+    def check(self) -> None:
+        if self.stopping.is_set():
+            raise Stopped("The run was stopped. The same command resumes it.")
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in order, with few in flight. Calls start in order, and must not nest."""
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                self.check()
+                if self.workers == 1:
+                    yield function(item)
+                    continue
+                pending.append(self._pool.submit(function, item))
+                if len(pending) > self.workers + 1:
+                    yield pending.popleft().result()
+            while pending:
+                self.check()
+                yield pending.popleft().result()
+        finally:
+            # From the back, so that no call is left waiting for an earlier one that never starts.
+            wait([future for future in reversed(pending) if not future.cancel()])
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        self._loaded.clear()

@@ -1,0 +1,133 @@
+"""What a task hands back, and the versioned record of a published dataset."""
+
+import json
+from typing import Any, Literal
+
+import xxhash
+from pydantic import ValidationError, field_validator
+
+from shardmill.core import store
+from shardmill.core.base import Model, explain, require_readable
+from shardmill.core.errors import BadInput
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+# Work files stay in the cache. The rest are published.
+Role = Literal["shard", "state", "rejects", "report", "work"]
+
+
+class StoredFile(Model):
+    """A file that we wrote. Both `name` and `staged_at` are relative to the dataset's folder."""
+
+    name: str
+    role: Role
+    bytes: int
+    checksum: str
+    rows: int | None = None
+    split: str | None = None
+    staged_at: str | None = None
+
+    @field_validator("name", "staged_at")
+    @classmethod
+    def _stay_inside(cls, path: str | None) -> str | None:
+        if path is not None and {"", ".", ".."} & set(path.split("/")):
+            raise ValueError(f"{path!r} is not a path inside the dataset's folder")
+        return path
+
+    def uri(self, root: str) -> str:
+        return store.join(root, self.staged_at or self.name)
+
+
+class Receipt(Model):
+    """One task's files, the rows that it read, its drops by reason, and small JSON facts."""
+
+    files: tuple[StoredFile, ...] = ()
+    rows: int = 0
+    dropped: dict[str, int] = {}
+    facts: dict[str, Any] = {}
+
+    def file(self, name: str) -> StoredFile:
+        return next(file for file in self.files if file.name == name)
+
+
+class InputFile(Model):
+    uri: str
+    bytes: int | None = None
+    rows: int | None = None
+    checksum: str | None = None
+
+
+class Manifest(Model):
+    """A complete dataset. It holds no time or worker count, so equal runs give equal bytes."""
+
+    format_version: int = FORMAT_VERSION
+    job: str
+    inputs: tuple[InputFile, ...]
+    rows: int
+    dropped: dict[str, int] = {}
+    files: tuple[StoredFile, ...] = ()
+    details: dict[str, Any] = {}
+
+    @property
+    def shards(self) -> list[StoredFile]:
+        return [file for file in self.files if file.role == "shard"]
+
+    def file(self, name: str) -> StoredFile:
+        for file in self.files:
+            if file.name == name:
+                return file
+        raise BadInput(f"The manifest lists no {name}. Run the job again to restore it.")
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
+
+
+def manifest_uri(location: str) -> str:
+    """The manifest of an output folder, or of an output that is a single file."""
+    if location.endswith(MANIFEST):
+        return location
+    beside = f"{location}.{MANIFEST}"
+    return beside if store.exists(beside) else store.join(location, MANIFEST)
+
+
+def read_manifest(location: str) -> Manifest:
+    uri = manifest_uri(location)
+    try:
+        document = json.loads(store.read_bytes(uri))
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadInput(f"{location} has no {MANIFEST}. Give the output of a finished run.") from None
+    except ValueError as error:
+        raise BadInput(f"{uri} is not a shardmill manifest: {error}.") from None
+    version = document.get("format_version") if isinstance(document, dict) else None
+    require_readable(uri, version, FORMAT_VERSION)
+    try:
+        return Manifest.model_validate(document)
+    except ValidationError as error:
+        raise BadInput(f"{uri} is not a shardmill manifest. {explain(error)}") from None
+
+
+def new_checksum() -> xxhash.xxh3_64:
+    return xxhash.xxh3_64()
+
+
+def checksum_text(checksum: xxhash.xxh3_64) -> str:
+    return f"xxh3:{checksum.hexdigest()}"
+
+
+def checksum_of(uri: str) -> str:
+    checksum = new_checksum()
+    with store.open_read(uri) as file:
+        while chunk := file.read(1 << 22):
+            checksum.update(chunk)
+    return checksum_text(checksum)
+
+
+def damage(file: StoredFile, root: str) -> str | None:
+    """What is wrong with a stored file, if anything."""
+    uri = file.uri(root)
+    if not store.exists(uri):
+        return "is missing"
+    if (size := store.stat(uri).size) != file.bytes:
+        return f"has {size:,} bytes, not {file.bytes:,}"
+    return None if checksum_of(uri) == file.checksum else "does not match its checksum"

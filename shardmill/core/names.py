@@ -1,0 +1,47 @@
+"""Lists of column names and values as people write them."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+_RANGE = re.compile(r"(.*?)(\d{1,4})\.\.\1(\d{1,4})")
+
+
+def _as_texts(given: Any) -> Any:
+    items = given if isinstance(given, list | tuple) else [given]
+    return [str(item) if isinstance(item, int | float) else item for item in items]
+
+
+def _expand_ranges(given: Any) -> Any:
+    names = []
+    for name in _as_texts(given):
+        match = _RANGE.fullmatch(name) if isinstance(name, str) else None
+        if match and int(match[2]) <= int(match[3]):
+            numbers = range(int(match[2]), int(match[3]) + 1)
+            names += [f"{match[1]}{number:0{len(match[2])}}" for number in numbers]
+        else:
+            names.append(name)
+    return names
+
+
+# One value or a list. Numbers count as their text.
+Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+# The same, with `C1..C26` standing for 26 names.
+Names = Annotated[tuple[str, ...], BeforeValidator(_expand_ranges)]
+
+
+def folded(name: str) -> str:
+    """A name without the differences that typing or a spreadsheet brings."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[int]]:
+    """Where each wanted name is among the columns: spelt exactly, or failing that, nearly."""
+    exact: dict[str, list[int]] = {}
+    near: dict[str, list[int]] = {}
+    for index, column in enumerate(columns):
+        exact.setdefault(column, []).append(index)
+        near.setdefault(folded(column), []).append(index)
+    return {name: exact.get(name) or near.get(folded(name), []) for name in wanted}

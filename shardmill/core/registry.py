@@ -1,0 +1,36 @@
+"""Ops and formats by name: ours first, then those of other packages' entry points."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from shardmill.core.errors import BadInput, nearest_name
+
+
+@dataclass(frozen=True)
+class Registry:
+    kind: str
+    group: str
+    built_in: Mapping[str, str]
+
+    def names(self) -> list[str]:
+        return sorted({*self.built_in, *entry_points(group=self.group).names})
+
+    def find(self, name: str) -> Any:
+        if name in self.built_in:
+            return resolve_name(self.built_in[name])
+        for entry in entry_points(group=self.group, name=name):
+            return entry.load()
+        raise BadInput(f"unknown {self.kind} {name!r}. {nearest_name(name, self.names())}")
+
+
+def outside_source(plugin: type) -> str:
+    """The source of another package's plugin, so that editing it invalidates the cache."""
+    path = getattr(sys.modules.get(plugin.__module__), "__file__", None)
+    if plugin.__module__.startswith("shardmill.") or not path:
+        return ""
+    with open(path, "rb") as file:
+        return file.read().hex()

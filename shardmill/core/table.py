@@ -1,0 +1,95 @@
+"""How a table is stored, and the pieces that it is read in."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+
+from shardmill.core.base import Model
+from shardmill.core.names import Names, Texts
+from shardmill.core.store import FileRef
+
+MAX_COLUMNS = 10_000
+MAX_ROW_BYTES = 16 << 20
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+
+
+def _one_ascii_character(separator: str) -> str:
+    if len(separator.encode()) != 1 or separator in '"\r\n':
+        raise ValueError("give one ASCII character other than a quote or a line break, or 'tab'")
+    return separator
+
+
+Separator = Annotated[
+    str,
+    BeforeValidator(lambda given: _SEPARATOR_NAMES.get(str(given), given)),
+    AfterValidator(_one_ascii_character),
+]
+
+
+class TableInput(Model):
+    """How to read a table. What is left out is worked out from the start of each file."""
+
+    format: str | None = Field(None, description="delimited, parquet, jsonl or a plugin's name.")
+    columns: Names = Field((), description="The column names of a file that has no header.")
+    header: bool | None = Field(None, description="Whether the first row holds column names.")
+    delimiter: Separator | None = Field(None, description="The character between fields, or tab.")
+    quoted: bool | None = Field(None, description="Read double quotes. Default: not with tabs.")
+    encoding: str = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
+    missing: Texts = Field((), description="Values that mean missing, besides an empty field.")
+    trim: bool = Field(True, description="Ignore spaces around a value.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    thousands: Literal[",", ".", " ", "'"] | None = Field(None, description="The thousands mark.")
+    max_bad_rows: PositiveInt = Field(100_000, description="The most bad rows that may be skipped.")
+
+
+class Layout(Model):
+    """What a reader found at the start of one file. `dialect` is that reader's own."""
+
+    format: str
+    columns: tuple[str, ...]
+    decimal: str = "."
+    dialect: dict[str, Any] = {}
+    notes: tuple[str, ...] = ()
+
+
+class Block(NamedTuple):
+    """The rows that one thread handles at a time. `start` and `end` are in the reader's own unit."""
+
+    start: int
+    end: int
+    first_row: int
+    rows: int
+    first_line: int
+
+
+class Scan(Model):
+    """One file's blocks. No block crosses a multiple of the rows per shard."""
+
+    checksum: str
+    blocks: tuple[Block, ...]
+    dropped: dict[str, int] = {}
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+
+class Shard(Model):
+    """A run of one file's rows. `rows_before` counts the rows of the inputs before that file."""
+
+    name: str
+    file: FileRef
+    checksum: str
+    layout: Layout
+    blocks: tuple[Block, ...]
+    rows_before: int = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+    @property
+    def cache_identity(self) -> object:
+        """The content stands in for the fingerprint, so a file that was only touched is not redone."""
+        rows = self.blocks[0].first_row, self.rows, self.rows_before
+        return self.name, self.file.uri, self.checksum, self.layout, rows

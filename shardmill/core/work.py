@@ -1,0 +1,106 @@
+"""What a task may do while it runs: make files, use the cores, and report progress."""
+
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from shardmill.core import store
+from shardmill.core.crew import Crew, Item, Result
+from shardmill.core.manifest import (
+    Receipt,
+    Role,
+    StoredFile,
+    checksum_of,
+    checksum_text,
+    new_checksum,
+)
+
+
+class OutputFile(io.BufferedWriter):
+    """A file that sums its bytes on their way out. Set `rows` before it closes."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(io.FileIO(path, "w"))
+        self.rows: int | None = None
+        self._path = path
+        self._checksum = new_checksum()
+        self._rewritten = False
+
+    def write(self, content: Any, /) -> int:
+        self._checksum.update(content)
+        return super().write(content)
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        self._rewritten = True
+        return super().seek(offset, whence)
+
+    def checksum(self) -> str:
+        return checksum_of(self._path) if self._rewritten else checksum_text(self._checksum)
+
+
+class Work:
+    """One attempt at one task. Its files lie in `folder`, under `root`, until they are published."""
+
+    def __init__(
+        self,
+        root: str,
+        folder: str,
+        crew: Crew | None = None,
+        advance: Callable[[float], None] = lambda share: None,
+    ) -> None:
+        self.root = root
+        self.crew = crew or Crew()
+        # Call with the share of this task, from 0 to 1, that has just been done.
+        self.advance = advance
+        self._folder = folder
+        self._files: list[StoredFile] = []
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return self.crew.map(function, items)
+
+    @contextmanager
+    def create(self, name: str, role: Role, split: str | None = None) -> Iterator[OutputFile]:
+        """A new file, which joins the receipt only if the block ends cleanly."""
+        staged_at = store.join(self._folder, name)
+        with _local_path(store.join(self.root, staged_at)) as path:
+            with OutputFile(path) as file:
+                yield file
+            stored = StoredFile(
+                name=name,
+                role=role,
+                bytes=os.path.getsize(path),
+                checksum=file.checksum(),
+                rows=file.rows,
+                split=split,
+                staged_at=staged_at,
+            )
+        self._files.append(stored)
+
+    def write(self, name: str, role: Role, content: bytes) -> None:
+        with self.create(name, role) as file:
+            file.write(content)
+
+    def read(self, file: StoredFile) -> bytes:
+        """A file that an earlier task made."""
+        return store.read_bytes(file.uri(self.root))
+
+    def receipt(
+        self, rows: int = 0, dropped: Mapping[str, int] | None = None, **facts: Any
+    ) -> Receipt:
+        drops = {reason: int(count) for reason, count in sorted((dropped or {}).items()) if count}
+        files = tuple(sorted(self._files, key=lambda file: file.name))
+        return Receipt(files=files, rows=rows, dropped=drops, facts=facts)
+
+
+@contextmanager
+def _local_path(uri: str) -> Iterator[str]:
+    if store.is_local(uri):
+        os.makedirs(store.parent(uri), exist_ok=True)
+        yield uri
+        return
+    with tempfile.NamedTemporaryFile() as spool:
+        yield spool.name
+        store.filesystem(uri).put_file(spool.name, uri)

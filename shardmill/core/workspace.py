@@ -1,0 +1,136 @@
+"""An output folder: its lock, its work files, and how a dataset in it is replaced."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput, ShardmillError
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, damage, read_manifest
+
+REPORT = "report.html"
+LEDGER_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`prefix` keeps apart outputs that are single files and share a folder."""
+
+    root: str
+    prefix: str = ""
+
+    @property
+    def manifest_uri(self) -> str:
+        return store.join(self.root, self.prefix + MANIFEST)
+
+    @property
+    def report_name(self) -> str:
+        return self.prefix + REPORT
+
+    @property
+    def records_uri(self) -> str:
+        return self._work_uri("records")
+
+    def task_folder(self, key: str) -> str:
+        return store.join(self._work_folder, "tasks", key)
+
+    def published(self) -> Manifest | None:
+        return read_manifest(self.manifest_uri) if store.exists(self.manifest_uri) else None
+
+    def free_bytes(self) -> int | None:
+        return shutil.disk_usage(self.root).free if store.is_local(self.root) else None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock when its holder dies, however it dies."""
+        if not store.is_local(self.root):
+            yield
+            return
+        if os.path.isfile(self.root):
+            raise BadInput(f"{self.root} is a file. Give a folder for the output.")
+        os.makedirs(self._work_uri(), exist_ok=True)
+        with open(self._work_uri("lock"), "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ShardmillError(
+                    f"Another run is writing to {self.root}. Wait for it, or choose another output."
+                ) from None
+            yield
+
+    def require_ours(self, names: Iterable[str]) -> None:
+        """Refuse to go on if publishing these names would replace someone else's file."""
+        ours = {file.name for file in self._owned()}
+        for name in names:
+            if name not in ours and store.exists(uri := store.join(self.root, name)):
+                raise BadInput(
+                    f"{uri} exists and shardmill did not write it. "
+                    "Move it away, or choose another output."
+                )
+
+    def publish(self, manifest: Manifest) -> Manifest:
+        """Replace the dataset, such that the manifest names a complete one at every moment.
+
+        Files keep their names from run to run, so they cannot all change at once. While they are
+        moved into place, an interim manifest points to their staged copies.
+        """
+        self.require_ours(file.name for file in manifest.files)
+        in_place = tuple(file.model_copy(update={"staged_at": None}) for file in manifest.files)
+        final = manifest.model_copy(update={"files": in_place})
+        owned = self._owned()
+        self._write_ledger([*owned, *in_place])
+        if staged := [file for file in manifest.files if file.staged_at]:
+            self._write(self.manifest_uri, manifest.to_json())
+        for file in staged:
+            store.place(file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch)
+        names = {file.name for file in in_place}
+        for file in owned:
+            # A file that no longer holds our bytes has become the user's.
+            if file.name not in names and not damage(file, self.root):
+                store.remove(file.uri(self.root))
+        self._write(self.manifest_uri, final.to_json())
+        self._write_ledger(in_place)
+        for file in staged:
+            store.remove(file.uri(self.root))
+        return final
+
+    def prune(self, keep: Collection[str], prefix: str = "") -> None:
+        """Remove the records and work files of the tasks under a key prefix, but for `keep`."""
+        published = self.published()
+        staged = [file.staged_at for file in published.files if file.staged_at] if published else []
+        for folder in (self.records_uri, self._work_uri("tasks")):
+            for key in store.children(folder):
+                in_use = any(path.startswith(self.task_folder(key) + "/") for path in staged)
+                if key.startswith(prefix) and key not in keep and not in_use:
+                    store.remove(store.join(folder, key))
+        store.remove(self._scratch)
+
+    @property
+    def _work_folder(self) -> str:
+        return f".{self.prefix}shardmill"
+
+    @property
+    def _scratch(self) -> str:
+        return self._work_uri("scratch")
+
+    def _work_uri(self, *names: str) -> str:
+        return store.join(self.root, self._work_folder, *names)
+
+    def _write(self, uri: str, content: bytes) -> None:
+        store.write_bytes(uri, content, scratch=self._scratch)
+
+    def _owned(self) -> list[StoredFile]:
+        """Every file that we may have put in place, also in a run that died while publishing."""
+        published = self.published()
+        files = list(published.files) if published else []
+        if store.exists(ledger := self._work_uri("ledger.json")):
+            files += map(StoredFile.model_validate, json.loads(store.read_bytes(ledger))["files"])
+        return list(dict.fromkeys(file.model_copy(update={"staged_at": None}) for file in files))
+
+    def _write_ledger(self, files: Iterable[StoredFile]) -> None:
+        ledger = {"format_version": LEDGER_VERSION, "files": [file.model_dump() for file in files]}
+        self._write(self._work_uri("ledger.json"), json.dumps(ledger).encode())
