@@ -35,7 +35,9 @@ class ColumnarReader(Reader):
         with self._explaining_damage(file):
             columns = self.names(file.uri) if file.size else []
         if len(columns) > MAX_COLUMNS:
-            raise BadInput(f"{file.uri} has {len(columns):,} columns; the limit is {MAX_COLUMNS:,}.")
+            raise BadInput(
+                f"{file.uri} has {len(columns):,} columns; the limit is {MAX_COLUMNS:,}."
+            )
         return Layout(format=self.format, columns=tuple(columns))
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:

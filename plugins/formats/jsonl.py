@@ -31,7 +31,11 @@ class JsonLinesReader(Reader):
         start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         lines = [line for line in head[start:].split(b"\n") if line.strip()]
         records = [record for record in map(_record, lines[:2000]) if isinstance(record, dict)]
-        if lines and not records and (len(lines) > 1 or len(head) < SAMPLE_BYTES or head[start] != 123):
+        if (
+            lines
+            and not records
+            and (len(lines) > 1 or len(head) < SAMPLE_BYTES or head[start] != 123)
+        ):
             raise BadInput(
                 f"{file.uri} is not JSON Lines: {_record(lines[0])}. Write one object on each "
                 "line, as `jq -c '.[]'` does for an array."

@@ -57,7 +57,9 @@ class Npy(Writer):
             headers = [npy.read_magic(file) and npy.read_array_header_1_0(file) for file in files]
             for _ in range(0, headers[0][0][0], BLOCK_ROWS):
                 matrices = [
-                    np.frombuffer(file.read(BLOCK_ROWS * width * dtype.itemsize), dtype).reshape(-1, width)
+                    np.frombuffer(file.read(BLOCK_ROWS * width * dtype.itemsize), dtype).reshape(
+                        -1, width
+                    )
                     for file, ((_, width), _, dtype) in zip(files, headers, strict=True)
                 ]
                 yield batch_of(matrices, schema)

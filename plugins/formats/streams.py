@@ -78,7 +78,9 @@ class TextSource:
         position, stream = self._take_stream(start)
         data = allocate(end - start + PADDING, np.uint8)
         with self._explaining_damage():
-            while position < start and (skipped := stream.read_buffer(min(start - position, 1 << 22))):
+            while position < start and (
+                skipped := stream.read_buffer(min(start - position, 1 << 22))
+            ):
                 position += len(skipped)
             filled = 0
             while filled < end - start and (read := stream.readinto(data[filled : end - start])):
@@ -94,7 +96,8 @@ class TextSource:
             behind = [
                 (stream[0], index)
                 for index, (source, stream) in enumerate(_parked)
-                if (source.file, source.encoding) == (self.file, self.encoding) and stream[0] <= start
+                if (source.file, source.encoding) == (self.file, self.encoding)
+                and stream[0] <= start
             ]
             if behind:
                 return _parked.pop(max(behind)[1])[1]

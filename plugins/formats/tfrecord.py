@@ -28,7 +28,9 @@ class TFRecord(Writer):
 
     def encode(self, features: Features) -> Any:
         rows = row_count(features)
-        integers, floats, offsets, blobs = (_Pool(t) for t in ("int64", "float32", "int64", "uint8"))
+        integers, floats, offsets, blobs = (
+            _Pool(t) for t in ("int64", "float32", "int64", "uint8")
+        )
         keys = bytearray()
         table, parts = [], []
         for name, columns in features.items():
@@ -115,7 +117,9 @@ class _Pool:
 
     def joined(self) -> Array:
         joined = buffers.allocate(self.size, self._dtype)
-        return np.concatenate(self._arrays, out=joined, casting="unsafe") if self._arrays else joined
+        return (
+            np.concatenate(self._arrays, out=joined, casting="unsafe") if self._arrays else joined
+        )
 
 
 def _key_field(name: str) -> bytes:

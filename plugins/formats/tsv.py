@@ -30,8 +30,12 @@ class Tsv(Writer):
             for field in buffers.matrix_of([column]).T
         ]
         is_float = np.array([field.dtype.kind == "f" for field in fields])
-        integers = np.array([f for f in fields if f.dtype.kind != "f"] or np.empty((0, rows)), np.int64)
-        floats = np.array([f for f in fields if f.dtype.kind == "f"] or np.empty((0, rows)), np.float32)
+        integers = np.array(
+            [f for f in fields if f.dtype.kind != "f"] or np.empty((0, rows)), np.int64
+        )
+        floats = np.array(
+            [f for f in fields if f.dtype.kind == "f"] or np.empty((0, rows)), np.float32
+        )
         out = buffers.allocate(rows * len(fields) * MAX_CELL_BYTES + 8, np.uint8)
         return out[format_rows(is_float, integers, floats, out) :]
 

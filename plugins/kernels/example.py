@@ -67,7 +67,7 @@ def _masked_crc(data: Array, start: int, end: int) -> Any:
     if at < end:
         # Leading zeros leave a zero CRC unchanged, so the tail is moved to the end of one word.
         bits = U(8 * (end - at))
-        tail = (load_word(data, end - 8) if end >= 8 else load_word(data, 0) << U(64 - 8 * end))
+        tail = load_word(data, end - 8) if end >= 8 else load_word(data, 0) << U(64 - 8 * end)
         tail = tail >> (U(64) - bits) ^ crc
         crc = _crc_word(U(0), tail << (U(64) - bits)) ^ crc >> bits
     crc ^= ALL_ONES
@@ -118,7 +118,9 @@ def _prepare_varints(values: Array, start: int, count: int, tile: Array, at: int
     for step in range(count):
         value = values[U(start + step)]
         seen |= U(value)
-        size = U(1 + (value >= 1 << 7) + (value >= 1 << 14) + (value >= 1 << 21) + (value >= 1 << 28))
+        size = U(
+            1 + (value >= 1 << 7) + (value >= 1 << 14) + (value >= 1 << 21) + (value >= 1 << 28)
+        )
         value += value & -(1 << 7)
         value += value & -(1 << 15)
         value += value & -(1 << 23)
@@ -221,7 +223,9 @@ def find_records(data: Array, bounds: Array) -> tuple[int, int, bool]:
     while at + 12 <= len(data) and count < len(bounds):
         if load_word(data, at + 4) >> U(32) != _masked_crc(data, at, at + 8):
             return count, at, True
-        if load_word(data, at) > U(len(data)) or at + 16 + np.int64(load_word(data, at)) > len(data):
+        if load_word(data, at) > U(len(data)) or at + 16 + np.int64(load_word(data, at)) > len(
+            data
+        ):
             break
         end = at + 12 + np.int64(load_word(data, at))
         if load_word(data, end - 4) >> U(32) != _masked_crc(data, at + 12, end):  # type: ignore[arg-type]

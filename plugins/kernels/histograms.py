@@ -45,7 +45,9 @@ def finite_range(values: Array) -> tuple[float, float]:
 
 
 @kernel
-def tally_ids(ids: Array, unseen: tuple[int, int], offset: int, bins: Array, out: Array) -> tuple[int, int]:
+def tally_ids(
+    ids: Array, unseen: tuple[int, int], offset: int, bins: Array, out: Array
+) -> tuple[int, int]:
     """Bin the ids and write them moved by `offset`. Returns how many are unseen, and the highest."""
     first_unseen, unseen_ids = unseen
     count, highest = 0, U(0)
@@ -66,7 +68,9 @@ def tally_floats(values: Array, bins: Array, out: Array) -> None:
     for row in range(len(values)):
         value = min(max(select(values[row] != values[row], 0.0, values[row]), -largest), largest)
         out[row] = value
-        magnitude = max((float_bits(abs(value)) >> 51) - 2 * (1023 - 8) + 1, select(value != 0, 1, 0))
+        magnitude = max(
+            (float_bits(abs(value)) >> 51) - 2 * (1023 - 8) + 1, select(value != 0, 1, 0)
+        )
         bins[U(EXACT_BINS // 2 + select(value < 0, -magnitude, magnitude))] += 1
 
 

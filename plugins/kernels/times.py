@@ -34,7 +34,9 @@ def second_of(text: str, time_format: str) -> float:
         if time_format in UNIX_UNITS:
             seconds = float(text) / UNIX_UNITS[time_format]
             return seconds if EARLIEST <= seconds <= LATEST else np.inf
-        moment = _unambiguous(text) if time_format == "iso" else datetime.strptime(text, time_format)
+        moment = (
+            _unambiguous(text) if time_format == "iso" else datetime.strptime(text, time_format)
+        )
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     return np.inf
 
@@ -46,7 +48,9 @@ def _with_arrow(texts: pa.Array, time_format: str) -> Array:
     present = pc.if_else(pc.equal(texts, ""), None, texts)
     if time_format in UNIX_UNITS:
         with suppress(pa.ArrowInvalid):
-            seconds = present.cast(pa.float64()).fill_null(np.inf).to_numpy() / UNIX_UNITS[time_format]
+            seconds = (
+                present.cast(pa.float64()).fill_null(np.inf).to_numpy() / UNIX_UNITS[time_format]
+            )
             return np.where((seconds >= EARLIEST) & (seconds <= LATEST), seconds, np.inf)
     elif time_format == "iso":
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):

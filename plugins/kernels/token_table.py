@@ -105,7 +105,11 @@ def _probe(
             while slots[slot]:
                 if slots[slot] == key:
                     held = slots[slot + U(1)] & LOW
-                    if held == low if key < LONG else _is_stored(first, second, heap, held, ends, stored):
+                    if (
+                        held == low
+                        if key < LONG
+                        else _is_stored(first, second, heap, held, ends, stored)
+                    ):
                         break
                 slot = slot + U(2) if slot + U(2) < U(2) * capacity else U(0)
             if slots[slot]:
@@ -145,7 +149,9 @@ def _rehash(old: Array, slots: Array) -> None:
 
 
 @kernel
-def _spell(slots: Array, ends: Array, stored: Array, by_id: Array, offsets: Array, data: Array) -> None:
+def _spell(
+    slots: Array, ends: Array, stored: Array, by_id: Array, offsets: Array, data: Array
+) -> None:
     # Empty slots go to a spare last entry, which saves an unpredictable branch.
     spare = U(len(offsets) - 1)
     for at in range(0, len(slots), 2):
@@ -213,7 +219,9 @@ class TokenTable:
         capacity = len(self._slots) // 2
         return min(capacity // 4 if capacity < 1 << 18 else capacity * 3 // 5, MAX_TOKENS)
 
-    def _probe(self, text: Text, row: int, limit: int, given: Array, absent: int, ids: Array) -> int:
+    def _probe(
+        self, text: Text, row: int, limit: int, given: Array, absent: int, ids: Array
+    ) -> int:
         table = self._slots, self._ends, self._stored, self._sizes
         return _probe(*table, *text, row, limit, given, absent, ids)
 

@@ -75,7 +75,9 @@ class Categorify(TakesText, GrowingOp):
         table = pa.concat_tables([old, _vocabulary(tokens, counts, kept, state.ids.size)])
         missing = state.facts["missing"] + int(counts[is_missing].sum())
         facts = _tallies(table, missing, state.facts["values"] + int(counts.sum()))
-        return State(facts, table, state.ids.model_copy(update={"size": state.ids.size + len(kept)}))
+        return State(
+            facts, table, state.ids.model_copy(update={"size": state.ids.size + len(kept)})
+        )
 
     def bind(self, state: State) -> Transform:
         assert state.ids is not None

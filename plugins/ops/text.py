@@ -25,8 +25,12 @@ class Split(TakesText, Op):
     separator: Annotated[str, Field(min_length=1)] = "|"
 
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        offsets, items = buffers.items_of(pc.split_pattern(column.cast(pa.string()), self.separator))
+        offsets, items = buffers.items_of(
+            pc.split_pattern(column.cast(pa.string()), self.separator)
+        )
         items = pc.ascii_trim(items, " ")
         is_kept = buffers.values_of(pc.binary_length(items)) > 0
         kept_before = np.concatenate([[0], np.cumsum(is_kept)])
-        return buffers.list_column(kept_before[offsets], buffers.take(items, np.flatnonzero(is_kept)))
+        return buffers.list_column(
+            kept_before[offsets], buffers.take(items, np.flatnonzero(is_kept))
+        )

@@ -23,7 +23,9 @@ def encode(batch: Batch, fitted: Fitted, treatment: Treatment) -> tuple[Features
     if recipe.label and recipe.label_name and batch.labels is not None:
         dtype = recipe.output.id_type if recipe.label.kind == "binary" else "float32"
         largest = np.finfo(np.float32).max
-        features[recipe.label_name] = [column_of(batch.labels.clip(-largest, largest).astype(dtype))]
+        features[recipe.label_name] = [
+            column_of(batch.labels.clip(-largest, largest).astype(dtype))
+        ]
     for outlet in fitted.graph.outlets:
         tally = Tally(len(batch.rows), count_missing(batch.value(outlet.node.origin)))
         column = _finished(batch.value(outlet.node), outlet, fitted, tally)
@@ -65,7 +67,9 @@ def _finished(column: pa.Array, outlet: Outlet, fitted: Fitted, tally: Tally) ->
         return text if offsets is None else buffers.list_column(offsets, text)
     if length := outlet.feature.pad_to:
         offsets = np.arange(len(values) + 1) if offsets is None else offsets
-        return buffers.fixed_list_column(_padded(values, offsets, length, outlet.feature.keep, padding))
+        return buffers.fixed_list_column(
+            _padded(values, offsets, length, outlet.feature.keep, padding)
+        )
     return column_of(values) if offsets is None else buffers.list_column(offsets, column_of(values))
 
 
@@ -81,4 +85,6 @@ def _padded(values: Array, offsets: Array, length: int, keep: str, padding: int)
 def _require_packable(name: str, columns: list[pa.Array]) -> None:
     kinds = {c.type.value_type if isinstance(c, pa.FixedSizeListArray) else c.type for c in columns}
     if len(kinds) > 1 or not pa.types.is_primitive(kinds.pop()):
-        raise BadInput(f"The pack {name} must hold only ids or only numbers, and lists need `pad_to`.")
+        raise BadInput(
+            f"The pack {name} must hold only ids or only numbers, and lists need `pad_to`."
+        )

@@ -47,7 +47,8 @@ class Engine:
         bound = crew.map(lambda name: fitted.graph.steps[name].op.bind(fitted.state(name)), names)
         self.transforms: dict[str, Transform] = dict(zip(names, bound, strict=True))
         self.side_tables = [
-            SideTable(fitted.table(side_table_name(index))) for index in range(len(fitted.recipe.join))
+            SideTable(fitted.table(side_table_name(index)))
+            for index in range(len(fitted.recipe.join))
         ]
 
 
@@ -149,7 +150,9 @@ class Batch:
 
     def _apply(self, node: Node) -> pa.Array:
         column, context, offsets = self.operand(node)
-        apply = node.op.apply if isinstance(node.op, Op) else self._engine.transforms[node.step or ""]
+        apply = (
+            node.op.apply if isinstance(node.op, Op) else self._engine.transforms[node.step or ""]
+        )
         result = apply(column, context)
         if offsets is None:
             return result

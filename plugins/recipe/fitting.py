@@ -114,7 +114,9 @@ def gather(work: Work, shard: Shard, plan: Round) -> Receipt:
     places = {}
     with work.create(STATISTICS, "work") as file:
         keys = list(collectors)
-        for key, table in zip(keys, work.map(lambda key: collectors.pop(key).table(), keys), strict=True):
+        for key, table in zip(
+            keys, work.map(lambda key: collectors.pop(key).table(), keys), strict=True
+        ):
             start = file.tell()
             with pa.ipc.new_stream(file, table.schema) as stream:
                 stream.write_table(table)
@@ -134,7 +136,9 @@ def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context]:
     return buffers.take(column, order), context
 
 
-def merge(work: Work, plan: Round, gathered: Sequence[Receipt], spare_ids: dict[str, int]) -> Receipt:
+def merge(
+    work: Work, plan: Round, gathered: Sequence[Receipt], spare_ids: dict[str, int]
+) -> Receipt:
     """Learn each step's state, or with `spare_ids`, grow the state that it has."""
 
     def learn(step: Step) -> dict[str, Any]:
@@ -147,7 +151,9 @@ def merge(work: Work, plan: Round, gathered: Sequence[Receipt], spare_ids: dict[
         return save_step(work, step.name, state)
 
     def size(step: Step) -> int:
-        return sum(each.facts["places"].get(statistic_key(step), [0, 0])[1] for each in gathered[:1])
+        return sum(
+            each.facts["places"].get(statistic_key(step), [0, 0])[1] for each in gathered[:1]
+        )
 
     # The largest first, so that no core waits for it at the end.
     steps = sorted(plan.steps, key=size, reverse=True)

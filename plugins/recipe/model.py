@@ -121,7 +121,9 @@ class Recipe(Model):
     @classmethod
     def _is_readable(cls, given: Any) -> Any:
         if isinstance(given, dict) and given.get("version", 1) not in (RECIPE_VERSION, "1"):
-            message = f"this release reads version {RECIPE_VERSION}. For a later one, upgrade shardmill"
+            message = (
+                f"this release reads version {RECIPE_VERSION}. For a later one, upgrade shardmill"
+            )
             raise mistake_at(("version",), message)
         return given
 
@@ -135,7 +137,9 @@ class Recipe(Model):
         for index, feature in enumerate(self.features):
             for name in feature.output_names:
                 if name in names | packs or feature.pack in names - {None}:
-                    raise mistake_at(("features", index), f"{name!r} or its pack's name is taken. Give `names`")
+                    raise mistake_at(
+                        ("features", index), f"{name!r} or its pack's name is taken. Give `names`"
+                    )
                 names.add(name)
             for at, step in enumerate(feature.ops):
                 if problem := self._problem_with(step.op, shared):

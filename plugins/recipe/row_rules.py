@@ -163,7 +163,9 @@ class Split(Model):
     def _is_whole(self) -> Self:
         if bool(self.time) != bool(self.starts) or bool(self.time) == bool(self.fractions):
             raise ValueError("give either `fractions`, or `time` and `starts`")
-        if self.fractions and (TRAIN not in self.fractions or abs(sum(self.fractions.values()) - 1) > 1e-6):
+        if self.fractions and (
+            TRAIN not in self.fractions or abs(sum(self.fractions.values()) - 1) > 1e-6
+        ):
             raise ValueError("`fractions` must include `train` and add up to 1")
         starts = self._start_seconds
         if TRAIN in self.starts or not np.isfinite(starts).all() or np.any(np.diff(starts) <= 0):

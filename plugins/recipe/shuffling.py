@@ -46,7 +46,9 @@ def bucket_count(rows: int) -> int:
     return math.ceil(rows / BUCKET_ROWS)
 
 
-def scatter(work: Work, shard: Shard, fitted: Fitted, treatment: Treatment, buckets: int) -> Receipt:
+def scatter(
+    work: Work, shard: Shard, fitted: Fitted, treatment: Treatment, buckets: int
+) -> Receipt:
     assert fitted.recipe.shuffle is not None
     seed, names = fitted.recipe.shuffle.seed, split_names(fitted, treatment)
     waiting: dict[str, list[pa.RecordBatch]] = {name: [] for name in names}
@@ -55,7 +57,10 @@ def scatter(work: Work, shard: Shard, fitted: Fitted, treatment: Treatment, buck
     index: list[tuple[int, int, int, int]] = []
 
     def keyed(features: Features, row_numbers: Array) -> tuple[pa.RecordBatch, Schema]:
-        columns = [*map(packed, features.values()), column_of(scrambled(row_numbers, seed, "shuffle"))]
+        columns = [
+            *map(packed, features.values()),
+            column_of(scrambled(row_numbers, seed, "shuffle")),
+        ]
         return pa.RecordBatch.from_arrays(columns, [*features, KEY]), schema_of(features)
 
     def spill(split: str) -> None:
@@ -100,11 +105,15 @@ def portions(scattered: Sequence[Receipt], split: str, rows_per_shard: int) -> l
     return found
 
 
-def write_portion(work: Work, portion: Portion, scattered: Sequence[Receipt], format_name: str) -> Receipt:
+def write_portion(
+    work: Work, portion: Portion, scattered: Sequence[Receipt], format_name: str
+) -> Receipt:
     schema = arrow_schema(one_schema([receipt.facts["schema"] for receipt in scattered]))
     spilt_schema = schema.append(pa.field(KEY, pa.uint64()))
     place = list(scattered[0].facts["counts"]).index(portion.split)
-    pieces: dict[int, list[tuple[str, int, int]]] = {bucket: [] for bucket in range(*portion.buckets)}
+    pieces: dict[int, list[tuple[str, int, int]]] = {
+        bucket: [] for bucket in range(*portion.buckets)
+    }
     for receipt in scattered:
         index = np.frombuffer(work.read(receipt.file(INDEX)), np.int64).reshape(-1, 4)
         is_mine = (index[:, 0] == place) & np.isin(index[:, 1], list(pieces))

@@ -28,14 +28,18 @@ def read_side_table(work: Work, join: Join, file: FileRef, numeric: set[str]) ->
     layout = source.describe(file, join.input, Wanted(names, numeric=numeric))
     found = source.scan(file, layout, join.input, MAX_SIDE_ROWS, work.crew)
     if not 0 < found.rows <= MAX_SIDE_ROWS:
-        raise BadInput(f"{file.uri} has {found.rows:,} rows; a side table needs 1 to {MAX_SIDE_ROWS:,}.")
+        raise BadInput(
+            f"{file.uri} has {found.rows:,} rows; a side table needs 1 to {MAX_SIDE_ROWS:,}."
+        )
     [shard] = source.cut_into_shards("side", file, layout, found, MAX_SIDE_ROWS, 0)
     keys, batches = TokenTable(), []
     for rows in source.map_rows(work, shard, join.input, names, lambda rows: rows):
         key = single(rows, join.on, rows.text(join.on))
         first_new = len(keys)
         is_repeat = keys.add(buffers.text_of(key)) != first_new + np.arange(len(rows))
-        rows.refuse(is_repeat, join.on, key, lambda value: f"the key {value!r} occurs twice. Keep one")
+        rows.refuse(
+            is_repeat, join.on, key, lambda value: f"the key {value!r} occurs twice. Keep one"
+        )
         columns = [
             rows.numbers(name) if name in numeric and at else _storable(rows.text(name))
             for at, name in enumerate(names)

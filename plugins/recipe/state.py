@@ -105,7 +105,9 @@ class Fitted:
                 slots |= {outlet.name: slot for outlet in outlets}
                 offset += slot.size * output.shared_ids
                 if output.id_type == "int32" and slot.offset + slot.size > 2**31:
-                    raise BadInput(f"The ids of {outlets[0].name} overflow int32. Set `id_type` to int64.")
+                    raise BadInput(
+                        f"The ids of {outlets[0].name} overflow int32. Set `id_type` to int64."
+                    )
         return replace(self, slots=slots)
 
     def to_json(self) -> bytes:
@@ -145,7 +147,9 @@ def save_step(work: Work, name: str, state: State) -> dict[str, Any]:
     table = None if state.table is None else table_name(name)
     if table:
         save_table(work, table, state.table)
-    return StoredStep(facts=state.facts, ids=state.ids, table=table, warning=state.warning).model_dump()
+    return StoredStep(
+        facts=state.facts, ids=state.ids, table=table, warning=state.warning
+    ).model_dump()
 
 
 def load_fitted(root: str, manifest: Manifest) -> Fitted:

@@ -52,7 +52,9 @@ def transform_shard(
     engine = work.crew.shared(digest(fitted), lambda: Engine(fitted, work.crew))
     names = split_names(fitted, treatment)
 
-    def transform(rows: Rows) -> tuple[list[Prepared], profile.Profile, int, Counter[str], list[Reject]]:
+    def transform(
+        rows: Rows,
+    ) -> tuple[list[Prepared], profile.Profile, int, Counter[str], list[Reject]]:
         batch = Batch(engine, rows, treatment)
         features, tallies = encode(batch, fitted, treatment)
         if batch.splits is None:
@@ -63,7 +65,9 @@ def transform_shard(
         return parts, tallies, len(rows), batch.dropped, batch.rejects
 
     wanted = fitted.graph.wanted(labelled=False, whole=treatment.samples)
-    blocks = map_rows(work, shard, fitted.recipe.input, [*wanted.required, *wanted.optional], transform)
+    blocks = map_rows(
+        work, shard, fitted.recipe.input, [*wanted.required, *wanted.optional], transform
+    )
     rejects, dropped, written, total = Rejects(treatment.max_bad_rows), Counter[str](), 0, {}
     for parts, tallies, rows, drops, bad_rows in blocks:
         rejects.add(bad_rows)

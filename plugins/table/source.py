@@ -33,16 +33,22 @@ def describe(file: FileRef, options: TableInput, wanted: Wanted) -> Layout:
     found = positions([*wanted.required, *wanted.optional], layout.columns)
     for name, places in found.items() if layout.columns else ():
         if len(places) > 1:
-            raise BadInput(f"{file.uri} has {len(places)} columns named {name!r}. Rename all but one.")
+            raise BadInput(
+                f"{file.uri} has {len(places)} columns named {name!r}. Rename all but one."
+            )
         if not places and name in wanted.required:
             advice = nearest_name(name, layout.columns)
             if layout.columns[0] == "column_1":
                 advice = "It seems to have no header: name its columns under `input.columns`."
-            raise BadInput(" ".join([f"{file.uri} has no column {name!r}. {advice}", *layout.notes]))
+            raise BadInput(
+                " ".join([f"{file.uri} has no column {name!r}. {advice}", *layout.notes])
+            )
     return layout
 
 
-def scan(file: FileRef, layout: Layout, options: TableInput, rows_per_shard: int, crew: Crew) -> Scan:
+def scan(
+    file: FileRef, layout: Layout, options: TableInput, rows_per_shard: int, crew: Crew
+) -> Scan:
     found = reader_of(layout.format, options).scan(file, layout, rows_per_shard, crew)
     store.require_unchanged(file)
     return found

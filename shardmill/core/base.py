@@ -42,7 +42,9 @@ def mistakes(error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:
 
 
 def describe_place(place: tuple[str | int, ...]) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(
+        "."
+    )
 
 
 def explain(error: ValidationError) -> str:

@@ -39,7 +39,9 @@ def find_inputs(
     for location in locations:
         named = store.exists(location) and not store.is_folder(location)
         if named and store.is_local(location) and not os.path.isfile(location):
-            raise BadInput(f"{location} is a pipe or device, and input is read twice. Save it first.")
+            raise BadInput(
+                f"{location} is a pipe or device, and input is read twice. Save it first."
+            )
         for uri in [location] if named else sorted(_expand(location), key=natural_order):
             if not named and is_output(uri):
                 continue

@@ -96,7 +96,9 @@ def read_manifest(location: str) -> Manifest:
     try:
         document = json.loads(store.read_bytes(uri))
     except (FileNotFoundError, NotADirectoryError):
-        raise BadInput(f"{location} has no {MANIFEST}. Give the output of a finished run.") from None
+        raise BadInput(
+            f"{location} has no {MANIFEST}. Give the output of a finished run."
+        ) from None
     except ValueError as error:
         raise BadInput(f"{uri} is not a shardmill manifest: {error}.") from None
     version = document.get("format_version") if isinstance(document, dict) else None

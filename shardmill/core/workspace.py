@@ -86,7 +86,9 @@ class Workspace:
         if staged := [file for file in manifest.files if file.staged_at]:
             self._write(self.manifest_uri, manifest.to_json())
         for file in staged:
-            store.place(file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch)
+            store.place(
+                file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch
+            )
         names = {file.name for file in in_place}
         for file in owned:
             # A file that no longer holds our bytes has become the user's.

@@ -176,18 +176,26 @@ def _looks_like_names(cells: list[str], body: list[Row]) -> bool:
     if not all(named) or any(map(_VALUE.fullmatch, cells)):
         return False
     recurring = sum(
-        any(row.cells[index : index + 1] == [cell] for row in body) for index, cell in enumerate(cells) if cell
+        any(row.cells[index : index + 1] == [cell] for row in body)
+        for index, cell in enumerate(cells)
+        if cell
     )
     # A whole header recurs where files were joined end to end.
-    return not recurring or any(row.cells == cells for row in body) and any(
-        _VALUE.fullmatch(cell) for row in body for cell in row.cells
+    return (
+        not recurring
+        or any(row.cells == cells for row in body)
+        and any(_VALUE.fullmatch(cell) for row in body for cell in row.cells)
     )
 
 
-def _header_names(cells: list[str], body: list[Row], options: TableInput, wanted: Wanted) -> list[str]:
+def _header_names(
+    cells: list[str], body: list[Row], options: TableInput, wanted: Wanted
+) -> list[str]:
     # A separator may end every line but the header, or the header alone.
     width = Counter(len(row.cells) for row in body).most_common(1)[0][0] if body else len(cells)
-    if not any(cells[width:]) and not any(any(row.cells[len(cells) :]) for row in body if len(row.cells) == width):
+    if not any(cells[width:]) and not any(
+        any(row.cells[len(cells) :]) for row in body if len(row.cells) == width
+    ):
         cells = (cells + [""] * width)[: max(width, _filled_width(cells))]
     found = positions(options.columns, cells)
     is_renamed = (
@@ -237,4 +245,6 @@ def _quote_notes(uri: str, reading: Reading, options: TableInput) -> tuple[str, 
     cells = (cell for row in reading.rows for cell in row.cells)
     if reading.quoted or options.quoted is False or not any(re.fullmatch('".*"', c) for c in cells):
         return ()
-    return (f"{uri} has fields in quotes, which tab-separated files keep. Set `quoted` to drop them.",)
+    return (
+        f"{uri} has fields in quotes, which tab-separated files keep. Set `quoted` to drop them.",
+    )

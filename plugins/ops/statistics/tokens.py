@@ -76,7 +76,9 @@ class _TokenSums(Collector):
 
 class _FoldSums(_TokenSums):
     def __init__(self, statistic: TokenTargets) -> None:
-        super().__init__([f"{kind}_{n}" for kind in ("count", "sum") for n in range(statistic.folds)])
+        super().__init__(
+            [f"{kind}_{n}" for kind in ("count", "sum") for n in range(statistic.folds)]
+        )
         self._statistic = statistic
 
     def add(self, column: pa.Array, context: Context) -> None:
