@@ -1,1 +1,5 @@
-"""One short Prefect flow per job."""
+"""One flow per job, each in a module of its name: `from shardmill.flows.ctr import ctr`."""
+
+from shardmill.core.telemetry import switch_off_telemetry
+
+switch_off_telemetry()

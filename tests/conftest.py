@@ -1,8 +1,15 @@
 import os
+import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from shardmill.core.telemetry import switch_off_telemetry
+from shardmill.server import control
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -12,12 +19,54 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Tests have a home of their own. Parallel workers inherit it, and so share one server."""
+    if hasattr(config, "workerinput"):
+        return
+    home = tempfile.mkdtemp(prefix="shardmill-tests-")
+    for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+        del os.environ[name]
+    os.environ.update(
+        SHARDMILL_HOME=home,
+        SHARDMILL_PORT="0",
+        PREFECT_HOME=f"{home}/client",
+        HF_DATASETS_CACHE=f"{home}/datasets",
+    )
+    switch_off_telemetry()
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    config.add_cleanup(control.stop)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real data and reference outputs, which is kept beside the checkout."""
     if not SHARED.is_dir():
         pytest.skip("needs the reference data in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def server():
+    yield control.ensure_running()
+    if "prefect" in sys.modules:
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        APILogWorker.drain_all()
+        EventsWorker.drain_all()
+
+
+@pytest.fixture
+def cli(server, tmp_path):
+    """Runs the real command in the test's folder."""
+
+    def run(*args, **options):
+        command = [sys.executable, "-m", "shardmill", *map(str, args)]
+        return subprocess.run(
+            command, capture_output=True, text=True, **{"cwd": tmp_path, "timeout": 300} | options
+        )
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

@@ -24,6 +24,7 @@ READERS = Registry(
         "jsonl": f"{_HERE}.jsonl:JsonLinesReader",
         "parquet": f"{_HERE}.parquet:ParquetReader",
         "arrow": f"{_HERE}.arrow:ArrowReader",
+        "letor": f"{_HERE}.letor:LetorReader",
     },
 )
 WRITERS = Registry(

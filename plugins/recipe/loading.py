@@ -4,7 +4,7 @@ from pathlib import Path
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.options import names_a_file
+from shardmill.core.names import names_a_file
 from shardmill.core.yaml_file import read_yaml
 from shardmill.plugins.recipe.model import Recipe
 

@@ -12,10 +12,12 @@ from pydantic import (
     model_validator,
 )
 
+from shardmill.core import store
 from shardmill.core.base import Model, mistake_at, mistakes
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.errors import nearest_name
 from shardmill.core.names import Names
 from shardmill.core.table import TableInput
+from shardmill.core.yaml_file import dump_yaml
 from shardmill.plugins.formats.base import WRITERS
 from shardmill.plugins.ops.base import OPS, BaseOp, FittedOp
 from shardmill.plugins.recipe.row_rules import Downsample, Filter, Join, Label, Shuffle, Split
@@ -160,14 +162,17 @@ class Recipe(Model):
         ops = (step.op for feature in self.features for step in feature.ops)
         return bool(by_fraction or self.downsample or self.shuffle or any(map(_needs_labels, ops)))
 
-    def changed(self, section: str, **changes: Any) -> "Recipe":
-        """A copy with other settings in `input` or `output`. None leaves a setting as it is."""
-        old = getattr(self, section)
-        given = {name: value for name, value in changes.items() if value is not None}
-        try:
-            return self.model_copy(update={section: type(old)(**dict(old) | given)})
-        except ValidationError as error:
-            raise BadInput(mistakes(error)[0][1]) from None
+    def to_yaml(self) -> str:
+        """Side tables' paths are made absolute, so the text means the same in any folder."""
+        joins = [join.model_copy(update={"path": store.absolute(join.path)}) for join in self.join]
+        written = self.model_copy(update={"join": tuple(joins)})
+        return dump_yaml(written.model_dump(mode="json", exclude_defaults=True) | {"version": 1})
+
+    def with_format(self, name: str | None) -> "Recipe":
+        if name is None:
+            return self
+        WRITERS.find(name := name.lower())
+        return self.model_copy(update={"output": self.output.model_copy(update={"format": name})})
 
     def _problem_with(self, op: BaseOp, shared: dict[str, BaseOp]) -> str | None:
         if _needs_labels(op) and not self.label:

@@ -11,7 +11,7 @@ from shardmill.plugins.kernels.buffers import Array
 from shardmill.plugins.kernels.histograms import BINS
 
 PROFILE_VERSION = 1
-PROFILE_FILE = "profile.json"
+PROFILE_FILE = "fitted/profile.json"
 
 
 @dataclass

@@ -145,4 +145,4 @@ def write_portion(
             for encoded in parts:
                 files.write(portion.name, encoded, portion.split or None)
             work.advance(1 / len(pieces))
-    return work.receipt(schema=files.schema)
+    return work.receipt(**files.facts)

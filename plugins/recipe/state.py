@@ -110,6 +110,11 @@ class Fitted:
                     )
         return replace(self, slots=slots)
 
+    def embedding_sizes(self) -> dict[str, int]:
+        """The rows of an embedding table for each feature's ids, as they are written."""
+        ends = {name: slot.offset + slot.size for name, slot in self.slots.items()}
+        return {"all": max(ends.values())} if ends and self.recipe.output.shared_ids else ends
+
     def to_json(self) -> bytes:
         steps = {name: self.steps[name] for name in self.graph.steps}
         state = StateFile(recipe=self.recipe, steps=steps, slots=self.slots)
@@ -156,8 +161,9 @@ def load_fitted(root: str, manifest: Manifest) -> Fitted:
     if manifest.job != "ctr":
         raise BadInput(f"{root} holds the output of `{manifest.job}`, not of a recipe.")
     files = {file.name: file for file in manifest.files if file.name.startswith("fitted/")}
-    require_intact([manifest.file(STATE_FILE), *files.values()], root)
-    uri = files.pop(STATE_FILE).uri(root)
+    require_intact(files.values(), root)
+    uri = manifest.file(STATE_FILE).uri(root)
+    files = {name: file for name, file in files.items() if name.endswith(".parquet")}
     document = json.loads(store.read_bytes(uri))
     require_readable(uri, document.get("format_version"), STATE_VERSION)
     try:

@@ -37,7 +37,7 @@ def write_shard(
             prepare=lambda features, row_numbers: files.encode(features),
             store=lambda split, encoded: files.write(stems[split], encoded, split or None),
         )
-    return work.receipt(rows, dropped, schema=files.schema)
+    return work.receipt(rows, dropped, **files.facts)
 
 
 def transform_shard(

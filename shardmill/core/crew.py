@@ -33,6 +33,9 @@ class Crew:
                 self._loaded[key] = load()
             return cast(Result, self._loaded[key])
 
+    def forget(self) -> None:
+        self._loaded.clear()
+
     def check(self) -> None:
         if self.stopping.is_set():
             raise Stopped("The run was stopped. The same command resumes it.")
@@ -58,4 +61,4 @@ class Crew:
 
     def close(self) -> None:
         self._pool.shutdown()
-        self._loaded.clear()
+        self.forget()

@@ -1,6 +1,8 @@
 """The errors that reach users as one message, without a traceback or a retry."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,6 +16,22 @@ class BadInput(ShardmillError, ValueError):
 
 class Stopped(ShardmillError):
     """The run was interrupted or cancelled."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn what the system refuses into a message that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "Free some space" if is_full else "Mend that"
+        raise ShardmillError(
+            f"{place}{error.strerror or error}. {advice}, then run again: finished shards are kept."
+        ) from None
+    except MemoryError:
+        raise ShardmillError("Out of memory. Use fewer workers or smaller shards.") from None
 
 
 def nearest_name(name: str, valid: Iterable[str]) -> str:

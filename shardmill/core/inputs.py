@@ -31,12 +31,16 @@ def find_inputs(
     *,
     settle_seconds: float = 0,
     is_output: Callable[[str], bool] = lambda uri: False,
+    dataset_files: Callable[[str], list[FileRef] | None] = lambda location: None,
 ) -> Inputs:
     """Files in the order given, and a folder's or glob's in natural order (day_2, day_10)."""
     locations = list(locations)
     files: dict[str, FileRef] = {}
     notes = []
     for location in locations:
+        if (listed := dataset_files(location)) is not None:
+            files |= {file.uri: file for file in listed}
+            continue
         named = store.exists(location) and not store.is_folder(location)
         if named and store.is_local(location) and not os.path.isfile(location):
             raise BadInput(

@@ -45,3 +45,8 @@ def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[i
         exact.setdefault(column, []).append(index)
         near.setdefault(folded(column), []).append(index)
     return {name: exact.get(name) or near.get(folded(name), []) for name in wanted}
+
+
+def names_a_file(name_or_path: str) -> bool:
+    """As opposed to something built in, whose name has no dot or slash."""
+    return any(mark in name_or_path for mark in "./\\")

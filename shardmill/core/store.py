@@ -126,6 +126,15 @@ def place(source: str, target: str, *, scratch: str | None = None) -> None:
         remove(aside)
 
 
+def copy_in(path: str, uri: str) -> None:
+    """Store a copy of a local file."""
+    if is_local(uri):
+        os.makedirs(parent(uri), exist_ok=True)
+        shutil.copyfile(path, uri)
+    else:
+        filesystem(uri).put_file(path, uri)
+
+
 def children(uri: str) -> list[str]:
     """The names in a folder; none if it does not exist."""
     try:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -83,6 +84,10 @@ class Work:
         with self.create(name, role) as file:
             file.write(content)
 
+    def copy(self, name: str, role: Role, source: str) -> None:
+        with store.open_read(source) as original, self.create(name, role) as file:
+            shutil.copyfileobj(original, file, 1 << 22)
+
     def read(self, file: StoredFile) -> bytes:
         """A file that an earlier task made."""
         return store.read_bytes(file.uri(self.root))
@@ -103,4 +108,4 @@ def _local_path(uri: str) -> Iterator[str]:
         return
     with tempfile.NamedTemporaryFile() as spool:
         yield spool.name
-        store.filesystem(uri).put_file(spool.name, uri)
+        store.copy_in(spool.name, uri)

@@ -33,7 +33,7 @@ class Workspace:
 
     @property
     def records_uri(self) -> str:
-        return self._work_uri("records")
+        return self.work_uri("records")
 
     def task_folder(self, key: str) -> str:
         return store.join(self._work_folder, "tasks", key)
@@ -45,22 +45,34 @@ class Workspace:
         return shutil.disk_usage(self.root).free if store.is_local(self.root) else None
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other runs out. The system frees the lock when its holder dies, however it dies."""
+    def locked(self, holder: str = "") -> Iterator[str]:
+        """Keep other runs out. The system frees the lock when its holder dies, however it dies.
+
+        Gives the name of the last holder if it was killed.
+        """
         if not store.is_local(self.root):
-            yield
+            yield ""
             return
         if os.path.isfile(self.root):
             raise BadInput(f"{self.root} is a file. Give a folder for the output.")
-        os.makedirs(self._work_uri(), exist_ok=True)
-        with open(self._work_uri("lock"), "w") as lock:
+        os.makedirs(self.work_uri(), exist_ok=True)
+        with open(self.work_uri("lock"), "a+b", buffering=0) as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise ShardmillError(
                     f"Another run is writing to {self.root}. Wait for it, or choose another output."
                 ) from None
-            yield
+            killed = os.pread(lock.fileno(), 64, 0).decode(errors="replace")
+            lock.truncate(0)
+            lock.write(holder.encode())
+            try:
+                yield killed
+            finally:
+                lock.truncate(0)
+
+    def owned_uris(self) -> set[str]:
+        return {self.manifest_uri, *(file.uri(self.root) for file in self._owned())}
 
     def require_ours(self, names: Iterable[str]) -> None:
         """Refuse to go on if publishing these names would replace someone else's file."""
@@ -104,10 +116,12 @@ class Workspace:
         """Remove the records and work files of the tasks under a key prefix, but for `keep`."""
         published = self.published()
         staged = [file.staged_at for file in published.files if file.staged_at] if published else []
-        for folder in (self.records_uri, self._work_uri("tasks")):
+        for folder in (self.records_uri, self.work_uri("tasks")):
             for key in store.children(folder):
                 in_use = any(path.startswith(self.task_folder(key) + "/") for path in staged)
-                if key.startswith(prefix) and key not in keep and not in_use:
+                # Prefect stores each failure under a name of its own, with no dot.
+                is_stale = (key.startswith(prefix) and key not in keep) or "." not in key
+                if is_stale and not in_use:
                     store.remove(store.join(folder, key))
         store.remove(self._scratch)
 
@@ -117,9 +131,9 @@ class Workspace:
 
     @property
     def _scratch(self) -> str:
-        return self._work_uri("scratch")
+        return self.work_uri("scratch")
 
-    def _work_uri(self, *names: str) -> str:
+    def work_uri(self, *names: str) -> str:
         return store.join(self.root, self._work_folder, *names)
 
     def _write(self, uri: str, content: bytes) -> None:
@@ -129,10 +143,10 @@ class Workspace:
         """Every file that we may have put in place, also in a run that died while publishing."""
         published = self.published()
         files = list(published.files) if published else []
-        if store.exists(ledger := self._work_uri("ledger.json")):
+        if store.exists(ledger := self.work_uri("ledger.json")):
             files += map(StoredFile.model_validate, json.loads(store.read_bytes(ledger))["files"])
         return list(dict.fromkeys(file.model_copy(update={"staged_at": None}) for file in files))
 
     def _write_ledger(self, files: Iterable[StoredFile]) -> None:
         ledger = {"format_version": LEDGER_VERSION, "files": [file.model_dump() for file in files]}
-        self._write(self._work_uri("ledger.json"), json.dumps(ledger).encode())
+        self._write(self.work_uri("ledger.json"), json.dumps(ledger).encode())

@@ -1,5 +1,6 @@
 """Users' YAML files, within limits, with the line of every value for error messages."""
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -84,6 +85,13 @@ def read_yaml(uri: str) -> YamlFile:
         raise
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{uri} is not YAML in UTF-8: {error}") from None
+
+
+def dump_yaml(value: object) -> str:
+    """On one line, with all text in quotes, so that none can be read back as something else."""
+    return re.sub(
+        r"[^ -~]", lambda odd: f"\\U{ord(odd[0]):08x}", json.dumps(value, ensure_ascii=False)
+    )
 
 
 def parse_value(text: str) -> Any:

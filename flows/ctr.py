@@ -1,0 +1,52 @@
+"""Click logs, or any table, through a recipe to training shards."""
+
+from shardmill.core.manifest import Manifest
+from shardmill.options.ctr import CtrOptions
+from shardmill.tasks.append import remember, unread
+from shardmill.tasks.fit import adopt, adopt_fea_map, fit, grow, write_fea_map
+from shardmill.tasks.job_flow import job_flow
+from shardmill.tasks.recipe_plan import plan_run
+from shardmill.tasks.recipe_publish import publish_recipe
+from shardmill.tasks.run import Run
+from shardmill.tasks.split import split_tables
+from shardmill.tasks.write import bytes_needed, write
+
+
+@job_flow(CtrOptions)
+def ctr(run: Run, options: CtrOptions) -> Manifest:
+    plan = plan_run(run, options)
+    files, published, treatment = run.inputs(options), plan.published, plan.treatment
+    tables = split_tables(
+        run,
+        unread(run, files, published),
+        plan.recipe.input,
+        plan.wanted,
+        plan.rows_per_shard,
+        published=published.inputs if published else (),
+        number_rows=plan.recipe.draws_by_row and treatment.samples,
+    )
+    if published and not tables.inputs:
+        run.note("Nothing new: every input is already in the output.")
+        remember(run, files, published)
+        return published
+    run.require_space(bytes_needed(plan.recipe, tables.rows))
+
+    if plan.earlier and published:
+        fitted = (
+            plan.earlier if options.fitted else grow(run, plan.earlier, tables.shards, treatment)
+        )
+    elif plan.earlier:
+        fitted = adopt(run, plan.earlier)
+    elif options.fitted:
+        fitted = adopt_fea_map(run, plan.graph, options.fitted).with_slots(0)
+    else:
+        fitted = fit(run, plan.graph, tables.shards, treatment)
+        fitted = fitted.with_slots(options.spare_share if options.append else 0)
+
+    before = published.shards if published else []
+    written = write(run, tables.shards, fitted, treatment, plan.rows_per_shard, before)
+    if options.fea_map:
+        written.append(write_fea_map(run, fitted))
+    manifest = publish_recipe(run, plan, tables, fitted, written)
+    remember(run, files, manifest)
+    return manifest

@@ -1,0 +1,1 @@
+"""Generated inputs, for trying a job without data."""

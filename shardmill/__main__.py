@@ -1,0 +1,3 @@
+from shardmill.cli.main import main
+
+main()

@@ -1,0 +1,58 @@
+import argparse
+from importlib import import_module
+from typing import Any
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import MANIFEST, manifest_uri, read_manifest
+
+SHOWN_SHARDS = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", help="The output of a run, a SequenceFile or an OOD text file.")
+    parser.add_argument(
+        "--rows", type=int, default=3, metavar="N", help="Rows to show. Default: 3."
+    )
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    uri, rows = store.absolute(args.path), max(args.rows, 0)
+    if not store.exists(uri):
+        raise BadInput(f"{uri} does not exist. Check the path.")
+    if store.is_folder(uri) or uri.endswith(MANIFEST):
+        return _describe_dataset(uri, rows, every_shard=args.json)
+    magic = bytearray(3)
+    store.read_into(uri, 0, memoryview(magic))
+    if magic == b"SEQ" or uri.lower().endswith(".seq"):
+        kind = "seqfile"
+    elif uri.lower().endswith(".txt") or store.exists(f"{uri}.{MANIFEST}"):
+        kind = "text"
+    else:
+        raise BadInput(f"{uri} is no SequenceFile or .txt file. For a shard, inspect its folder.")
+    found: dict[str, Any] = import_module(f"shardmill.cli.inspect_{kind}").describe(uri, rows)
+    return found
+
+
+def _describe_dataset(uri: str, rows: int, every_shard: bool) -> dict[str, Any]:
+    manifest = read_manifest(uri)
+    details = manifest.details
+    # The manifest holds a few rows, which saves loading a reader for them.
+    first_rows = details.get("first_rows", [])[:rows]
+    if first_rows and len(first_rows) < min(rows, manifest.rows):
+        from shardmill.plugins.dataset.shards import first_rows_of
+
+        first_rows = first_rows_of(store.parent(manifest_uri(uri)), manifest, rows)
+    shards = manifest.shards if every_shard else manifest.shards[:SHOWN_SHARDS]
+    return {
+        "job": manifest.job,
+        "format": details.get("format"),
+        "rows": manifest.rows,
+        "splits": details.get("splits"),
+        "dropped": manifest.dropped,
+        "embedding_sizes": details.get("embedding_sizes"),
+        "schema": details.get("schema"),
+        "shard_count": len(manifest.shards),
+        "shards": [file.model_dump(include={"name", "rows", "bytes"}) for file in shards],
+        "first_rows": first_rows,
+    }

@@ -1,0 +1,83 @@
+"""A job's command, whose flags are the fields of its options."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import ValidationError
+
+from shardmill.cli.launch import launch
+from shardmill.cli.launch import render as render
+from shardmill.core.base import mistakes
+from shardmill.core.errors import BadInput
+from shardmill.options import JOBS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    job = parser.get_default("command")
+    options = JOBS[job].options()
+    parser.description = options.__doc__
+    for name in options.in_order():
+        field = options.model_fields[name]
+        types = list(_types_in(field.annotation))
+        choices = [
+            str(item) for kind in types if get_origin(kind) is Literal for item in get_args(kind)
+        ]
+        is_list = any(get_origin(kind) in (list, tuple) for kind in types)
+        shown = (
+            not field.is_required()
+            and field.default not in (None, [], (), "")
+            and bool not in types
+        )
+        text = f"{field.description}{f' Default: {field.default}.' if shown else ''}"
+        settings: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text.replace("%", "%%")}
+        if name == options.positional:
+            settings |= {
+                "nargs": "*" if is_list else "?",
+                "metavar": name.upper().removesuffix("S"),
+            }
+        elif bool in types:
+            is_switch = field.default is False
+            settings["action"] = "store_true" if is_switch else argparse.BooleanOptionalAction
+        else:
+            settings["metavar"] = "|".join(choices) or (
+                "N" if int in types or float in types else None
+            )
+            settings |= {"nargs": "+", "action": "extend"} if is_list else {}
+        parser.add_argument(name if name == options.positional else _flag(name), **settings)
+    if job == "ctr":
+        script = parser.add_argument_group(
+            "the pandas script's flags, for criteo-kaggle with --fea-map"
+        )
+        script.add_argument("--data_path", metavar="FILE")
+        script.add_argument("--output_path", metavar="DIR")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    options = JOBS[args.command].options()
+    given = {name: value for name, value in vars(args).items() if name in options.model_fields}
+    if getattr(args, "data_path", None) or getattr(args, "output_path", None):
+        script = {"inputs": args.data_path, "out": args.output_path}
+        given = {**script, "recipe": "criteo-kaggle", "fea_map": True, **given}
+    try:
+        options.model_validate(given)
+    except ValidationError as error:
+        names = {options.positional: options.positional.upper().removesuffix("S")}
+        lines = (
+            f"{names.get(str(place[0])) or _flag(str(place[0]))}: {message}" if place else message
+            for place, message in mistakes(error)
+        )
+        raise BadInput("\n".join(lines)) from None
+    return launch(args.command, given)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _types_in(annotation: Any) -> Iterator[Any]:
+    """An annotation and all that it is made of."""
+    if isinstance(annotation, type) or get_origin(annotation):
+        yield annotation if get_origin(annotation) in (None, Literal, list, tuple) else None
+    for part in () if get_origin(annotation) is Literal else get_args(annotation):
+        yield from _types_in(part)

@@ -1,0 +1,98 @@
+"""Running a flow from a terminal: a progress bar and a short summary in place of Prefect's log."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Any
+
+from shardmill.cli.text import printable
+from shardmill.core.errors import ShardmillError, Stopped
+from shardmill.core.progress import Listener, listener
+from shardmill.core.sizes import size_text
+from shardmill.core.summary import Summary
+from shardmill.options import JOBS
+
+BAR_WIDTH = 30
+
+
+class Terminal(Listener):
+    def __init__(self) -> None:
+        self._has_started_server = False
+        self._bar = ""
+
+    def server_starting(self) -> None:
+        self._has_started_server = True
+        self._draw("starting the local Prefect server")
+
+    def started(self, run_url: str | None) -> None:
+        news = "Started a local Prefect server (see `shardmill server status`). "
+        self.noted(f"{news * self._has_started_server}Run: {run_url}")
+
+    def advanced(self, stage: str, share: float) -> None:
+        done = round(share * BAR_WIDTH)
+        self._draw(f"{stage:8} [{'#' * done:{BAR_WIDTH}}] {share:4.0%}")
+
+    def noted(self, note: str) -> None:
+        self.clear()
+        print(printable(note), file=sys.stderr)
+
+    def clear(self) -> None:
+        self._draw("")
+
+    def _draw(self, bar: str) -> None:
+        if sys.stderr.isatty() and bar != self._bar:
+            print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)
+        self._bar = bar
+
+
+def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    # The log still reaches the UI.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    # Imports make only objects that stay, so collecting during them is a fifth of their time lost.
+    gc.disable()
+    flow = JOBS[job].flow()
+    gc.freeze()
+    gc.enable()
+    from prefect.exceptions import TerminationSignal
+
+    terminal = Terminal()
+    listener.set(terminal)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        state = flow(**parameters, return_state=True)
+    except TerminationSignal:
+        raise KeyboardInterrupt from None
+    except RuntimeError as error:
+        if "Failed to reach API" not in str(error):
+            raise
+        raise ShardmillError(f"{error} Start it, or unset PREFECT_API_URL to use ours.") from None
+    finally:
+        terminal.clear()
+    if state.is_cancelled():
+        raise Stopped("The run was cancelled. The same command resumes it.")
+    return _result(state.result())
+
+
+def render(result: dict[str, Any]) -> str:
+    shards = f"{result['shards']:,} shard{'s' * (result['shards'] != 1)}"
+    dropped = ", ".join(f"{rows:,} {reason}" for reason, rows in result["dropped"].items())
+    lines = [
+        f"{result['rows']:,} rows in {shards} ({size_text(result['bytes'])}): {result['out']}",
+        f"Dropped: {dropped}" if dropped else "",
+        f"{len(result['ran'])} tasks ran and {len(result['cached'])} were cached, "
+        f"in {result['seconds']:.1f} s. Report: {result['report']}",
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _result(summary: Summary) -> dict[str, Any]:
+    manifest = summary.manifest
+    return {
+        "job": manifest.job,
+        "rows": manifest.rows,
+        "shards": len(manifest.shards),
+        "bytes": sum(file.bytes for file in manifest.shards),
+        "dropped": manifest.dropped,
+        **summary.model_dump(exclude={"manifest"}),
+    }

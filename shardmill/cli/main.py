@@ -1,0 +1,94 @@
+"""The `shardmill` command. It imports only the command that is asked for."""
+
+import argparse
+import json
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+from shardmill.cli.text import as_text, printable
+from shardmill.core.errors import BadInput, ShardmillError, Stopped, explained, nearest_name
+from shardmill.options import JOBS
+
+FAILED, MISTAKE, STOPPED = 1, 2, 130
+# Each has a module with `add_arguments(parser)`, `run(args)`, and perhaps `render(result)`.
+COMMANDS = {
+    **{name: ("job", job.summary) for name, job in JOBS.items()},
+    "demo": ("demo", "run a job on generated data"),
+    "recipe": ("recipe", "propose a recipe from a table, or show a built-in one"),
+    "detokenize": ("detokenize", "token ids back to a table"),
+    "seqfile-pack": ("seqfile_pack", "a folder of images to SequenceFiles"),
+    "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
+    "verify": ("verify", "check every checksum of a dataset"),
+    "serve": ("serve", "serve deployments to the Prefect UI and their schedules"),
+    "run": ("run", "run a deployment's parameters here and now"),
+    "server": ("server", "show, start or stop the local Prefect server"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See `{self.prog} --help`.")
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(argv: list[str]) -> int:
+    """Gives the exit code."""
+    try:
+        with explained():
+            return _run(argv)
+    except KeyboardInterrupt:
+        return _refuse(Stopped("Stopped. The same command resumes the run."), argv)
+    except ShardmillError as error:
+        return _refuse(error, argv)
+
+
+def _run(argv: list[str]) -> int:
+    name = argv[0] if argv else "--help"
+    if name in ("-h", "--help", "help"):
+        lines = (f"  {name:14}{summary}" for name, (_, summary) in COMMANDS.items())
+        print("usage: shardmill COMMAND [--help] [--json] ...\n", *lines, sep="\n")
+        return 0
+    if name == "--version":
+        print(import_module("importlib.metadata").version("shardmill"))
+        return 0
+    if name not in COMMANDS:
+        raise BadInput(f"Unknown command {name!r}. {nearest_name(name, COMMANDS)}")
+    command = import_module(f"shardmill.cli.{COMMANDS[name][0]}")
+    parser = parser_of(name)
+    args, unknown = parser.parse_known_args(argv[1:])
+    if unknown:
+        flags = [flag for action in parser._actions for flag in action.option_strings]
+        hint = nearest_name(unknown[0], flags) if unknown[0].startswith("-") else ""
+        raise BadInput(f"Unknown argument {unknown[0]!r}. {hint}".strip())
+    result: dict[str, Any] = command.run(args)
+    text = json.dumps(result) if args.json else getattr(command, "render", as_text)(result)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    print(printable(text), flush=True)
+    return FAILED if result.get("problems") else 0
+
+
+def parser_of(name: str) -> Parser:
+    module, summary = COMMANDS[name]
+    description = summary[0].upper() + summary[1:] + "."
+    parser = Parser(f"shardmill {name}", description=description, allow_abbrev=False)
+    parser.set_defaults(command=name)
+    import_module(f"shardmill.cli.{module}").add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    return parser
+
+
+def _refuse(error: ShardmillError, argv: list[str]) -> int:
+    print(printable(f"shardmill: {error}"), file=sys.stderr)
+    if "--json" in argv:
+        print(json.dumps({"error": str(error)}))
+    return (
+        STOPPED
+        if isinstance(error, Stopped)
+        else MISTAKE
+        if isinstance(error, BadInput)
+        else FAILED
+    )

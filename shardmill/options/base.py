@@ -1,0 +1,94 @@
+"""The options that jobs share."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from shardmill.core.base import Model, explain
+from shardmill.core.errors import BadInput
+from shardmill.core.table import Separator, TableInput
+from shardmill.options.locations import DEPLOYED, as_list
+from shardmill.options.locations import Location as Location
+from shardmill.options.locations import Locations as Locations
+
+
+class JobOptions(Model):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    # The field that the command line takes without a flag.
+    positional: ClassVar[str] = "inputs"
+    out_is_file: ClassVar[bool] = False
+    # "module:function", where function(folder, rows) writes the input `demo:ROWS` and returns it.
+    demo_data: ClassVar[str]
+    demo_parameters: ClassVar[dict[str, Any]] = {}
+
+    out: Location = Field(description="The folder to write to.")
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = Field(
+        None, description="How many cores to use. Default: all."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_blanks(cls, given: Any) -> Any:
+        """A cleared field of the form arrives as null or as empty text."""
+        if not isinstance(given, dict):
+            return given
+        blank = {name for name in cls.model_fields if given.get(name) in (None, "")}
+        return {name: value for name, value in given.items() if name not in blank}
+
+    @classmethod
+    def parse(cls, given: dict[str, Any], *, deployed: bool = False) -> Self:
+        try:
+            return cls.model_validate(given, context=DEPLOYED if deployed else None)
+        except ValidationError as error:
+            raise BadInput(explain(error)) from None
+
+    @classmethod
+    def in_order(cls) -> list[str]:
+        """Input and output, then the job's own options, then those that it shares."""
+        declared = [name for kind in cls.__mro__ for name in vars(kind).get("__annotations__", ())]
+        ordered = dict.fromkeys([cls.positional, "out", *declared, *cls.model_fields])
+        return [name for name in ordered if name in cls.model_fields]
+
+
+class FileOptions(JobOptions):
+    inputs: Locations = Field(min_length=1, description="Files, folders, globs or URLs.")
+    on_bad_row: Literal["stop", "skip"] = Field(
+        "stop", description="Stop at a malformed row, or set such rows aside and count them."
+    )
+    settle_seconds: float = Field(
+        2, ge=0, description="How long a file must be unchanged before it counts as complete."
+    )
+
+
+class TableOptions(FileOptions):
+    rows_per_shard: int = Field(
+        4_600_000, ge=1, le=1 << 60, description="The most rows in one shard."
+    )
+    delimiter: Separator | None = Field(
+        None, description="The character between fields, or tab. Default: detected."
+    )
+    header: bool | None = Field(
+        None, description="Whether the first row names the columns. Default: detected."
+    )
+    quoted: bool | None = Field(
+        None,
+        description="Whether double quotes enclose fields. Default: unless tabs separate them.",
+    )
+    encoding: str | None = Field(None, description="Such as cp1252 or utf-16. Default: utf-8.")
+    missing: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        [], description="Values that mean missing, besides an empty field."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark. Default: detected."
+    )
+    thousands: Literal[",", ".", " ", "'"] | None = Field(None, description="The thousands mark.")
+    max_bad_rows: Annotated[int, Field(ge=1)] | None = Field(
+        None, description="The most bad rows that may be set aside. Default: 100,000."
+    )
+
+    def table_input(self, defaults: TableInput | None = None) -> TableInput:
+        """How to read the tables: these options, over any defaults."""
+        names = TableOptions.model_fields.keys() & TableInput.model_fields.keys()
+        given = {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+        return TableInput(**dict(defaults or TableInput()) | given)

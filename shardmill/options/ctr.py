@@ -1,0 +1,40 @@
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from shardmill.core.names import names_a_file
+from shardmill.options.base import TableOptions
+from shardmill.options.locations import Location, anchored, as_text
+
+FORMATS = ["tfrecord", "tfrecord-gzip", "parquet", "tsv", "npy"]
+
+
+def _name_or_location(recipe: str, info: ValidationInfo) -> str:
+    return anchored(recipe, info) if names_a_file(recipe) else recipe
+
+
+class CtrOptions(TableOptions):
+    """Fit a recipe on click logs or any other table, and write the rows as training shards."""
+
+    demo_data: ClassVar[str] = "shardmill.plugins.demo.click_log:write_click_log"
+
+    recipe: Annotated[str, BeforeValidator(as_text), AfterValidator(_name_or_location)] | None = (
+        Field(None, description="A built-in recipe's name, or a YAML file. Default: criteo.")
+    )
+    format: str | None = Field(
+        None, description=f"{', '.join(FORMATS)} or a plugin's format. Default: the recipe's."
+    )
+    fitted: Location | None = Field(
+        None, description="Encode with the state of an earlier output, or of a fea_map.pkl."
+    )
+    append: bool = Field(
+        False,
+        description="Add only new files to the output. Published ids and shards never change.",
+    )
+    spare_share: float = Field(
+        0.25,
+        ge=0,
+        le=100,
+        description="With append: ids reserved for later tokens, as a share of each first vocabulary.",
+    )
+    fea_map: bool = Field(False, description="Also write fea_map.pkl, as the pandas script does.")

@@ -1,0 +1,52 @@
+"""The local server's process: Prefect's own application, on a socket that it is handed."""
+
+import json
+import os
+import socket
+import sys
+import threading
+import time
+
+from shardmill.server.guard import Guard
+
+IDLE_SECONDS = 3600
+
+
+def main() -> None:
+    listening = socket.socket(fileno=int(sys.argv[1]))
+    # Leave the starter's family, so that it has no child to wait for.
+    if os.fork():
+        return
+    address = {"pid": os.getpid(), "port": listening.getsockname()[1], "started": time.time()}
+    with open("address.partial", "w") as file:
+        json.dump(address, file)
+    os.replace("address.partial", "address.json")
+    serve(listening)
+
+
+def serve(listening: socket.socket) -> None:
+    import gc
+
+    # Starting up makes millions of objects that all stay, so collecting them is wasted time.
+    gc.disable()
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    guard = Guard(create_app(final=True))
+    gc.freeze()
+    gc.enable()
+    config = uvicorn.Config(guard, log_level="warning", lifespan="on", timeout_graceful_shutdown=2)
+    server = uvicorn.Server(config)
+
+    def stop_when_idle() -> None:
+        limit = float(os.environ.get("SHARDMILL_IDLE_SECONDS", IDLE_SECONDS))
+        while not server.started or guard.idle_seconds < limit:
+            time.sleep(min(limit, 10))
+        server.should_exit = True
+
+    threading.Thread(target=stop_when_idle, daemon=True).start()
+    server.run([listening])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""When a task's earlier result still counts.
+
+Prefect's stock policies answer `Cached` after an edited callee or a deleted output. Ours keys a
+task by its arguments and all our data code, and first drops a record whose files are not intact.
+"""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from prefect.cache_policies import CachePolicy
+from prefect.serializers import JSONSerializer
+
+from shardmill.core import store
+from shardmill.core.base import Model
+from shardmill.core.manifest import Receipt, StoredFile, damage
+
+SERIALIZER = JSONSerializer()
+
+
+class Record(Model):
+    """A receipt, with a stamp for each file that saves reading it while it is untouched."""
+
+    receipt: Receipt
+    stamps: list[str]
+
+    @classmethod
+    def of(cls, receipt: Receipt, root: str) -> "Record":
+        return cls(receipt=receipt, stamps=[_stamp(file.uri(root)) for file in receipt.files])
+
+    def located(self, root: str) -> Receipt:
+        """The receipt, pointing to the published place of files that have moved there."""
+        files = tuple(_located(file, root) for file in self.receipt.files)
+        return self.receipt.model_copy(update={"files": files})
+
+    def is_intact(self, root: str) -> bool:
+        return all(
+            store.exists(file.uri(root))
+            and (_stamp(file.uri(root)) == stamp or not damage(file, root))
+            for file, stamp in zip(self.located(root).files, self.stamps, strict=True)
+        )
+
+
+@dataclass
+class IntactFiles(CachePolicy):
+    def compute_key(
+        self, task_ctx: Any, inputs: dict[str, Any], flow_parameters: dict[str, Any], **kwargs: Any
+    ) -> str:
+        call = inputs["call"]
+        uri = store.join(call.workspace.records_uri, call.key)
+        # After any error here Prefect would run the task and keep no record of it.
+        with suppress(Exception):
+            if _read_record(uri).is_intact(call.workspace.root):
+                return str(call.key)
+        store.remove(uri)
+        return str(call.key)
+
+
+@cache
+def code_version() -> str:
+    checksum = xxhash.xxh3_128()
+    for package in ("core", "plugins", "tasks"):
+        folder = Path(import_module(f"shardmill.{package}").__path__[0])
+        for path in sorted(folder.rglob("*.py")):
+            checksum.update(path.read_bytes())
+    return checksum.hexdigest()
+
+
+def _read_record(uri: str) -> Record:
+    """As plain JSON. A record names its own serializer, and Prefect would run any, even pickle."""
+    stored = json.loads(store.read_bytes(uri))
+    if stored["metadata"]["serializer"] != SERIALIZER.model_dump(mode="json"):
+        raise ValueError("another serializer")
+    return Record.model_validate_json(json.loads(stored["result"]))
+
+
+def _located(file: StoredFile, root: str) -> StoredFile:
+    has_moved = file.role != "work" and not store.exists(file.uri(root))
+    return file.model_copy(update={"staged_at": None}) if has_moved else file
+
+
+def _stamp(uri: str) -> str:
+    if not store.is_local(uri):
+        return store.stat(uri).fingerprint
+    status = os.stat(uri)  # not the change time, which publishing moves
+    return f"{status.st_size}-{status.st_mtime_ns}"

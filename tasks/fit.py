@@ -1,0 +1,119 @@
+"""Fitting a recipe: statistics per shard, then a merge in input order, once per level of ops."""
+
+from collections.abc import Sequence
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.store import FileRef
+from shardmill.core.table import Shard
+from shardmill.core.work import Work
+from shardmill.plugins.recipe import fea_map, fitting, side_table
+from shardmill.plugins.recipe.engine import Treatment
+from shardmill.plugins.recipe.fitting import Round
+from shardmill.plugins.recipe.graph import Graph
+from shardmill.plugins.recipe.row_rules import Join
+from shardmill.plugins.recipe.state import Fitted, save_table
+from shardmill.plugins.table.rejects import require_few
+from shardmill.tasks.run import Run
+from shardmill.tasks.shard_task import shard_task
+
+
+@shard_task("join")
+def store_side_table(
+    work: Work, index: int, join: Join, file: FileRef, numeric: list[str]
+) -> Receipt:
+    table = side_table.read_side_table(work, join, file, set(numeric))
+    save_table(work, side_table.side_table_name(index), table)
+    return work.receipt()
+
+
+@shard_task("fit")
+def gather_statistics(work: Work, shard: Shard, plan: Round) -> Receipt:
+    return fitting.gather(work, shard, plan)
+
+
+@shard_task("merge")
+def merge_statistics(
+    work: Work, plan: Round, settings: object, gathered: list[Receipt], spare_ids: dict[str, int]
+) -> Receipt:
+    """`settings` is what the result depends on and the gathering does not, for the cache key."""
+    return fitting.merge(work, plan, gathered, spare_ids)
+
+
+@shard_task("adopt")
+def copy_state(work: Work, root: str, files: list[StoredFile]) -> Receipt:
+    for file in files:
+        work.copy(file.name, "state", file.uri(root))
+    return work.receipt()
+
+
+@shard_task("adopt")
+def import_fea_map(work: Work, fitted: Fitted, file: FileRef) -> Receipt:
+    return fea_map.import_fea_map(work, fitted.graph, file.uri)
+
+
+@shard_task("export")
+def export_fea_map(work: Work, fitted: Fitted) -> Receipt:
+    return fea_map.export_fea_map(work, fitted)
+
+
+def fit(run: Run, graph: Graph, shards: Sequence[Shard], treatment: Treatment) -> Fitted:
+    fitted = with_side_tables(run, Fitted(graph, run.workspace.root))
+    for level in range(1, graph.rounds + 1):
+        steps = tuple(step for step in graph.steps.values() if step.level == level)
+        fitted = _learn(run, Round(fitted, steps, treatment), shards, {})
+    return fitted
+
+
+def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], treatment: Treatment) -> Fitted:
+    """Give the spare ids to new tokens, and move nothing else."""
+    spare_ids = fitted.spare_ids()
+    steps = tuple(fitted.graph.steps[name] for name in spare_ids)
+    if not steps or not shards:
+        return fitted
+    return _learn(run, Round(fitted, steps, treatment), shards, spare_ids)
+
+
+def adopt(run: Run, earlier: Fitted) -> Fitted:
+    """Another dataset's state as a copy in this one, which then stands alone."""
+    copies = run.one(copy_state.on("state", earlier.root, list(earlier.files.values())))
+    return Fitted(earlier.graph, run.workspace.root, earlier.steps, {}, earlier.slots).learnt(
+        copies
+    )
+
+
+def adopt_fea_map(run: Run, graph: Graph, uri: str) -> Fitted:
+    fitted = with_side_tables(run, Fitted(graph, run.workspace.root))
+    return fitted.learnt(run.one(import_fea_map.on(store.name(uri), fitted, store.stat(uri))))
+
+
+def write_fea_map(run: Run, fitted: Fitted) -> Receipt:
+    receipt = run.one(export_fea_map.on(fea_map.FEA_MAP, fitted))
+    for name in receipt.facts["clashes"]:
+        run.note(f"{fea_map.FEA_MAP} leaves out the token -1 of {name}: there, -1 means missing.")
+    return receipt
+
+
+def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
+    numeric = sorted(fitted.graph.wanted(labelled=True).numeric)
+    calls = []
+    for index, join in enumerate(fitted.recipe.join):
+        if not store.exists(join.path):
+            raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")
+        name, file = store.name(join.path), store.stat(join.path)
+        calls.append(store_side_table.on(name, index, join, file, numeric))
+    for receipt in run.all(calls):
+        fitted = fitted.learnt(receipt)
+    return fitted
+
+
+def _learn(run: Run, plan: Round, shards: Sequence[Shard], spare_ids: dict[str, int]) -> Fitted:
+    fitted = plan.fitted
+    reading = shards if plan.statistics else ()
+    gathered = run.all(gather_statistics.on(shard.name, shard, plan) for shard in reading)
+    require_few(sum(each.facts["bad_rows"] for each in gathered), plan.treatment.max_bad_rows)
+    if gathered and not spare_ids and not any(receipt.rows for receipt in gathered):
+        raise BadInput("No rows to fit on: all are bad, filtered out or outside the train split.")
+    settings = [(step.name, step.op) for step in plan.steps], fitted if spare_ids else None
+    return fitted.learnt(run.one(merge_statistics.on("state", plan, settings, gathered, spare_ids)))

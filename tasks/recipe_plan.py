@@ -1,0 +1,94 @@
+"""What a click-log run starts from: its recipe, and any state that it must keep to."""
+
+from dataclasses import dataclass, replace
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import MANIFEST, Manifest, read_manifest
+from shardmill.options.ctr import CtrOptions
+from shardmill.plugins.formats.base import Wanted
+from shardmill.plugins.recipe import profile
+from shardmill.plugins.recipe.engine import Treatment
+from shardmill.plugins.recipe.fea_map import require_script_ops
+from shardmill.plugins.recipe.graph import Graph
+from shardmill.plugins.recipe.loading import load_recipe
+from shardmill.plugins.recipe.model import Recipe
+from shardmill.plugins.recipe.state import Fitted, load_fitted
+from shardmill.tasks.append import appendable
+from shardmill.tasks.run import Run
+
+WHOLE_FILE = 1 << 60
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    treatment: Treatment
+    rows_per_shard: int
+    # The dataset to append to.
+    published: Manifest | None
+    # Its state, or else that of the dataset named by `fitted`, with the profile of its rows.
+    earlier: Fitted | None
+    profiles: dict[str, profile.Profile]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.graph.recipe
+
+    @property
+    def wanted(self) -> Wanted:
+        return self.graph.wanted(labelled=self.treatment.samples, whole=self.treatment.samples)
+
+
+def plan_run(run: Run, options: CtrOptions) -> Plan:
+    root = run.workspace.root
+    earlier, profiles = None, {}
+    if options.fitted and not store.exists(options.fitted):
+        raise BadInput(
+            f"{options.fitted} does not exist. Give an earlier output, or a fea_map.pkl."
+        )
+    if options.fitted and (store.is_folder(options.fitted) or options.fitted.endswith(MANIFEST)):
+        folder = options.fitted.removesuffix(f"/{MANIFEST}")
+        if folder == root:
+            raise BadInput("`fitted` is the output folder itself. Choose another, or use append.")
+        earlier, profiles = _state_of(folder, read_manifest(folder))
+
+    if earlier:
+        recipe = earlier.recipe
+        if options.recipe and load_recipe(options.recipe).features != recipe.features:
+            raise BadInput(f"{options.fitted} was fitted with another recipe. Leave out `recipe`.")
+    else:
+        recipe = load_recipe(options.recipe or ("criteo-kaggle" if options.fitted else "criteo"))
+    recipe = recipe.model_copy(update={"input": options.table_input(recipe.input)})
+    graph = Graph(recipe.with_format(options.format))
+    if options.fea_map:
+        require_script_ops(graph)
+
+    if published := appendable(run) if options.append else None:
+        given = earlier
+        earlier, profiles = _state_of(root, published)
+        _require_same(root, graph.recipe, earlier, given)
+    treatment = Treatment(
+        samples=not options.fitted,
+        in_fit=not options.fitted and not published,
+        max_bad_rows=recipe.input.max_bad_rows if options.on_bad_row == "skip" else 0,
+    )
+    rows_per_shard = WHOLE_FILE if recipe.output.whole_files else options.rows_per_shard
+    earlier = earlier and replace(earlier, graph=graph)
+    return Plan(graph, treatment, rows_per_shard, published, earlier, profiles)
+
+
+def _state_of(root: str, manifest: Manifest) -> tuple[Fitted, dict[str, profile.Profile]]:
+    fitted = load_fitted(root, manifest)
+    return fitted, profile.from_json(
+        store.read_bytes(manifest.file(profile.PROFILE_FILE).uri(root))
+    )
+
+
+def _require_same(root: str, recipe: Recipe, published: Fitted, given: Fitted | None) -> None:
+    same_recipe = recipe.model_copy(update={"input": published.recipe.input}) == published.recipe
+    if not same_recipe or (given and given.steps != published.steps):
+        raise BadInput(
+            f"{root} was written with another recipe, format or fitted state. "
+            "Give the same ones, or run without append to start over."
+        )

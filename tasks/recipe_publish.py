@@ -1,0 +1,88 @@
+"""Publishing a recipe's shards, after any that were published before, with its state and profile."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import Manifest, Receipt, StoredFile
+from shardmill.plugins.formats.shard_files import shard_details
+from shardmill.plugins.recipe import profile, report
+from shardmill.plugins.recipe.sidecars import sidecars
+from shardmill.plugins.recipe.state import STATE_FILE, Fitted
+from shardmill.plugins.table.rejects import BAD_ROWS, require_few
+from shardmill.tasks.publish import publish
+from shardmill.tasks.recipe_plan import Plan
+from shardmill.tasks.run import Run
+from shardmill.tasks.split import Tables
+
+
+def publish_recipe(
+    run: Run, plan: Plan, tables: Tables, fitted: Fitted, written: Sequence[Receipt]
+) -> Manifest:
+    require_few(sum(each.dropped.get(BAD_ROWS, 0) for each in written), plan.treatment.max_bad_rows)
+    receipts = [*_as_receipts(plan.published), *written, Receipt(files=_state_files(fitted))]
+    if not (rows := sum(receipt.rows for receipt in receipts)):
+        raise BadInput("No rows: every row is bad or filtered out.")
+    for warning in report.warnings_of(fitted):
+        run.note(warning)
+    profiles = _profiles(run, plan, written)
+    details = shard_details(fitted.recipe.output.format, receipts)
+    return publish(
+        run,
+        inputs=[*(plan.published.inputs if plan.published else ()), *tables.inputs],
+        rows=rows,
+        receipts=receipts,
+        dropped=tables.dropped,
+        details={
+            **details,
+            "splits": _rows_by_split(receipts),
+            "slots": {
+                name: slot.model_dump(exclude_none=True) for name, slot in fitted.slots.items()
+            },
+            "embedding_sizes": fitted.embedding_sizes(),
+            "recipe": fitted.recipe.model_dump(mode="json", exclude_defaults=True),
+        },
+        sections=report.sections_of(fitted, profiles),
+        small_files={
+            STATE_FILE: fitted.to_json(),
+            profile.PROFILE_FILE: profile.to_json(**profiles),
+            **sidecars(fitted, details["schema"]),
+        },
+    )
+
+
+def _as_receipts(published: Manifest | None) -> list[Receipt]:
+    if not published:
+        return []
+    files = tuple(file for file in published.files if file.role in ("shard", "rejects"))
+    return [
+        Receipt(
+            files=files, rows=published.rows, dropped=published.dropped, facts=published.details
+        )
+    ]
+
+
+def _state_files(fitted: Fitted) -> tuple[StoredFile, ...]:
+    return tuple(file for _, file in sorted(fitted.files.items()))
+
+
+def _rows_by_split(receipts: Sequence[Receipt]) -> dict[str, int]:
+    rows = Counter[str]()
+    for receipt in receipts:
+        rows += receipt.facts.get("splits", {})
+    return dict(sorted(rows.items()))
+
+
+def _profiles(run: Run, plan: Plan, written: Sequence[Receipt]) -> dict[str, profile.Profile]:
+    """Of all rows; and if the state is older than some, of those it was fitted on and the latest."""
+    files = (f for receipt in written for f in receipt.files if f.name == profile.PROFILE_FILE)
+    contents = (store.read_bytes(file.uri(run.workspace.root)) for file in files)
+    latest = profile.summed(profile.from_json(content)["rows"] for content in contents)
+    if not plan.profiles:
+        return {"rows": latest}
+    return {
+        "rows": profile.summed([plan.profiles["rows"] if plan.published else {}, latest]),
+        "baseline": plan.profiles.get("baseline", plan.profiles["rows"]),
+        "latest": latest,
+    }

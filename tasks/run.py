@@ -1,0 +1,107 @@
+"""One run of a job: the stages that it submits, and what it has to say."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from prefect import get_run_logger
+from prefect.task_runners import TaskRunner
+
+from shardmill.core.crew import Crew
+from shardmill.core.inputs import find_inputs
+from shardmill.core.manifest import Receipt
+from shardmill.core.progress import listener
+from shardmill.core.sizes import size_text
+from shardmill.core.store import FileRef
+from shardmill.core.workspace import Workspace
+from shardmill.options.base import FileOptions
+from shardmill.tasks.cache import Record
+from shardmill.tasks.shard_task import Call, PlacedCall, prefect_task
+from shardmill.tasks.sources import dataset_files
+from shardmill.tasks.watch import Watch
+
+
+class Run:
+    def __init__(
+        self, job: str, workspace: Workspace, crew: Crew, runner: TaskRunner[Any], watch: Watch
+    ) -> None:
+        self.job = job
+        self.workspace = workspace
+        self.workers = crew.workers
+        self.watch = watch
+        self.notes: list[str] = []
+        self.ran: list[str] = []
+        self.cached: list[str] = []
+        # The cache keys in use. A finished run removes the work of all others.
+        self.keys: set[str] = set()
+        self._crew = crew
+        self._runner = runner
+        self._stages: Counter[str] = Counter()
+
+    def inputs(self, options: FileOptions) -> list[FileRef]:
+        files, notes = find_inputs(
+            options.inputs,
+            settle_seconds=options.settle_seconds,
+            is_output=self.workspace.owned_uris().__contains__,
+            dataset_files=dataset_files,
+        )
+        for note in notes:
+            self.note(note)
+        return files
+
+    def note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+            get_run_logger().warning("%s", note)
+            listener.get().noted(note)
+
+    def require_space(self, needed: float) -> None:
+        """Only a warning, since the need is an estimate and a full disk loses no finished shard."""
+        free = self.workspace.free_bytes()
+        if free is not None and free < needed:
+            self.note(
+                f"The output may need about {size_text(needed)}, but {self.workspace.root} has "
+                f"{size_text(free)} free. If the disk fills, free some and run again to resume."
+            )
+
+    def one(self, call: Call) -> Receipt:
+        return self.all([call])[0]
+
+    def all(self, calls: Iterable[Call]) -> list[Receipt]:
+        """Run one stage. The receipts, and the first error, come in the order of the calls."""
+        calls = list(calls)
+        if not calls:
+            return []
+        self._crew.check()
+        stage = calls[0].task.stage
+        self._stages[stage] += 1
+        prefix = f"{stage}.{self._stages[stage]}."
+        shares = self.watch.begin_stage(stage, len(calls))
+        placed = [
+            PlacedCall(call, prefix, self.workspace, self._crew, _adding_to(shares, index))
+            for index, call in enumerate(calls)
+        ]
+        # Equal calls would share a folder, so they run once.
+        distinct = {call.key: call for call in placed}
+        self.keys.update(distinct)
+        self.workspace.prune(self.keys, prefix)
+        task = prefect_task(stage, Path(self.workspace.records_uri))
+        futures = {key: self._runner.submit(task, {"call": call}) for key, call in distinct.items()}
+        receipts = []
+        for index, call in enumerate(placed):
+            future = futures[call.key]
+            receipts.append(
+                Record.model_validate_json(future.result()).located(self.workspace.root)
+            )
+            (self.cached if future.state.name == "Cached" else self.ran).append(call.name)
+            shares[index] = 1
+        self._crew.forget()
+        return receipts
+
+
+def _adding_to(shares: list[float], index: int) -> Callable[[float], None]:
+    def advance(share: float) -> None:
+        shares[index] = min(shares[index] + share, 1)
+
+    return advance

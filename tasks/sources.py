@@ -1,0 +1,84 @@
+"""Inputs that are not plain files: demo data, tables in memory and Hugging Face datasets."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.home import home
+from shardmill.core.manifest import checksum_of
+from shardmill.core.store import FileRef
+from shardmill.core.workspace import Workspace
+from shardmill.options.base import JobOptions
+from shardmill.options.locations import DEMO
+
+Options = TypeVar("Options", bound=JobOptions)
+HUB_SETTINGS = ("config", "split", "revision")
+
+
+def with_demo_data(job: str, options: Options) -> Options:
+    """Replace each input `demo:ROWS` by generated data, which is kept for the next run."""
+
+    def resolved(location: str) -> str:
+        if not (demo := DEMO.fullmatch(location)):
+            return location
+        folder = home() / "demo" / f"{job}-{demo[1]}"
+        pointer = folder / ".path"
+        if not pointer.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            path = resolve_name(options.demo_data)(str(folder), int(demo[1]))
+            _mark_complete(*folder.rglob("*"))
+            store.write_bytes(str(pointer), os.path.relpath(path, folder).encode())
+        return store.absolute(folder / pointer.read_text())
+
+    given = getattr(options, options.positional)
+    inputs = resolved(given) if isinstance(given, str) else list(map(resolved, given))
+    return options.model_copy(update={options.positional: inputs})
+
+
+def saved_table(table: Any, workspace: Workspace) -> str:
+    """A pandas DataFrame or a `datasets.Dataset` as a Parquet file, so that tasks can cache on it."""
+    uri = workspace.work_uri("dataframe.parquet")
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "table.parquet")
+        try:
+            table.to_parquet(path)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise BadInput(
+                f"The table cannot be stored: {error}. Give each column one type."
+            ) from None
+        if not store.exists(uri) or checksum_of(uri) != checksum_of(path):
+            with workspace.locked():
+                store.copy_in(path, uri)
+            if store.is_local(uri):
+                _mark_complete(Path(uri))
+    return uri
+
+
+def dataset_files(location: str) -> list[FileRef] | None:
+    """The files of a saved dataset or of hf://datasets/NAME?split=S, if the location is one."""
+    name, _, query = location.partition("?")
+    is_on_hub = name.startswith("hf://datasets/") and name.count("/") <= 4
+    if not is_on_hub:
+        markers = ("dataset_info.json", "dataset_dict.json")
+        if not any(store.exists(store.join(location, marker)) for marker in markers):
+            return None
+        name, query = location, ""
+    from shardmill.plugins.formats.huggingface import arrow_files
+
+    settings = dict(parse_qsl(query))
+    for unknown in settings.keys() - HUB_SETTINGS:
+        raise BadInput(f"{location}: no setting {unknown!r}. {nearest_name(unknown, HUB_SETTINGS)}")
+    return arrow_files(name, **settings)
+
+
+def _mark_complete(*paths: Path) -> None:
+    """Our own files need no time to settle."""
+    earlier = time.time() - 24 * 3600
+    for path in paths:
+        os.utime(path, (earlier, earlier))

@@ -1,0 +1,81 @@
+"""Writing a recipe's features: shard by shard, or through a global shuffle."""
+
+import re
+from collections.abc import Sequence
+
+from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.table import Shard
+from shardmill.core.work import Work
+from shardmill.plugins.formats.base import WRITERS
+from shardmill.plugins.recipe import shuffling, writing
+from shardmill.plugins.recipe.engine import Treatment
+from shardmill.plugins.recipe.model import Recipe
+from shardmill.plugins.recipe.state import Fitted
+from shardmill.plugins.table.source import numbered
+from shardmill.tasks.run import Run
+from shardmill.tasks.shard_task import shard_task
+
+
+@shard_task("write")
+def write_shard(
+    work: Work, shard: Shard, stems: dict[str, str], fitted: Fitted, treatment: Treatment
+) -> Receipt:
+    return writing.write_shard(work, shard, stems, fitted, treatment)
+
+
+@shard_task("scatter")
+def scatter_shard(
+    work: Work, shard: Shard, fitted: Fitted, treatment: Treatment, buckets: int
+) -> Receipt:
+    return shuffling.scatter(work, shard, fitted, treatment, buckets)
+
+
+@shard_task("write")
+def write_portion(
+    work: Work, portion: shuffling.Portion, scattered: list[Receipt], format_name: str
+) -> Receipt:
+    return shuffling.write_portion(work, portion, scattered, format_name)
+
+
+def bytes_needed(recipe: Recipe, rows: int) -> float:
+    values = 1 + sum(len(each.output_names) * (each.pad_to or 1) for each in recipe.features)
+    spilt = 8 * values if recipe.shuffle else 0
+    return rows * (values * float(WRITERS.find(recipe.output.format).bytes_per_value) + spilt)
+
+
+def write(
+    run: Run,
+    shards: Sequence[Shard],
+    fitted: Fitted,
+    treatment: Treatment,
+    rows_per_shard: int,
+    published: Sequence[StoredFile],
+) -> list[Receipt]:
+    """New shards are numbered after those `published`."""
+    recipe, splits = fitted.recipe, writing.split_names(fitted, treatment)
+    numbers = (re.match(r"[^_]*_(\d+)", file.name) for file in published)
+    before = max((int(number[1]) if number else 1 for number in numbers), default=0)
+
+    def stem(split: str, index: int, count: int) -> str:
+        if recipe.output.whole_files and before + count == 1:
+            return split or "train"
+        return numbered(split or "train", before + index + 1, before + count)
+
+    if not recipe.shuffle or not treatment.samples:
+        calls = []
+        for index, shard in enumerate(shards):
+            own = shard.name.rpartition("_")[0] if recipe.output.whole_files else shard.name
+            stems = {split: stem(split, index, len(shards)) if split else own for split in splits}
+            calls.append(write_shard.on(shard.name, shard, stems, fitted, treatment))
+        return run.all(calls)
+
+    buckets = shuffling.bucket_count(sum(shard.rows for shard in shards))
+    scattered = run.all(scatter_shard.on(s.name, s, fitted, treatment, buckets) for s in shards)
+    portions = []
+    for split in splits if scattered else ():
+        found = shuffling.portions(scattered, split, rows_per_shard)
+        portions += [p._replace(name=stem(split, at, len(found))) for at, p in enumerate(found)]
+    format_name = recipe.output.format
+    return (
+        run.all(write_portion.on(p.name, p, scattered, format_name) for p in portions) + scattered
+    )
