@@ -1,6 +1,5 @@
 """BigDL's raw images: i32 width, i32 height, then rows of blue, green and red bytes."""
 
-import base64
 import io
 import struct
 from typing import Any, Literal
@@ -43,13 +42,13 @@ def encode_bgr(value: bytes, image_format: ImageFormat, quality: int) -> tuple[b
 
 
 def decode_to_bgr(content: bytes) -> bytes:
-    """An image file as a raw image. Grey, palette, CMYK and transparent images become RGB."""
+    """An image file as a raw image, upright and in RGB whatever its mode."""
     image = _from_file(content)
     return _SIZE.pack(*image.size) + bytes(image.tobytes("raw", "BGR"))
 
 
-def thumbnail(value: bytes) -> str | None:
-    """A small `data:` URL of a raw image or an image file. None for other bytes or no Pillow."""
+def thumbnail(value: bytes) -> bytes | None:
+    """A small JPEG of a raw image or an image file. None for other bytes or no Pillow."""
     try:
         image = _from_bgr(value) if bgr_size(value) else _from_file(value)
     except (BadImage, ShardmillError):
@@ -57,7 +56,7 @@ def thumbnail(value: bytes) -> str | None:
     image.thumbnail(_THUMBNAIL_PIXELS)
     file = io.BytesIO()
     image.save(file, "jpeg", comment=b"")
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return file.getvalue()
 
 
 def _from_bgr(value: bytes) -> Any:
@@ -75,6 +74,8 @@ def _from_file(content: bytes) -> Any:
         image = module.open(io.BytesIO(content), formats=_FILE_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+        # Cameras store a photo as the sensor saw it, with a tag that says how to turn it.
+        import_extra("PIL.ImageOps", "images").exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):  # `convert` would clip these to white
             image = image.convert("I").point(lambda level: level / 256)
         return image.convert("RGB")

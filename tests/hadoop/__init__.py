@@ -1,6 +1,8 @@
 """Hadoop's own SequenceFile reader, from the jars in the `pyspark` package. Needs a JDK."""
 
+import hashlib
 import os
+import struct
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,3 +20,9 @@ def compile_reader(folder: Path) -> list[str]:
     sources = Path(__file__).parent.glob("*.java")
     subprocess.run(["javac", "-proc:none", "-cp", classpath, "-d", folder, *sources], check=True)
     return ["java", "-cp", classpath, "HadoopReader"]
+
+
+def digest(records):
+    """What `HadoopReader digest` prints for these (key, value) payloads."""
+    framed = (struct.pack(">i", len(item)) + item for record in records for item in record)
+    return hashlib.sha256(b"".join(framed)).hexdigest()

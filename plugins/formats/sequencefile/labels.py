@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from shardmill.core.errors import BadInput
 from shardmill.plugins.formats.sequencefile.damage import Damage
+from shardmill.plugins.formats.sequencefile.header import Header
 from shardmill.plugins.formats.sequencefile.reader import Batch, packed
 from shardmill.plugins.formats.sequencefile.writables import BYTES, TEXT
 from shardmill.plugins.kernels import sequencefile as kernels
+from shardmill.plugins.kernels.buffers import strings_of
 
 _JAVA_FLOAT = re.compile(
     rb"(?P<decimal>[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)[fFdD]?"
@@ -35,18 +37,22 @@ class Labels:
     bad: dict[int, Damage]
 
 
+def require_label_keys(uri: str, header: Header) -> None:
+    if not header.key.number and header.key not in (TEXT, BYTES):
+        raise BadInput(
+            f"{uri}, byte 4: keys of class {header.key.java_class[:200]!r} hold no label. "
+            "Read such a file with `shardmill.read_sequence_file`."
+        )
+
+
 def read_labels(batch: Batch) -> Labels:
     """A number key is its own label. Text and BytesWritable keys follow BigDL's rule."""
+    require_label_keys(batch.uri, batch.header)
     kind = batch.header.key
-    offsets, data = _buffers(batch.keys)
+    offsets, data = strings_of(batch.keys)
     if kind.number:
         numbers = data[offsets[0] : offsets[-1]].view(kind.number)
         return Labels(numbers.astype(np.float32), np.full(len(batch), -1), {})
-    if kind not in (TEXT, BYTES):
-        raise BadInput(
-            f"{batch.uri}, byte 4: keys of class {kind.java_class[:200]!r} hold no label. "
-            "Read such a file with `shardmill.read_sequence_file`."
-        )
     labels, name_lengths = kernels.plain_labels(data, offsets)
     bad = {}
     for index in np.flatnonzero(np.isnan(labels)).tolist():
@@ -69,7 +75,7 @@ def read_names(batch: Batch, labels: Labels) -> pa.Array:
     if batch.header.key.number:
         numbers = batch.header.key.decode(batch.keys.to_pylist())
         return pa.array([str(number) for number in numbers], pa.string())
-    offsets, data = _buffers(batch.keys)
+    offsets, data = strings_of(batch.keys)
     names = packed(data, offsets[:-1], offsets[:-1] + labels.name_lengths.clip(min=0))
     try:
         return names.cast(pa.string())
@@ -103,9 +109,3 @@ def _exact_value(match: re.Match[bytes]) -> Fraction:
     whole, _, fraction = match["digits"].partition(b".")
     size = int(whole + fraction, 16) * Fraction(2) ** (int(match["power"]) - 4 * len(fraction))
     return -size if match["hex"].startswith(b"-") else size
-
-
-def _buffers(payloads: pa.Array) -> tuple[kernels.Positions, kernels.Bytes]:
-    _, offsets, data = payloads.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[payloads.offset :][: len(payloads) + 1]
-    return bounds.copy(), np.frombuffer(memoryview(data).toreadonly(), np.uint8)

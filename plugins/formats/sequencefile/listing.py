@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
+from shardmill.core.inputs import UNFINISHED_SUFFIXES
 from shardmill.core.store import FileRef
 
 
@@ -52,7 +53,8 @@ def _add_folder(listing: Listing, folder: str) -> None:
         uri = store.join(folder, name)
         if name in usual and store.is_folder(uri) and store.exists(store.join(uri, "data")):
             uri = store.join(uri, "data")  # a MapFile
-        if (usual and name not in usual) or store.is_folder(uri):
+        is_unfinished = name.lower().endswith(UNFINISHED_SUFFIXES)
+        if (usual and name not in usual) or is_unfinished or store.is_folder(uri):
             listing.passed_over.append(uri)
         elif (file := store.stat(uri)).size or not name.startswith("part-"):
             listing.files.append(file)

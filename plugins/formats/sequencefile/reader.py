@@ -129,7 +129,7 @@ class _Body:
     def records(self, at: int) -> Iterator[Batch]:
         """Windows are read a little ahead, while threads decompress the values of earlier ones."""
         pending: deque[tuple[int, Iterator[Batch]]] = deque()
-        ahead_bytes = self.inflater.threads * _READ_BYTES if self.header.codec else 0
+        ahead_bytes = (self.inflater.threads + 2) * _READ_BYTES if self.header.codec else 0
         damaged = None
         windows = self._windows(at)
         while True:
@@ -145,7 +145,7 @@ class _Body:
             if self.header.codec:
                 runs = self.inflater.start(self.header.codec, window, starts, ends)
             pending.append((len(window), self._record_batches(window, bounds, runs, base)))
-            while sum(size for size, _ in pending) > ahead_bytes or len(pending) > 5:
+            while sum(size for size, _ in pending) > ahead_bytes or len(pending) > 6:
                 yield from pending.popleft()[1]
         for _, batches in pending:
             yield from batches

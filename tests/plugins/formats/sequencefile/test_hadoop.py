@@ -3,7 +3,6 @@
 import hashlib
 import json
 import random
-import struct
 import subprocess
 
 import pytest
@@ -15,7 +14,7 @@ from shardmill.plugins.formats.sequencefile.header import read_header
 from shardmill.plugins.formats.sequencefile.labels import read_labels, read_names
 from shardmill.plugins.formats.sequencefile.reader import read_batches
 from tests.fuzz.sequencefile import LAYOUTS, read_ranges
-from tests.hadoop import compile_reader
+from tests.hadoop import compile_reader, digest
 
 
 @pytest.fixture(scope="module")
@@ -26,11 +25,6 @@ def folder(shared):
 @pytest.fixture(scope="module")
 def expected(folder):
     return json.loads((folder / "expected.json").read_text())
-
-
-def digest(records):
-    framed = (struct.pack(">i", len(item)) + item for record in records for item in record)
-    return hashlib.sha256(b"".join(framed)).hexdigest()
 
 
 def test_every_file_has_the_header_and_records_that_hadoop_reads(folder, expected):

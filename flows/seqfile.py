@@ -1,0 +1,24 @@
+"""Hadoop SequenceFiles, cut at their sync markers, to training shards."""
+
+from shardmill.core.manifest import Manifest
+from shardmill.options.seqfile import SeqfileOptions
+from shardmill.plugins.seqfile.ranges import cut_into_ranges
+from shardmill.tasks.job_flow import job_flow
+from shardmill.tasks.run import Run
+from shardmill.tasks.seqfile import (
+    check_headers,
+    conversion_of,
+    publish_records,
+    sequence_files,
+    write_range,
+)
+
+
+@job_flow(SeqfileOptions)
+def seqfile(run: Run, options: SeqfileOptions) -> Manifest:
+    conversion, files = conversion_of(options), sequence_files(run, options)
+    run.one(check_headers.on("headers", files, options.on_bad_row == "skip"))
+    ranges = cut_into_ranges(files, options.bytes_per_shard)
+    run.require_space(sum(file.size for file in files))
+    written = run.all(write_range.on(part.name, part, conversion) for part in ranges)
+    return publish_records(run, ranges, written, conversion)

@@ -1,0 +1,33 @@
+"""Demo input: coloured rings as BigDL's raw images, in a folder as Hadoop leaves it."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from shardmill.core import store
+from shardmill.plugins.formats.sequencefile import write_sequence_file
+
+_COLOURS = {"red": (40, 40, 220), "green": (60, 170, 40), "blue": (220, 90, 30)}
+_SIDE = 32
+_PARTS = 2
+
+
+def write_demo(folder: str, rows: int) -> str:
+    parts = store.join(folder, "rings")
+    for part in range(_PARTS):
+        write_sequence_file(store.join(parts, f"part-{part:05}"), _rings(range(part, rows, _PARTS)))
+    store.write_bytes(store.join(parts, "_SUCCESS"), b"")
+    return parts
+
+
+def _rings(numbers: range) -> Iterator[tuple[str, bytes]]:
+    random = np.random.default_rng(numbers.start)
+    down, across = np.mgrid[:_SIDE, :_SIDE]
+    for number in numbers:
+        label = int(random.choice(len(_COLOURS), p=[0.5, 0.3, 0.2]))
+        name, colour = list(_COLOURS.items())[label]
+        x, y, radius = random.uniform([12, 12, 5], [20, 20, 10])
+        is_ring = abs(np.hypot(across - x, down - y) - radius) < 2
+        pixels = np.where(is_ring[..., None], colour, 240).astype(np.uint8)
+        yield f"{name}_{number}\n{label + 1}", struct.pack(">ii", _SIDE, _SIDE) + pixels.tobytes()

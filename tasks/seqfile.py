@@ -1,0 +1,78 @@
+"""The stages of the SequenceFile job."""
+
+from collections.abc import Sequence
+
+from shardmill.core.errors import BadInput
+from shardmill.core.inputs import find_inputs
+from shardmill.core.manifest import InputFile, Manifest, Receipt
+from shardmill.core.store import FileRef
+from shardmill.core.work import Work
+from shardmill.options.seqfile import SeqfileOptions
+from shardmill.plugins.formats.sequencefile.listing import list_files
+from shardmill.plugins.formats.shard_files import shard_details
+from shardmill.plugins.seqfile import report
+from shardmill.plugins.seqfile.convert import Conversion, convert_range
+from shardmill.plugins.seqfile.images import pillow
+from shardmill.plugins.seqfile.ranges import Range, check_header
+from shardmill.plugins.table.rejects import require_few
+from shardmill.tasks.publish import publish
+from shardmill.tasks.run import Run
+from shardmill.tasks.shard_task import shard_task
+
+
+def conversion_of(options: SeqfileOptions) -> Conversion:
+    if options.decode:
+        pillow()
+    return Conversion(
+        **options.model_dump(include={"format", "decode", "quality", "max_record_bytes"}),
+        max_bad_rows=options.max_bad_rows if options.on_bad_row == "skip" else 0,
+    )
+
+
+def sequence_files(run: Run, options: SeqfileOptions) -> list[FileRef]:
+    """The files that Hadoop would read, once none of them is still being written."""
+    listing, ours = list_files(options.inputs), run.workspace.owned_uris()
+    if others := [uri for uri in listing.passed_over if uri not in ours]:
+        more = f" and {len(others) - 3:,} more" * (len(others) > 3)
+        run.note(f"Not read, as empty, unfinished or no part: {', '.join(others[:3])}{more}.")
+    uris = [file.uri for file in listing.files if file.uri not in ours]
+    return find_inputs(uris, settle_seconds=options.settle_seconds).files
+
+
+@shard_task("split")
+def check_headers(work: Work, files: Sequence[FileRef], skip_damage: bool) -> Receipt:
+    for _ in work.map(lambda file: check_header(file.uri, skip_damage=skip_damage), files):
+        work.advance(1 / len(files))
+    return work.receipt()
+
+
+@shard_task("write")
+def write_range(work: Work, part: Range, conversion: Conversion) -> Receipt:
+    return convert_range(work, part, conversion)
+
+
+def publish_records(
+    run: Run, ranges: Sequence[Range], written: Sequence[Receipt], conversion: Conversion
+) -> Manifest:
+    read = dict.fromkeys((part.file for part in ranges), 0)
+    for part, receipt in zip(ranges, written, strict=True):
+        read[part.file] += receipt.rows
+    faults = sum(sum(receipt.dropped.values()) for receipt in written)
+    require_few(faults, conversion.max_bad_rows)
+    rows = sum(file.rows or 0 for each in written for file in each.files if file.role == "shard")
+    if not rows:
+        why = "Run without --on-bad-row skip to see the first fault." if faults else ""
+        raise BadInput(
+            f"No rows: {ranges[0].file.uri} and any other inputs have no good record. {why}".strip()
+        )
+    if lost := report.lost_bytes(written):
+        run.note(f"{lost:,} damaged bytes were skipped, and any records in them. See rejects/.")
+    details = {"lost_bytes": lost, "label_counts": report.label_counts(written)}
+    return publish(
+        run,
+        inputs=[InputFile(uri=file.uri, bytes=file.size, rows=n) for file, n in read.items()],
+        rows=rows,
+        receipts=written,
+        details=shard_details(conversion.format, written) | details,
+        sections=report.sections(written),
+    )
