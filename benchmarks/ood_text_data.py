@@ -1,10 +1,6 @@
-"""A dataset shaped like PL-BERT's processed Wikipedia, with made-up words.
-
-python -m benchmarks.ood_text_data FOLDER ROWS [MEAN_TOKENS]
-"""
+"""A dataset shaped like PL-BERT's processed Wikipedia, with made-up words."""
 
 import json
-import sys
 from pathlib import Path
 
 import datasets
@@ -14,13 +10,14 @@ import pyarrow as pa
 BATCH_ROWS = 1000
 SHARD_BYTES = 500_000_000  # `save_to_disk`'s default
 VOCABULARY = 30_000
+MEAN_TOKENS = 500
 
 
 def words(random: np.random.Generator, alphabet: str, lengths: np.ndarray) -> list[str]:
     return ["".join(random.choice(list(alphabet), length)) for length in lengths]
 
 
-def make(folder: Path, rows: int, mean_tokens: int) -> None:
+def make(folder: Path, rows: int) -> None:
     random = np.random.default_rng(0)
     lengths = random.integers(1, 8, VOCABULARY)
     spelt = words(random, "abcdeefghiiklmnnorrsstuvwzäü", lengths)
@@ -29,7 +26,7 @@ def make(folder: Path, rows: int, mean_tokens: int) -> None:
 
     def batch(first: int) -> pa.RecordBatch:
         count = min(BATCH_ROWS, rows - first)
-        sizes = random.lognormal(np.log(mean_tokens) - 0.5, 1.0, count).astype(np.int32) + 1
+        sizes = random.lognormal(np.log(MEAN_TOKENS) - 0.5, 1.0, count).astype(np.int32) + 1
         offsets = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
         ids = (VOCABULARY ** random.random(offsets[-1], np.float32)).astype(np.int32) - 1
         numbers = range(first, first + count)
@@ -57,7 +54,3 @@ def make(folder: Path, rows: int, mean_tokens: int) -> None:
             for first in range(start, min(start + shard_rows, rows), BATCH_ROWS):
                 writer.write_batch(batch(first))
     (folder / "state.json").write_text(json.dumps(state))
-
-
-if __name__ == "__main__":
-    make(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 500)

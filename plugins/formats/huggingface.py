@@ -19,7 +19,7 @@ from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.extras import import_extra
 from shardmill.core.store import FileRef
 
-_HUB_NAME = re.compile(r"(?:hf://datasets/)?(\w[\w.-]*(?:/\w[\w.-]*)?)")
+_HUB_NAME = re.compile(r"hf://datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)")
 _DATA_FILE = re.compile(r"\.(parquet|pq|arrow|jsonl|ndjson|json)(?:\.(?:gz|zst|bz2|xz))?$", re.I)
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _BUILDER_OF_SUFFIX = {"parquet": "parquet", "pq": "parquet", "arrow": "arrow"}
@@ -28,15 +28,6 @@ _BUILDER_OF_SUFFIX = {"parquet": "parquet", "pq": "parquet", "arrow": "arrow"}
 def is_saved_dataset(uri: str) -> bool:
     """Whether `save_to_disk` wrote this folder."""
     return any(store.exists(store.join(uri, name)) for name in ("state.json", "dataset_dict.json"))
-
-
-def is_hub_name(dataset: str) -> bool:
-    """A local path wins over a Hub dataset of the same name, as in `datasets`."""
-    return bool(
-        _HUB_NAME.fullmatch(dataset)
-        and not _DATA_FILE.search(dataset)
-        and not os.path.exists(dataset)
-    )
 
 
 def arrow_files(
@@ -48,11 +39,11 @@ def arrow_files(
 ) -> list[FileRef]:
     """The Arrow streams that hold one split's rows, in row order.
 
-    `dataset` is a `save_to_disk` folder, a Hub name, or Parquet or JSON Lines files given as a
+    `dataset` is a `save_to_disk` folder, `hf://datasets/NAME`, or Parquet or JSON Lines files as a
     path, a folder or a pattern. The default split is the only one, or else `train`.
     """
-    if is_hub_name(dataset):
-        return _load(dataset, dataset, split, name=config, revision=revision)
+    if hub_name := _HUB_NAME.fullmatch(dataset):
+        return _load(dataset, hub_name[1], split, name=config, revision=revision)
     uri = store.absolute(dataset)
     if revision is not None:
         raise BadInput(f"{uri} is not a Hub dataset, so it has no revisions. Leave out `revision`.")
@@ -114,7 +105,7 @@ def _names(uri: str, key: str) -> list[str]:
     try:
         entries = json.loads(store.read_bytes(uri))[key]
         return [entry if isinstance(entry, str) else str(entry["filename"]) for entry in entries]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise BadInput(
             f"{uri} does not list `{key}` as `save_to_disk` writes it. Save the dataset again."
         ) from None
@@ -179,7 +170,7 @@ def _load(dataset: str, path: str, split: str | None, **arguments: Any) -> list[
         cause = error.__cause__
         if isinstance(cause, OSError) and cause.errno:
             raise cause from None  # a full disk or a lost connection is worth a retry
-        hint = " No local path has that name either." if is_hub_name(dataset) else ""
+        hint = " No local path has that name either." if _HUB_NAME.fullmatch(dataset) else ""
         reason = str(cause or error) if "while generating" in str(error) else str(error)
         raise BadInput(
             f"{dataset} could not be loaded: {reason.rstrip('.') or 'it has no rows'}.{hint}"

@@ -15,6 +15,7 @@ from shardmill.plugins.ood_text import styletts2
 from shardmill.plugins.ood_text.joining import string_buffers
 from shardmill.plugins.ood_text.styletts2 import MAX_LENGTH, MIN_LENGTH, PATH_MARK
 
+MAX_LINE = 16_000_000
 _BIN_STARTS = (0, 1, 50, 100, 150, 200, 250, 300, 400, 511, 1000, 2000, 5000, 10_000)
 _CODE_POINTS = 0x110000
 
@@ -135,9 +136,19 @@ def check_file(uri: str) -> Findings:
     return check.findings()
 
 
+def first_lines(uri: str, count: int) -> list[str]:
+    lines = ("|".join(fields).rstrip("\n") for fields in _fields_of_lines(uri))
+    return [line[:120] + "..." * (len(line) > 120) for line in itertools.islice(lines, count)]
+
+
 def _fields_of_lines(uri: str) -> Iterator[list[str]]:
     with io.TextIOWrapper(store.open_read(uri), "utf-8", "surrogateescape") as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+            if len(line) > MAX_LINE:
+                raise BadInput(
+                    f"{uri}, line {number}: longer than the limit of {MAX_LINE:,} characters. "
+                    "Check that this is a text file with one text a line."
+                )
             try:
                 line.encode()
             except UnicodeEncodeError:

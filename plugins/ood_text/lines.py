@@ -65,7 +65,7 @@ class LineMaker:
         if len(text) > (rules.max_length or len(text)):
             return Verdict.TOO_LONG
         # Any line may come first once the user shuffles or cuts the file.
-        if rules.drop_path_marks and styletts2.PATH_MARK in text:
+        if rules.is_for_trainer and styletts2.PATH_MARK in text:
             return Verdict.HOLDS_WAV
         if text != original and self._is_excluded(text):
             return Verdict.IN_TRAINING_LIST

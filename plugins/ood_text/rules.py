@@ -2,36 +2,43 @@
 
 import json
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import xxhash
-from pydantic import BaseModel, ConfigDict
 
 from shardmill.core import store
+from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
 from shardmill.plugins.ood_text import styletts2
+from shardmill.plugins.ood_text.phonemes import espeak_version
 from shardmill.plugins.ood_text.sentences import split_sentences
 
 
-class Rules(BaseModel):
+class Rules(Model):
     """`symbols` holds the allowed characters themselves. The defaults filter nothing."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     column: str = "inputs"
     pieces_from: str | None = None
     language: str | None = None
     split_sentences: bool = False
     phonemize: bool = False
+    # Only for cache keys: another espeak-ng gives other phonemes.
+    espeak_version: str | None = None
     symbols: str | None = None
     on_unknown_symbol: Literal["drop", "strip"] = "drop"
     min_length: int | None = None
     max_length: int | None = None
     drop_duplicates: bool = False
-    drop_path_marks: bool = False
+    is_for_trainer: bool = False
     exclude: tuple[FileRef, ...] = ()
+
+    @property
+    def columns(self) -> "Rules":
+        """Only the part that says what to read."""
+        return Rules(column=self.column, pieces_from=self.pieces_from)
 
     @property
     def keeps_every_row(self) -> bool:
@@ -53,12 +60,34 @@ class Rules(BaseModel):
         return self.model_copy(
             update={
                 "split_sentences": True,
-                "drop_path_marks": True,
+                "is_for_trainer": True,
                 "symbols": "".join(sorted(allowed.intersection(self.symbols or allowed))),
                 "min_length": styletts2.MIN_LENGTH if self.min_length is None else self.min_length,
                 "max_length": self.max_length or styletts2.MAX_LENGTH,
             }
         )
+
+
+def rules_from(
+    *, symbols: str | None, exclude: Sequence[str], for_styletts2: bool, **settings: Any
+) -> Rules:
+    """From a user's settings, in which `symbols` and `exclude` name files."""
+    for uri in exclude:
+        if not store.exists(uri) or store.is_folder(uri):
+            raise BadInput(f"{uri}: no such training list. Check the path.")
+    rules = Rules(
+        **settings,
+        symbols=symbols and read_symbols(symbols),
+        exclude=tuple(map(store.stat, exclude)),
+        espeak_version=espeak_version(settings["language"]) if settings["phonemize"] else None,
+    )
+    rules = rules.for_styletts2() if for_styletts2 else rules
+    if rules.max_length and (rules.min_length or 0) > rules.max_length:
+        raise BadInput(
+            f"No line has at least {rules.min_length} and at most {rules.max_length} characters. "
+            "Check `min_length` and `max_length`."
+        )
+    return rules
 
 
 def read_symbols(source: str) -> str:
@@ -71,7 +100,7 @@ def read_symbols(source: str) -> str:
         try:
             listed = json.loads(text)
             text = "".join(listed["symbols"] if isinstance(listed, dict) else listed)
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise BadInput(
                 f'{uri} is not a JSON list of symbols, alone or under "symbols". Check the file.'
             ) from None

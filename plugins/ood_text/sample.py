@@ -14,10 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
 from shardmill.core import store
+from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
+from shardmill.core.store import FileRef
+from shardmill.core.work import Work
 from shardmill.plugins.formats.huggingface import read_batches
 from shardmill.plugins.kernels.text import Positions
 from shardmill.plugins.ood_text import styletts2
@@ -40,7 +42,19 @@ _TRIAL_ROWS = 256
 _MAX_WINDOW_ROWS = 250_000
 
 
-class Summary(BaseModel):
+class DatasetShard(Model):
+    """One Arrow file, and the rows of the whole dataset that it holds."""
+
+    file: FileRef
+    first_row: int
+    rows: int
+
+    @property
+    def name(self) -> str:
+        return store.name(self.file.uri)
+
+
+class Summary(Model):
     """Counts cover the rows up to the one that gave the last line."""
 
     rows_used: int
@@ -49,12 +63,12 @@ class Summary(BaseModel):
     findings: Findings
 
 
-def count_rows(uri: str, rules: Rules) -> int:
+def count_rows(uri: str, columns: Rules) -> int:
     """Also checks the columns, before any work is done."""
     rows = 0
     for batch in read_batches(uri):
         if not rows:
-            check_columns(uri, batch.schema, rules)
+            check_columns(uri, batch.schema, columns)
         rows += batch.num_rows
     return rows
 
@@ -79,32 +93,42 @@ def write_rows(file: BinaryIO, window: range, *, total: int, seed: int) -> None:
 
 
 def write_candidates(
-    file: BinaryIO, shard: str, shard_rows: range, rows_file: str, first_position: int, rules: Rules
-) -> int:
-    """Store the candidate lines of the drawn rows that lie in one shard. Returns their count."""
-    drawn = np.frombuffer(store.read_bytes(rows_file), np.int64)
-    mine = np.flatnonzero((drawn >= shard_rows.start) & (drawn < shard_rows.stop))
+    work: Work, file: BinaryIO, shard: DatasetShard, drawn_file: str, first: int, rules: Rules
+) -> None:
+    """Store the candidate lines of the drawn rows in one shard. `first` is the window's start."""
+    uri = shard.file.uri
+    drawn = np.frombuffer(store.read_bytes(drawn_file), np.int64) - shard.first_row
+    mine = np.flatnonzero((drawn >= 0) & (drawn < shard.rows))
     mine = mine[np.argsort(drawn[mine])]
-    rows, positions = drawn[mine] - shard_rows.start, mine + first_position
+    rows, positions = drawn[mine], mine + first
     maker = None if rules.keeps_every_row else LineMaker(rules)
-    count = batch_start = 0
-    with pa.ipc.new_stream(file, _CANDIDATES) as writer:
-        for batch in read_batches(shard):
+    # Rules run in Python, so smaller steps keep the progress moving and a stop prompt.
+    step = 64 if maker else 1000
+
+    def chunks() -> Iterator[tuple[pa.RecordBatch, int, slice]]:
+        batch_start = 0
+        for batch in read_batches(uri) if len(rows) else ():
             low, high = np.searchsorted(rows, [batch_start, batch_start + batch.num_rows])
-            for start in range(low, high, 1000):
-                chunk = slice(start, min(start + 1000, high))
-                try:
-                    texts, cleaned = join_rows(batch, rows[chunk] - batch_start, rules)
-                except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
-                    raise BadInput(
-                        f"{shard}, rows {rows[chunk][0]} to {rows[chunk][-1]}, "
-                        f"column {rules.column!r}: {error}. Check the dataset."
-                    ) from None
-                candidates = _candidates(positions[chunk], texts, cleaned, maker)
-                writer.write_batch(candidates)
-                count += len(candidates)
+            for start in range(low, high, step):
+                yield batch, batch_start, slice(start, min(start + step, high))
             batch_start += batch.num_rows
-    return count
+
+    def candidates(chunk: tuple[pa.RecordBatch, int, slice]) -> pa.RecordBatch:
+        batch, batch_start, span = chunk
+        try:
+            texts, cleaned = join_rows(batch, rows[span] - batch_start, rules)
+        except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+            raise BadInput(
+                f"{uri}, rows {rows[span][0]} to {rows[span][-1]}, "
+                f"column {rules.column!r}: {error}. Check the dataset."
+            ) from None
+        work.advance(len(texts) / len(rows))
+        return _candidates(positions[span], texts, cleaned, maker)
+
+    with pa.ipc.new_stream(file, _CANDIDATES) as writer:
+        for found in work.map(candidates, chunks()):
+            writer.write_batch(found)
+    store.require_unchanged(shard.file)
 
 
 def count_kept(parts: Sequence[str], rules: Rules) -> int:
@@ -118,8 +142,7 @@ def write_lines(
     ordered = _Ordered.of(parts, rules)
     kept = np.flatnonzero(ordered.verdicts == Verdict.KEPT)[:limit]
     seen = kept[-1] + 1 if len(kept) == limit else len(ordered.order)
-    is_for_trainer = rules.drop_path_marks and rules.min_length is not None
-    check = Check(rules.min_length or 0) if is_for_trainer else Check()
+    check = Check(rules.min_length or 0) if rules.is_for_trainer else Check()
     ending, nothing = (pa.scalar(text, pa.large_string()) for text in (f"|{speaker}\n", ""))
     for index, texts in enumerate(_gather(ordered.table["text"], ordered.order[kept])):
         if index == 0 and styletts2.PATH_MARK in texts[0].as_py():
@@ -131,12 +154,29 @@ def write_lines(
         return np.asarray(ordered.table[column].to_numpy()[ordered.order[:seen]])
 
     verdicts = np.bincount(ordered.verdicts[:seen], minlength=len(Verdict))
-    return Summary(
+    summary = Summary(
         rows_used=int(of_seen("position").max(initial=-1)) + 1,
-        dropped={rule.name.lower(): verdicts[rule] for rule in Verdict if rule and verdicts[rule]},
+        dropped={
+            rule.name.lower().replace("_", " "): verdicts[rule]
+            for rule in Verdict
+            if rule and verdicts[rule]
+        },
         cleaned={name: of_seen(name).sum() for name in ("bars", "line_breaks")},
         findings=check.findings(),
     )
+    _require_usable(summary, rules)
+    return summary
+
+
+def _require_usable(summary: Summary, rules: Rules) -> None:
+    drops = ", ".join(f"{rule} {count:,}" for rule, count in summary.dropped.items())
+    if not summary.findings.lines:
+        raise BadInput(f"No rows: every text was dropped ({drops}). Loosen those rules.")
+    if rules.is_for_trainer and summary.findings.problems:
+        raise BadInput(
+            f"Only one line passed the rules (dropped: {drops or 'none'}). "
+            f"{summary.findings.problems[0]} Give more text, or a higher `limit`."
+        )
 
 
 @dataclass(frozen=True)

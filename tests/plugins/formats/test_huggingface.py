@@ -113,7 +113,7 @@ def test_a_hub_name_loads_by_config_split_and_revision(tmp_path):
             for options in [{}, {"config": "fr"}, {"split": "test"}, {"revision": "v1"},
                             {"config": "xx"}, {"revision": "v9"}]:
                 try:
-                    (file,) = arrow_files("acme/wiki", **options)
+                    (file,) = arrow_files("hf://datasets/acme/wiki", **options)
                     print(next(read_batches(file.uri))["text"][0])
                 except BadInput as error:
                     print(error)

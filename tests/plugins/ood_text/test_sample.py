@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from shardmill import BadInput
 from shardmill.core import store
+from shardmill.core.work import Work
 from shardmill.plugins.formats.huggingface import arrow_files
 from shardmill.plugins.ood_text import sample, styletts2
-from shardmill.plugins.ood_text.check import check_file
+from shardmill.plugins.ood_text.check import MAX_LINE, check_file
 from shardmill.plugins.ood_text.phonemes import espeak_version, phonemize
 from shardmill.plugins.ood_text.rules import Rules, read_symbols
 from shardmill.plugins.ood_text.sentences import split_sentences
@@ -29,14 +30,16 @@ def draw(shards, rules, limit=1000, seed=0):
     with tempfile.TemporaryDirectory() as folder:
         uris = [shard if isinstance(shard, str) else save(shard, folder) for shard in shards]
         starts = [0, *itertools.accumulate(sample.count_rows(uri, rules) for uri in uris)]
+        work = Work(folder, "unused")
         parts, drawn, kept, total = [], 0, 0, starts[-1]
         while window := sample.next_window(drawn, kept, limit=limit, total=total, rules=rules):
             with open(f"{folder}/rows", "wb") as file:
                 sample.write_rows(file, window, total=total, seed=seed)
-            for uri, span in zip(uris, itertools.pairwise(starts), strict=True):
+            for uri, (start, end) in zip(uris, itertools.pairwise(starts), strict=True):
+                shard = sample.DatasetShard(file=store.stat(uri), first_row=start, rows=end - start)
                 parts.append(f"{folder}/{len(parts)}")
                 with open(parts[-1], "wb") as file:
-                    sample.write_candidates(file, uri, range(*span), f"{folder}/rows", drawn, rules)
+                    sample.write_candidates(work, file, shard, f"{folder}/rows", drawn, rules)
             drawn, kept = window.stop, sample.count_kept(parts, rules)
         with open(f"{folder}/out", "wb") as file:
             summary = sample.write_lines(file, parts, rules, limit=limit, speaker="0")
@@ -147,11 +150,11 @@ def test_each_rule_counts_what_it_drops(tmp_path):
     assert texts in (["good one"], ["Good  one!"])
     assert summary.dropped == {
         "empty": 1,
-        "in_training_list": 2,
-        "unknown_token": 1,
-        "unknown_symbol": 1,
-        "too_short": 1,
-        "too_long": 1,
+        "in training list": 2,
+        "unknown token": 1,
+        "unknown symbol": 1,
+        "too short": 1,
+        "too long": 1,
         "duplicate": 1,
     }
 
@@ -269,3 +272,33 @@ def test_damaged_offsets_are_refused(tmp_path, damage):
     path.write_bytes(before + damage.to_bytes(4, "little", signed=True) + after)
     with pytest.raises(BadInput, match="offsets are damaged"):
         draw([str(path)], Rules())
+
+
+def test_rules_that_leave_too_little_are_an_error():
+    with pytest.raises(BadInput, match=r"No rows: every text was dropped \(too short 2\)"):
+        draw(column(["a", "b"]), Rules(min_length=2))
+    with pytest.raises(BadInput, match="Only one line passed"):
+        draw(column([LONG, "b"]), Rules().for_styletts2())
+
+
+def test_the_plain_mode_keeps_what_breaks_the_trainer_and_says_so():
+    texts, summary = draw(column(["a.wav " + "ə" * 700] * 2), Rules())
+    assert texts == ["a.wav " + "ə" * 700] * 2
+    first_line, too_long = summary.findings.problems
+    assert "The first text holds '.wav'" in first_line
+    assert "2 of 2 lines" in too_long
+
+
+@pytest.mark.parametrize("kind", ["Sequence", "List"])
+def test_list_columns_of_old_and_new_datasets_read_alike(tmp_path, kind):
+    datasets.Dataset.from_dict({"inputs": [["a", "##b"]]}).save_to_disk(tmp_path)
+    info = json.loads((tmp_path / "dataset_info.json").read_text())
+    info["features"]["inputs"]["_type"] = kind
+    (tmp_path / "dataset_info.json").write_text(json.dumps(info))
+    assert draw([file.uri for file in arrow_files(str(tmp_path))], Rules())[0] == ["ab"]
+
+
+def test_a_line_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "ood.txt").write_text("a|0\n" + "a" * (MAX_LINE + 1))
+    with pytest.raises(BadInput, match="line 2: longer than the limit"):
+        check_file(str(tmp_path / "ood.txt"))

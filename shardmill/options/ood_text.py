@@ -1,0 +1,91 @@
+import os
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from shardmill.core.base import mistake_at
+from shardmill.options.base import JobOptions
+from shardmill.options.locations import Location, Locations, anchored, as_text
+
+_OWNER_AND_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.parquet)(?<!\.jsonl)(?<!\.json)(?<!\.gz)")
+
+
+def _hub_name_or_location(dataset: str, info: ValidationInfo) -> str:
+    """A local path wins over a Hub dataset of the same name, as in `datasets`."""
+    is_on_hub = _OWNER_AND_NAME.fullmatch(dataset) and not os.path.exists(dataset)
+    return f"hf://datasets/{dataset}" if is_on_hub else anchored(dataset, info)
+
+
+def _set_name_or_location(symbols: str, info: ValidationInfo) -> str:
+    return "styletts2" if symbols.casefold() == "styletts2" else anchored(symbols, info)
+
+
+def _one_field(speaker: str) -> str:
+    if "|" in speaker or not speaker.isprintable():
+        raise ValueError("it may hold no `|`, line break or other control character")
+    return speaker
+
+
+class OodTextOptions(JobOptions):
+    """Sample a Hugging Face dataset into the `text|speaker` lines of StyleTTS2's OOD file."""
+
+    positional: ClassVar[str] = "dataset"
+    out_is_file: ClassVar[bool] = True
+    demo_data: ClassVar[str] = "shardmill.plugins.ood_text.demo:write_demo"
+    demo_parameters: ClassVar[dict[str, Any]] = {
+        "limit": 1000,
+        "column": "phonemes",
+        "pieces_from": "inputs",
+        "for_styletts2": True,
+    }
+
+    dataset: Annotated[str, BeforeValidator(as_text), AfterValidator(_hub_name_or_location)] = (
+        Field(
+            description="A save_to_disk folder, Parquet or JSON Lines files, or OWNER/NAME on the Hub."
+        )
+    )
+    out: Location = Field(description="The text file to write.")
+    limit: int = Field(100_000, ge=1, le=1 << 60, description="How many lines to write.")
+    seed: int = Field(0, ge=0, description="The same data and seed give the same lines.")
+    column: str = Field("inputs", description="Holds WordPiece tokens, phonemes or plain text.")
+    pieces_from: str | None = Field(
+        None, description="A parallel column whose ## marks say which items join without a space."
+    )
+    speaker: Annotated[str, AfterValidator(_one_field)] = Field(
+        "anything", description="What follows the | on every line."
+    )
+    config: str | None = Field(None, description="The dataset's config.")
+    split: str | None = Field(None, description="The dataset's split. Default: train.")
+    revision: str | None = Field(None, description="A branch, tag or commit on the Hub.")
+    for_styletts2: bool = Field(
+        False,
+        description="Write only sentences of 50 to 510 known symbols, safe to train on.",
+    )
+    split_sentences: bool = Field(False, description="Make a line of each sentence.")
+    language: str | None = Field(
+        None, description="Such as de or en-us, for sentences and phonemes. Default: English rules."
+    )
+    phonemize: bool = Field(False, description="Turn spelling into IPA with espeak-ng.")
+    min_length: Annotated[int, Field(ge=0)] | None = Field(
+        None, description="Drop lines with fewer characters."
+    )
+    max_length: Annotated[int, Field(ge=1)] | None = Field(
+        None, description="Drop lines with more characters."
+    )
+    drop_duplicates: bool = Field(False, description="Keep only the first of equal texts.")
+    exclude: Locations = Field([], description="Training lists, whose texts are dropped.")
+    symbols: (
+        Annotated[str, BeforeValidator(as_text), AfterValidator(_set_name_or_location)] | None
+    ) = Field(None, description="The allowed characters: styletts2, a text file or a JSON list.")
+    on_unknown_symbol: Literal["drop", "strip"] = Field(
+        "drop", description="Drop a line that has other characters, or strip them from it."
+    )
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.phonemize and not self.language:
+            raise mistake_at(("language",), "phonemizing needs one, such as de or en-us")
+        if self.for_styletts2 and self.limit < 2:
+            raise mistake_at(("limit",), "StyleTTS2 never draws the last line, so it needs two")
+        return self

@@ -1,0 +1,100 @@
+"""The stages of the text sample."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile
+from shardmill.core.store import FileRef
+from shardmill.core.work import Work
+from shardmill.options.ood_text import OodTextOptions
+from shardmill.plugins.formats.huggingface import arrow_files
+from shardmill.plugins.ood_text import report, sample
+from shardmill.plugins.ood_text.rules import Rules, rules_from
+from shardmill.plugins.ood_text.sample import DatasetShard, Summary
+from shardmill.tasks.publish import publish
+from shardmill.tasks.run import Run
+from shardmill.tasks.shard_task import shard_task
+
+
+def plan_rules(run: Run, options: OodTextOptions) -> Rules:
+    """Also refuses an output that could not be published, before any work."""
+    if store.is_folder(options.out):
+        raise BadInput(f"{options.out} is a folder. Give the name of the text file to write.")
+    run.workspace.require_ours([store.name(options.out)])
+    settings = options.model_dump(include=set(Rules.model_fields))
+    return rules_from(**settings, for_styletts2=options.for_styletts2)
+
+
+def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[DatasetShard]:
+    files = arrow_files(
+        options.dataset, config=options.config, split=options.split, revision=options.revision
+    )
+    counted = run.all(count_rows.on(store.name(file.uri), file, rules.columns) for file in files)
+    *starts, total = accumulate((receipt.rows for receipt in counted), initial=0)
+    if not total:
+        raise BadInput(f"No rows in {options.dataset}.")
+    return [
+        DatasetShard(file=file, first_row=start, rows=receipt.rows)
+        for file, start, receipt in zip(files, starts, counted, strict=True)
+    ]
+
+
+@shard_task("count")
+def count_rows(work: Work, file: FileRef, columns: Rules) -> Receipt:
+    rows = sample.count_rows(file.uri, columns)
+    store.require_unchanged(file)
+    return work.receipt(rows)
+
+
+@shard_task("draw")
+def draw_rows(work: Work, start: int, stop: int, total: int, seed: int) -> Receipt:
+    with work.create("rows", "work") as file:
+        sample.write_rows(file, range(start, stop), total=total, seed=seed)
+    return work.receipt(stop - start)
+
+
+@shard_task("fetch")
+def fetch_texts(
+    work: Work, shard: DatasetShard, drawn: StoredFile, start: int, rules: Rules
+) -> Receipt:
+    with work.create("texts", "work") as file:
+        sample.write_candidates(work, file, shard, drawn.uri(work.root), start, rules)
+    return work.receipt()
+
+
+def count_lines(run: Run, parts: Sequence[StoredFile], rules: Rules) -> int:
+    return sample.count_kept([part.uri(run.workspace.root) for part in parts], rules)
+
+
+@shard_task("write")
+def write_lines(
+    work: Work, name: str, parts: Sequence[StoredFile], rules: Rules, limit: int, speaker: str
+) -> Receipt:
+    uris = [part.uri(work.root) for part in parts]
+    with work.create(name, "shard") as file:
+        summary = sample.write_lines(file, uris, rules, limit=limit, speaker=speaker)
+        file.rows = summary.findings.lines
+    return work.receipt(summary.rows_used, summary.dropped, summary=summary.model_dump())
+
+
+def publish_lines(
+    run: Run, options: OodTextOptions, shards: Sequence[DatasetShard], written: Receipt
+) -> Manifest:
+    summary, total = Summary(**written.facts["summary"]), sum(shard.rows for shard in shards)
+    notes = report.notes(summary, limit=options.limit, total=total)
+    for note in notes:
+        run.note(note)
+    return publish(
+        run,
+        inputs=[InputFile(uri=s.file.uri, bytes=s.file.size, rows=s.rows) for s in shards],
+        rows=summary.findings.lines,
+        receipts=[written],
+        details={
+            "format": "text",
+            **options.model_dump(include={"dataset", "seed", "limit"}),
+            **summary.model_dump(exclude={"dropped"}),
+        },
+        sections=report.sections(summary, notes),
+    )

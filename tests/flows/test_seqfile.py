@@ -1,0 +1,94 @@
+import errno
+import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import shardmill
+from shardmill import BadInput
+from shardmill.flows.seqfile import seqfile
+from shardmill.plugins.formats.sequencefile import write_sequence_file
+from shardmill.plugins.seqfile.demo import write_demo
+from shardmill.tasks import seqfile as stages
+
+pytestmark = pytest.mark.usefixtures("server")
+
+
+def shard_paths(summary):
+    return [str(Path(summary.out, file.name)) for file in summary.manifest.shards]
+
+
+def test_tensorflow_decodes_the_imagenet_layout_of_a_split_file(tmp_path):
+    import tensorflow as tf
+
+    folder = write_demo(str(tmp_path), 2400)
+    summary = seqfile(
+        folder, tmp_path / "out", decode="png", bytes_per_shard=60_000, settle_seconds=0
+    )
+
+    spec = {
+        "image/encoded": tf.io.FixedLenFeature([], tf.string),
+        "image/class/label": tf.io.FixedLenFeature([], tf.int64),
+    }
+    found = []
+    for record in tf.data.TFRecordDataset(shard_paths(summary)):
+        example = tf.io.parse_single_example(record, spec)
+        rgb = tf.io.decode_png(example["image/encoded"]).numpy()
+        found.append((rgb[..., ::-1].tobytes(), int(example["image/class/label"])))
+    assert found == [(raw[8:], label) for raw, label in shardmill.read_labelled_records(folder)]
+    assert len(summary.manifest.shards) > 2
+    assert sum(summary.manifest.details["label_counts"].values()) == summary.rows == 2400
+    assert Path(summary.report).read_text(encoding="utf-8").count("data:image/jpeg") == 12
+
+
+def test_a_hadoop_folder_resumes_retries_and_counts_damage(tmp_path, monkeypatch):
+    folder, out = tmp_path / "in", tmp_path / "out"
+    for name, records in {
+        "part-0": [("a\n1", b"\xff")],
+        "part-1": [],
+        "part-2": [("2", b"")] * 2,
+    }.items():
+        write_sequence_file(folder / name, records, layout="plain")
+    for name in ("_SUCCESS", ".part-0.crc", "part-3", "part-4._COPYING_"):
+        (folder / name).touch()
+    (folder / "part-2").write_bytes((folder / "part-2").read_bytes()[:-1])
+    settings = {"format": "parquet", "settle_seconds": 0, "workers": 1}
+
+    with pytest.raises(BadInput, match=r"part-2, byte \d+: the file ends inside a record"):
+        seqfile(folder, out, **settings)
+    assert not (out / "manifest.json").exists()
+
+    skipped = seqfile(folder, tmp_path / "skipped", on_bad_row="skip", **settings)
+    assert (skipped.rows, skipped.manifest.details["lost_bytes"]) == (2, 10)
+    assert "part-3" in skipped.notes[0]
+    assert skipped.notes[1].startswith("10 damaged bytes were skipped")
+    reject = json.loads((tmp_path / "skipped/rejects/part-2_01.jsonl").read_text())
+    assert reject["file"] == str(folder / "part-2")
+
+    write_sequence_file(folder / "part-2", [("2", b"")])
+    failures, convert = [OSError(errno.EIO, "the disk hiccuped")], stages.convert_range
+
+    def flaky(*args):
+        if failures:
+            raise failures.pop()
+        return convert(*args)
+
+    monkeypatch.setattr(stages, "convert_range", flaky)
+    mended = seqfile(folder, out, **settings)
+
+    assert (mended.ran, failures) == (["split headers", "write part-2_01"], [])
+    assert pq.read_table(shard_paths(mended)).to_pylist() == [
+        {"bytes": b"\xff", "label": 1, "name": "a"},
+        {"bytes": b"", "label": 2, "name": ""},
+    ]
+
+
+def test_files_without_records_or_in_lzo_never_give_an_empty_dataset(tmp_path):
+    path = tmp_path / "a.seq"
+    write_sequence_file(path, [], codec="lz4")
+    with pytest.raises(BadInput, match="No rows"):
+        seqfile(path, tmp_path / "out", settle_seconds=0)
+    path.write_bytes(path.read_bytes().replace(b"Lz4Codec", b"LzoCodec"))
+    with pytest.raises(BadInput, match="LzoCodec"):
+        seqfile(path, tmp_path / "out", settle_seconds=0, on_bad_row="skip")
