@@ -18,9 +18,9 @@ def connected() -> Iterator[control.Server | None]:
         return
     server = control.ensure_running()
     # A proxy cannot reach our loopback, and must not see the password.
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")  # noqa: SIM112
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if control.HOST not in exempt:
-        os.environ["no_proxy"] = f"{exempt},{control.HOST}".lstrip(",")  # noqa: SIM112
+        os.environ["no_proxy"] = f"{exempt},{control.HOST}".lstrip(",")
     values = server.client_environment | {"PREFECT_UI_URL": server.url}
     with temporary_settings({getattr(prefect.settings, name): values[name] for name in values}):
         yield server

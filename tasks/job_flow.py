@@ -8,11 +8,11 @@ from functools import update_wrapper
 from typing import Annotated, Any
 from uuid import UUID
 
-from prefect import Flow
+from prefect import Flow, State
 from prefect.client.orchestration import get_client
 from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectException
-from prefect.states import Cancelled, Crashed, Failed, State
+from prefect.states import Cancelled, Crashed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.urls import url_for
 from pydantic import Field
@@ -38,7 +38,7 @@ class JobFlow(Flow[..., Any]):
 
     options_type: type[JobOptions]
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self, *args: Any, return_state: bool = False, wait_for: Any = None, **given: Any
     ) -> Any:
         kind = self.options_type
@@ -48,14 +48,14 @@ class JobFlow(Flow[..., Any]):
         if hasattr(table := given.get(kind.positional), "to_parquet") and given.get("out"):
             workspace = _workspace_of(kind, store.absolute(given["out"]))
             given[kind.positional] = saved_table(table, workspace)
-        if hasattr(recipe := given.get("recipe"), "to_yaml") and given.get("out"):
+        if hasattr(recipe := given.get("recipe", ""), "to_yaml") and given.get("out"):
             given["recipe"] = _workspace_of(kind, store.absolute(given["out"])).work_uri(
                 "recipe.yaml"
             )
             store.write_bytes(given["recipe"], recipe.to_yaml().encode())
         parameters = kind.parse(given).model_dump(mode="json", exclude_unset=True)
         with connected():
-            return super().__call__(return_state=return_state, wait_for=wait_for, **parameters)  # type: ignore[call-overload]
+            return super().__call__(return_state=return_state, wait_for=wait_for, **parameters)
 
 
 def job_flow(options_type: type[Options]) -> Callable[[Body[Options]], JobFlow]:

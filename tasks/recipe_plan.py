@@ -42,7 +42,8 @@ class Plan:
 
 def plan_run(run: Run, options: CtrOptions) -> Plan:
     root = run.workspace.root
-    earlier, profiles = None, {}
+    earlier = None
+    profiles: dict[str, profile.Profile] = {}
     if options.fitted and not store.exists(options.fitted):
         raise BadInput(
             f"{options.fitted} does not exist. Give an earlier output, or a fea_map.pkl."

@@ -1,4 +1,4 @@
-"""Publishing a recipe's shards, after any that were published before, with its state and profile."""
+"""Publishing a recipe's shards, after any published before, with its state and profile."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ def _rows_by_split(receipts: Sequence[Receipt]) -> dict[str, int]:
 
 
 def _profiles(run: Run, plan: Plan, written: Sequence[Receipt]) -> dict[str, profile.Profile]:
-    """Of all rows; and if the state is older than some, of those it was fitted on and the latest."""
+    """Of all rows; and with older state, of the rows that it was fitted on and of the latest."""
     files = (f for receipt in written for f in receipt.files if f.name == profile.PROFILE_FILE)
     contents = (store.read_bytes(file.uri(run.workspace.root)) for file in files)
     latest = profile.summed(profile.from_json(content)["rows"] for content in contents)

@@ -16,9 +16,9 @@ from shardmill.core.sizes import size_text
 from shardmill.core.store import FileRef
 from shardmill.core.workspace import Workspace
 from shardmill.options.base import FileOptions
+from shardmill.plugins.formats.datasets import dataset_files
 from shardmill.tasks.cache import Record
 from shardmill.tasks.shard_task import Call, PlacedCall, prefect_task
-from shardmill.tasks.sources import dataset_files
 from shardmill.tasks.watch import Watch
 
 

@@ -1,4 +1,4 @@
-"""Inputs that are not plain files: demo data, tables in memory and Hugging Face datasets."""
+"""Inputs that are not plain files: demo data and tables in memory."""
 
 import os
 import tempfile
@@ -6,19 +6,16 @@ import time
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.errors import BadInput
 from shardmill.core.home import home
 from shardmill.core.manifest import checksum_of
-from shardmill.core.store import FileRef
 from shardmill.core.workspace import Workspace
 from shardmill.options.base import JobOptions
 from shardmill.options.locations import DEMO
 
 Options = TypeVar("Options", bound=JobOptions)
-HUB_SETTINGS = ("config", "split", "revision")
 
 
 def with_demo_data(job: str, options: Options) -> Options:
@@ -42,7 +39,7 @@ def with_demo_data(job: str, options: Options) -> Options:
 
 
 def saved_table(table: Any, workspace: Workspace) -> str:
-    """A pandas DataFrame or a `datasets.Dataset` as a Parquet file, so that tasks can cache on it."""
+    """A pandas DataFrame or a `datasets.Dataset` as a Parquet file, for tasks to cache on."""
     uri = workspace.work_uri("dataframe.parquet")
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "table.parquet")
@@ -58,23 +55,6 @@ def saved_table(table: Any, workspace: Workspace) -> str:
             if store.is_local(uri):
                 _mark_complete(Path(uri))
     return uri
-
-
-def dataset_files(location: str) -> list[FileRef] | None:
-    """The files of a saved dataset or of hf://datasets/NAME?split=S, if the location is one."""
-    name, _, query = location.partition("?")
-    is_on_hub = name.startswith("hf://datasets/") and name.count("/") <= 4
-    if not is_on_hub:
-        markers = ("dataset_info.json", "dataset_dict.json")
-        if not any(store.exists(store.join(location, marker)) for marker in markers):
-            return None
-        name, query = location, ""
-    from shardmill.plugins.formats.huggingface import arrow_files
-
-    settings = dict(parse_qsl(query))
-    for unknown in settings.keys() - HUB_SETTINGS:
-        raise BadInput(f"{location}: no setting {unknown!r}. {nearest_name(unknown, HUB_SETTINGS)}")
-    return arrow_files(name, **settings)
 
 
 def _mark_complete(*paths: Path) -> None:

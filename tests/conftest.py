@@ -57,6 +57,16 @@ def server():
 
 
 @pytest.fixture
+def ctr(server, tmp_path):
+    """Calls the click-log flow, by default into the test's folder `out`."""
+    from shardmill.flows.ctr import ctr
+
+    return lambda inputs, out=tmp_path / "out", **options: ctr(
+        inputs, out, **{"settle_seconds": 0} | options
+    )
+
+
+@pytest.fixture
 def cli(server, tmp_path):
     """Runs the real command in the test's folder."""
 

@@ -33,4 +33,4 @@ def _batches(uri: str) -> Iterator[pa.RecordBatch]:
     reader = _open(uri)
     if isinstance(reader, pa.ipc.RecordBatchFileReader):
         return map(reader.get_batch, range(reader.num_record_batches))
-    return iter(reader)
+    return iter(reader)  # type: ignore[no-any-return]

@@ -74,9 +74,13 @@ class Reader(ABC):
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
         """Cut a file into blocks."""
 
+    def scan_start(self, file: FileRef, layout: Layout, rows: int) -> Scan:
+        """Blocks for at least the first rows. A format may stop soon after them."""
+        return self.scan(file, layout, rows, Crew())
+
     @abstractmethod
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
-        """One call per block, in order, to be made on any thread. `columns` maps name to position."""
+        """A call per block, in order, to make on any thread. `columns` maps name to position."""
 
 
 # A feature is one or more columns of one kind, whose values follow each other within a row.

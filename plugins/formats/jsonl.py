@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Scan, Shard
-from shardmill.plugins.formats.base import RawRows, Reader, Wanted
-from shardmill.plugins.formats.lines import Dialect, require_all_rows, scan_lines
+from shardmill.core.table import Block, Layout, Shard
+from shardmill.plugins.formats.base import RawRows, Wanted
+from shardmill.plugins.formats.lines import Dialect, LineReader, require_all_rows
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 SAMPLE_BYTES = 1 << 20
@@ -25,7 +24,7 @@ _DECODER = json.JSONDecoder(
 )
 
 
-class JsonLinesReader(Reader):
+class JsonLinesReader(LineReader):
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         head = TextSource(file, self.options.encoding).head(SAMPLE_BYTES)
         start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
@@ -49,15 +48,9 @@ class JsonLinesReader(Reader):
         dialect = Dialect(delimiter=" ", start=start, width=len(columns))
         return Layout(format="jsonl", columns=tuple(columns), dialect=dialect.model_dump())
 
-    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
-        source = TextSource(file, self.options.encoding)
-        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, crew)
-
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
         keys = {name: shard.layout.columns[at] for name, at in columns.items()}
-        source = TextSource(shard.file, self.options.encoding)
-        chunks = source.chunks((block.start, block.end) for block in shard.blocks)
-        for block, chunk in zip(shard.blocks, chunks, strict=False):
+        for block, chunk in self.chunks(shard):
             yield partial(_parse, shard.file.uri, keys, block, chunk)
 
 

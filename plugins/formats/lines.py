@@ -1,7 +1,8 @@
 """Cutting a text file into blocks on row boundaries."""
 
-from collections.abc import Callable
-from itertools import count
+from abc import ABC
+from collections.abc import Callable, Iterator
+from itertools import count, pairwise
 
 import numpy as np
 import xxhash
@@ -9,7 +10,9 @@ import xxhash
 from shardmill.core.base import Model
 from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput
-from shardmill.core.table import MAX_ROW_BYTES, Block, Scan
+from shardmill.core.store import FileRef
+from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard
+from shardmill.plugins.formats.base import Reader
 from shardmill.plugins.formats.streams import Chunk, TextSource
 from shardmill.plugins.kernels import delimited
 
@@ -31,7 +34,31 @@ class Dialect(Model):
     title_lines: int = 0
 
 
-def scan_lines(source: TextSource, dialect: Dialect, rows_per_shard: int, crew: Crew) -> Scan:
+class LineReader(Reader, ABC):
+    """A format whose layout has a `Dialect`."""
+
+    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
+        source = TextSource(file, self.options.encoding)
+        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, crew)
+
+    def scan_start(self, file: FileRef, layout: Layout, rows: int) -> Scan:
+        source = TextSource(file, self.options.encoding)
+        return scan_lines(source, Dialect(**layout.dialect), rows, Crew(), one_shard=True)
+
+    def chunks(self, shard: Shard) -> Iterator[tuple[Block, Callable[[], Chunk]]]:
+        source = TextSource(shard.file, self.options.encoding)
+        reads = source.chunks((block.start, block.end) for block in shard.blocks)
+        return zip(shard.blocks, reads, strict=False)
+
+
+def scan_lines(
+    source: TextSource,
+    dialect: Dialect,
+    rows_per_shard: int,
+    crew: Crew,
+    *,
+    one_shard: bool = False,
+) -> Scan:
     block_rows = max(1, BLOCK_CELLS // max(dialect.width, 8))
     limits = BLOCK_BYTES, block_rows, rows_per_shard, MAX_ROW_BYTES
     syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted
@@ -56,6 +83,8 @@ def scan_lines(source: TextSource, dialect: Dialect, rows_per_shard: int, crew: 
     for (data, size), digest in crew.map(_read_and_sum, source.chunks(ranges)):
         checksum.update(digest)
         feed(data, size)
+        if one_shard and state[delimited.ROWS] > rows_per_shard:
+            return Scan(checksum="", blocks=_blocks(cuts, cuts[-1][0]))
     end = int(state[delimited.POSITION])
     if state[delimited.MODE] == delimited.IN_QUOTES:
         raise BadInput(
@@ -65,13 +94,17 @@ def scan_lines(source: TextSource, dialect: Dialect, rows_per_shard: int, crew: 
     if state[delimited.ROW_START] < end:
         feed(np.full(delimited.PADDING, ord(dialect.newline), np.uint8), 1)
     cuts.append([end, int(state[delimited.ROWS]), 0])
-    blocks = tuple(
-        Block(start, min(stop, end), first_row, last_row - first_row, lines + 1)
-        for (start, first_row, lines), (stop, last_row, _) in zip(cuts, cuts[1:], strict=False)
-        if last_row > first_row
-    )
+    blocks = _blocks(cuts, end)
     dropped = {"blank": int(state[delimited.BLANKS]), "above the header": dialect.title_lines}
     return Scan(checksum=f"xxh3-chunks:{checksum.hexdigest()}", blocks=blocks, dropped=dropped)
+
+
+def _blocks(cuts: list[list[int]], end: int) -> tuple[Block, ...]:
+    return tuple(
+        Block(start, min(stop, end), first_row, last_row - first_row, lines + 1)
+        for (start, first_row, lines), (stop, last_row, _) in pairwise(cuts)
+        if last_row > first_row
+    )
 
 
 def _read_and_sum(read: Callable[[], Chunk]) -> tuple[Chunk, bytes]:

@@ -43,7 +43,7 @@ class ShardFiles:
             if not is_fixed_numbers(feature):
                 raise BadInput(
                     f"The format {self._format_name} cannot hold {feature['name']}, which is text "
-                    "or a list of varying length. Give a list `pad_to`, or write tfrecord or parquet."
+                    "or a list of varying length. Use `pad_to`, or write tfrecord or parquet."
                 )
         first_rows = preview(features) if len(self._first_rows) < PREVIEW_ROWS else []
         return Encoded(self._writer.encode(features), row_count(features), schema, first_rows)

@@ -38,7 +38,7 @@ NO_BYTES = frozen(np.zeros(0, np.uint8))
 
 
 def allocate(count: int, dtype: DTypeLike) -> Array:
-    """Scratch space from Arrow's pool, which reuses pages where `malloc` would fault in new ones."""
+    """Scratch space from Arrow's pool, which reuses pages where `malloc` faults in new ones."""
     return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
 
 

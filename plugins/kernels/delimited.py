@@ -244,4 +244,4 @@ def split_fields(
     high_bits = np.uint8(0)
     for index in range(size):
         high_bits = np.uint8(high_bits | data[index])
-    return row, high_bits < 128
+    return row, bool(high_bits < 128)

@@ -167,14 +167,14 @@ def encode_examples(
         at -= 4
         record_end = at
         for index in range(len(features) - 1, -1, -1):
-            feature = U(index)
+            feature = U(index)  # type: ignore[assignment]
             kind, feature_end = features[feature, 0], at
             first_part, end_part = features[feature, 1], features[feature, 2]
             if is_prepared[feature]:
                 for part in range(end_part - 1, first_part - 1, -1):
                     word = tile[U(part * TILE_STRIDE + in_tile)]
                     store_word(out, at - 8, word)
-                    at -= np.int64(word & U(0xFF))
+                    at -= np.int64(word & U(0xFF))  # type: ignore[assignment]
                 end_part = first_part
             for part in range(end_part - 1, first_part - 1, -1):
                 base, width = parts[U(part), 0], parts[U(part), 1]

@@ -102,7 +102,7 @@ def _fingerprints(views: Array, heap: Array, out: Array) -> None:
         first, second = views[2 * row], views[2 * row + 1]
         size, start = first & LOW, np.int64(second >> U(32))
         if size > 16:
-            out[row] = _over_16(heap, start, np.int64(size))
+            out[row] = _over_16(heap, start, np.int64(size))  # type: ignore[arg-type]
         elif size > 12:
             tail = load_word(heap, start + np.int64(size) - 8)
             out[row] = _up_to_16(load_word(heap, start), tail, size)
@@ -132,4 +132,4 @@ def uniform_draws(identities: Array, seed: int, purpose: str) -> Array:
 def _mix(words: Array) -> Array:
     words = (words ^ words >> U(30)) * U(0xBF58476D1CE4E5B9)
     words = (words ^ words >> U(27)) * U(0x94D049BB133111EB)
-    return words ^ words >> U(31)
+    return words ^ words >> U(31)  # type: ignore[no-any-return]

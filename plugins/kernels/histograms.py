@@ -48,7 +48,7 @@ def finite_range(values: Array) -> tuple[float, float]:
 def tally_ids(
     ids: Array, unseen: tuple[int, int], offset: int, bins: Array, out: Array
 ) -> tuple[int, int]:
-    """Bin the ids and write them moved by `offset`. Returns how many are unseen, and the highest."""
+    """Bin the ids and write them moved by `offset`. Gives the unseen count and the highest."""
     first_unseen, unseen_ids = unseen
     count, highest = 0, U(0)
     for row in range(len(ids)):

@@ -4,12 +4,15 @@ Numba's cache does not notice edits here: delete the `__pycache__` folders after
 Words are little-endian, as on every CPU that Numba supports.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic as _untyped_intrinsic
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _untyped_intrinsic
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -130,7 +133,7 @@ def _has_crc_instruction(context: Any) -> bool:
 
 @intrinsic
 def has_crc_instruction(typing_context: Any) -> Any:
-    """Known when compiling. Numba keys its cache by CPU, so a cache never moves to the wrong one."""
+    """Known when compiling. Numba keys its cache by CPU, so it never runs on the wrong one."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return cgutils.true_bit if _has_crc_instruction(context) else cgutils.false_bit

@@ -66,7 +66,7 @@ def _with_arrow(texts: pa.Array, time_format: str) -> Array:
 
 
 def _seconds(ticks: pa.Array, per_second: float) -> Array:
-    return np.asarray(ticks.cast(pa.float64(), safe=False).fill_null(np.inf)) / per_second
+    return np.asarray(ticks.cast(pa.float64(), safe=False).fill_null(np.inf)) / per_second  # type: ignore[no-any-return]
 
 
 def _unambiguous(text: str) -> datetime:

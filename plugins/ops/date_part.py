@@ -39,13 +39,13 @@ class DatePart(TakesText, Op):
 
     def _part_of(self, seconds: Array) -> Array:
         if self.part in ("hour", "minute"):
-            return seconds // 3600 % 24 if self.part == "hour" else seconds // 60 % 60
+            return seconds // 3600 % 24 if self.part == "hour" else seconds // 60 % 60  # type: ignore[no-any-return]
         if self.part in ("weekday", "weekend"):
             weekday = (seconds // DAY + THURSDAY) % 7
             return weekday if self.part == "weekday" else weekday % 6 == 0  # type: ignore[no-any-return]
         days = (seconds // DAY).astype("datetime64[D]")
         months = days.astype("datetime64[M]")
         if self.part == "day":
-            return (days - months).astype(np.int64) + 1
+            return (days - months).astype(np.int64) + 1  # type: ignore[no-any-return]
         count = months.astype(np.int64)
         return count // 12 + 1970 if self.part == "year" else count % 12 + 1

@@ -36,7 +36,7 @@ class Standardize(Affine):
         count, total, squares = Moments.of(gathered)
         mean = total / max(count, 1)
         variance = (squares - mean * total) / max(count - self.ddof, 1)
-        return _state(float(mean), math.sqrt(max(variance, 0)), count > 0)
+        return _state(float(mean), math.sqrt(max(float(variance), 0)), count > 0)
 
 
 class MinMax(Affine):

@@ -32,7 +32,7 @@ class TargetEncode(TakesText, FittedOp):
         prior = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
         weights = counts + self.smoothing
         smoothed = (sums + self.smoothing * prior) / np.where(counts > 0, weights, 1)
-        return np.where(counts > 0, smoothed, prior)
+        return np.where(counts > 0, smoothed, prior)  # type: ignore[no-any-return]
 
     def bind(self, state: State) -> Transform:
         index, means, statistic = index_of(state.table), self.means(state), self.statistic()

@@ -19,7 +19,7 @@ class KeepText(TakesText, Op):
 
 
 class Split(TakesText, Op):
-    """Make a list of a field that holds several values. Items are trimmed; empty ones are dropped."""
+    """Make a list of a field that holds several values. Items are trimmed; empty ones go."""
 
     shorthand: ClassVar[str] = "separator"
     separator: Annotated[str, Field(min_length=1)] = "|"

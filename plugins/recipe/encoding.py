@@ -1,4 +1,4 @@
-"""A batch's features in their final form: ids moved into their slots, finite floats, padded lists."""
+"""A batch's features in final form: ids moved into their slots, finite floats, padded lists."""
 
 import numpy as np
 import pyarrow as pa

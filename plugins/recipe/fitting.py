@@ -36,7 +36,7 @@ class Round:
 
     @cached_property
     def statistics(self) -> dict[str, tuple[Step, Statistic]]:
-        """What to gather, once each, by a key that leaves out the thresholds applied to it later."""
+        """What to gather, once each, by a key that leaves out the thresholds applied later."""
         pairs = ((step, step.op.statistic()) for step in self.steps)
         return {statistic_key(step): (step, statistic) for step, statistic in pairs if statistic}
 

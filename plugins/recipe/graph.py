@@ -75,6 +75,18 @@ class Graph:
     def rounds(self) -> int:
         return max((step.level for step in self.steps.values()), default=0)
 
+    @property
+    def nodes(self) -> list[Node]:
+        """Each after its inputs."""
+        return list(self._nodes.values())
+
+    @property
+    def served_columns(self) -> list[str]:
+        """The columns that the features need, without the label or those of row rules."""
+        joined = {column for join in self.recipe.join for column in join.columns}
+        needed = [*(node.column for node in self.nodes), *(join.on for join in self.recipe.join)]
+        return list({name: None for name in needed if name and name not in joined})
+
     @cached_property
     def checks(self) -> list[Node]:
         """The nodes that every pass computes first, so that all agree on which rows are bad."""

@@ -133,7 +133,7 @@ class Recipe(Model):
     def _is_consistent(self) -> Self:
         if self.downsample and not self.label:
             raise mistake_at(("downsample",), "this needs a `label`")
-        names = {self.label_name, self.downsample and self.downsample.weight}
+        names = {self.label_name, self.downsample.weight if self.downsample else None}
         packs = {feature.pack for feature in self.features} - {None}
         shared: dict[str, BaseOp] = {}
         for index, feature in enumerate(self.features):
@@ -153,7 +153,7 @@ class Recipe(Model):
 
     @property
     def label_name(self) -> str | None:
-        return self.label and (self.label.name or self.label.column)
+        return self.label.name or self.label.column if self.label else None
 
     @property
     def draws_by_row(self) -> bool:

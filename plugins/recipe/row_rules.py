@@ -23,8 +23,8 @@ from shardmill.plugins.table.values import as_numbers
 
 TRAIN = "train"
 SplitName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9]*$")]
-_YES = ("1", "1.0", "1,0", "1.00", "+1", "true", "yes")
-_NO = ("0", "0.0", "0,0", "0.00", "false", "no")
+YES = ("1", "1.0", "1,0", "1.00", "+1", "true", "yes")
+NO = ("0", "0.0", "0,0", "0.00", "false", "no")
 
 
 def single(rows: Rows, name: str, column: pa.Array) -> pa.Array:
@@ -80,7 +80,7 @@ class Label(Model):
         return values if self.at_least is None else (values >= self.at_least).astype(float)
 
     def _binary(self, text: pa.Array) -> tuple[Array, str]:
-        yes, no = (self.positive, self.negative) if self.positive else (_YES, _NO)
+        yes, no = (self.positive, self.negative) if self.positive else (YES, NO)
         known = {v.casefold(): label for label, values in enumerate((no, yes)) for v in values}
         values = _by_token(text, lambda token: known.get(token.casefold(), math.nan))
         if self.positive:
@@ -134,7 +134,7 @@ class Filter(Model):
                 passes &= (listed.find(text) >= 0) == is_wanted
         for test, limit in self.bounds:
             passes &= test(values_of(rows.numbers(self.column)), limit)
-        return passes  # type: ignore[no-any-return]
+        return passes
 
 
 class Downsample(Model):
@@ -150,7 +150,7 @@ class Downsample(Model):
 
 
 class Split(Model):
-    """By `fractions` of the rows or of the values of `key`; or by the `time` at which each starts."""
+    """By `fractions` of the rows or of the values of `key`; or by the `time` when each starts."""
 
     fractions: dict[SplitName, PositiveFloat] = {}
     key: str | None = None

@@ -23,7 +23,7 @@ def _feature_map(fitted: Fitted, schema: Schema) -> str:
         name = feature["name"]
         if name == label:
             continue
-        features[name] = spec = {"source": "", "type": "numeric"}
+        spec = features.setdefault(name, {"source": "", "type": "numeric"})
         if (slot := fitted.slots.get(name)) and (ids := fitted.ids_of(outlets[name])):
             spec["type"] = "sequence" if feature["shape"] else "categorical"
             known = {"padding_idx": slot.padding, "oov_idx": ids.unseen, "vocab_size": slot.size}

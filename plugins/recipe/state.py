@@ -99,7 +99,8 @@ class Fitted:
         groups: dict[str, list[Outlet]] = {}
         for outlet in self.graph.outlets:
             groups.setdefault(outlet.node.step or f"/{outlet.name}", []).append(outlet)
-        slots, offset = {}, 0
+        slots: dict[str, Slot] = {}
+        offset = 0
         for outlets in groups.values():
             if slot := self._slot(outlets, spare_share, offset):
                 slots |= {outlet.name: slot for outlet in outlets}
@@ -133,7 +134,7 @@ class Fitted:
             if size < needed:
                 raise BadInput(
                     f"Column {outlet.name} needs {needed:,} ids, but the recipe pins its slot at "
-                    f"{size:,}. Use a recipe that fits the sizes, such as `criteo`, or raise this one."
+                    f"{size:,}. Raise it, or use a recipe that fits the sizes, like `criteo`."
                 )
         return Slot(size=size, offset=offset, padding=size - 1 if adds_padding else ids.padding)
 
@@ -164,7 +165,13 @@ def load_fitted(root: str, manifest: Manifest) -> Fitted:
     require_intact(files.values(), root)
     uri = manifest.file(STATE_FILE).uri(root)
     files = {name: file for name, file in files.items() if name.endswith(".parquet")}
-    document = json.loads(store.read_bytes(uri))
+    return fitted_from_json(uri, store.read_bytes(uri), root, files)
+
+
+def fitted_from_json(
+    uri: str, content: bytes | str, root: str, files: dict[str, StoredFile]
+) -> Fitted:
+    document = json.loads(content)
     require_readable(uri, document.get("format_version"), STATE_VERSION)
     try:
         state = StateFile.model_validate(document)

@@ -68,7 +68,8 @@ def transform_shard(
     blocks = map_rows(
         work, shard, fitted.recipe.input, [*wanted.required, *wanted.optional], transform
     )
-    rejects, dropped, written, total = Rejects(treatment.max_bad_rows), Counter[str](), 0, {}
+    rejects, dropped, written = Rejects(treatment.max_bad_rows), Counter[str](), 0
+    total: profile.Profile = {}
     for parts, tallies, rows, drops, bad_rows in blocks:
         rejects.add(bad_rows)
         for name, part in zip(names, parts, strict=True):

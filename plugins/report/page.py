@@ -1,4 +1,4 @@
-"""The report as one HTML file. It holds no time or path of its own, so equal runs give equal bytes."""
+"""The report as one HTML file. It holds no time or own path, so equal runs give equal bytes."""
 
 from collections.abc import Sequence
 from html import escape
@@ -55,7 +55,8 @@ def _section(section: Section) -> str:
         body = f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in section.lines)}</ul>"
     else:
         figures = "".join(
-            f'<figure><img alt="" src="{data_uri(image)}"><figcaption>{escape(text)}</figcaption></figure>'
+            f'<figure><img alt="" src="{data_uri(image)}">'
+            f"<figcaption>{escape(text)}</figcaption></figure>"
             for text, image in section.pictures
         )
         body = f'<div class="figures">{figures}</div>'

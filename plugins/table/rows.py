@@ -70,7 +70,7 @@ class Rows:
         return self._convert(name, "numbers", convert)
 
     def refuse(self, mask: Array, name: str, column: pa.Array, why: Callable[[str], str]) -> None:
-        """Mark values of a column, or items of its lists, as bad. `why` is given each one's text."""
+        """Mark values of a column, or items of its lists, as bad. `why` gets each one's text."""
         places = rows = np.flatnonzero(mask)
         if buffers.is_list(column):
             offsets, column = buffers.items_of(column)

@@ -53,7 +53,7 @@ class Layout(Model):
 
 
 class Block(NamedTuple):
-    """The rows that one thread handles at a time. `start` and `end` are in the reader's own unit."""
+    """The rows that one thread handles at a time. `start` and `end` are in the reader's unit."""
 
     start: int
     end: int
@@ -90,6 +90,6 @@ class Shard(Model):
 
     @property
     def cache_identity(self) -> object:
-        """The content stands in for the fingerprint, so a file that was only touched is not redone."""
+        """By content, not by fingerprint, so a file that was only touched is not redone."""
         rows = self.blocks[0].first_row, self.rows, self.rows_before
         return self.name, self.file.uri, self.checksum, self.layout, rows

@@ -43,7 +43,7 @@ class OutputFile(io.BufferedWriter):
 
 
 class Work:
-    """One attempt at one task. Its files lie in `folder`, under `root`, until they are published."""
+    """One attempt at one task. Its files lie in `folder`, under `root`, until published."""
 
     def __init__(
         self,

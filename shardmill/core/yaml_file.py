@@ -23,7 +23,7 @@ Validated = TypeVar("Validated", bound=BaseModel)
 class _Loader(yaml.SafeLoader):
     """Only what is plainly a number or a boolean is one: `on`, `no`, `007` and dates stay text."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    yaml_implicit_resolvers: dict[Any, Any] = {}
 
 
 for _tag, _pattern, _first in [
@@ -33,7 +33,7 @@ for _tag, _pattern, _first in [
     ("float", r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[1-9](?=[eE]))([eE][-+]?[0-9]+)?", "-+.0123456789"),
     ("merge", "<<", "<"),
 ]:
-    _Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), list(_first)
     )
 
@@ -76,7 +76,7 @@ def read_yaml(uri: str) -> YamlFile:
         loader = _Loader(content)
         root = loader.get_single_node()
         _refuse_repeated_keys(uri, root)
-        return YamlFile(uri, root and loader.construct_document(root), root)  # type: ignore[no-untyped-call]
+        return YamlFile(uri, root and loader.construct_document(root), root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = "Indent with spaces" if "'\\t'" in str(error.problem) else "Check the YAML there"
@@ -88,10 +88,15 @@ def read_yaml(uri: str) -> YamlFile:
 
 
 def dump_yaml(value: object) -> str:
-    """On one line, with all text in quotes, so that none can be read back as something else."""
-    return re.sub(
-        r"[^ -~]", lambda odd: f"\\U{ord(odd[0]):08x}", json.dumps(value, ensure_ascii=False)
-    )
+    """On one line. Text is quoted unless it is a plain word that can mean nothing else."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{dump_yaml(k)}: {dump_yaml(v)}' for k, v in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(dump_yaml, value))}]"
+    if isinstance(value, str) and re.fullmatch(r"(?!(?i:true|false|null)$)[A-Za-z_][\w.-]*", value):
+        return value
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
 
 
 def parse_value(text: str) -> Any:
@@ -116,8 +121,9 @@ def _require_within_limits(uri: str, content: bytes) -> None:
             sizes[anchor] = values - before
         values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(opened) > MAX_DEPTH or values > MAX_VALUES:
+            line = event.start_mark.line + 1 if event.start_mark else 1
             raise BadInput(
-                f"{uri}, line {event.start_mark.line + 1}: past the limit of {MAX_DEPTH} levels "
+                f"{uri}, line {line}: past the limit of {MAX_DEPTH} levels "
                 f"or {MAX_VALUES:,} values, aliases included."
             )
 

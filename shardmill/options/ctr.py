@@ -35,6 +35,6 @@ class CtrOptions(TableOptions):
         0.25,
         ge=0,
         le=100,
-        description="With append: ids reserved for later tokens, as a share of each first vocabulary.",
+        description="With append: ids kept for later tokens, as a share of each vocabulary.",
     )
     fea_map: bool = Field(False, description="Also write fea_map.pkl, as the pandas script does.")

@@ -6,12 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from shardmill.core.crew import Crew
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Scan, Shard
-from shardmill.plugins.formats.base import RawRows, Reader, Wanted
+from shardmill.core.table import Block, Layout, Shard
+from shardmill.plugins.formats.base import RawRows, Wanted
 from shardmill.plugins.formats.delimited.sniff import sniff
-from shardmill.plugins.formats.lines import Dialect, require_all_rows, scan_lines, terminated
+from shardmill.plugins.formats.lines import (
+    Dialect,
+    LineReader,
+    require_all_rows,
+    terminated,
+)
 from shardmill.plugins.formats.streams import Chunk, TextSource
 from shardmill.plugins.kernels.buffers import Array, allocate, text_column
 from shardmill.plugins.kernels.delimited import split_fields
@@ -19,19 +23,13 @@ from shardmill.plugins.kernels.delimited import split_fields
 NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
 
 
-class DelimitedReader(Reader):
+class DelimitedReader(LineReader):
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         return sniff(TextSource(file, self.options.encoding), self.options, wanted)
 
-    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
-        source = TextSource(file, self.options.encoding)
-        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, crew)
-
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
         dialect = Dialect(**shard.layout.dialect)
-        source = TextSource(shard.file, self.options.encoding)
-        chunks = source.chunks((block.start, block.end) for block in shard.blocks)
-        for block, chunk in zip(shard.blocks, chunks, strict=False):
+        for block, chunk in self.chunks(shard):
             yield partial(self._parse, shard.file.uri, dialect, columns, block, chunk)
 
     def _parse(

@@ -101,7 +101,7 @@ def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
     lines = [line + newline for line in lines]
     if len(head) < size and last:
         lines.append(last)
-    if len(head) == size and not lines or any(len(line) > MAX_ROW_BYTES for line in lines):
+    if (len(head) == size and not lines) or any(len(line) > MAX_ROW_BYTES for line in lines):
         raise BadInput(
             f"{source.file.uri}: a row near the top is longer than the limit of "
             f"{MAX_ROW_BYTES >> 20} MiB. Check that this is a table."
@@ -181,9 +181,8 @@ def _looks_like_names(cells: list[str], body: list[Row]) -> bool:
         if cell
     )
     # A whole header recurs where files were joined end to end.
-    return (
-        not recurring
-        or any(row.cells == cells for row in body)
+    return not recurring or (
+        any(row.cells == cells for row in body)
         and any(_VALUE.fullmatch(cell) for row in body for cell in row.cells)
     )
 
@@ -245,6 +244,4 @@ def _quote_notes(uri: str, reading: Reading, options: TableInput) -> tuple[str, 
     cells = (cell for row in reading.rows for cell in row.cells)
     if reading.quoted or options.quoted is False or not any(re.fullmatch('".*"', c) for c in cells):
         return ()
-    return (
-        f"{uri} has fields in quotes, which tab-separated files keep. Set `quoted` to drop them.",
-    )
+    return (f"{uri} has quoted fields, kept as they are. Set `quoted` to drop the quotes.",)

@@ -1,0 +1,129 @@
+"""Prefect's deployment YAML, checked before anything runs. Reading it needs no Prefect."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
+
+from shardmill.core import store
+from shardmill.core.base import Model, mistake_at, mistakes
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.names import Texts
+from shardmill.core.yaml_file import read_yaml
+from shardmill.options import JOBS
+from shardmill.options.locations import DEPLOYED
+
+SHIPPED = Path(__file__).parent
+_JOB_OF = {job.entrypoint: name for name, job in JOBS.items()}
+
+
+class Schedule(Model):
+    cron: str | None = None
+    interval: timedelta | None = None
+    rrule: str | None = None
+    timezone: str | None = None
+    anchor_date: str | None = None
+    day_or: bool | None = None
+    active: bool = True
+    slug: str | None = None
+    parameters: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if [self.cron, self.interval, self.rrule].count(None) != 2:
+            raise ValueError("give exactly one of `cron`, `interval` and `rrule`")
+        return self
+
+
+class ConcurrencyLimit(Model):
+    limit: PositiveInt
+    collision_strategy: Literal["ENQUEUE", "CANCEL_NEW"] = "ENQUEUE"
+    grace_period_seconds: int | None = None
+
+
+class Deployment(Model):
+    name: str
+    entrypoint: str
+    description: str | None = None
+    version: str | float | None = None
+    tags: Texts = ()
+    paused: bool = False
+    parameters: dict[str, Any] = {}
+    schedule: Schedule | None = None
+    schedules: tuple[Schedule, ...] = ()
+    concurrency_limit: ConcurrencyLimit | None = None
+    triggers: tuple[dict[str, Any], ...] = ()
+    # These are for `prefect deploy` and its workers.
+    work_pool: Any = None
+    build: Any = None
+    push: Any = None
+    pull: Any = None
+    enforce_parameter_schema: Any = None
+
+    @field_validator("entrypoint")
+    @classmethod
+    def _is_ours(cls, entrypoint: str) -> str:
+        """Anything else would be code to run."""
+        if (dotted := entrypoint.replace(":", ".")) not in _JOB_OF:
+            raise ValueError(f"not one of shardmill's flows. {nearest_name(dotted, _JOB_OF)}")
+        return dotted
+
+    @field_validator("concurrency_limit", mode="before")
+    @classmethod
+    def _from_number(cls, given: Any) -> Any:
+        return {"limit": given} if isinstance(given, int) else given
+
+    @model_validator(mode="after")
+    def _has_valid_parameters(self) -> Self:
+        for added in ({}, *(schedule.parameters for schedule in self.all_schedules)):
+            try:
+                JOBS[self.job].options().model_validate(self.parameters | added, context=DEPLOYED)
+            except ValidationError as error:
+                # What is left out can be given when a run is started.
+                kinds = (detail["type"] for detail in error.errors())
+                for kind, (place, message) in zip(kinds, mistakes(error), strict=True):
+                    if kind != "missing":
+                        raise mistake_at(("parameters", *place), message) from None
+        return self
+
+    @property
+    def job(self) -> str:
+        return _JOB_OF[self.entrypoint]
+
+    @property
+    def all_schedules(self) -> list[Schedule]:
+        return [*filter(None, [self.schedule]), *self.schedules]
+
+
+class _File(Model):
+    deployments: tuple[Deployment, ...] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        """Prefect's files may hold other keys, such as `definitions` for YAML anchors."""
+        is_mapping = isinstance(given, dict)
+        return {key: given[key] for key in given.keys() & {"deployments"}} if is_mapping else given
+
+
+def load_deployments(file: str | None = None) -> list[Deployment]:
+    """Those of one file, or all that ship with shardmill."""
+    uris = [store.absolute(file)] if file else sorted(map(str, SHIPPED.glob("*.yaml")))
+    found = [each for uri in uris for each in read_yaml(uri).validate(_File).deployments]
+    names = [f"{each.job}/{each.name}" for each in found]
+    for repeated in {name for name in names if names.count(name) > 1}:
+        raise BadInput(f"{file} has two deployments named {repeated}. Rename one.")
+    return found
+
+
+def find_deployment(name: str, file: str | None) -> Deployment:
+    """By its name, or as Prefect spells it: flow/name."""
+    deployments = load_deployments(file)
+    found = [each for each in deployments if name in (each.name, f"{each.job}/{each.name}")]
+    if len(found) > 1:
+        raise BadInput(f"Several flows have a deployment {name!r}. Write {found[0].job}/{name}.")
+    if not found:
+        hint = nearest_name(name, (each.name for each in deployments))
+        raise BadInput(f"No deployment {name!r} in {file or 'the shipped files'}. {hint}")
+    return found[0]

@@ -1,0 +1,26 @@
+"""Telling a Hugging Face dataset from an ordinary folder of tables."""
+
+from urllib.parse import parse_qsl
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.store import FileRef
+
+HUB_SETTINGS = ("config", "split", "revision")
+
+
+def dataset_files(location: str) -> list[FileRef] | None:
+    """The files of a saved dataset or of hf://datasets/NAME?split=S, if the location is one."""
+    name, _, query = location.partition("?")
+    is_on_hub = name.startswith("hf://datasets/") and name.count("/") <= 4
+    if not is_on_hub:
+        markers = ("dataset_info.json", "dataset_dict.json")
+        if not any(store.exists(store.join(location, marker)) for marker in markers):
+            return None
+        name, query = location, ""
+    from shardmill.plugins.formats.huggingface import arrow_files
+
+    settings = dict(parse_qsl(query))
+    for unknown in settings.keys() - HUB_SETTINGS:
+        raise BadInput(f"{location}: no setting {unknown!r}. {nearest_name(unknown, HUB_SETTINGS)}")
+    return arrow_files(name, **settings)

@@ -1,0 +1,30 @@
+import argparse
+import json
+import signal
+from contextlib import suppress
+from typing import Any
+
+from shardmill.cli.text import printable
+from shardmill.deployments.loading import load_deployments
+from shardmill.server.control import password_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", help="Deployment YAML. Default: the shipped examples.")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    deployments = load_deployments(args.file)
+    names = [f"{each.job}/{each.name}" for each in deployments]
+    from shardmill.deployments.serving import serve
+
+    def announce(ui_url: str | None, is_ours: bool) -> None:
+        lines = [f"Serving {', '.join(names)}", f"UI: {ui_url}/deployments"]
+        lines += [f"Its password is the line in {password_file()}"] * is_ours
+        text = json.dumps({"serving": names, "ui": ui_url}) if args.json else "\n".join(lines)
+        print(printable(text), flush=True)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        serve(deployments, announce)
+    return {"stopped": names}

@@ -1,0 +1,107 @@
+"""A recipe's stages with no Prefect run around them, for tests that need hundreds of passes."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
+
+import pyarrow as pa
+
+from shardmill.core import store
+from shardmill.core.crew import Crew
+from shardmill.core.work import Work
+from shardmill.core.workspace import Workspace
+from shardmill.plugins.formats.base import WRITERS
+from shardmill.plugins.formats.schema import arrow_schema
+from shardmill.plugins.recipe.engine import Treatment
+from shardmill.plugins.recipe.graph import Graph
+from shardmill.plugins.recipe.loading import load_recipe
+from shardmill.plugins.recipe.model import Recipe
+from shardmill.tasks.fit import fit
+from shardmill.tasks.split import split_tables
+from shardmill.tasks.write import write
+
+
+class DirectRun:
+    def __init__(self, root, workers):
+        self.workspace = Workspace(root)
+        self.crew = Crew(workers)
+        self.notes = []
+        self.note = self.notes.append
+
+    def one(self, call):
+        work = Work(self.workspace.root, uuid4().hex, self.crew)
+        return call.task.function(work, *call.args, **call.kwargs)
+
+    def all(self, calls):
+        return [self.one(call) for call in calls]
+
+
+class Encoded(NamedTuple):
+    splits: dict
+    dropped: dict
+    steps: dict
+    tables: dict
+
+    @property
+    def columns(self):
+        """Of a recipe without splits."""
+        return self.splits[None]
+
+
+def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_rows=0, **reading):
+    """`data` is a path, a file's content, or columns by name."""
+    recipe = load_recipe(recipe) if isinstance(recipe, str) else Recipe(**recipe)
+    recipe = recipe.model_copy(update={"input": type(recipe.input)(**dict(recipe.input) | reading)})
+    graph, treatment = Graph(recipe), Treatment(max_bad_rows=max_bad_rows)
+    with tempfile.TemporaryDirectory() as root:
+        run = DirectRun(root, workers)
+        files = [store.stat(str(_as_file(data, Path(root, "input.txt"))))]
+        try:
+            wanted = graph.wanted(labelled=True)
+            tables = split_tables(run, files, recipe.input, wanted, rows_per_shard)
+            fitted = fit(run, graph, tables.shards, treatment).with_slots(0)
+            receipts = write(run, tables.shards, fitted, treatment, rows_per_shard, [])
+        finally:
+            run.crew.close()
+        return Encoded(
+            _read_back(root, recipe, receipts),
+            dict(sum((Counter(each.dropped) for each in receipts), Counter(tables.dropped))),
+            fitted.steps,
+            {
+                n: fitted.table(step.table).to_pydict()
+                for n, step in fitted.steps.items()
+                if step.table
+            },
+        )
+
+
+def _as_file(data, path):
+    if isinstance(data, Path):
+        return data
+    if isinstance(data, dict):
+        import pyarrow.parquet as pq
+
+        pq.write_table(pa.table(data), path)
+    else:
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def _read_back(root, recipe, receipts):
+    writer, batches = WRITERS.find(recipe.output.format)(), {}
+    for receipt in receipts:
+        for file in receipt.files:
+            if file.role == "shard":
+                schema = arrow_schema(receipt.facts["schema"])
+                batches.setdefault(file.split, []).extend(writer.read([file.uri(root)], schema))
+    return {split: pa.Table.from_batches(parts).to_pydict() for split, parts in batches.items()}
+
+
+def one_column(values, ops, labels=None, **options):
+    """The feature that ops make of one column."""
+    recipe = {"features": [{"columns": "x", "ops": ops}]}
+    if labels is not None:
+        return encode({"x": values, "y": labels}, recipe | {"label": "y"}, **options).columns["x"]
+    return encode({"x": values}, recipe, **options).columns["x"]

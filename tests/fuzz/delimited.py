@@ -1,0 +1,126 @@
+"""Fuzz the delimited-text kernels with bounds checks on, against a byte-by-byte twin.
+
+python -m tests.fuzz.delimited --seconds 600
+"""
+
+import argparse
+import os
+import random
+import tempfile
+import time
+from itertools import count
+
+PIECES = [
+    b",",
+    b"\t",
+    b";",
+    b"\n",
+    b"\r\n",
+    b"\r",
+    b'"',
+    b'""',
+    b" ",
+    b"a",
+    b"-1.5",
+    b"\xc3\xa9",
+    b"\xff",
+    b"\0",
+]
+
+
+def twin(content, delimiter, quoted, trim):
+    """The fields of each row that is not blank, or None if a quote never closes."""
+    rows, fields, field, raw, mode = [], [], b"", b"", "start"
+    content += b"" if content.endswith(b"\n") else b"\n"
+    for at in range(len(content)):
+        byte = content[at : at + 1]
+        raw += byte
+        if mode == "inside":
+            mode, field = ("closed", field) if byte == b'"' else (mode, field + byte)
+        elif quoted and byte == b'"' and mode != "plain":
+            mode, field = "inside", field + byte * (mode == "closed")
+        elif byte in (delimiter, b"\n"):
+            fields.append(field.strip(b" ") if trim else field)
+            field, mode = b"", "start"
+            if byte == b"\n":
+                if raw[:-1].strip(b" \t\r" + delimiter + b'"' * quoted):
+                    rows.append(fields)
+                fields, raw = [], b""
+        elif content[at : at + 2] != b"\r\n":
+            mode, field = "start" if (mode, byte) == ("start", b" ") else "plain", field + byte
+    return None if mode == "inside" else rows
+
+
+def check(seed, path):
+    from shardmill.core import store
+    from shardmill.core.crew import Crew
+    from shardmill.core.errors import BadInput
+    from shardmill.core.table import Layout, Shard, TableInput
+    from shardmill.plugins.formats import lines
+    from shardmill.plugins.formats.delimited.reader import DelimitedReader
+    from shardmill.plugins.kernels.buffers import text_of
+    from shardmill.plugins.kernels.token_table import TokenTable
+    from shardmill.plugins.table.values import as_numbers
+
+    chance = random.Random(seed)
+    pieces = [*chance.sample(PIECES, chance.randint(2, 8)), b"x" * chance.choice([1, 12, 13, 70])]
+    weights = [chance.random() ** 3 for _ in pieces]
+    content = b"".join(chance.choices(pieces, weights, k=chance.choice([3, 30, 300, 1000])))
+    with open(path, "wb") as file:
+        file.write(content)
+    delimiter, quoted, trim = chance.choice(",\t; "), chance.random() < 0.5, chance.random() < 0.5
+    expected = twin(content, delimiter.encode(), quoted, trim)
+    width = len(chance.choice(expected)) if expected else 1
+    lines.CHUNK_BYTES, lines.BLOCK_BYTES = (
+        chance.choice([7, 64, 4096]),
+        chance.choice([40, 1 << 20]),
+    )
+    dialect = lines.Dialect(delimiter=delimiter, quoted=quoted, width=width)
+    layout = Layout(format="delimited", columns=(), dialect=dialect.model_dump())
+    reader, file = DelimitedReader(TableInput(trim=trim)), store.stat(path)
+    try:
+        scan = reader.scan(file, layout, chance.choice([3, 1000]), Crew())
+    except BadInput:
+        assert expected is None
+        return
+    shard = Shard(name="", file=file, checksum="", layout=layout, blocks=scan.blocks)
+    places, found = chance.sample(range(width), min(width, 3)), []
+    for read in reader.read(shard, {str(place): place for place in places}):
+        raw = read()
+        for column in raw.columns.values():
+            as_numbers(column)
+            TokenTable().add(text_of(column))
+        cells = zip(*(column.to_pylist() for column in raw.columns.values()), strict=True)
+        found += [None if row in raw.faults else list(each) for row, each in enumerate(cells)]
+
+    def wanted(fields):
+        try:
+            texts = [field.decode() for field in fields]
+        except UnicodeError:
+            return None
+        return [texts[place] for place in places] if len(texts) == width else None
+
+    assert found == list(map(wanted, expected))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=float("inf"))
+    parser.add_argument("--cases", type=int, default=10**12)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=folder)
+        deadline = time.monotonic() + args.seconds
+        for seed in count():
+            if seed == args.cases or time.monotonic() > deadline:
+                break
+            try:
+                check(seed, os.path.join(folder, "case"))
+            except Exception as error:
+                error.add_note(f"The seed is {seed}.")
+                raise
+    print(f"{seed:,} cases passed.")
+
+
+if __name__ == "__main__":
+    main()
