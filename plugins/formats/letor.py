@@ -1,0 +1,144 @@
+"""LETOR and SVMlight text: `label qid:N index:value ... # comment`, where `qid` is optional.
+
+As a table it has the label, the query, and the range of each row's feature indices. A block's
+comment lines count among its rows until it is read.
+"""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.crew import Crew
+from shardmill.core.errors import BadInput
+from shardmill.core.store import FileRef
+from shardmill.core.table import Block, Layout, Scan, Shard
+from shardmill.plugins.formats.base import RawRows, Reader, Wanted
+from shardmill.plugins.formats.lines import Dialect, scan_lines, terminated
+from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.plugins.kernels import buffers, letor
+from shardmill.plugins.kernels.buffers import Array
+from shardmill.plugins.kernels.spans import joined_spans
+
+FORMAT = "letor"
+LABEL, QUERY, LOWEST_INDEX, HIGHEST_INDEX = "label", "qid", "lowest_index", "highest_index"
+_SAMPLE_BYTES = 1 << 20
+_WITH_QUERY = re.compile(rb"\s*[-+.\d][^\s:]*\s+qid:", re.IGNORECASE)
+_PAIRS = re.compile(rb"\s*[-+.\d][-+.,\deE]*(\s+\d+:[^\s:]+)+\s*")
+_TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
+
+
+class Lines(NamedTuple):
+    """A block's text, and for each row the facts that `kernels.letor` names."""
+
+    data: Array
+    facts: Array
+
+    def text(self, start: int, end: int) -> pa.Array:
+        starts, ends = self.facts[:, start], self.facts[:, end]
+        offsets = np.r_[0, np.cumsum(ends - starts)]
+        return buffers.string_column(offsets, joined_spans(self.data, starts, ends))
+
+    def between(self, row: int, start: int) -> str:
+        """From one of a row's places to its end."""
+        span = self.data[self.facts[row, start] : self.facts[row, letor.END]]
+        return span.tobytes().decode(errors="backslashreplace").rstrip("\r\n")
+
+    def spans(self, *, bare: bool) -> tuple[Array, Array]:
+        """Each row's bytes. `bare` leaves out the query and the comment, as LightGBM needs."""
+        start, label, query, _, after_query, after_features, end = self.facts.T[: letor.LINE]
+        if not bare:
+            return start, end
+        return np.c_[label, after_query, end - 1], np.c_[query, after_features, end]
+
+
+class LetorReader(Reader):
+    def describe(self, file: FileRef, wanted: Wanted) -> Layout:
+        head, dialect, rows = _sample(TextSource(file, self.options.encoding))
+        if b"\0" in head[:64]:
+            raise BadInput(f"{file.uri} is not UTF-8 text. Set `encoding`, such as to utf-16.")
+        query = [QUERY] if any(map(_WITH_QUERY.match, rows)) or not rows else []
+        columns = (LABEL, *query, LOWEST_INDEX, HIGHEST_INDEX)
+        return Layout(format=FORMAT, columns=columns, dialect=dialect.model_dump())
+
+    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
+        source = TextSource(file, self.options.encoding)
+        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, crew)
+
+    def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
+        stored = {name: shard.layout.columns[at] for name, at in columns.items()}
+        source = TextSource(shard.file, self.options.encoding)
+        chunks = source.chunks((block.start, block.end) for block in shard.blocks)
+        for block, chunk in zip(shard.blocks, chunks, strict=False):
+            yield partial(_as_table, shard.layout, stored, block, chunk)
+
+
+def is_letor(file: FileRef, encoding: str) -> bool:
+    head, _, rows = _sample(TextSource(file, encoding))
+    # A table of counts and clock times looks like SVMlight.
+    is_sparse = 2 * sum(bool(_PAIRS.fullmatch(row)) for row in rows) > len(rows)
+    is_sparse &= not _TABLE_NAME.search(file.uri)
+    # Parquet and Arrow may hold such lines as values.
+    return b"\0" not in head[:1024] and (is_sparse or any(map(_WITH_QUERY.match, rows)))
+
+
+def split_block(layout: Layout, block: Block, read: Callable[[], Chunk]) -> Lines:
+    newline = layout.dialect["newline"]
+    data, size = terminated(read(), newline)
+    facts = np.empty((block.rows, letor.FACTS), np.int64)
+    return Lines(data, facts[: letor.split_lines(data, size, ord(newline), facts)])
+
+
+def with_indices(row: bytes, lowest: int, highest: int) -> bytes:
+    """The same row, with a zero spelt out at either index if the row has no value there."""
+    pairs = list(re.finditer(rb"\s(\d+):", words := row.partition(b"#")[0].rstrip()))
+    present = {int(pair[1]) for pair in pairs}
+    first = pairs[0].start() if pairs else len(words)
+    before = b"" if lowest in present or lowest == highest else b" %d:0" % lowest
+    after = b"" if highest in present else b" %d:0" % highest
+    return words[:first] + before + words[first:] + after + row[len(words) :]
+
+
+def _sample(source: TextSource) -> tuple[bytes, Dialect, list[bytes]]:
+    head = source.head(_SAMPLE_BYTES)
+    start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    rows = [row for line in head[start:].splitlines() if (row := line.partition(b"#")[0]).strip()]
+    newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+    return head, Dialect(delimiter=" ", newline=newline, start=start), rows[:200]
+
+
+def _as_table(
+    layout: Layout, stored: Mapping[str, str], block: Block, read: Callable[[], Chunk]
+) -> RawRows:
+    lines = split_block(layout, block, read)
+    facts = lines.facts
+    has_query = facts[:, letor.QUERY_END] > facts[:, letor.QUERY_START]
+    is_odd = has_query != (QUERY in layout.columns)
+    faults = dict.fromkeys(
+        np.flatnonzero(is_odd).tolist(), "some lines have a qid and some do not. Give all one"
+    )
+    for row in np.flatnonzero(facts[:, letor.FAULT] >= 0).tolist():
+        word = lines.between(row, letor.FAULT)[:60].split(" ")[0]
+        faults[row] = (
+            f"{word!r} does not fit `label qid:N index:value ...`. "
+            "Mend the line, or start it with # to leave it out"
+        )
+    # Ids stay text, so that those too long for a float or an int64 stay apart.
+    makers: dict[str, Callable[[], pa.Array]] = {
+        LABEL: lambda: lines.text(letor.LABEL, letor.QUERY_START),
+        QUERY: lambda: lines.text(letor.ID_START, letor.QUERY_END),
+        LOWEST_INDEX: lambda: buffers.column_of(facts[:, letor.LOWEST]),
+        HIGHEST_INDEX: lambda: buffers.column_of(facts[:, letor.HIGHEST]),
+    }
+    return RawRows(
+        block._replace(rows=len(facts)),
+        {name: makers[column]() for name, column in stored.items()},
+        lines=facts[:, letor.LINE] + block.first_line,
+        faults=faults,
+        source_text=lambda row: lines.between(row, letor.START),
+        is_trimmed=True,
+    )

@@ -1,0 +1,67 @@
+"""The rows of a text table as the bytes that they were written with."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Shard
+from shardmill.plugins.formats import letor
+from shardmill.plugins.formats.lines import Dialect, require_all_rows, terminated
+from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.plugins.kernels import delimited
+from shardmill.plugins.kernels.buffers import Array
+from shardmill.plugins.kernels.spans import joined_spans
+
+TEXT_SUFFIXES = {"delimited": ".csv", "jsonl": ".jsonl", letor.FORMAT: ".txt"}
+
+
+class RowText(NamedTuple):
+    """`starts` and `ends` have a row for each row, of one span or of several."""
+
+    data: Array
+    starts: Array
+    ends: Array
+
+    def joined(self, rows: Array) -> Array:
+        return joined_spans(self.data, self.starts[rows], self.ends[rows])
+
+
+def suffix_of(layout: Layout) -> str:
+    return ".tsv" if layout.dialect["delimiter"] == "\t" else TEXT_SUFFIXES[layout.format]
+
+
+def header_of(shard: Shard, encoding: str) -> bytes:
+    """The row of column names, without any titles above it. Empty if there is none."""
+    dialect = Dialect(**shard.layout.dialect)
+    above = TextSource(shard.file, encoding).head(dialect.start) if dialect.start else b""
+    lines = above.removeprefix(codecs.BOM_UTF8).split(dialect.newline.encode(), dialect.title_lines)
+    return lines[-1]
+
+
+def read_row_text(shard: Shard, encoding: str, *, bare: bool) -> Iterator[Callable[[], RowText]]:
+    """One call per block, in order, to be made on any thread. `bare` is for LETOR alone."""
+    ranges = ((block.start, block.end) for block in shard.blocks)
+    chunks = TextSource(shard.file, encoding).chunks(ranges)
+    for block, chunk in zip(shard.blocks, chunks, strict=False):
+        yield partial(_split, shard, block, chunk, bare)
+
+
+def _split(shard: Shard, block: Block, read: Callable[[], Chunk], bare: bool) -> RowText:
+    if shard.layout.format == letor.FORMAT:
+        lines = letor.split_block(shard.layout, block, read)
+        return RowText(lines.data, *lines.spans(bare=bare))
+    dialect = Dialect(**shard.layout.dialect)
+    data, size = terminated(read(), dialect.newline)
+    syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted
+    cuts = np.zeros((np.count_nonzero(data[:size] == ord(dialect.newline)) + 1, 3), np.int64)
+    # With blocks of one byte, the scan cuts after every row and every blank line.
+    limits = 1, 1, 1, MAX_ROW_BYTES
+    state = np.zeros(delimited.STATE_SIZE, np.int64)
+    made = delimited.count_rows(data, size, *syntax, limits, state, cuts[1:])
+    edges, rows_so_far, _ = cuts[: made + 1].T
+    rows = np.flatnonzero(np.diff(rows_so_far))
+    require_all_rows(shard.file.uri, block, len(rows))
+    return RowText(data, edges[rows], edges[rows + 1])
