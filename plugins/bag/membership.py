@@ -5,9 +5,10 @@ from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from shardmill.core import store
+from shardmill.core.base import Model, require_readable
 from shardmill.core.errors import BadInput, nearest_name
 
 Side = Literal["train", "out_of_bag"]
@@ -16,10 +17,10 @@ DESCRIPTION_FILE = "bags.json"
 _VERSION = 1
 
 
-class Bags(BaseModel):
+class Bags(Model):
     """The content of `bags.json`."""
 
-    version: int = _VERSION
+    format_version: int = _VERSION
     seed: int
     fraction: float
     bags: int
@@ -29,6 +30,9 @@ class Bags(BaseModel):
     split: str | None = None
     index_base: int | None = None
     features: int | None = None
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
 
 def membership_name(bag: int) -> str:
@@ -42,8 +46,7 @@ def read_description(folder: str) -> Bags:
         raise BadInput(f"{folder} has no {DESCRIPTION_FILE}. Give the --out of `shardmill bag`.")
     try:
         content = json.loads(store.read_bytes(uri))
-        if content["version"] > _VERSION:
-            raise BadInput(f"{uri} was written by a newer shardmill. Upgrade to read it.")
+        require_readable(uri, content["format_version"], _VERSION)
         return Bags.model_validate(content)
     except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError):
         raise BadInput(f"{uri} is damaged. Run `shardmill bag` again.") from None

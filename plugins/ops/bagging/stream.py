@@ -1,6 +1,7 @@
 """The draws of a seeded .NET `System.Random`, readable from any position."""
 
 from bisect import bisect_left
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,15 +37,19 @@ class RandomStream:
 
     def _window(self, start: int) -> NDArray[np.int32]:
         """The 55 draws from `start`, in time logarithmic in `start`."""
-        weights, power = np.eye(2, LAG, dtype=np.int64)  # the polynomials 1 and t
+        weights = np.eye(1, LAG, dtype=np.int64)[0]  # the polynomial 1
         steps = start - _LINEAR_FROM
-        while steps:
-            if steps & 1:
-                weights = multiply(weights, power)
-            power = multiply(power, power)
-            steps >>= 1
+        for bit in range(steps.bit_length()):
+            if steps >> bit & 1:
+                weights = multiply(weights, _jump(bit))
         windows = np.lib.stride_tricks.sliding_window_view(self._first_draws[_LINEAR_FROM:], LAG)
         return np.asarray((windows * weights % MODULUS).sum(axis=1) % MODULUS, np.int32)
+
+
+@cache
+def _jump(bit: int) -> NDArray[np.int64]:
+    """The polynomial t ** (2 ** bit), which moves the stream on by that many draws."""
+    return multiply(_jump(bit - 1), _jump(bit - 1)) if bit else np.eye(2, LAG, dtype=np.int64)[1]
 
 
 def _seeded_table(seed: int) -> list[int]:

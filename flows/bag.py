@@ -1,0 +1,28 @@
+"""Reproducible train and out-of-bag sets, by row or by query."""
+
+from shardmill.core.manifest import Manifest
+from shardmill.options.bag import BagOptions
+from shardmill.plugins.bag.report import bag_sections
+from shardmill.tasks.bag import count, draw, require_adjacent, write_sides
+from shardmill.tasks.bag_source import split_source
+from shardmill.tasks.job_flow import job_flow
+from shardmill.tasks.publish import publish
+from shardmill.tasks.run import Run
+
+
+@job_flow(BagOptions)
+def bag(run: Run, options: BagOptions) -> Manifest:
+    source = split_source(run, options)
+    counted = count(run, source, options)
+    require_adjacent(run, source, counted)
+    drawn = draw(run, counted)
+    sides = write_sides(run, source, counted, bare=options.strip_qid) if options.write_files else []
+    return publish(
+        run,
+        inputs=source.inputs,
+        rows=counted.bags.rows,
+        receipts=[*counted.receipts, drawn, *sides],
+        dropped=source.dropped,
+        details=counted.bags.model_dump(exclude={"format_version", "rows"}, exclude_none=True),
+        sections=bag_sections(counted.bags, drawn),
+    )

@@ -1,0 +1,29 @@
+"""Tables to token ids for a language model."""
+
+from shardmill.core.manifest import Manifest
+from shardmill.options.tokenize import TokenizeOptions
+from shardmill.tasks.job_flow import job_flow
+from shardmill.tasks.publish import publish
+from shardmill.tasks.run import Run
+from shardmill.tasks.split import split_tables
+from shardmill.tasks.tokenize import encode, write_documents
+from shardmill.tasks.tokenize_coder import adopt, fit, plan_columns
+
+
+@job_flow(TokenizeOptions)
+def tokenize(run: Run, options: TokenizeOptions) -> Manifest:
+    files = run.inputs(options)
+    plan = plan_columns(run, files, options)
+    tables = split_tables(run, files, plan.reading.table, plan.wanted, options.rows_per_shard)
+    coder = adopt(run, plan.given) if plan.given else fit(run, tables.shards, plan, options.seed)
+    pieces, report = encode(run, tables.shards, plan.reading, coder, options.document_by)
+    written, stored_as = write_documents(run, tables.shards, pieces, coder, options.format)
+    return publish(
+        run,
+        inputs=tables.inputs,
+        rows=sum(piece.rows for piece in pieces),
+        receipts=[coder.receipt, *pieces, *written],
+        dropped=tables.dropped,
+        details=stored_as | report.details(),
+        sections=report.sections(),
+    )

@@ -1,0 +1,1 @@
+"""Whole tables on disk to token ids, and back."""

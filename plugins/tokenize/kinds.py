@@ -1,0 +1,130 @@
+"""Choosing int, float or category for a column, from all of its values."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.core.base import Model
+from shardmill.core.manifest import Receipt
+from shardmill.core.table import Shard
+from shardmill.core.work import Work
+from shardmill.plugins.kernels import buffers
+from shardmill.plugins.ops.tabular_tokens.config import ColumnConfig, Kind
+from shardmill.plugins.tokenize.cells import Cells, Reading, map_cells
+from shardmill.plugins.tokenize.encode import Mask
+
+# Nine digits in base 100, less what the floats that measure it may have lost.
+_WIDEST_INT_RANGE = 1e18 - 1e4
+_PROBED_ROWS = 32
+
+
+class Evidence(Model):
+    """What some rows of a column hold. A word is a value that is not a number."""
+
+    numbers: int = 0
+    words: int = 0
+    first_word: str | None = None
+    has_fraction: bool = False
+    has_leading_zero: bool = False
+    has_exponent: bool = False
+    low: float | None = None
+    high: float | None = None
+
+    def merge(self, later: "Evidence") -> "Evidence":
+        ends = [end for end in (self.low, self.high, later.low, later.high) if end is not None]
+        return Evidence(
+            numbers=self.numbers + later.numbers,
+            words=self.words + later.words,
+            first_word=self.first_word or later.first_word,
+            has_fraction=self.has_fraction or later.has_fraction,
+            has_leading_zero=self.has_leading_zero or later.has_leading_zero,
+            has_exponent=self.has_exponent or later.has_exponent,
+            low=min(ends, default=None),
+            high=max(ends, default=None),
+        )
+
+    @property
+    def kind(self) -> Kind:
+        if self.words or self.low is None or self.high is None:
+            return "category"
+        if self.has_fraction:
+            return "float"
+        if self.high - self.low > _WIDEST_INT_RANGE or max(self.high, -self.low) >= 2**63:
+            return "float" if self.has_exponent else "category"  # long identifiers
+        return "category" if self.has_leading_zero else "int"
+
+
+def survey_shard(work: Work, shard: Shard, reading: Reading, names: Sequence[str]) -> Receipt:
+    def survey(cells: Cells) -> list[Evidence]:
+        is_good = cells.good_rows()
+        return [_evidence(cells, name, is_good) for name in names]
+
+    found = [Evidence()] * len(names)
+    for block in map_cells(work, shard, reading, names, survey):
+        found = list(map(Evidence.merge, found, block))
+    return work.receipt(evidence={n: e.model_dump() for n, e in zip(names, found, strict=True)})
+
+
+def with_kinds(
+    configs: Sequence[ColumnConfig], surveys: Sequence[Receipt]
+) -> tuple[list[ColumnConfig], list[str]]:
+    """The configurations with every kind filled in, and notes on doubtful choices."""
+    chosen, notes = [], []
+    for config in configs:
+        if config.code_type is None:
+            parts = (Evidence(**survey.facts["evidence"][config.name]) for survey in surveys)
+            evidence = reduce(Evidence.merge, parts)
+            config = config.model_copy(update={"code_type": evidence.kind})
+            if 0 < evidence.words <= evidence.numbers:
+                notes.append(
+                    f"Column {config.name} is mostly numbers, but became a category because of "
+                    f"{evidence.first_word}. If that is wrong, set --missing, --decimal or "
+                    "--thousands, or give its kind in --columns."
+                )
+        chosen.append(config)
+    return chosen, notes
+
+
+def _evidence(cells: Cells, name: str, is_good: Mask) -> Evidence:
+    column = cells.values(name)
+    is_text = column.type == pa.string_view()
+    if is_text and cells.parse(column[:_PROBED_ROWS]).unreadable.any():
+        # Words are slow to rule out as numbers, so try each only once.
+        encoded = pc.dictionary_encode(column)
+        parsed, rows = cells.parse(encoded.dictionary), encoded.indices.to_numpy()
+        values, is_number, is_word = (
+            parsed.values[rows],
+            parsed.present[rows],
+            parsed.unreadable[rows],
+        )
+    else:
+        parsed = cells.parse(column)
+        values, is_number, is_word = parsed.values, parsed.present, parsed.unreadable
+    is_number, is_word = is_number & is_good, is_word & is_good
+    numbers = values[is_number]
+    is_huge = is_number & (np.abs(values) > _WIDEST_INT_RANGE / 2)
+    return Evidence(
+        numbers=len(numbers),
+        words=int(is_word.sum()),
+        first_word=cells.example(int(is_word.argmax()), name) if is_word.any() else None,
+        has_fraction=bool((numbers != np.trunc(numbers)).any()),
+        has_leading_zero=is_text and bool((_has_leading_zero(column) & is_number).any()),
+        has_exponent=bool(is_huge.any())
+        and _has_exponent(buffers.take(column, np.flatnonzero(is_huge))),
+        low=float(numbers.min()) if len(numbers) else None,
+        high=float(numbers.max()) if len(numbers) else None,
+    )
+
+
+def _has_leading_zero(text: pa.Array) -> Mask:
+    # Bytes 4 and 5 of a view are the value's first two, or zero.
+    first, second = buffers.text_of(text).views.view(np.uint8).reshape(-1, 16)[:, 4:6].T
+    return np.asarray((first == ord("0")) & (second >= ord("0")) & (second <= ord("9")))
+
+
+def _has_exponent(numbers: pa.Array) -> bool:
+    text = numbers.cast(pa.large_string())
+    return bool(pc.any(pc.match_substring(text, "e", ignore_case=True)).as_py())

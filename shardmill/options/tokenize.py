@@ -1,0 +1,47 @@
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from shardmill.options.base import Location, TableOptions
+
+
+class TokenizeOptions(TableOptions):
+    """Turn tables into token ids for a language model, with the ids of NeMo's tabular tokenizer."""
+
+    demo_data: ClassVar[str] = "shardmill.plugins.demo.payments:write_payments"
+    demo_parameters: ClassVar[dict[str, Any]] = {"document_by": "card"}
+
+    columns: Location | None = Field(
+        None,
+        description="A YAML or JSON list of the columns to encode, as NeMo configures them. "
+        "Default: all, with inferred kinds.",
+    )
+    coder: Location | None = Field(
+        None,
+        description="Encode with this coder instead of fitting one: "
+        "its JSON file, a tokenized folder or a NeMo pickle.",
+    )
+    document_by: str | None = Field(
+        None,
+        description="Adjacent rows with one value in this column form a document. "
+        "Default: each row is one.",
+    )
+    format: Literal["megatron", "tfrecord", "tfrecord-gzip", "parquet"] = Field(
+        "megatron", description="How the ids are stored."
+    )
+    on_bad_value: Literal["refuse", "missing"] = Field(
+        "refuse",
+        description="Whether a value that has no ids makes its row bad, or is encoded as missing.",
+    )
+    seed: int = Field(
+        0, description="Seeds the sample for a float column with too many values to fit exactly."
+    )
+    rows_per_shard: int = Field(
+        1_000_000, ge=1, le=1 << 60, description="The most rows in one shard."
+    )
+
+    @model_validator(mode="after")
+    def _one_source_of_columns(self) -> Self:
+        if self.columns and self.coder:
+            raise ValueError("A coder has its own columns. Give --columns or --coder, not both.")
+        return self

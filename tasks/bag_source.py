@@ -1,0 +1,82 @@
+"""What to bag: tables, LETOR files or one published dataset, as shards."""
+
+from typing import NamedTuple
+
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import InputFile, read_manifest
+from shardmill.core.table import TableInput
+from shardmill.options.bag import BagOptions
+from shardmill.plugins.bag import published
+from shardmill.plugins.bag.published import Part
+from shardmill.plugins.bag.sides import require_joinable
+from shardmill.plugins.dataset.shards import chosen_split
+from shardmill.plugins.formats import letor
+from shardmill.plugins.formats.base import Wanted
+from shardmill.tasks.run import Run
+from shardmill.tasks.split import split_tables
+
+
+class Source(NamedTuple):
+    parts: list[Part]
+    table: TableInput
+    group: str | None
+    split: str | None
+    inputs: list[InputFile]
+    dropped: dict[str, int]
+
+
+def split_source(run: Run, options: BagOptions) -> Source:
+    roots = [root for root in map(published.dataset_root, options.inputs) if root]
+    if options.out in roots and read_manifest(options.out).job == run.job:
+        roots.remove(options.out)  # a folder of tables, with the bags of an earlier run beside them
+    source = _dataset(roots[0], options) if roots else _files(run, options)
+    if options.strip_qid and source.table.format != letor.FORMAT:
+        raise BadInput("--strip-qid is for LETOR files. Leave it out.")
+    if options.write_files:
+        require_joinable(source.parts)
+        run.require_space(2 * options.bags * sum(file.bytes or 0 for file in source.inputs))
+    return source
+
+
+def _files(run: Run, options: BagOptions) -> Source:
+    if options.split:
+        raise BadInput("--split is for a dataset that shardmill published. Leave it out.")
+    files, table, group = run.inputs(options), options.table_input(), options.group
+    first = next((file for file in files if file.size), files[0])
+    # The options of a delimited table say that this is one.
+    if table.delimiter is None and table.header is None and letor.is_letor(first, table.encoding):
+        table = table.model_copy(update={"format": letor.FORMAT})
+        if group not in (None, letor.QUERY):
+            raise BadInput(f"{first.uri} is LETOR, whose queries are its qids. Leave --group out.")
+        if letor.QUERY in letor.LetorReader(table).describe(first, Wanted()).columns:
+            group = letor.QUERY
+    wanted = Wanted([group] if group else [])
+    tables = split_tables(run, files, table, wanted, options.rows_per_shard, number_rows=False)
+    firsts = [shard for shard in tables.shards if not shard.blocks[0].first_row]
+    for shard in firsts if table.header is None and not group else ():
+        if shard.layout.format == "delimited":
+            # One row more or less moves every later draw.
+            found = "holds data" if shard.layout.columns[0] == "column_1" else "is a header"
+            run.note(
+                f"The first row of {shard.file.uri} {found}. If not, use --header or --no-header."
+            )
+            break
+    return Source([*tables.shards], table, group, None, tables.inputs, tables.dropped)
+
+
+def _dataset(root: str, options: BagOptions) -> Source:
+    if len(options.inputs) > 1:
+        raise BadInput(f"{root} is a published dataset, which is bagged alone. Give one input.")
+    if root == options.out:
+        raise BadInput(f"The bags would replace the dataset in {root}. Choose another --out.")
+    manifest = read_manifest(root)
+    split = chosen_split(manifest, options.split) if manifest.details.get("schema") else None
+    shards = published.dataset_shards(root, manifest, split)
+    if options.group:
+        published.require_feature(shards[0], options.group)
+    inputs = [
+        InputFile(uri=file.uri(root), bytes=file.bytes, rows=file.rows, checksum=file.checksum)
+        for shard in shards
+        for file in shard.files
+    ]
+    return Source([*shards], options.table_input(), options.group, split, inputs, {})

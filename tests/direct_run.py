@@ -1,0 +1,32 @@
+"""A run whose tasks are plain calls, for testing stages many times over without a server."""
+
+import tempfile
+from pathlib import Path
+
+from shardmill.core.crew import Crew
+from shardmill.core.identity import digest
+from shardmill.core.work import Work
+from shardmill.core.workspace import Workspace
+from shardmill.tasks.run import Run
+
+
+class DirectRun(Run):
+    def __init__(self, folder, workers=1):
+        super().__init__("test", Workspace(tempfile.mkdtemp(dir=folder)), Crew(workers), None, None)
+
+    def note(self, note):
+        self.notes.append(note)
+
+    def all(self, calls):
+        receipts = []
+        for call in calls:
+            key = digest([call.task.name, call.args, call.kwargs])
+            work = Work(self.workspace.root, key, self._crew)
+            receipt = call.task.function(work, *call.args, **call.kwargs)
+            receipts.append(receipt.model_validate_json(receipt.model_dump_json()))
+        return receipts
+
+    def paths(self, receipts):
+        """The files that would be published, by name."""
+        files = (file for receipt in receipts for file in receipt.files if file.role != "work")
+        return {file.name: Path(file.uri(self.workspace.root)) for file in files}
