@@ -43,7 +43,7 @@ def run_trials(
 
     # Every other trial replaces a dataset with other ids and more shards.
     older, clean, out = folder / "older", folder / "clean", folder / "out"
-    measure(command(older, "--rows-per-shard", rows // (SHARDS + 2), "--missing", "1"))
+    measure(command(older, "--rows-per-shard", rows // (SHARDS + 2), "--missing", "2"))
     measure(command(clean))
     keys, seconds = _records(clean), _stage_seconds(clean)
     trials = []

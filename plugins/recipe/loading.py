@@ -1,27 +1,16 @@
 """Recipes from YAML files, the built-in ones among them."""
 
-from pathlib import Path
-
 from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.built_in import built_in_recipe
 from shardmill.core.names import names_a_file
 from shardmill.core.yaml_file import read_yaml
 from shardmill.plugins.recipe.model import Recipe
-
-BUILT_IN = Path(__file__).with_name("builtin")
-
-
-def built_in_path(name: str) -> Path:
-    paths = {path.stem: path for path in sorted(BUILT_IN.glob("*.yaml"))}
-    if name.lower() not in paths:
-        raise BadInput(f"Unknown recipe {name!r}. {nearest_name(name, paths)} Or give a YAML file.")
-    return paths[name.lower()]
 
 
 def load_recipe(name_or_file: str) -> Recipe:
     """A built-in recipe by name, or a file. A side table's path is relative to the file."""
     is_file = names_a_file(name_or_file)
-    uri = store.absolute(name_or_file if is_file else built_in_path(name_or_file))
+    uri = store.absolute(name_or_file if is_file else built_in_recipe(name_or_file))
     recipe = read_yaml(uri).validate(Recipe)
     return anchored(recipe, store.parent(uri))
 

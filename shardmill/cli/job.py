@@ -8,9 +8,12 @@ from pydantic import ValidationError
 
 from shardmill.cli.launch import launch
 from shardmill.cli.launch import render as render
+from shardmill.core import store
 from shardmill.core.base import mistakes
 from shardmill.core.errors import BadInput
+from shardmill.core.inputs import require_present
 from shardmill.options import JOBS
+from shardmill.options.locations import DEMO
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +63,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         script = {"inputs": args.data_path, "out": args.output_path}
         given = {**script, "recipe": "criteo-kaggle", "fea_map": True, **given}
     try:
-        options.model_validate(given)
+        valid = options.model_validate(given)
     except ValidationError as error:
         names = {options.positional: options.positional.upper().removesuffix("S")}
         lines = (
@@ -68,6 +71,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             for place, message in mistakes(error)
         )
         raise BadInput("\n".join(lines)) from None
+    for location in getattr(valid, "inputs", ()):
+        if store.is_local(location) and not DEMO.fullmatch(location):
+            require_present(location)
     return launch(args.command, given)
 
 

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 
 from shardmill.core import store
 from shardmill.core.base import explain
+from shardmill.core.built_in import built_in_recipe
 from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
 from shardmill.core.table import TableInput
@@ -25,11 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from shardmill.plugins.formats.datasets import dataset_files
-    from shardmill.plugins.recipe.loading import built_in_path
     from shardmill.plugins.recipe.proposal import propose
 
     if args.action == "show":
-        return {"recipe": built_in_path(args.source).read_text().rstrip()}
+        return {"recipe": built_in_recipe(args.source).read_text().rstrip()}
     given = {name: getattr(args, name) for name in (*READING, "header", "quoted")}
     try:
         options = TableInput(**{name: value for name, value in given.items() if value is not None})

@@ -41,6 +41,7 @@ def find_inputs(
         if (listed := dataset_files(location)) is not None:
             files |= {file.uri: file for file in listed}
             continue
+        require_present(location)
         named = store.exists(location) and not store.is_folder(location)
         if named and store.is_local(location) and not os.path.isfile(location):
             raise BadInput(
@@ -64,6 +65,11 @@ def find_inputs(
     return Inputs(list(files.values()), notes)
 
 
+def require_present(location: str) -> None:
+    if not glob.has_magic(location) and not store.exists(location):
+        raise BadInput(f"{location} does not exist. Check the path.")
+
+
 def natural_order(uri: str) -> list[tuple[int, str]]:
     parts = re.split(r"([0-9]+)", uri)
     return [(int(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
@@ -73,8 +79,6 @@ def _expand(location: str) -> list[str]:
     if store.is_folder(location):
         visible = (name for name in store.children(location) if not name.startswith((".", "_")))
         matches = [store.join(location, name) for name in visible]
-    elif not glob.has_magic(location):
-        raise BadInput(f"{location} does not exist. Check the path.")
     elif store.is_local(location):
         matches = glob.glob(location, recursive=True)
     else:

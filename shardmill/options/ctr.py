@@ -2,6 +2,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from shardmill.core.built_in import built_in_recipe
 from shardmill.core.names import names_a_file
 from shardmill.options.base import TableOptions
 from shardmill.options.locations import Location, anchored, as_text
@@ -10,7 +11,10 @@ FORMATS = ["tfrecord", "tfrecord-gzip", "parquet", "tsv", "npy"]
 
 
 def _name_or_location(recipe: str, info: ValidationInfo) -> str:
-    return anchored(recipe, info) if names_a_file(recipe) else recipe
+    if names_a_file(recipe):
+        return anchored(recipe, info)
+    built_in_recipe(recipe)
+    return recipe
 
 
 class CtrOptions(TableOptions):

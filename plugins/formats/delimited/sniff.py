@@ -153,7 +153,7 @@ def _plausibility(reading: Reading, options: TableInput) -> tuple[object, ...]:
         reading.width > 1 and abs(reading.width - len(options.columns)) <= 1 < len(options.columns),
         reading.width > 1 and 2 * regular >= len(reading.rows),
         reading.width > 1 and regular >= 0.9 * len(reading.rows) - 1,
-        reading.width > 1 and len(reading.rows[0].cells) == reading.width,
+        reading.width > 1 and any(len(row.cells) == reading.width for row in reading.rows[:1]),
         reading.delimiter == "," if reading.width <= 1 else True,
     )
 

@@ -184,7 +184,7 @@ def test_date_parts_are_pandas(part, spelling):
         "zoned": lambda: times.dt.tz_localize("UTC").dt.tz_convert("Etc/GMT+7").astype(str),
         "typed": lambda: times,
     }.get(spelling, lambda: times.dt.strftime(spelling))()
-    special = {"weekday": (times.dt.dayofweek + 1) % 7, "weekend": times.dt.dayofweek >= 5}
+    special = {"weekday": (times.dt.day_of_week + 1) % 7, "weekend": times.dt.day_of_week >= 5}
     time_format = "iso" if spelling in ("zoned", "typed") else spelling
 
     found = one_column(spelt, [{"date_part": {"part": part, "format": time_format}}])

@@ -1,0 +1,18 @@
+"""Finding the recipes that ship with shardmill, without loading the code that runs them."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from shardmill.core.errors import BadInput, nearest_name
+
+
+def built_in_recipes() -> dict[str, Path]:
+    folder = Path(str(files("shardmill.plugins")), "recipe", "builtin")
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def built_in_recipe(name: str) -> Path:
+    paths = built_in_recipes()
+    if name.lower() not in paths:
+        raise BadInput(f"Unknown recipe {name!r}. {nearest_name(name, paths)} Or give a YAML file.")
+    return paths[name.lower()]

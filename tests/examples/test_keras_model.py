@@ -1,0 +1,8 @@
+from examples import keras_model
+
+
+def test_the_saved_model_scores_raw_rows_as_it_scores_shards(server, shared, tmp_path):
+    result = keras_model.main(str(shared / "data/adult_test.csv"), str(tmp_path))
+
+    assert result["validation AUC"] > 0.88
+    assert result["largest difference on raw rows"] < 1e-6

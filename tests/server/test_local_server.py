@@ -1,0 +1,80 @@
+import os
+import signal
+import socket
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import psutil
+import pytest
+
+from shardmill.server import control
+from tests.api import wait_for
+
+
+def status_of(server, **options):
+    return httpx.post(f"{server.url}/api/flows/filter", trust_env=False, **options).status_code
+
+
+def test_the_server_wants_its_password_and_its_own_origin(server):
+    auth = tuple(control.password().split(":"))
+
+    assert status_of(server) == status_of(server, auth=("shardmill", "guess")) == 401
+    assert status_of(server, auth=auth) == 200
+    assert status_of(server, auth=auth, headers={"Origin": server.url}) == 200
+    for stranger in (
+        {"Origin": "http://localhost:1"},
+        {"Origin": "null"},
+        {"Host": "site.example"},
+    ):
+        assert status_of(server, auth=auth, headers=stranger) == 403
+    assert stat.S_IMODE(control.password_file().stat().st_mode) == 0o600
+
+
+def test_the_server_stays_on_loopback_and_sends_no_telemetry(server):
+    process = psutil.Process(server.pid)
+
+    ends = [end for each in process.net_connections() for end in (each.laddr, each.raddr) if end]
+
+    assert {end.ip for end in ends} == {"127.0.0.1"}
+    assert process.environ()["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
+
+
+def test_a_configured_api_is_used_as_it_is(cli, server, tmp_path):
+    configured = {
+        **os.environ,
+        **server.client_environment,
+        "SHARDMILL_HOME": str(tmp_path / "home"),
+    }
+
+    done = cli("demo", "--rows", 50, env=configured)
+
+    assert done.stderr.startswith(f"Run: {server.url}/runs/flow-run/")
+    assert (tmp_path / "shardmill-demo/ctr/train_01.tfrecord").exists()
+    assert not (tmp_path / "home/server").exists()
+
+
+@pytest.fixture
+def own_home(server, monkeypatch, tmp_path):
+    monkeypatch.setenv("SHARDMILL_HOME", str(tmp_path))
+    yield
+    control.stop()
+
+
+def test_a_servers_life(own_home, cli, monkeypatch):
+    """One test, since each start takes seconds."""
+    assert cli("server", "status").stdout == "The local server is not running.\n"
+    with socket.create_server(("127.0.0.1", 0)) as taken, ThreadPoolExecutor() as pool:
+        monkeypatch.setenv("SHARDMILL_PORT", str(taken.getsockname()[1]))
+        first, second = pool.map(lambda _: control.ensure_running(), range(2))
+        assert first == second
+        assert first.port != taken.getsockname()[1]
+    assert f"{first.url} (process {first.pid})" in cli("server", "status").stdout
+
+    os.kill(first.pid, signal.SIGKILL)
+    monkeypatch.setenv("SHARDMILL_IDLE_SECONDS", "1")
+    replacement = control.ensure_running()
+    assert replacement.pid != first.pid
+
+    wait_for(lambda: control.running() is None)
+    assert cli("server", "stop").returncode == 0
