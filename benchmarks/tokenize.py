@@ -73,7 +73,7 @@ def main(argv: list[str] | None = None) -> None:
             table, out = write_payments(folder, rows), os.path.join(folder, f"out-{number}")
             run = measure(shardmill("tokenize", table, "--out", out, "--settle-seconds", "0"))
             if number:
-                baseline = baseline_rate(table, out, options.baseline_rows)
+                baseline = max(baseline_rate(table, out, options.baseline_rows) for _ in range(3))
                 print(
                     f"{rows:>12,} rows: {run.wall:.1f} s, {rows / run.wall:,.0f} rows/s, "
                     f"peak {run.peak_bytes / 2**20:,.0f} MiB; per value {baseline:,.0f} rows/s; "

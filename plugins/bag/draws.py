@@ -66,7 +66,8 @@ def write_membership(work: Work, bags: Bags, places: Sequence[Place]) -> Receipt
     def write(bag: int) -> tuple[int, int]:
         rows = queries = 0
         waiting = np.empty(0, np.bool_)
-        with work.create(membership_name(bag), "state") as file:
+        with work.create(membership_name(bag), "shard") as file:
+            file.rows = bags.rows
             for trains, new_queries in _draw(work, bags, bag, places):
                 rows, queries = rows + int(np.count_nonzero(trains)), queries + new_queries
                 trains = np.concatenate([waiting, trains])

@@ -62,7 +62,10 @@ class Cells:
         return column if _is_number(column.type) else self.text(name)
 
     def parse(self, column: pa.Array) -> Numbers:
-        values, are_usable = as_numbers(column, self._notation)
+        """For what `values` gave, whose text is trimmed and has its missing values emptied."""
+        notation = self._notation._replace(trim=False)
+        notation = notation if _is_number(column.type) else notation._replace(missing=())
+        values, are_usable = as_numbers(column, notation)
         missing, unreadable = np.isnan(values), np.isinf(values)
         if not are_usable:
             odd = np.flatnonzero(unreadable)

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardmill.plugins.kernels.buffers import text_of
+from shardmill.plugins.kernels.interpolate import interpolate
+from shardmill.plugins.kernels.token_table import TokenTable
 from shardmill.plugins.ops.tabular_tokens.coders import MISSING, CategoryCode, FloatCode, IntCode
 from shardmill.plugins.ops.tabular_tokens.sample import Floats
 from shardmill.plugins.ops.tabular_tokens.scalers import Quantile
@@ -49,16 +51,29 @@ class Encoded(NamedTuple):
     errors: Floats | None = None
 
 
+class _CompiledQuantile(Quantile):
+    """The library's own scaler does without Numba, which is slow to import."""
+
+    def _interpolate(self, x: Floats, knots: Floats, levels: Floats) -> Floats:
+        return interpolate(x, knots, levels)
+
+
 def missing_ids(code: CategoryCode | IntCode | FloatCode) -> list[int] | None:
     has_id = MISSING in code.item_to_id if isinstance(code, CategoryCode) else code.hasnan
     return code.encode(MISSING) if has_id else None
 
 
-def labels_of(text: pa.Array) -> tuple[list[str], NDArray[np.int32]]:
-    """The distinct labels, trimmed as the coder trims them, and each row's index among them."""
-    encoded = pc.dictionary_encode(text)
-    labels = [label.strip() or MISSING for label in encoded.dictionary.to_pylist()]
-    return labels, encoded.indices.to_numpy()
+def distinct(text: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+    """The distinct values, and each row's index among them."""
+    table = TokenTable()
+    indices = table.add(text_of(text))
+    return table.tokens(), indices
+
+
+def labels_of(text: pa.Array) -> tuple[list[str], NDArray[np.int64]]:
+    """The same, with the values trimmed as the coder trims its labels."""
+    values, indices = distinct(text)
+    return [label.strip() or MISSING for label in values.to_pylist()], indices
 
 
 def encode_labels(code: CategoryCode, text: pa.Array, out: NDArray[np.integer]) -> Encoded:
@@ -80,6 +95,8 @@ def encode_numbers(
     code: IntCode | FloatCode, numbers: Numbers, out: NDArray[np.integer]
 ) -> Encoded:
     """Fill `out`, which has a row per position of the code. A refused value gets `missing_ids`."""
+    if isinstance(code, FloatCode) and isinstance(code.scaler, Quantile):
+        code = code.model_copy(update={"scaler": _CompiledQuantile(**code.scaler.model_dump())})
     steps = code.steps(numbers.values)
     is_coded = numbers.present & (steps >= 0)
     uncoded = np.flatnonzero(~is_coded)

@@ -14,7 +14,7 @@ from shardmill.core.work import Work
 from shardmill.plugins.kernels import buffers
 from shardmill.plugins.ops.tabular_tokens.config import ColumnConfig, Kind
 from shardmill.plugins.tokenize.cells import Cells, Reading, map_cells
-from shardmill.plugins.tokenize.encode import Mask
+from shardmill.plugins.tokenize.encode import Mask, distinct
 
 # Nine digits in base 100, less what the floats that measure it may have lost.
 _WIDEST_INT_RANGE = 1e18 - 1e4
@@ -93,8 +93,8 @@ def _evidence(cells: Cells, name: str, is_good: Mask) -> Evidence:
     is_text = column.type == pa.string_view()
     if is_text and cells.parse(column[:_PROBED_ROWS]).unreadable.any():
         # Words are slow to rule out as numbers, so try each only once.
-        encoded = pc.dictionary_encode(column)
-        parsed, rows = cells.parse(encoded.dictionary), encoded.indices.to_numpy()
+        words, rows = distinct(column)
+        parsed = cells.parse(words)
         values, is_number, is_word = (
             parsed.values[rows],
             parsed.present[rows],

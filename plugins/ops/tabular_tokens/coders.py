@@ -22,6 +22,7 @@ MISSING = "nan"
 MAX_BASE = 1_000_000
 INT64 = range(-(2**63), 2**63)
 _EXACT_POWERS_OF_TEN = 22
+_SPLITTER = 2.0**27 + 1
 
 _log = logging.getLogger("shardmill.tokenizer")
 
@@ -197,15 +198,19 @@ class FloatCode(NumberCode):
 
     def rounded(self, values: Floats) -> Floats:
         """What printing to `decimals` places and parsing the text gives."""
-        unit = 10.0**self.decimals
+        decimals = self.decimals
+        unit = 10.0**decimals
         with np.errstate(all="ignore"):
             shifted = values * unit
             whole = np.rint(shifted)
+            # The product may have been rounded onto a half. What it lost tells the true side.
+            ties = np.flatnonzero(np.abs(shifted - whole) == 0.5)
+            lost = _product_error(values[ties], unit)
+            whole[ties] = np.rint(shifted[ties] + np.sign(lost) / 2)
             is_coarse = np.abs(shifted) >= 2.0**55  # the float has no digits that far down
-            is_close_call = 0.5 - np.abs(shifted - whole) <= np.abs(shifted) * 2.0**-51
             result = np.where(is_coarse, values, whole / unit)
-        unsure = ~is_coarse & (is_close_call | (self.decimals > _EXACT_POWERS_OF_TEN))
-        result[unsure] = [round(value, self.decimals) for value in values[unsure].tolist()]
+        unsure = ~is_coarse & ((np.abs(shifted) >= 2.0**52) | (decimals > _EXACT_POWERS_OF_TEN))
+        result[unsure] = [round(value, decimals) for value in values[unsure].tolist()]
         return result
 
     def _real_steps(self, values: Floats) -> Floats:
@@ -220,6 +225,15 @@ class FloatCode(NumberCode):
 
 
 Code = Annotated[CategoryCode | IntCode | FloatCode, Field(discriminator="code_type")]
+
+
+def _product_error(left: Floats, right: float) -> Floats:
+    """The exact product less the rounded one, by Dekker's split into halves of 26 bits."""
+    left_high = left * _SPLITTER - (left * _SPLITTER - left)
+    right_high = right * _SPLITTER - (right * _SPLITTER - right)
+    left_low, right_low = left - left_high, right - right_high
+    high = left_high * right_high - left * right
+    return high + left_high * right_low + left_low * right_high + left_low * right_low
 
 
 def _ascend_below(digits: Sequence[int], base: int) -> bool:

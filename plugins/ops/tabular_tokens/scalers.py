@@ -49,7 +49,7 @@ class Quantile(_Scaler):
         knots, levels = self._curve.knots, self._curve.levels
         # Upwards and downwards differ where knots tie; the mean puts a tied value mid-way.
         scaled: Floats = 0.5 * (
-            np.interp(x, knots, levels) - np.interp(-x, -knots[::-1], -levels[::-1])
+            self._interpolate(x, knots, levels) - self._interpolate(-x, -knots[::-1], -levels[::-1])
         )
         scaled[x >= knots[-1]] = 1.0
         scaled[x <= knots[0]] = 0.0
@@ -57,7 +57,10 @@ class Quantile(_Scaler):
 
     def inverse(self, scaled: Floats) -> Floats:
         knots, levels = self._curve.knots, self._curve.levels
-        return np.interp(scaled, levels, knots)
+        return self._interpolate(scaled, levels, knots)
+
+    def _interpolate(self, x: Floats, knots: Floats, levels: Floats) -> Floats:
+        return np.interp(x, knots, levels)
 
     @cached_property
     def _curve(self) -> _Curve:

@@ -106,6 +106,16 @@ def test_scalers_equal_scikit_learns_to_the_last_bit(transform, original, size):
     assert scaler.forward(probes).tolist() == expected.ravel().tolist()
 
 
+@pytest.mark.parametrize("code_len", [1, 2, 4, 7, 9])
+def test_rounding_a_column_equals_printing_each_value(code_len):
+    code = fit("float", [0.0, 1.0], code_len=code_len).column_codes["x"]
+    random = np.random.default_rng(code_len)
+    wholes = np.round(random.normal(size=20_000) * 10.0 ** random.integers(0, 18, 20_000))
+    values = np.r_[wholes + 0.5, wholes * random.random()] / 10.0**code.decimals
+
+    assert code.rounded(values).tolist() == [float(f"{x:.{code.decimals}f}") for x in values]
+
+
 def test_fits_on_many_floats_give_the_same_ids():
     values = np.random.default_rng(0).normal(size=50_000)
 

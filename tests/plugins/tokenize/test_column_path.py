@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from shardmill import BadInput, ColumnCodes, TabularTokenizer
 from shardmill.core.table import Block
 from shardmill.plugins.formats.base import RawRows
+from shardmill.plugins.kernels.interpolate import interpolate
 from shardmill.plugins.ops.tabular_tokens.sample import Distribution
 from shardmill.plugins.table.rows import Rows
 from shardmill.plugins.table.values import Notation
@@ -68,6 +69,15 @@ def test_floats(fitted, others, args, transform):
     except BadInput:
         assume(False)
     check_both_paths(codes, fitted + others)
+
+
+@pytest.mark.parametrize("size", [1, 2, 63, 64, 100])
+def test_the_kernel_interpolates_as_numpy_does(size):
+    random = np.random.default_rng(size)
+    knots, levels = np.sort(random.normal(size=size).round(1)), np.linspace(0, 1, size)
+    x = np.r_[knots, random.normal(size=5000) * 2]
+
+    assert interpolate(x, knots, levels).tolist() == np.interp(x, knots, levels).tolist()
 
 
 @pytest.mark.parametrize("seed", range(3))
