@@ -74,7 +74,7 @@ def write_lines(
 ) -> Receipt:
     uris = [part.uri(work.root) for part in parts]
     with work.create(name, "shard") as file:
-        summary = sample.write_lines(file, uris, rules, limit=limit, speaker=speaker)
+        summary = sample.write_lines(work, file, uris, rules, limit=limit, speaker=speaker)
         file.rows = summary.findings.lines
     return work.receipt(summary.rows_used, summary.dropped, summary=summary.model_dump())
 

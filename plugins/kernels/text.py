@@ -84,12 +84,15 @@ def blank_separators(data: Bytes, offsets: Positions, keep_line_breaks: bool) ->
 
 @kernel
 def count_characters(
-    data: Bytes, offsets: Positions, is_known: NDArray[np.bool_], totals: Positions
+    data: Bytes, offsets: Positions, ending: int, is_known: NDArray[np.bool_], totals: Positions
 ) -> Positions:
-    """Add each code point of valid UTF-8 to `totals`. Returns (all, known) characters per text."""
+    """Add each code point of valid UTF-8 to `totals`. Returns (all, known) characters per text.
+
+    The last `ending` bytes of each text are left out.
+    """
     counts = np.zeros((len(offsets) - 1, 2), np.int64)
     for row in range(len(counts)):
-        text = data[offsets[row] : offsets[row + 1]]
+        text = data[offsets[row] : offsets[row + 1] - ending]
         characters = known = 0
         for index in range(len(text)):
             code = np.int64(text[index])

@@ -2,7 +2,9 @@
 
 import io
 import itertools
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +13,15 @@ from pydantic import BaseModel
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.plugins.kernels import text as kernels
+from shardmill.plugins.kernels.buffers import frozen, strings_of
 from shardmill.plugins.ood_text import styletts2
-from shardmill.plugins.ood_text.joining import string_buffers
 from shardmill.plugins.ood_text.styletts2 import MAX_LENGTH, MIN_LENGTH, PATH_MARK
 
 MAX_LINE = 16_000_000
 _BIN_STARTS = (0, 1, 50, 100, 150, 200, 250, 300, 400, 511, 1000, 2000, 5000, 10_000)
 _CODE_POINTS = 0x110000
+_IS_KNOWN = np.zeros(_CODE_POINTS, np.bool_)
+_IS_KNOWN[[ord(symbol) for symbol in styletts2.SYMBOLS]] = True
 
 
 class Findings(BaseModel):
@@ -34,21 +38,35 @@ class Findings(BaseModel):
     warnings: list[str]
 
 
+class Characters(NamedTuple):
+    """How many characters and known symbols each line has, and how often each character occurs."""
+
+    of_lines: kernels.Positions
+    symbols: dict[str, int]
+
+
+def count_characters(
+    offsets: kernels.Positions, data: kernels.Bytes, ending: int = 0
+) -> Characters:
+    totals = np.zeros(_CODE_POINTS, np.int64)
+    of_lines = kernels.count_characters(data, frozen(offsets), ending, _IS_KNOWN, totals)
+    used = np.flatnonzero(totals > 0).tolist()
+    return Characters(of_lines, {chr(code): int(totals[code]) for code in used})
+
+
 class Check:
     """Takes the texts that the trainer would read, in order."""
 
     def __init__(self, min_length: int = MIN_LENGTH) -> None:
         self.min_length = min_length
-        self.is_known = np.zeros(_CODE_POINTS, np.bool_)
-        self.is_known[[ord(symbol) for symbol in styletts2.SYMBOLS]] = True
-        self.totals = np.zeros(_CODE_POINTS, np.int64)
+        self.symbols: Counter[str] = Counter()
         self.counts = [np.empty((0, 2), np.int64)]
         self.problems: list[str] = []
         self.warnings: list[str] = []
 
-    def add(self, texts: pa.Array) -> None:
-        offsets, data = string_buffers(texts)
-        self.counts.append(kernels.count_characters(data, offsets, self.is_known, self.totals))
+    def add(self, characters: Characters) -> None:
+        self.counts.append(characters.of_lines)
+        self.symbols.update(characters.symbols)
 
     def note_path_mark_in_first_text(self) -> None:
         self.problems.append(
@@ -58,8 +76,7 @@ class Check:
 
     def findings(self) -> Findings:
         length, known = np.concatenate(self.counts).T
-        used = sorted(np.flatnonzero(self.totals).tolist(), key=lambda code: -self.totals[code])
-        symbols = {chr(code): int(self.totals[code]) for code in used}
+        symbols = dict(sorted(self.symbols.items(), key=lambda item: (-item[1], item[0])))
         unknown = {key: count for key, count in symbols.items() if key not in styletts2.SYMBOLS}
         too_long, too_short, with_unknown = (
             np.flatnonzero(mask)
@@ -125,7 +142,7 @@ def check_file(uri: str) -> Findings:
             elif len(fields) > 2 + has_paths:
                 cut.append(number)
         texts = [fields[has_paths] if len(fields) > has_paths else "" for _, fields in chunk]
-        check.add(pa.array(texts, pa.large_string()))
+        check.add(count_characters(*strings_of(pa.array(texts, pa.large_string()))))
     for numbers, messages, what in [
         (lacking, check.problems, "have no `|` after a path, which crashes the trainer"),
         (mixed, check.warnings, "differ from the first in layout, so the wrong field is read"),

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from shardmill.core.errors import BadInput, nearest_name
 from shardmill.plugins.kernels import text as kernels
-from shardmill.plugins.kernels.text import Bytes, Positions
+from shardmill.plugins.kernels.buffers import allocate, frozen, string_column, strings_of, values_of
+from shardmill.plugins.kernels.text import Positions
 from shardmill.plugins.ood_text.rules import Rules
 
 _TOKENS = pa.large_list(pa.large_string())
@@ -39,7 +40,7 @@ def join_rows(batch: pa.RecordBatch, rows: Positions, rules: Rules) -> tuple[pa.
     if _is_text(column.type):
         column = column.cast(pa.large_string())
         column.validate(full=True)
-        offsets, data = string_buffers(column.take(rows).fill_null(""))
+        offsets, data = strings_of(column.take(rows).fill_null(""))
         joined = data.copy()
     else:
         tokens = marks = _tokens(column, rows)
@@ -49,24 +50,15 @@ def join_rows(batch: pa.RecordBatch, rows: Positions, rules: Rules) -> tuple[pa.
             if not np.array_equal(marks[1], counts):
                 raise pa.ArrowInvalid(f"its lists and {rules.pieces_from!r} differ in length")
         size = (bounds[firsts + counts] - bounds[firsts] + counts).sum() + kernels.SLACK_BYTES
-        joined = np.frombuffer(pa.allocate_buffer(int(size)), np.uint8)
+        joined = allocate(int(size), np.uint8)
         mark_bytes = 2 if rules.pieces_from in (None, rules.column) else 0
         offsets = kernels.join_tokens(tokens, marks, mark_bytes, joined)
         if len(offsets) <= len(rows):
             raise pa.ArrowInvalid(_DAMAGED)
-    cleaned = kernels.blank_separators(joined, offsets, rules.split_sentences)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(joined[: offsets[-1]])]
-    texts = pa.Array.from_buffers(pa.large_string(), len(rows), buffers)
+    cleaned = kernels.blank_separators(joined, frozen(offsets), rules.split_sentences)
+    texts = string_column(offsets, joined[: offsets[-1]])
     texts.validate(full=True)
     return texts, cleaned
-
-
-def string_buffers(strings: pa.Array) -> tuple[Positions, Bytes]:
-    """The offsets and read-only bytes of a `large_string` array."""
-    _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    content = _view(data, np.dtype(np.uint8))
-    return bounds - bounds[0], content[bounds[0] : bounds[-1]]
 
 
 def _tokens(column: pa.Array, rows: Positions) -> kernels.Tokens:
@@ -80,7 +72,7 @@ def _tokens(column: pa.Array, rows: Positions) -> kernels.Tokens:
     width = np.dtype(np.int32 if strings.type == pa.string() else np.int64)
     bounds = _view(offsets, width)[strings.offset :] if len(strings) else np.zeros(1, width)
     data = _view(content, np.dtype(np.uint8))
-    lists = column.offsets.to_numpy()
+    lists = values_of(column.offsets)
     firsts, lasts = lists[rows].astype(np.int64), lists[rows + 1].astype(np.int64)
     _require_spans(firsts, lasts, len(strings))
     _require_spans(bounds[firsts], bounds[lasts], len(data))

@@ -8,11 +8,10 @@ the windows nor the shards.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill.core import store
@@ -21,23 +20,25 @@ from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
 from shardmill.core.work import Work
 from shardmill.plugins.formats.huggingface import read_batches
+from shardmill.plugins.kernels.buffers import column_of, strings_of, values_of
 from shardmill.plugins.kernels.text import Positions
 from shardmill.plugins.ood_text import styletts2
-from shardmill.plugins.ood_text.check import Check, Findings
-from shardmill.plugins.ood_text.joining import check_columns, join_rows, string_buffers
+from shardmill.plugins.ood_text.check import Characters, Check, Findings, count_characters
+from shardmill.plugins.ood_text.joining import check_columns, join_rows
 from shardmill.plugins.ood_text.lines import LineMaker, Verdict
 from shardmill.plugins.ood_text.rules import Rules, identity
 
 _CANDIDATES = pa.schema(
     {
         "position": pa.int64(),
-        "verdict": pa.int8(),
+        "verdict": pa.uint8(),
         "bars": pa.int64(),
         "line_breaks": pa.int64(),
         "identity": pa.large_binary(),
         "text": pa.large_string(),
     }
 )
+_GROUP_LINES = 2048
 _TRIAL_ROWS = 256
 _MAX_WINDOW_ROWS = 250_000
 
@@ -136,22 +137,30 @@ def count_kept(parts: Sequence[str], rules: Rules) -> int:
 
 
 def write_lines(
-    file: BinaryIO, parts: Sequence[str], rules: Rules, *, limit: int, speaker: str
+    work: Work, file: BinaryIO, parts: Sequence[str], rules: Rules, *, limit: int, speaker: str
 ) -> Summary:
     """Write the first `limit` kept candidates of the parts as `text|speaker`."""
     ordered = _Ordered.of(parts, rules)
     kept = np.flatnonzero(ordered.verdicts == Verdict.KEPT)[:limit]
     seen = kept[-1] + 1 if len(kept) == limit else len(ordered.order)
     check = Check(rules.min_length or 0) if rules.is_for_trainer else Check()
-    ending, nothing = (pa.scalar(text, pa.large_string()) for text in (f"|{speaker}\n", ""))
-    for index, texts in enumerate(_gather(ordered.table["text"], ordered.order[kept])):
-        if index == 0 and styletts2.PATH_MARK in texts[0].as_py():
+    ending = f"|{speaker}\n".encode()
+
+    def as_lines(texts: list[memoryview]) -> tuple[bytes, Characters]:
+        lines = ending.join([*texts, b""])
+        offsets = np.cumsum([0, *(len(text) + len(ending) for text in texts)])
+        return lines, count_characters(offsets, np.frombuffer(lines, np.uint8), len(ending))
+
+    groups = _gather(ordered.table["text"], ordered.order[kept])
+    for index, (lines, characters) in enumerate(work.map(as_lines, groups)):
+        if index == 0 and styletts2.PATH_MARK.encode() in lines[: lines.index(b"|")]:
             check.note_path_mark_in_first_text()
-        check.add(texts)
-        file.write(string_buffers(pc.binary_join_element_wise(texts, ending, nothing))[1].data)
+        check.add(characters)
+        file.write(lines)
+        work.advance(len(characters.of_lines) / len(kept))
 
     def of_seen(column: str) -> Positions:
-        return np.asarray(ordered.table[column].to_numpy()[ordered.order[:seen]])
+        return np.asarray(_numbers(ordered.table, column)[ordered.order[:seen]])
 
     verdicts = np.bincount(ordered.verdicts[:seen], minlength=len(Verdict))
     summary = Summary(
@@ -185,14 +194,14 @@ class _Ordered:
 
     table: pa.Table
     order: Positions
-    verdicts: NDArray[np.int8]
+    verdicts: NDArray[np.uint8]
 
     @classmethod
     def of(cls, parts: Sequence[str], rules: Rules) -> "_Ordered":
         batches = [batch for part in parts for batch in read_batches(part)]
         table = pa.Table.from_batches(batches, _CANDIDATES)
-        order = np.argsort(table["position"].to_numpy(), kind="stable")
-        verdicts = table["verdict"].to_numpy()[order]
+        order = np.argsort(_numbers(table, "position"), kind="stable")
+        verdicts = _numbers(table, "verdict")[order]
         if rules.drop_duplicates and len(kept := np.flatnonzero(verdicts == Verdict.KEPT)):
             identities = table["identity"].combine_chunks().take(order[kept])
             _, firsts = np.unique(identities.dictionary_encode().indices, return_index=True)
@@ -203,27 +212,38 @@ class _Ordered:
 def _candidates(
     positions: Positions, texts: pa.Array, cleaned: Positions, maker: LineMaker | None
 ) -> pa.RecordBatch:
-    verdicts = [Verdict.KEPT] * len(texts)
-    identities = [b""] * len(texts)
+    verdicts = np.full(len(texts), Verdict.KEPT, np.uint8)
+    identities = pa.nulls(len(texts), pa.large_binary())
     if maker:
         per_row = [list(maker.lines(text)) for text in texts.to_pylist()]
         counts = np.array([len(lines) for lines in per_row])
-        verdicts = [verdict for lines in per_row for verdict, _ in lines]
+        verdicts = np.array([verdict for lines in per_row for verdict, _ in lines], np.uint8)
         texts = [text for lines in per_row for _, text in lines]
         identities = [identity(t) if t and maker.rules.drop_duplicates else b"" for t in texts]
         positions = positions.repeat(counts)
         per_candidate = np.zeros((len(texts), 2), np.int64)
         per_candidate[counts.cumsum() - counts] = cleaned
         cleaned = per_candidate
-    columns = [positions, verdicts, cleaned[:, 0], cleaned[:, 1], identities, texts]
-    return pa.record_batch(columns, schema=_CANDIDATES)
+    numbers = map(column_of, [positions, verdicts, cleaned[:, 0], cleaned[:, 1]])
+    return pa.RecordBatch.from_arrays([*numbers, identities, texts], schema=_CANDIDATES)
 
 
-def _gather(texts: pa.ChunkedArray, indices: Positions) -> Iterator[pa.Array]:
-    """`take` in small steps, which would otherwise first copy all chunks into one."""
-    chunks = texts.chunks
-    starts = np.cumsum([0, *map(len, chunks)])
-    chunk_of = np.searchsorted(starts, indices, "right") - 1
-    places = list(zip(chunk_of.tolist(), (indices - starts[chunk_of]).tolist(), strict=True))
-    for start in range(0, len(places), 1024):
-        yield pa.concat_arrays([chunks[i].slice(at, 1) for i, at in places[start : start + 1024]])
+def _numbers(table: pa.Table, name: str) -> NDArray[Any]:
+    return values_of(table[name].combine_chunks())
+
+
+def _gather(texts: pa.ChunkedArray, indices: Positions) -> Iterator[list[memoryview]]:
+    """Views of the texts, in groups. Arrow's `take` would first copy all chunks into one."""
+    offsets, contents = zip(*map(strings_of, texts.chunks), strict=True)
+    views = [content.data for content in contents]
+    places = np.stack(
+        [
+            np.repeat(np.arange(len(views)), [len(each) - 1 for each in offsets]),
+            np.concatenate([each[:-1] for each in offsets]),
+            np.concatenate([each[1:] for each in offsets]),
+        ],
+        axis=1,
+    )
+    for first in range(0, len(indices), _GROUP_LINES):
+        group = places[indices[first : first + _GROUP_LINES]].tolist()
+        yield [views[chunk][start:end] for chunk, start, end in group]

@@ -42,7 +42,7 @@ class OodTextOptions(JobOptions):
 
     dataset: Annotated[str, BeforeValidator(as_text), AfterValidator(_hub_name_or_location)] = (
         Field(
-            description="A save_to_disk folder, Parquet or JSON Lines files, or OWNER/NAME on the Hub."
+            description="A save_to_disk folder, Parquet or JSON Lines files, or a Hub OWNER/NAME."
         )
     )
     out: Location = Field(description="The text file to write.")

@@ -42,7 +42,7 @@ def draw(shards, rules, limit=1000, seed=0):
                     sample.write_candidates(work, file, shard, f"{folder}/rows", drawn, rules)
             drawn, kept = window.stop, sample.count_kept(parts, rules)
         with open(f"{folder}/out", "wb") as file:
-            summary = sample.write_lines(file, parts, rules, limit=limit, speaker="0")
+            summary = sample.write_lines(work, file, parts, rules, limit=limit, speaker="0")
         *texts, rest = Path(folder, "out").read_bytes().decode().split("|0\n")
         assert rest == ""
         return texts, summary
