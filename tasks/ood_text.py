@@ -17,6 +17,9 @@ from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 
+# Counting reads only the headers of a file's batches, which costs less than a task run does.
+FILES_PER_COUNT = 16
+
 
 def plan_rules(run: Run, options: OodTextOptions) -> Rules:
     """Also refuses an output that could not be published, before any work."""
@@ -31,21 +34,24 @@ def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[Dataset
     files = arrow_files(
         options.dataset, config=options.config, split=options.split, revision=options.revision
     )
-    counted = run.all(count_rows.on(store.name(file.uri), file, rules.columns) for file in files)
-    *starts, total = accumulate((receipt.rows for receipt in counted), initial=0)
+    groups = [files[at : at + FILES_PER_COUNT] for at in range(0, len(files), FILES_PER_COUNT)]
+    counted = run.all(count_rows.on(store.name(g[0].uri), g, rules.columns) for g in groups)
+    counts = [rows for receipt in counted for rows in receipt.facts["counts"]]
+    *starts, total = accumulate(counts, initial=0)
     if not total:
         raise BadInput(f"No rows in {options.dataset}.")
     return [
-        DatasetShard(file=file, first_row=start, rows=receipt.rows)
-        for file, start, receipt in zip(files, starts, counted, strict=True)
+        DatasetShard(file=file, first_row=start, rows=rows)
+        for file, start, rows in zip(files, starts, counts, strict=True)
     ]
 
 
 @shard_task("count")
-def count_rows(work: Work, file: FileRef, columns: Rules) -> Receipt:
-    rows = sample.count_rows(file.uri, columns)
-    store.require_unchanged(file)
-    return work.receipt(rows)
+def count_rows(work: Work, files: Sequence[FileRef], columns: Rules) -> Receipt:
+    counts = list(work.map(lambda file: sample.count_rows(file.uri, columns), files))
+    for file in files:
+        store.require_unchanged(file)
+    return work.receipt(sum(counts), counts=counts)
 
 
 @shard_task("draw")

@@ -48,7 +48,8 @@ class Characters(NamedTuple):
 def count_characters(
     offsets: kernels.Positions, data: kernels.Bytes, ending: int = 0
 ) -> Characters:
-    totals = np.zeros(_CODE_POINTS, np.int64)
+    # Only four-byte characters need the whole table, which takes milliseconds to clear.
+    totals = np.zeros(_CODE_POINTS if data.max(initial=0) >= 0xF0 else 0x10000, np.int64)
     of_lines = kernels.count_characters(data, frozen(offsets), ending, _IS_KNOWN, totals)
     used = np.flatnonzero(totals > 0).tolist()
     return Characters(of_lines, {chr(code): int(totals[code]) for code in used})

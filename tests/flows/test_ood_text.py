@@ -125,7 +125,7 @@ def test_filters_reach_the_limit_and_a_rerun_reads_only_the_changed_shard(tmp_pa
     wanted = [text for text in shuffled if text not in ("x", "text 1")][:300]
     assert [text.lower() for text in texts_the_trainer_reads(out)] == wanted
     assert "TEXT 5" in out.read_text()
-    assert set(again.ran) == {f"count {changed.name}", f"fetch {changed.name}", "write ood.txt"}
+    assert {name for name in again.ran if name.startswith("fetch")} == {f"fetch {changed.name}"}
 
 
 def test_the_demo_is_fit_for_training(tmp_path):

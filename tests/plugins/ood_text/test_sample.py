@@ -72,7 +72,7 @@ def plain_join(tokens):
 @settings(max_examples=60)
 @given(
     rows=st.lists(
-        st.none() | st.lists(st.none() | st.text("#aä |\n\r猫", max_size=9), max_size=6),
+        st.none() | st.lists(st.none() | st.text("#aä |\n\r猫🐈", max_size=9), max_size=6),
         min_size=1,
         max_size=30,
     ),
