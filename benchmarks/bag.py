@@ -4,7 +4,6 @@ import argparse
 import os
 import tempfile
 import timeit
-from statistics import median
 
 import numpy as np
 
@@ -26,7 +25,7 @@ def compare_draws(rows: int, repeats: int) -> None:
         ),
     }
     for name, draw in contenders.items():
-        seconds = median(timeit.repeat(draw, number=1, repeat=repeats))
+        seconds = min(timeit.repeat(draw, number=1, repeat=repeats))
         print(f"{name:42} {rows:,} rows: {seconds:.3f} s")
 
 

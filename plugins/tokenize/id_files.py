@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
+from shardmill.core.table import MAX_ROW_BYTES
 from shardmill.plugins.formats.base import WRITERS
 from shardmill.plugins.formats.megatron import IndexedDataset
 from shardmill.plugins.formats.parquet import open_parquet
@@ -23,7 +24,7 @@ from shardmill.plugins.tokenize.decode import Sequences
 from shardmill.plugins.tokenize.documents import IDS_FEATURE
 
 ID_KEYS = (IDS_FEATURE, "input_ids", "token_ids", "tokens")
-MAX_LINE_BYTES = 256 << 20
+MAX_JSON_BYTES = 64 << 20
 _BATCH_IDS = 1 << 19
 _SEPARATORS = str.maketrans(',;"', "   ")
 _TEXT_BYTES = 2 << 20
@@ -54,7 +55,7 @@ def _read_records(uri: str) -> Iterator[Sequences]:
 
 def _read_json(file: FileRef) -> Sequences | None:
     """One document with a list of sequences, as `json.dump` saves a batch. None for other text."""
-    if file.size > MAX_LINE_BYTES:
+    if file.size > MAX_JSON_BYTES:
         return None
     try:
         value = json.loads(store.read_bytes(file.uri))
@@ -128,10 +129,10 @@ def _read_text(file: FileRef) -> Iterator[Sequences]:
             yield _of_lines(file.uri, lines, lines_before)
             waiting, lines_before = bytearray(), lines_before + len(lines)
         waiting += rest
-        if len(waiting) > MAX_LINE_BYTES:
+        if len(waiting) > MAX_ROW_BYTES:
             raise BadInput(
                 f"{file.uri}, line {lines_before + 1}: past the limit of "
-                f"{MAX_LINE_BYTES >> 20} MiB for a line. Write one sequence on each line."
+                f"{MAX_ROW_BYTES >> 20} MiB for a line. Write one sequence on each, or use .npy."
             )
     yield _of_lines(file.uri, waiting.splitlines(), lines_before)
 

@@ -1,5 +1,6 @@
 """Choosing int, float or category for a column, from all of its values."""
 
+import re
 from collections.abc import Sequence
 from functools import reduce
 
@@ -19,6 +20,8 @@ from shardmill.plugins.tokenize.encode import Mask, distinct
 # Nine digits in base 100, less what the floats that measure it may have lost.
 _WIDEST_INT_RANGE = 1e18 - 1e4
 _PROBED_ROWS = 32
+# An example that ends with a value such as '$1,200', '(4.5)', '12 %' or '3.5 kg'.
+_DRESSED_NUMBER = re.compile(r": '\W*\d[\d,' ]*(\.\d+)?(\W*| [A-Za-z]{1,3})'$")
 
 
 class Evidence(Model):
@@ -78,9 +81,10 @@ def with_kinds(
             parts = (Evidence(**survey.facts["evidence"][config.name]) for survey in surveys)
             evidence = reduce(Evidence.merge, parts)
             config = config.model_copy(update={"code_type": evidence.kind})
-            if 0 < evidence.words <= evidence.numbers:
+            is_dressed = _DRESSED_NUMBER.search(evidence.first_word or "")
+            if is_dressed or 0 < evidence.words <= evidence.numbers:
                 notes.append(
-                    f"Column {config.name} is mostly numbers, but became a category because of "
+                    f"Column {config.name} looks numeric, but became a category because of "
                     f"{evidence.first_word}. If that is wrong, set --missing, --decimal or "
                     "--thousands, or give its kind in --columns."
                 )

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import shardmill
 from shardmill import BadInput, BaggingProvider, RankingBaggingProvider
 from shardmill.flows.bag import bag
 from shardmill.flows.ctr import ctr
@@ -68,6 +69,8 @@ def test_a_published_dataset_is_bagged_in_its_readers_order(tmp_path, format_nam
     as_dataset = bags.manifest.model_copy(update={"details": dataset.manifest.details})
     written = rows_of(bags.model_copy(update={"manifest": as_dataset}), "bag-0/train")
     assert written.to_pylist() == whole.take(provider.train).to_pylist()
+    batches = shardmill.load(dataset.out).batches("train", bags=bags.out, bag=0, side="train")
+    assert np.concatenate([batch["x"] for batch in batches]).tolist() == written["x"].to_pylist()
     with pytest.raises(BadInput, match="drawn over 40 rows, but this data has 41"):
         read_membership(bags.out, 0, "train", 0, 41, rows=41)
     with pytest.raises(BadInput, match="would replace the dataset"):

@@ -129,6 +129,12 @@ def test_nemos_recorded_rows_come_out_of_a_file(shared, folder):
         assert [ids[:-1] for ids in found.documents[: len(case["row_ids"])]] == case["row_ids"]
 
 
+def test_numbers_with_units_or_marks_do_not_become_labels_silently(folder):
+    notes = tokenize(folder, 'a,b,c,d,e\n$5.5,"1,200",3 kg,11th,2024-01-05\n').notes
+
+    assert [note.split()[1] for note in notes] == ["a", "b", "c"]
+
+
 def test_a_text_files_numeric_labels_take_ids_in_order_of_value(folder):
     found = tokenize(
         folder, "a,b\n10,10\n9.5,9\n,x\n", [{"name": n, "code_type": "category"} for n in "ab"]
@@ -184,7 +190,7 @@ def test_kinds_are_inferred_from_every_shard(folder):
     kinds = [column["kind"] for column in found.columns.values()]
     assert kinds == ["int", "float", "category", "category", "category", "category", "int"]
     assert rows_of(found)[1] == "nan|2.0000000|20095|123456789012345678902|6|nan|9007199254740995"
-    assert "Column mostly is mostly numbers" in found.notes[0]
+    assert "Column mostly looks numeric" in found.notes[0]
     assert "line 4: 'n/a'" in found.notes[0]
 
 

@@ -10,13 +10,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.plugins.ops.tabular_tokens.coders import Code
+from shardmill.plugins.ops.tabular_tokens.coders import CategoryCode, Code
 from shardmill.plugins.ops.tabular_tokens.config import first_problem, parse_configs
 from shardmill.plugins.ops.tabular_tokens.errors import BadArguments, UnknownKey
 from shardmill.plugins.ops.tabular_tokens.fitting import fit_array, revised
 from shardmill.plugins.ops.tabular_tokens.nemo_pickle import read_nemo_pickle
 
 CODER_FILE = "coder.json"
+MAX_VOCABULARY = 1 << 24
+MAX_FILE_BYTES = 256 << 20
 _FORMAT = "shardmill.tabular-coder"
 _VERSION = 1
 _PICKLE_MARK = b"\x80"
@@ -35,6 +37,7 @@ class ColumnCodes:
         self.column_codes: dict[str, Code] = {}
         self.columns: list[str] = []
         self.sizes: list[int] = []
+        self._entries = 0
 
     @classmethod
     def get_column_codes(
@@ -62,6 +65,8 @@ class ColumnCodes:
             uri = store.join(uri, CODER_FILE)
         if not store.exists(uri):
             raise BadInput(f"{uri} does not exist. Give a coder's JSON file or a NeMo pickle.")
+        if store.stat(uri).size > MAX_FILE_BYTES:
+            raise BadInput(f"{uri} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a coder.")
         content = store.read_bytes(uri)
         pickled = content.startswith(_PICKLE_MARK)
         try:
@@ -94,6 +99,16 @@ class ColumnCodes:
         """Append a fitted column, such as another coder's. It takes the next free ids."""
         if name in self.column_codes:
             raise BadInput(f"The coder already has a column {name!r}.")
+        # Even a digit that has no id of its own has a place in the look-up tables.
+        entries = (
+            len(ccode.items) if isinstance(ccode, CategoryCode) else ccode.base * ccode.code_len
+        )
+        if self._entries + entries > MAX_VOCABULARY:
+            raise BadInput(
+                f"Column {name!r} takes the coder past the limit of {MAX_VOCABULARY:,} labels and "
+                "digits. Lower `base`, or leave out columns with many labels."
+            )
+        self._entries += entries
         if (ccode.name, ccode.start_id) != (name, self.vocab_size):
             ccode = revised(ccode, name=name, start_id=self.vocab_size)
         self.column_codes[name] = ccode

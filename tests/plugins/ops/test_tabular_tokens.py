@@ -230,6 +230,17 @@ def test_a_damaged_or_newer_coder_is_refused(tmp_path, damage, message):
         TabularTokenizer(path)
 
 
+def test_a_small_file_cannot_ask_for_a_huge_vocabulary(tmp_path):
+    fit("int", [0, 5], code_len=1).save(path := tmp_path / "coder.json")
+    saved = json.loads(path.read_text())
+    wide = saved["columns"][0] | {"base": 10**6, "code_len": 3, "hasnan": False}
+    saved["columns"] = [wide | {"name": f"c{n}", "start_id": n * 3 * 10**6} for n in range(500)]
+    path.write_text(json.dumps(saved))
+
+    with pytest.raises(BadInput, match="'c5' takes the coder past the limit"):
+        ColumnCodes.load(path)
+
+
 def test_a_pickle_that_names_other_code_is_not_run(tmp_path):
     class MakesFolder:
         def __reduce__(self):

@@ -98,6 +98,7 @@ def test_ids_of_another_coder_are_a_problem(detokenize, tmp_path):
         ("a.txt", b"[" * 100_000, "line 1: expected ids"),
         ("a.txt", b"9" * 30, "line 1: expected ids"),
         ("a.txt", "1 2".encode("utf-16"), "line 1: expected ids"),
+        ("a.txt", b"1 " * (9 << 20), "line 1: past the limit of 16 MiB"),
         ("a.jsonl", b'{"text": "a"}', "has no ids"),
         ("a.npy", b"\x93NUMPY", "not a whole NumPy array"),
         ("a.parquet", b"PAR1", "not a whole Parquet"),
