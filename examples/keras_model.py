@@ -69,7 +69,8 @@ def main(table: str, out: str) -> dict[str, float]:
 
     raw = pd.read_csv(table, names=COLUMNS, dtype=str, keep_default_na=False)
     requests = {name: tf.constant(raw[name].tolist()) for name in preprocessor.input}
-    served = tf.saved_model.load(Path(out, "model")).serve(requests)
+    saved = tf.saved_model.load(Path(out, "model"))
+    served = saved.serve(requests)
     difference = np.abs(served - model(dataset.transform(raw))).max()
     return {"validation AUC": auc, "largest difference on raw rows": float(difference)}
 

@@ -173,7 +173,7 @@ class _Program:
         if not (length := outlet.feature.pad_to):
             return column
         column = column[:, :length] if outlet.feature.keep == "first" else column[:, -length:]
-        return column.to_tensor(tf.constant(padding, column.dtype), [None, length])
+        return column.to_tensor(tf.constant(padding, column.dtype), shape=[None, length])
 
     def _packed(self, name: str, parts: list[Any]) -> Any:
         if len(parts) == 1:

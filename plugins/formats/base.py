@@ -1,4 +1,4 @@
-"""What a table format must offer, and the formats by name."""
+"""What a table format must offer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -9,35 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from shardmill.core.crew import Crew
-from shardmill.core.registry import Registry
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
 from shardmill.core.work import OutputFile
+from shardmill.plugins.formats.registry import READERS as READERS
+from shardmill.plugins.formats.registry import WRITERS as WRITERS
 from shardmill.plugins.kernels.buffers import Array
-
-_HERE = "shardmill.plugins.formats"
-READERS = Registry(
-    "input format",
-    "shardmill.readers",
-    {
-        "delimited": f"{_HERE}.delimited.reader:DelimitedReader",
-        "jsonl": f"{_HERE}.jsonl:JsonLinesReader",
-        "parquet": f"{_HERE}.parquet:ParquetReader",
-        "arrow": f"{_HERE}.arrow:ArrowReader",
-        "letor": f"{_HERE}.letor:LetorReader",
-    },
-)
-WRITERS = Registry(
-    "output format",
-    "shardmill.formats",
-    {
-        "tfrecord": f"{_HERE}.tfrecord:TFRecord",
-        "tfrecord-gzip": f"{_HERE}.tfrecord:GzipTFRecord",
-        "parquet": f"{_HERE}.parquet:Parquet",
-        "tsv": f"{_HERE}.tsv:Tsv",
-        "npy": f"{_HERE}.npy:Npy",
-    },
-)
 
 
 class Wanted(NamedTuple):

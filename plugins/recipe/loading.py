@@ -1,9 +1,9 @@
 """Recipes from YAML files, the built-in ones among them."""
 
 from shardmill.core import store
-from shardmill.core.built_in import built_in_recipe
 from shardmill.core.names import names_a_file
 from shardmill.core.yaml_file import read_yaml
+from shardmill.plugins.recipe.built_in import built_in_recipe
 from shardmill.plugins.recipe.model import Recipe
 
 

@@ -100,8 +100,7 @@ class Output(Model):
     @field_validator("format")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        WRITERS.find(name)
-        return name
+        return WRITERS.checked(name)
 
 
 class Recipe(Model):
@@ -171,7 +170,6 @@ class Recipe(Model):
     def with_format(self, name: str | None) -> "Recipe":
         if name is None:
             return self
-        WRITERS.find(name := name.lower())
         return self.model_copy(update={"output": self.output.model_copy(update={"format": name})})
 
     def _problem_with(self, op: BaseOp, shared: dict[str, BaseOp]) -> str | None:

@@ -5,10 +5,10 @@ from pydantic import ValidationError
 
 from shardmill.core import store
 from shardmill.core.base import explain
-from shardmill.core.built_in import built_in_recipe
 from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
 from shardmill.core.table import TableInput
+from shardmill.plugins.recipe.built_in import built_in_recipe
 
 READING = ("delimiter", "encoding", "decimal", "thousands")
 

@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from shardmill.deployments.serving import serve
 
     def announce(ui_url: str | None, is_ours: bool) -> None:
-        lines = [f"Serving {', '.join(names)}", f"UI: {ui_url}/deployments"]
+        lines = [f"Serving {', '.join(names)}", f"UI: {ui_url}"]
         lines += [f"Its password is the line in {password_file()}"] * is_ours
         text = json.dumps({"serving": names, "ui": ui_url}) if args.json else "\n".join(lines)
         print(printable(text), flush=True)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from importlib import metadata
 from pkgutil import resolve_name
 from typing import Any
 
@@ -17,14 +17,20 @@ class Registry:
     built_in: Mapping[str, str]
 
     def names(self) -> list[str]:
-        return sorted({*self.built_in, *entry_points(group=self.group).names})
+        return sorted({*self.built_in, *metadata.entry_points(group=self.group).names})
+
+    def checked(self, name: str) -> str:
+        """The name, if it is known. Letter case matters only for a plugin's."""
+        if name.lower() in self.built_in:
+            return name.lower()
+        if name not in self.names():
+            raise BadInput(f"unknown {self.kind} {name!r}. {nearest_name(name, self.names())}")
+        return name
 
     def find(self, name: str) -> Any:
-        if name in self.built_in:
+        if (name := self.checked(name)) in self.built_in:
             return resolve_name(self.built_in[name])
-        for entry in entry_points(group=self.group, name=name):
-            return entry.load()
-        raise BadInput(f"unknown {self.kind} {name!r}. {nearest_name(name, self.names())}")
+        return metadata.entry_points(group=self.group)[name].load()
 
 
 def outside_source(plugin: type) -> str:

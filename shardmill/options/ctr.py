@@ -1,13 +1,21 @@
 from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, ValidationInfo
 
-from shardmill.core.built_in import built_in_recipe
 from shardmill.core.names import names_a_file
 from shardmill.options.base import TableOptions
 from shardmill.options.locations import Location, anchored, as_text
+from shardmill.plugins.formats.registry import WRITERS
+from shardmill.plugins.recipe.built_in import built_in_recipe
 
-FORMATS = ["tfrecord", "tfrecord-gzip", "parquet", "tsv", "npy"]
+Format = Annotated[
+    str,
+    AfterValidator(WRITERS.checked),
+    # Plugins add choices, so they are listed only when the form is made.
+    GetPydanticSchema(
+        get_pydantic_json_schema=lambda *_: {"type": "string", "enum": WRITERS.names()}
+    ),
+]
 
 
 def _name_or_location(recipe: str, info: ValidationInfo) -> str:
@@ -25,8 +33,9 @@ class CtrOptions(TableOptions):
     recipe: Annotated[str, BeforeValidator(as_text), AfterValidator(_name_or_location)] | None = (
         Field(None, description="A built-in recipe's name, or a YAML file. Default: criteo.")
     )
-    format: str | None = Field(
-        None, description=f"{', '.join(FORMATS)} or a plugin's format. Default: the recipe's."
+    format: Format | None = Field(
+        None,
+        description=f"{', '.join(WRITERS.built_in)} or a plugin's format. Default: the recipe's.",
     )
     fitted: Location | None = Field(
         None, description="Encode with the state of an earlier output, or of a fea_map.pkl."

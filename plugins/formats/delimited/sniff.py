@@ -225,7 +225,7 @@ def _positional_names(uri: str, reading: Reading, options: TableInput, wanted: W
         advice = " Data without a label needs --fitted." if extra == -1 else ""
         raise BadInput(
             f"{uri}, line {reading.rows[0].start + 1}: expected {len(options.columns)} fields, "
-            f"found {reading.width}, as in the rows after it. Check the recipe and `delimiter`.{advice}"
+            f"found {reading.width}, as in later rows. Check the recipe and `delimiter`.{advice}"
         )
     return list(options.columns)
 

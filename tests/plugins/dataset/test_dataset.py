@@ -108,7 +108,8 @@ def test_keras_layers_give_them_too_and_survive_saving(every_op, tmp_path):
 
     assert as_lists(model(inputs)) == expected
     assert as_lists(keras.saving.load_model(tmp_path / "model.keras")(inputs)) == expected
-    assert as_lists(tf.saved_model.load(tmp_path / "saved").serve(inputs)) == expected
+    saved = tf.saved_model.load(tmp_path / "saved")
+    assert as_lists(saved.serve(inputs)) == expected
 
 
 @pytest.mark.parametrize("name", ["fit", "later"])

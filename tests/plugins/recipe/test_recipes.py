@@ -10,7 +10,7 @@ import pytest
 import shardmill
 from shardmill import BadInput
 from shardmill.cli.main import run
-from shardmill.core.built_in import built_in_recipes
+from shardmill.plugins.recipe.built_in import built_in_recipes
 from shardmill.plugins.recipe.loading import load_recipe
 from tests.clicks import COLUMNS
 from tests.direct import encode

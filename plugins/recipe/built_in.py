@@ -1,13 +1,12 @@
 """Finding the recipes that ship with shardmill, without loading the code that runs them."""
 
-from importlib.resources import files
 from pathlib import Path
 
 from shardmill.core.errors import BadInput, nearest_name
 
 
 def built_in_recipes() -> dict[str, Path]:
-    folder = Path(str(files("shardmill.plugins")), "recipe", "builtin")
+    folder = Path(__file__).with_name("builtin")
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
