@@ -35,7 +35,10 @@ def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[Dataset
         options.dataset, config=options.config, split=options.split, revision=options.revision
     )
     groups = [files[at : at + FILES_PER_COUNT] for at in range(0, len(files), FILES_PER_COUNT)]
-    counted = run.all(count_rows.on(store.name(g[0].uri), g, rules.columns) for g in groups)
+    counted = run.all(
+        count_rows.on(store.name(group[0].uri), options.dataset, group, rules.columns)
+        for group in groups
+    )
     counts = [rows for receipt in counted for rows in receipt.facts["counts"]]
     *starts, total = accumulate(counts, initial=0)
     if not total:
@@ -47,8 +50,8 @@ def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[Dataset
 
 
 @shard_task("count")
-def count_rows(work: Work, files: Sequence[FileRef], columns: Rules) -> Receipt:
-    counts = list(work.map(lambda file: sample.count_rows(file.uri, columns), files))
+def count_rows(work: Work, dataset: str, files: Sequence[FileRef], columns: Rules) -> Receipt:
+    counts = list(work.map(lambda file: sample.count_rows(dataset, file.uri, columns), files))
     for file in files:
         store.require_unchanged(file)
     return work.receipt(sum(counts), counts=counts)

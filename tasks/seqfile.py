@@ -61,10 +61,8 @@ def publish_records(
     require_few(faults, conversion.max_bad_rows)
     rows = sum(file.rows or 0 for each in written for file in each.files if file.role == "shard")
     if not rows:
-        why = "Run without --on-bad-row skip to see the first fault." if faults else ""
-        raise BadInput(
-            f"No rows: {ranges[0].file.uri} and any other inputs have no good record. {why}".strip()
-        )
+        why = ": all are bad. Run with --on-bad-row stop to see why" if faults else " in the input"
+        raise BadInput(f"No rows{why}.")
     if lost := report.lost_bytes(written):
         run.note(f"{lost:,} damaged bytes were skipped, and any records in them. See rejects/.")
     details = {"lost_bytes": lost, "label_counts": report.label_counts(written)}

@@ -16,17 +16,17 @@ _TOKENS = pa.large_list(pa.large_string())
 _DAMAGED = "its offsets are damaged"
 
 
-def check_columns(uri: str, schema: pa.Schema, rules: Rules) -> None:
+def check_columns(source: str, schema: pa.Schema, rules: Rules) -> None:
     usable = [field.name for field in schema if _is_text(field.type) or _is_tokens(field.type)]
     for name in filter(None, (rules.column, rules.pieces_from)):
         if name not in schema.names:
             advice = nearest_name(name, usable or schema.names)
-            raise BadInput(f"{uri} has no column {name!r}. Set `column`. {advice}")
+            raise BadInput(f"{source} has no column {name!r}. Set `column`. {advice}")
         kind = schema.field(name).type
         if name not in usable or (rules.pieces_from and not _is_tokens(kind)):
             wanted = "lists of strings" if rules.pieces_from else "text or lists of strings"
             raise BadInput(
-                f"{uri}: column {name!r} holds {kind}, not {wanted}. "
+                f"{source}: column {name!r} holds {kind}, not {wanted}. "
                 f"Columns with text: {', '.join(usable) or 'none'}."
             )
 

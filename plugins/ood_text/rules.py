@@ -99,7 +99,8 @@ def read_symbols(source: str) -> str:
     if uri.lower().endswith(".json"):
         try:
             listed = json.loads(text)
-            text = "".join(listed["symbols"] if isinstance(listed, dict) else listed)
+            entries = listed["symbols"] if isinstance(listed, dict) else listed
+            text = "".join(unicodedata.normalize("NFC", entry) for entry in entries)
         except (ValueError, KeyError, TypeError, RecursionError):
             raise BadInput(
                 f'{uri} is not a JSON list of symbols, alone or under "symbols". Check the file.'
@@ -132,6 +133,8 @@ def training_texts(files: tuple[FileRef, ...], language: str | None) -> frozense
     identities: set[bytes] = set()
     for file in files:
         lines = _read_text(file.uri).splitlines()
+        if not any(map(str.strip, lines)):
+            raise BadInput(f"{file.uri} is empty, so it would exclude nothing. Check the file.")
         for number, line in enumerate(lines, 1):
             if "|" not in line and any(f".wav{mark}" in line.replace('"', "") for mark in ",;"):
                 raise BadInput(

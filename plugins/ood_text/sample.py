@@ -64,12 +64,12 @@ class Summary(Model):
     findings: Findings
 
 
-def count_rows(uri: str, columns: Rules) -> int:
+def count_rows(dataset: str, uri: str, columns: Rules) -> int:
     """Also checks the columns, before any work is done."""
     rows = 0
     for batch in read_batches(uri):
         if not rows:
-            check_columns(uri, batch.schema, columns)
+            check_columns(f"{dataset} (in {store.name(uri)})", batch.schema, columns)
         rows += batch.num_rows
     return rows
 

@@ -29,7 +29,7 @@ def draw(shards, rules, limit=1000, seed=0):
     """The texts and the summary. A shard is the path of an Arrow stream, or a table."""
     with tempfile.TemporaryDirectory() as folder:
         uris = [shard if isinstance(shard, str) else save(shard, folder) for shard in shards]
-        starts = [0, *itertools.accumulate(sample.count_rows(uri, rules) for uri in uris)]
+        starts = [0, *itertools.accumulate(sample.count_rows("data", uri, rules) for uri in uris)]
         work = Work(folder, "unused")
         parts, drawn, kept, total = [], 0, 0, starts[-1]
         while window := sample.next_window(drawn, kept, limit=limit, total=total, rules=rules):
@@ -171,9 +171,17 @@ def test_a_training_list_in_ipa_excludes_the_spelling(tmp_path):
     assert draw(column(["Guten Tag!", "Danke."]), rules)[0] == ["dˈaŋkə."]
 
 
-def test_a_training_list_with_another_separator_is_refused(tmp_path):
-    (tmp_path / "list.csv").write_text("a.wav;text;0\n")
-    with pytest.raises(BadInput, match="line 1: the fields are not separated"):
+def test_a_decomposed_symbol_in_a_json_list_is_one_symbol(tmp_path):
+    (tmp_path / "symbols.json").write_text(json.dumps(["u\u0308", "n", "\u0303"]))
+    assert read_symbols(str(tmp_path / "symbols.json")) == " nü\u0303"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("a.wav;text;0\n", "line 1: the fields are not"), ("\n", "is empty")]
+)
+def test_a_training_list_that_would_exclude_nothing_is_refused(tmp_path, content, message):
+    (tmp_path / "list.csv").write_text(content)
+    with pytest.raises(BadInput, match=message):
         draw(column(["text"]), Rules(exclude=(store.stat(str(tmp_path / "list.csv")),)))
 
 
