@@ -3,7 +3,8 @@
     python -m benchmarks.script INPUT OUT
 
 It copies the input into split files, fits in a Python loop over lines, rewrites each split file
-as ids with pandas, and builds one tf.train.Example a row. Its faults are left out.
+as ids with pandas, and builds one tf.train.Example a row from NumPy arrays.
+Its faults are left out.
 """
 
 import pickle
@@ -69,7 +70,7 @@ def rewrite_as_ids(part: Path, fitted: dict[str, dict]) -> None:
 
 def write_records(part: Path) -> None:
     def feature(texts: list[str]) -> tf.train.Feature:
-        return tf.train.Feature(int64_list=tf.train.Int64List(value=[int(text) for text in texts]))
+        return tf.train.Feature(int64_list=tf.train.Int64List(value=np.array(texts, np.int64)))
 
     with part.open() as lines, tf.io.TFRecordWriter(str(part.with_suffix(".tfrecord"))) as writer:
         for line in lines:

@@ -126,8 +126,15 @@ def matrix_of(columns: Sequence[pa.Array]) -> Array:
         else values_of(column)[:, None]
         for column in columns
     ]
-    # Column order first: NumPy transposes one array far faster than it interleaves many.
-    return np.ascontiguousarray(np.concatenate([part.T for part in parts]).T)
+    width = sum(part.shape[1] for part in parts)
+    dtype = np.result_type(*{part.dtype for part in parts})
+    matrix = allocate(len(columns[0]) * width, dtype).reshape(len(columns[0]), width)
+    # In tiles that stay in cache while each column is written across them.
+    step = max(2048, (1 << 16) // max(width, 1))
+    for start in range(0, len(matrix), step):
+        tile = [part[start : start + step] for part in parts]
+        np.concatenate(tile, axis=1, out=matrix[start : start + step])
+    return matrix
 
 
 def fixed_list_column(matrix: Array) -> pa.Array:

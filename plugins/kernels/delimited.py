@@ -14,7 +14,7 @@ from shardmill.plugins.kernels.machine import (
     leading_zeros,
     load_word,
     match_bytes,
-    select,
+    store_short_view,
     trailing_zeros,
 )
 
@@ -28,9 +28,7 @@ FIELD_START, PLAIN, IN_QUOTES, AFTER_QUOTE = range(4)
 STATE_SIZE = 10
 TILE_ROWS = 128
 ZERO, ONE = np.uint64(0), np.uint64(1)
-LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
-_FIRST_MASK = LOW_BYTES[np.minimum(np.arange(14), 4)]
-_SECOND_MASK = LOW_BYTES[np.clip(np.arange(14) - 4, 0, 8)]
+MAX_SHORT = 12
 
 
 @inlined
@@ -150,12 +148,12 @@ def _unquote_row(
 
 
 @inlined
-def _view(data: Array, start: int, length: int, views: Array, at: int) -> None:
-    capped = np.uint64(min(length, 13))
-    prefix = load_word(data, start) & _FIRST_MASK[capped]
-    rest = load_word(data, start + 4) & _SECOND_MASK[capped]
-    views[np.uint64(at)] = np.uint64(length) | prefix << np.uint64(32)
-    views[np.uint64(at + 1)] = select(length > 12, np.uint64(start) << np.uint64(32), rest)
+def _view(data: Array, start: int, end: int, views: Array, at: int) -> None:
+    if end - start > MAX_SHORT:
+        views[np.uint64(at)] = np.uint64(end - start) | load_word(data, start) << np.uint64(32)
+        views[np.uint64(at + 1)] = np.uint64(start) << np.uint64(32)
+    else:
+        store_short_view(views, at, data, start, max(end - start, 0))
 
 
 @kernel
@@ -231,14 +229,19 @@ def split_fields(
         for column in range(len(wanted)):
             mark = wanted[column]
             out = 2 * (column * capacity + tile_start)
+            if not (trim and has_spaces):
+                for _ in range(row - tile_start):
+                    _view(data, marks[np.uint64(mark)] + 1, marks[np.uint64(mark + 1)], views, out)
+                    mark += stride
+                    out += 2
+                continue
             for _ in range(row - tile_start):
                 start, end = marks[np.uint64(mark)] + 1, marks[np.uint64(mark + 1)]
-                if trim and has_spaces:
-                    while start < end and data[start] == SPACE:
-                        start += 1
-                    while start < end and data[end - 1] == SPACE:
-                        end -= 1
-                _view(data, start, max(end - start, 0), views, out)
+                while start < end and data[start] == SPACE:
+                    start += 1
+                while start < end and data[end - 1] == SPACE:
+                    end -= 1
+                _view(data, start, end, views, out)
                 mark += stride
                 out += 2
     high_bits = np.uint8(0)

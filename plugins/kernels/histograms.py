@@ -13,6 +13,12 @@ BINS = EXACT_BINS + 64
 EXPONENTS = 2048
 
 
+@inlined
+def _nudged(value: float, missing_as: float) -> float:
+    value = select(value != value, missing_as, value)
+    return value + (1e-8 + 1e-5 * abs(value))
+
+
 @kernel
 def uniform_buckets(values: Array, edges: Array, missing_as: float, ids: Array) -> None:
     """Count the evenly spaced edges after the first that a value, nudged upwards, reaches.
@@ -22,17 +28,25 @@ def uniform_buckets(values: Array, edges: Array, missing_as: float, ids: Array) 
     buckets = len(edges) - 1
     low = edges[0]
     scale = buckets / (edges[buckets] - low)
+    # Arithmetic, which compiles to SIMD, settles every value that is further than this from an edge.
+    doubt = 1e-9 + 1e-14 * (abs(low) + abs(edges[buckets])) * scale
+    doubtful = 0
     for row in range(len(values)):
-        value = select(values[row] != values[row], missing_as, values[row])
-        nudged = value + (1e-8 + 1e-5 * abs(value))
-        guess = (nudged - low) * scale
-        bucket = np.int64(select(guess > 0, min(guess, buckets), 0.0))
-        # Arithmetic can be a bucket off; the edges decide.
-        while bucket < buckets and edges[U(bucket + 1)] <= nudged:
-            bucket += 1
-        while edges[U(bucket)] > nudged and bucket > 0:
-            bucket -= 1
-        ids[row] = select(value != value, buckets + 1, bucket)
+        nudged = _nudged(values[row], missing_as)
+        place = (nudged - low) * scale
+        place = select(place > buckets + 0.5, buckets + 0.5, select(place > 0.5, place, 0.5))
+        bucket = np.int64(place)
+        is_sure = abs(place - bucket - 0.5) < 0.5 - doubt
+        ids[row] = select(nudged != nudged, buckets + 1, select(is_sure, bucket, -1))
+        doubtful += ~is_sure
+    for row in range(len(values) if doubtful else 0):
+        if ids[row] < 0:
+            nudged = _nudged(values[row], missing_as)
+            first, last = 0, buckets
+            while first < last:
+                middle = (first + last + 1) >> 1
+                first, last = (middle, last) if edges[middle] <= nudged else (first, middle - 1)
+            ids[row] = first
 
 
 @kernel
@@ -51,13 +65,20 @@ def tally_ids(
     """Bin the ids and write them moved by `offset`. Gives the unseen count and the highest."""
     first_unseen, unseen_ids = unseen
     count, highest = 0, U(0)
+    places = np.empty(len(ids), np.uint16)
     for row in range(len(ids)):
         value = ids[row]
         highest = max(highest, U(value))
         coarse = EXACT_BINS + 53 - leading_zeros(value)
-        bins[U(select(U(value) < U(EXACT_BINS), value, coarse))] += 1
+        places[row] = select(U(value) < U(EXACT_BINS), value, coarse)
         count += U(value - first_unseen) < U(unseen_ids)  # type: ignore[assignment]
         out[row] = value + offset
+    # In four lanes, or a run of equal ids would wait for one counter.
+    lanes = np.zeros((BINS, 4), np.int32)
+    for row in range(len(ids)):
+        lanes[places[row], U(row & 3)] += 1
+    for place in range(BINS):
+        bins[place] += lanes[place, 0] + lanes[place, 1] + lanes[place, 2] + lanes[place, 3]
     return count, highest  # type: ignore[return-value]
 
 

@@ -18,7 +18,7 @@ _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any, size: int) -> Any:
-    """A pointer to `size` bytes at an offset of a byte array, checked when bounds checks are on."""
+    """A pointer to `size` items at an offset of an array, checked when bounds checks are on."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
     offset = context.cast(builder, args[1], signature.args[1], types.intp)
     if context.enable_boundscheck:
@@ -65,6 +65,27 @@ def match_bytes(typing_context: Any, data: Any, offset: Any, byte: Any) -> Any:
         return builder.bitcast(builder.icmp_unsigned("==", loaded, spread), _I64)
 
     return types.uint64(data, offset, types.uint8), generate
+
+
+@intrinsic
+def store_short_view(
+    typing_context: Any, views: Any, index: Any, data: Any, offset: Any, length: Any
+) -> Any:
+    """Write the two words of Arrow's view of up to 12 bytes, as one vector. Reads 16 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        words, octets = ir.VectorType(_I32, 4), ir.VectorType(_I8, 16)
+        source = types.void(*signature.args[2:4])
+        text = builder.load(_address(context, builder, source, args[2:4], words, 16), align=1)
+        size = builder.insert_element(words(ir.Undefined), builder.trunc(args[4], _I32), _I32(0))
+        view = builder.shuffle_vector(text, size, words([4, 0, 1, 2]))
+        spread = builder.bitcast(size, octets)
+        spread = builder.shuffle_vector(spread, spread, ir.VectorType(_I32, 16)(None))
+        is_kept = builder.icmp_signed("<", octets(list(range(-4, 12))), spread)
+        view = builder.select(is_kept, builder.bitcast(view, octets), octets(None))
+        builder.store(view, _address(context, builder, signature, args, octets, 2), align=1)
+
+    return types.void(views, index, data, offset, types.int64), generate
 
 
 @intrinsic

@@ -11,16 +11,17 @@ from shardmill.plugins.kernels.compiler import kernel
 def fill_views(views: Array, filler: Array, out: Array) -> None:
     first, second = filler[0], filler[1]
     for row in range(len(views) // 2):
-        is_empty = np.uint64(views[2 * row] == 0)
-        out[2 * row] = views[2 * row] | first * is_empty
-        out[2 * row + 1] = views[2 * row + 1] | second * is_empty
+        at, after = np.uint64(2 * row), np.uint64(2 * row + 1)
+        is_empty = np.uint64(views[at] == 0)
+        out[at] = views[at] | first * is_empty
+        out[after] = views[after] | second * is_empty
 
 
 @kernel
 def _count_empty(views: Array) -> int:
     empty = 0
-    for row in range(len(views) // 2):
-        empty += views[2 * row] == 0
+    for at in range(len(views)):  # every word, since a stride would compile to slow gathers
+        empty += (views[at] == 0) & (at & 1 == 0)
     return empty
 
 

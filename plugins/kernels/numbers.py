@@ -46,28 +46,28 @@ def _decimal(first: np.uint64, second: np.uint64, length: int, point: int) -> fl
 def parse_numbers(views: Array, point: int, values: Array) -> int:
     """Parse short plain numbers; empty text gives NaN. The rest, counted, are left infinite."""
     left = 0
+    # Whole numbers of up to 8 characters first, with no branch, so that this compiles to SIMD.
     for row in range(len(values)):
-        first, second = views[2 * row], views[2 * row + 1]
+        first, second = views[U(2 * row)], views[U(2 * row + 1)]
         length = np.int64(first & LENGTH)
-        # Up to 8 digits at once: pad with zeros on the left, then add neighbours pairwise.
+        # Pad with zeros on the left, then add neighbouring digits pairwise.
         word = first >> U(32) | second << U(32)
         negative = (word & U(0xFF)) == MINUS
         digits = (word ^ ZEROS) >> U(8 * negative) << U((64 - 8 * (length - negative)) & 63)
-        digits = select(length == 0, U(0), digits)
         strays = (digits | digits + U(0x0606060606060606)) & U(0xF0F0F0F0F0F0F0F0)
-        if (length <= 8) & (strays == 0):
-            digits = (digits * U(2561)) >> U(8) & U(0x00FF00FF00FF00FF)
-            digits = (digits * U(6553601)) >> U(16) & U(0x0000FFFF0000FFFF)
-            whole = np.int64((digits * U(42949672960001)) >> U(32))
-            values[row] = np.float64(select(negative, -whole, whole)) + _NAN_IF_EMPTY[U(length)]
-        else:
-            value = _decimal(first, second, length, point) if length <= 12 else np.inf  # type: ignore[arg-type]
-            values[row] = value
-            left += value == np.inf
+        digits = (digits * U(2561)) >> U(8) & U(0x00FF00FF00FF00FF)
+        digits = (digits * U(6553601)) >> U(16) & U(0x0000FFFF0000FFFF)
+        whole = np.int64((digits * U(42949672960001)) >> U(32))
+        is_plain = (length <= 8) & (strays == 0)
+        value = select(is_plain, np.float64(select(negative, -whole, whole)), np.inf)
+        values[row] = select(length == 0, np.nan, value)
+        left += (length != 0) & ~is_plain
+    for row in range(len(values) if left else 0):
+        first, second = views[U(2 * row)], views[U(2 * row + 1)]
+        if values[row] == np.inf and first & LENGTH <= 12:
+            values[row] = _decimal(first, second, np.int64(first & LENGTH), point)  # type: ignore[arg-type]
+            left -= values[row] != np.inf
     return left
-
-
-_NAN_IF_EMPTY = np.array([np.nan] + [0.0] * 8)
 
 
 @kernel

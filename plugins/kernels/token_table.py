@@ -21,8 +21,8 @@ LOW = U(0xFFFFFFFF)
 LONG = U(0xFF << 56)
 MAX_SHORT = 11
 MAX_TOKENS = 2**31 - 1
-# Slots are computed and prefetched this many tokens ahead of their use.
-RUN = 128
+# Tokens are hashed a run at a time, and their slots prefetched some way ahead of their use.
+RUN, AHEAD = 512, 48
 NO_IDS = frozen(np.zeros(0, np.int64))
 TOKENS, LONG_TOKENS = range(2)
 
@@ -88,17 +88,34 @@ def _probe(
     A new token is added if `limit` is positive, and otherwise gets the id `absent`.
     """
     capacity = U(len(slots) // 2)
-    keys, homes = np.empty(RUN, U), np.empty(RUN, U)
+    keys, homes, pending = np.empty(RUN, U), np.empty(RUN, U), np.empty(RUN, U)
     for run_start in range(row, len(ids), RUN):
         run = min(RUN, len(ids) - run_start)
-        for step in range(run):
+        long_tokens = 0
+        for step in range(run):  # no branch, so this compiles to SIMD
             first, second = views[U(2 * (run_start + step))], views[U(2 * (run_start + step) + 1)]
-            key = second | ((first & LOW) + U(1)) << U(56)
+            keys[step] = second | ((first & LOW) + U(1)) << U(56)
+            homes[step] = _home(keys[step], first >> U(32), capacity)
+            long_tokens += first & LOW > MAX_SHORT
+        for step in range(run if long_tokens else 0):
+            first, second = views[U(2 * (run_start + step))], views[U(2 * (run_start + step) + 1)]
             if first & LOW > MAX_SHORT:
-                key = _long_key(first, second, heap)
-            keys[step], homes[step] = key, _home(key, first >> U(32), capacity)
+                keys[step] = _long_key(first, second, heap)
+                homes[step] = _home(keys[step], U(0), capacity)
+        for step in range(min(run, AHEAD)):
             prefetch(slots, homes[step])
+        # Most tokens lie in their home slot. Setting the others aside saves a mispredicted branch.
+        waiting = U(0)
         for step in range(run):
+            prefetch(slots, homes[U(min(step + AHEAD, run - 1))])
+            key, slot, at = keys[step], homes[step], U(run_start + step)
+            held = slots[slot + U(1)]
+            ids[at] = held >> U(32)
+            pending[waiting] = step
+            differs = slots[slot] ^ key | (held ^ views[U(2) * at] >> U(32)) << U(32)
+            waiting += U((differs != 0) | (key >= LONG))
+        for turn in range(waiting):
+            step = np.int64(pending[turn])  # type: ignore[assignment]
             at = U(run_start + step)
             first, second = views[U(2) * at], views[U(2) * at + U(1)]
             key, slot, low = keys[step], homes[step], first >> U(32)
@@ -175,6 +192,7 @@ def _spell(
 def add_counts(counts: Array, ids: Array, weights: Array) -> None:
     """Add a weight, or one if there are none, to the count of each id."""
     for row in range(len(ids)):
+        prefetch(counts, ids[U(min(row + AHEAD, len(ids) - 1))])
         counts[U(ids[row])] += weights[row] if len(weights) else 1
 
 

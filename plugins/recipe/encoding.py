@@ -27,8 +27,9 @@ def encode(batch: Batch, fitted: Fitted, treatment: Treatment) -> tuple[Features
             column_of(batch.labels.clip(-largest, largest).astype(dtype))
         ]
     for outlet in fitted.graph.outlets:
+        column = batch.value(outlet.node)
         tally = Tally(len(batch.rows), count_missing(batch.value(outlet.node.origin)))
-        column = _finished(batch.value(outlet.node), outlet, fitted, tally)
+        column = _finished(column, outlet, fitted, tally)
         features.setdefault(outlet.feature.pack or outlet.name, []).append(column)
         profile[outlet.name] = tally
     batch.require_no_late_refusal()

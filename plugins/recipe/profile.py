@@ -21,9 +21,11 @@ class Tally:
     unseen: int = 0
     bins: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
 
-    def __add__(self, other: "Tally") -> "Tally":
-        counts = self.rows + other.rows, self.missing + other.missing, self.unseen + other.unseen
-        return Tally(*counts, self.bins + other.bins)
+    def absorb(self, other: "Tally") -> None:
+        self.rows += other.rows
+        self.missing += other.missing
+        self.unseen += other.unseen
+        self.bins += other.bins
 
     @property
     def values(self) -> int:
@@ -51,8 +53,15 @@ Profile = dict[str, Tally]
 def summed(profiles: Iterable[Profile]) -> Profile:
     total: Profile = {}
     for profile in profiles:
-        total |= {name: total.get(name, Tally()) + tally for name, tally in profile.items()}
+        add_to(total, profile)
     return total
+
+
+def add_to(total: Profile, profile: Profile) -> None:
+    for name, tally in profile.items():
+        if name not in total:
+            total[name] = Tally()
+        total[name].absorb(tally)
 
 
 def to_json(**profiles: Profile) -> bytes:

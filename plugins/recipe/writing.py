@@ -76,7 +76,7 @@ def transform_shard(
             store(name, part)
         written += rows
         dropped += drops
-        total = profile.summed([total, tallies])
+        profile.add_to(total, tallies)
     rejects.save(work, shard.name)
     work.write(profile.PROFILE_FILE, "work", profile.to_json(rows=total))
     return written, dropped + Counter({BAD_ROWS: len(rejects)})

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from typing import Any
 
 from shardmill.cli.text import printable
@@ -17,13 +18,18 @@ BAR_WIDTH = 30
 
 
 class Terminal(Listener):
-    def __init__(self) -> None:
+    def __init__(self, job: str) -> None:
+        self._job = job
         self._has_started_server = False
         self._bar = ""
 
     def server_starting(self) -> None:
         self._has_started_server = True
         self._draw("starting the local Prefect server")
+        if self._job == "ctr":
+            from shardmill.plugins.recipe.warm_up import warm_up
+
+            threading.Thread(target=warm_up, daemon=True).start()
 
     def started(self, run_url: str | None) -> None:
         news = "Started a local Prefect server (see `shardmill server status`). "
@@ -49,6 +55,8 @@ class Terminal(Listener):
 def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     # The log still reaches the UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    # No job multiplies matrices, and idle BLAS threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make only objects that stay, so collecting during them is a fifth of their time lost.
     gc.disable()
     flow = JOBS[job].flow()
@@ -56,7 +64,7 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     gc.enable()
     from prefect.exceptions import TerminationSignal
 
-    terminal = Terminal()
+    terminal = Terminal(job)
     listener.set(terminal)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
