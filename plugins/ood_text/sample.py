@@ -224,7 +224,7 @@ def _candidates(
         per_candidate = np.zeros((len(texts), 2), np.int64)
         per_candidate[counts.cumsum() - counts] = cleaned
         cleaned = per_candidate
-    numbers = map(column_of, [positions, verdicts, cleaned[:, 0], cleaned[:, 1]])
+    numbers = [column_of(positions), column_of(verdicts), *map(column_of, cleaned.T)]
     return pa.RecordBatch.from_arrays([*numbers, identities, texts], schema=_CANDIDATES)
 
 
