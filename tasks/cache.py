@@ -15,11 +15,13 @@ from typing import Any
 
 import xxhash
 from prefect.cache_policies import CachePolicy
+from prefect.filesystems import WritableFileSystem
 from prefect.serializers import JSONSerializer
 
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.manifest import Receipt, StoredFile, damage
+from shardmill.tasks.credentials import Credentials
 
 SERIALIZER = JSONSerializer()
 
@@ -55,11 +57,30 @@ class IntactFiles(CachePolicy):
         call = inputs["call"]
         uri = store.join(call.workspace.records_uri, call.key)
         # After any error here Prefect would run the task and keep no record of it.
-        with suppress(Exception):
-            if _read_record(uri).is_intact(call.workspace.root):
-                return str(call.key)
-        store.remove(uri)
+        with call.terms.credentials.in_use():
+            with suppress(Exception):
+                if _read_record(uri).is_intact(call.workspace.root):
+                    return str(call.key)
+            store.remove(uri)
         return str(call.key)
+
+
+class RemoteRecords(WritableFileSystem):
+    """Prefect's result storage at a URL, with our credentials and our patience in an outage."""
+
+    folder: str
+    credentials: Credentials
+
+    def read_path(self, path: str, _sync: bool = True) -> bytes:  # type: ignore[override]
+        with self.credentials.in_use():
+            return store.read_bytes(store.join(self.folder, path))
+
+    def write_path(self, path: str, content: bytes, _sync: bool = True) -> None:  # type: ignore[override]
+        with self.credentials.in_use():
+            store.write_bytes(store.join(self.folder, path), content)
+
+    def _resolve_path(self, path: str) -> None:
+        """Without this, Prefect takes the keys of an unsaved block for local paths."""
 
 
 @cache

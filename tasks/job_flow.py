@@ -3,22 +3,20 @@
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import update_wrapper
 from typing import Annotated, Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from prefect import Flow, State
 from prefect.client.orchestration import get_client
 from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectException
 from prefect.states import Cancelled, Crashed, Failed
-from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.urls import url_for
 from pydantic import Field
 
 from shardmill.core import store
-from shardmill.core.crew import Crew, usable_cores
 from shardmill.core.errors import ShardmillError, explained
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
@@ -26,7 +24,10 @@ from shardmill.core.summary import Summary
 from shardmill.core.workspace import Workspace
 from shardmill.options.base import JobOptions
 from shardmill.tasks.connection import connected
+from shardmill.tasks.credentials import Credentials
 from shardmill.tasks.run import Run
+from shardmill.tasks.runners import crew_for, executor_for
+from shardmill.tasks.shard_task import Terms
 from shardmill.tasks.sources import Options, saved_table, with_demo_data
 from shardmill.tasks.watch import Watch
 
@@ -46,13 +47,12 @@ class JobFlow(Flow[..., Any]):
             raise TypeError(f"{self.name} takes only its input and `out` by position")
         given |= dict(zip(kind.in_order(), args, strict=False))
         if hasattr(table := given.get(kind.positional), "to_parquet") and given.get("out"):
-            workspace = _workspace_of(kind, store.absolute(given["out"]))
-            given[kind.positional] = saved_table(table, workspace)
+            with _opened(kind, given) as workspace:
+                given[kind.positional] = saved_table(table, workspace)
         if hasattr(recipe := given.get("recipe", ""), "to_yaml") and given.get("out"):
-            given["recipe"] = _workspace_of(kind, store.absolute(given["out"])).work_uri(
-                "recipe.yaml"
-            )
-            store.write_bytes(given["recipe"], recipe.to_yaml().encode())
+            with _opened(kind, given) as workspace:
+                given["recipe"] = workspace.work_uri("recipe.yaml")
+                store.write_bytes(given["recipe"], recipe.to_yaml().encode())
         parameters = kind.parse(given).model_dump(mode="json", exclude_unset=True)
         with connected():
             return super().__call__(return_state=return_state, wait_for=wait_for, **parameters)
@@ -103,6 +103,14 @@ def _workspace_of(options_type: type[JobOptions], out: str) -> Workspace:
     return Workspace(out)
 
 
+@contextmanager
+def _opened(options_type: type[JobOptions], given: dict[str, Any]) -> Iterator[Workspace]:
+    """The workspace before its run, for what a caller gives as an object."""
+    credentials = Credentials(given.get("credentials"), uuid4().hex)
+    with connected() if credentials.block else nullcontext(), credentials.in_use():
+        yield _workspace_of(options_type, store.absolute(given["out"]))
+
+
 def _run(
     job: str, body: Body[Options], options_type: type[Options], given: dict[str, Any]
 ) -> Summary | State[Any]:
@@ -137,22 +145,17 @@ def _run(
 @contextmanager
 def _started(job: str, options: JobOptions, flow_run_id: UUID) -> Iterator[Run]:
     workspace = _workspace_of(type(options), options.out)
-    crew = Crew(options.workers or usable_cores())
+    run_id, crew = str(flow_run_id), crew_for(options)
+    terms = Terms(run_id, options.memory_bytes, Credentials(options.credentials, run_id))
     watch = Watch(flow_run_id, crew)
-    # Tasks share the crew's threads. A second task fills the gaps that the first one leaves.
-    at_once = 1 if crew.workers == 1 else max(2, crew.workers // 4)
-    with workspace.locked(str(flow_run_id)) as killed_run, watch.running():
+    with terms.credentials.in_use(), workspace.locked(run_id) as killed_run, watch.running():
         if killed_run:
             _mark_crashed(killed_run)
-        try:
-            with ThreadPoolTaskRunner[Any](at_once) as runner:
-                try:
-                    yield Run(job, workspace, crew, runner, watch)
-                finally:
-                    # Tasks end at their next block, and none outlives the lock.
-                    crew.stopping.set()
-        finally:
-            crew.close()
+        with closing(crew), executor_for(options, crew, run_id) as executor:
+            run = Run(job, workspace, crew, executor, watch, terms)
+            if executor.cluster_size == 0:
+                run.note(f"The cluster at {options.executor} has no workers yet. Waiting for one.")
+            yield run
 
 
 def _mark_crashed(flow_run_id: str) -> None:

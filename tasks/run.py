@@ -2,11 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from prefect import get_run_logger
-from prefect.task_runners import TaskRunner
 
 from shardmill.core.crew import Crew
 from shardmill.core.inputs import find_inputs
@@ -18,25 +16,37 @@ from shardmill.core.workspace import Workspace
 from shardmill.options.base import FileOptions
 from shardmill.plugins.formats.datasets import dataset_files
 from shardmill.tasks.cache import Record
-from shardmill.tasks.shard_task import Call, PlacedCall, prefect_task
+from shardmill.tasks.runners import Executor
+from shardmill.tasks.shard_task import Call, PlacedCall, Terms, prefect_task
 from shardmill.tasks.watch import Watch
 
 
 class Run:
     def __init__(
-        self, job: str, workspace: Workspace, crew: Crew, runner: TaskRunner[Any], watch: Watch
+        self,
+        job: str,
+        workspace: Workspace,
+        crew: Crew,
+        executor: Executor,
+        watch: Watch,
+        terms: Terms,
     ) -> None:
         self.job = job
         self.workspace = workspace
         self.workers = crew.workers
+        self.cluster_size = executor.cluster_size
+        self.memory = terms.memory
         self.watch = watch
         self.notes: list[str] = []
         self.ran: list[str] = []
         self.cached: list[str] = []
         # The cache keys in use. A finished run removes the work of all others.
         self.keys: set[str] = set()
+        # What one stage leaves for a later one to use again.
+        self.kept: dict[str, Any] = {}
         self._crew = crew
-        self._runner = runner
+        self._runner = executor.runner
+        self._terms = terms
         self._stages: Counter[str] = Counter()
 
     def inputs(self, options: FileOptions) -> list[FileRef]:
@@ -79,14 +89,16 @@ class Run:
         prefix = f"{stage}.{self._stages[stage]}."
         shares = self.watch.begin_stage(stage, len(calls))
         placed = [
-            PlacedCall(call, prefix, self.workspace, self._crew, _adding_to(shares, index))
+            PlacedCall(
+                call, prefix, self.workspace, self._terms, self._crew, _adding_to(shares, index)
+            )
             for index, call in enumerate(calls)
         ]
         # Equal calls would share a folder, so they run once.
         distinct = {call.key: call for call in placed}
         self.keys.update(distinct)
         self.workspace.prune(self.keys, prefix)
-        task = prefect_task(stage, Path(self.workspace.records_uri))
+        task = prefect_task(stage, self.workspace.records_uri, self._terms.credentials)
         futures = {key: self._runner.submit(task, {"call": call}) for key, call in distinct.items()}
         receipts = []
         for index, call in enumerate(placed):

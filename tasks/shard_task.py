@@ -3,9 +3,9 @@
 import errno
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, update_wrapper
+from functools import lru_cache, update_wrapper
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec
 
 from prefect import Task
 
@@ -14,9 +14,11 @@ from shardmill.core.crew import Crew
 from shardmill.core.errors import ShardmillError
 from shardmill.core.identity import digest
 from shardmill.core.manifest import Receipt
+from shardmill.core.memory import MemoryBound
 from shardmill.core.work import Work
 from shardmill.core.workspace import Workspace
-from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, code_version
+from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords, code_version
+from shardmill.tasks.credentials import Credentials
 
 Arguments = ParamSpec("Arguments")
 
@@ -63,6 +65,14 @@ class Call:
         return f"{self.task.stage} {self.label}".strip()
 
 
+class Terms(NamedTuple):
+    """What a worker must know of the run that a call belongs to."""
+
+    run_id: str = ""
+    memory: int | None = None
+    credentials: Credentials = Credentials()
+
+
 class PlacedCall:
     """A call with its place in a run. No dataclass, or Prefect would walk all its arguments."""
 
@@ -71,28 +81,51 @@ class PlacedCall:
         call: Call,
         prefix: str,
         workspace: Workspace,
+        terms: Terms,
         crew: Crew,
         advance: Callable[[float], None],
     ) -> None:
         self.call = call
         self.name = call.name
-        self.key = prefix + digest([call.task.name, code_version(), call.args, call.kwargs])
+        self.code_version = code_version()
+        self.key = prefix + digest([call.task.name, self.code_version, call.args, call.kwargs])
         self.workspace = workspace
-        self.crew = crew
-        self.advance = advance
+        self.terms = terms
+        # Neither travels to a cluster.
+        self.local: tuple[Crew, Callable[[float], None]] | None = crew, advance
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if name not in ("crew", "advance")
-        }
+        return vars(self) | {"local": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, crew=_crew_of_this_worker(), advance=lambda share: None)
+    def work(self) -> Work:
+        root, folder = self.workspace.root, self.workspace.task_folder(self.key)
+        if self.local:
+            return Work(root, folder, *self.local)
+        if self.code_version != code_version():
+            raise ShardmillError(
+                "A Dask worker has another version of shardmill than the flow. Install the same "
+                "one everywhere, and restart the workers."
+            )
+        if store.is_local(root) and not store.exists(self.workspace.lock_uri):
+            raise ShardmillError(
+                f"A Dask worker cannot see {root}. Give a URL, or a folder that all workers mount."
+            )
+        crew = _crew_on_this_worker(self.terms.run_id)
+        if self.terms.memory and not crew.memory:
+            crew.memory = MemoryBound(self.terms.memory)
+        return Work(root, folder, crew)
 
 
-@cache
-def _crew_of_this_worker() -> Crew:
+@lru_cache(maxsize=256)
+def _crew_on_this_worker(run_id: str) -> Crew:
+    """Each task has one thread: Dask has given the others to other tasks."""
     return Crew()
+
+
+def stop_on_this_worker(run_id: str) -> None:
+    crew = _crew_on_this_worker(run_id)
+    crew.stopping.set()
+    crew.forget()
 
 
 def is_transient(task: Any, task_run: Any, state: Any) -> bool:
@@ -108,25 +141,32 @@ RETRIES: dict[str, Any] = {
 }
 
 
-def prefect_task(stage: str, records: Path | Any) -> "Task[..., str]":
-    return Task(
+def prefect_task(stage: str, records: str, credentials: Credentials) -> "Task[..., str]":
+    task = Task(
         _attempt,
         name=stage,
         task_run_name="{call.name}",
         cache_policy=IntactFiles(),
         persist_result=True,
-        result_storage=records,
         result_serializer=SERIALIZER,
         cache_result_in_memory=True,
         **RETRIES,
     )
+    # The constructor takes only blocks that are saved on the server, where each run's would stay.
+    task.result_storage = (
+        Path(records)
+        if store.is_local(records)
+        else RemoteRecords(folder=records, credentials=credentials)
+    )
+    return task
 
 
 def _attempt(call: PlacedCall) -> str:
     """Gives text, in which Prefect's JSON reader cannot mistake a column for a class to import."""
-    call.crew.check()
-    root, folder = call.workspace.root, call.workspace.task_folder(call.key)
-    store.remove(store.join(root, folder))
-    work = Work(root, folder, call.crew, call.advance)
-    receipt = call.call.task.function(work, *call.call.args, **call.call.kwargs)
-    return Record.of(receipt, root).model_dump_json()
+    work = call.work()
+    work.crew.check()
+    with call.terms.credentials.in_use():
+        store.remove(store.join(work.root, call.workspace.task_folder(call.key)))
+        receipt = call.call.task.function(work, *call.call.args, **call.call.kwargs)
+        work.crew.require_room(0)
+        return Record.of(receipt, work.root).model_dump_json()

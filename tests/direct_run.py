@@ -8,11 +8,14 @@ from shardmill.core.identity import digest
 from shardmill.core.work import Work
 from shardmill.core.workspace import Workspace
 from shardmill.tasks.run import Run
+from shardmill.tasks.runners import Executor
+from shardmill.tasks.shard_task import Terms
 
 
 class DirectRun(Run):
     def __init__(self, folder, workers=1):
-        super().__init__("test", Workspace(tempfile.mkdtemp(dir=folder)), Crew(workers), None, None)
+        workspace = Workspace(tempfile.mkdtemp(dir=folder))
+        super().__init__("test", workspace, Crew(workers), Executor(None), None, Terms())
 
     def note(self, note):
         self.notes.append(note)

@@ -5,9 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
 from shardmill.core.errors import Stopped
+from shardmill.core.memory import MemoryBound
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,8 +20,9 @@ def usable_cores() -> int:
 
 
 class Crew:
-    def __init__(self, workers: int = 1) -> None:
+    def __init__(self, workers: int = 1, memory: int | None = None) -> None:
         self.workers = workers
+        self.memory = MemoryBound(memory) if memory else None
         self.stopping = threading.Event()
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="shardmill")
         self._loading = threading.Lock()
@@ -39,6 +42,11 @@ class Crew:
     def check(self) -> None:
         if self.stopping.is_set():
             raise Stopped("The run was stopped. The same command resumes it.")
+        self.require_room(0)
+
+    def require_room(self, size: int) -> None:
+        if self.memory:
+            self.memory.check(size)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in order, with few in flight. Calls start in order, and must not nest."""
@@ -49,7 +57,8 @@ class Crew:
                 if self.workers == 1:
                     yield function(item)
                     continue
-                pending.append(self._pool.submit(function, item))
+                # The context holds the storage's credentials.
+                pending.append(self._pool.submit(copy_context().run, function, item))
                 if len(pending) > self.workers + 1:
                     yield pending.popleft().result()
             while pending:

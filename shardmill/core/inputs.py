@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
+from shardmill.core.remote import patiently
 from shardmill.core.store import FileRef
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "._copying_", "~")
@@ -83,7 +84,8 @@ def _expand(location: str) -> list[str]:
         matches = glob.glob(location, recursive=True)
     else:
         remote = store.filesystem(location)
-        matches = [remote.unstrip_protocol(path) for path in remote.glob(location)]
+        paths = patiently(location, lambda: remote.glob(location))
+        matches = [remote.unstrip_protocol(path) for path in paths]
     return [
         uri for match in matches for uri in (_expand(match) if store.is_folder(match) else [match])
     ]

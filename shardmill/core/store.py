@@ -1,15 +1,20 @@
 """Files by URI. A URI is an absolute local path or any fsspec URL."""
 
+import io
 import os
 import posixpath
 import shutil
 import uuid
 from contextlib import suppress
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from pydantic import BaseModel, ConfigDict
 
 from shardmill.core.errors import BadInput
+from shardmill.core.remote import RangedFile, patiently, read_range
+from shardmill.core.remote import filesystem as filesystem
+
+READ_AHEAD_BYTES = 4 << 20
 
 
 class FileRef(BaseModel):
@@ -43,21 +48,12 @@ def parent(uri: str) -> str:
     return posixpath.dirname(uri)
 
 
-def filesystem(uri: str) -> Any:
-    from fsspec.core import url_to_fs
-
-    try:
-        return url_to_fs(uri, use_listings_cache=False)[0]
-    except (ImportError, ValueError) as error:
-        raise BadInput(f"{uri}: {error}") from None
-
-
 def exists(uri: str) -> bool:
-    return os.path.exists(uri) if is_local(uri) else bool(filesystem(uri).exists(uri))
+    return os.path.exists(uri) if is_local(uri) else _kind(uri) is not None
 
 
 def is_folder(uri: str) -> bool:
-    return os.path.isdir(uri) if is_local(uri) else bool(filesystem(uri).isdir(uri))
+    return os.path.isdir(uri) if is_local(uri) else _kind(uri) == "directory"
 
 
 def stat(uri: str) -> FileRef:
@@ -66,8 +62,10 @@ def stat(uri: str) -> FileRef:
         # The change time catches an edit that kept the size and put the old mtime back.
         fingerprint = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
         return FileRef(uri=uri, size=status.st_size, fingerprint=fingerprint)
-    remote = filesystem(uri)
-    return FileRef(uri=uri, size=remote.size(uri), fingerprint=str(remote.ukey(uri)))
+    info = _ask(uri, "info")
+    # Unlike fsspec's key, an ETag outlasts the copy that publishes a file.
+    fingerprint = info.get("ETag") or _ask(uri, "ukey")
+    return FileRef(uri=uri, size=info["size"], fingerprint=str(fingerprint))
 
 
 def require_unchanged(file: FileRef) -> None:
@@ -77,11 +75,15 @@ def require_unchanged(file: FileRef) -> None:
 
 
 def open_read(uri: str) -> BinaryIO:
-    return open(uri, "rb") if is_local(uri) else cast(BinaryIO, filesystem(uri).open(uri, "rb"))
+    return (
+        open(uri, "rb") if is_local(uri) else io.BufferedReader(RangedFile(uri), READ_AHEAD_BYTES)
+    )
 
 
 def read_bytes(uri: str) -> bytes:
-    with open_read(uri) as file:
+    if not is_local(uri):
+        return bytes(_ask(uri, "cat_file"))
+    with open(uri, "rb") as file:
         return file.read()
 
 
@@ -91,15 +93,13 @@ def read_into(uri: str, offset: int, buffer: memoryview) -> int:
         with open(uri, "rb") as file:
             file.seek(offset)
             return file.readinto(buffer)
-    content = filesystem(uri).cat_file(uri, start=offset, end=offset + len(buffer))
-    buffer[: len(content)] = content
-    return len(content)
+    return read_range(filesystem(uri), uri, offset, buffer)
 
 
 def write_bytes(uri: str, content: bytes, *, scratch: str | None = None) -> None:
     """Replace a file all at once. `scratch` is a folder on the same disk for the partial file."""
     if not is_local(uri):
-        filesystem(uri).pipe_file(uri, content)
+        _ask(uri, "pipe_file", content)
         return
     aside = _aside(uri, scratch)
     try:
@@ -113,7 +113,7 @@ def write_bytes(uri: str, content: bytes, *, scratch: str | None = None) -> None
 def place(source: str, target: str, *, scratch: str | None = None) -> None:
     """Make `target` a copy of `source` all at once, sharing the bytes where the disk can."""
     if not is_local(target):
-        filesystem(target).cp_file(source, target)
+        _ask(source, "cp_file", target)
         return
     aside = _aside(target, scratch)
     try:
@@ -132,7 +132,7 @@ def copy_in(path: str, uri: str) -> None:
         os.makedirs(parent(uri), exist_ok=True)
         shutil.copyfile(path, uri)
     else:
-        filesystem(uri).put_file(path, uri)
+        patiently(uri, lambda: filesystem(uri).put_file(path, uri))
 
 
 def children(uri: str) -> list[str]:
@@ -140,7 +140,7 @@ def children(uri: str) -> list[str]:
     try:
         if is_local(uri):
             return os.listdir(uri)
-        return [name(path.rstrip("/")) for path in filesystem(uri).ls(uri, detail=False)]
+        return [name(path.rstrip("/")) for path in _ask(uri, "ls", detail=False)]
     except FileNotFoundError:
         return []
 
@@ -149,11 +149,25 @@ def remove(uri: str) -> None:
     """Remove a file, or a folder with all that it holds, if it exists."""
     with suppress(FileNotFoundError):
         if not is_local(uri):
-            filesystem(uri).rm(uri, recursive=True)
+            # Not fsspec's `rm`, which takes brackets and stars in a name for a pattern.
+            for path in _ask(uri, "find"):
+                _ask(filesystem(uri).unstrip_protocol(path), "rm_file")
         elif os.path.isdir(uri) and not os.path.islink(uri):
             shutil.rmtree(uri)
         else:
             os.remove(uri)
+
+
+def _ask(uri: str, method: str, *args: Any, **kwargs: Any) -> Any:
+    return patiently(uri, lambda: getattr(filesystem(uri), method)(uri, *args, **kwargs))
+
+
+def _kind(uri: str) -> str | None:
+    """Not fsspec's `exists`, which in many backends takes any error for a no."""
+    try:
+        return str(_ask(uri, "info")["type"])
+    except FileNotFoundError:
+        return None
 
 
 def _aside(uri: str, scratch: str | None) -> str:

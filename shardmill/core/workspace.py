@@ -4,16 +4,19 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from shardmill.core import store
+from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput, ShardmillError
+from shardmill.core.lease import leased
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, damage, read_manifest
 
 REPORT = "report.html"
 LEDGER_VERSION = 1
+REQUESTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Workspace:
     def records_uri(self) -> str:
         return self.work_uri("records")
 
+    @property
+    def lock_uri(self) -> str:
+        return self.work_uri("lock")
+
     def task_folder(self, key: str) -> str:
         return store.join(self._work_folder, "tasks", key)
 
@@ -51,12 +58,13 @@ class Workspace:
         Gives the name of the last holder if it was killed.
         """
         if not store.is_local(self.root):
-            yield ""
+            with leased(self.lock_uri, holder, self.root) as killed:
+                yield killed
             return
         if os.path.isfile(self.root):
             raise BadInput(f"{self.root} is a file. Give a folder for the output.")
         os.makedirs(self.work_uri(), exist_ok=True)
-        with open(self.work_uri("lock"), "a+b", buffering=0) as lock:
+        with open(self.lock_uri, "a+b", buffering=0) as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -97,10 +105,7 @@ class Workspace:
         self._write_ledger([*owned, *in_place])
         if staged := [file for file in manifest.files if file.staged_at]:
             self._write(self.manifest_uri, manifest.to_json())
-        for file in staged:
-            store.place(
-                file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch
-            )
+        self._for_each(staged, self._place)
         names = {file.name for file in in_place}
         for file in owned:
             # A file that no longer holds our bytes has become the user's.
@@ -108,8 +113,7 @@ class Workspace:
                 store.remove(file.uri(self.root))
         self._write(self.manifest_uri, final.to_json())
         self._write_ledger(in_place)
-        for file in staged:
-            store.remove(file.uri(self.root))
+        self._for_each(staged, lambda file: store.remove(file.uri(self.root)))
         return final
 
     def prune(self, keep: Collection[str], prefix: str = "") -> None:
@@ -135,6 +139,14 @@ class Workspace:
 
     def work_uri(self, *names: str) -> str:
         return store.join(self.root, self._work_folder, *names)
+
+    def _place(self, file: StoredFile) -> None:
+        store.place(file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch)
+
+    def _for_each(self, files: Iterable[StoredFile], act: Callable[[StoredFile], None]) -> None:
+        """A bucket copies each file itself, but takes its time."""
+        with closing(Crew(1 if store.is_local(self.root) else REQUESTS_AT_ONCE)) as crew:
+            list(crew.map(act, files))
 
     def _write(self, uri: str, content: bytes) -> None:
         store.write_bytes(uri, content, scratch=self._scratch)

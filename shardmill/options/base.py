@@ -1,15 +1,43 @@
 """The options that jobs share."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from shardmill.core.base import Model, explain
 from shardmill.core.errors import BadInput
+from shardmill.core.memory import bytes_in
 from shardmill.core.table import Separator, TableInput
 from shardmill.options.locations import DEPLOYED, as_list
 from shardmill.options.locations import Location as Location
 from shardmill.options.locations import Locations as Locations
+
+THREADS, DASK = "threads", "dask"
+
+
+def _executor(executor: str) -> str:
+    if executor not in (THREADS, DASK) and not re.fullmatch(r"(\w+://)?[^\s/@]+:\d+", executor):
+        raise ValueError("give threads, dask, or a scheduler's address such as tcp://10.0.0.5:8786")
+    return executor
+
+
+def _size(size: str) -> str:
+    bytes_in(size)
+    return size
+
+
+def _block_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+", name := name.removeprefix("secret/")):
+        raise ValueError("give a Secret block's name: lowercase letters, digits and dashes")
+    return name
 
 
 class JobOptions(Model):
@@ -26,6 +54,21 @@ class JobOptions(Model):
     workers: Annotated[int, Field(ge=1, le=1024)] | None = Field(
         None, description="How many cores to use. Default: all."
     )
+    executor: Annotated[str, AfterValidator(_executor)] = Field(
+        THREADS, description="threads, dask for a local cluster, or a Dask scheduler's address."
+    )
+    memory: Annotated[str, AfterValidator(_size)] | None = Field(
+        None, description="The most memory for each worker, such as 2GB. Default: no bound."
+    )
+    credentials: Annotated[str, AfterValidator(_block_name)] | None = Field(
+        None,
+        description="The name of a Secret block with the storage's options. "
+        "Default: the environment's.",
+    )
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return bytes_in(self.memory) if self.memory else None
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,34 @@
+"""Storage credentials from a Prefect block. Only the block's name is passed around."""
+
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import NamedTuple
+
+from shardmill.core.errors import BadInput
+from shardmill.core.remote import StorageOptions, storage_options
+
+
+class Credentials(NamedTuple):
+    """Each process loads the block once for each run, so a changed one is soon in use."""
+
+    block: str | None = None
+    run_id: str = ""
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return storage_options(_load(self.block, self.run_id) if self.block else {})
+
+
+@lru_cache(maxsize=16)
+def _load(block: str, run_id: str) -> StorageOptions:
+    from prefect.blocks.system import Secret
+
+    try:
+        options = Secret.load(block, _sync=True).get()  # type: ignore[call-arg, union-attr]
+    except ValueError:
+        raise BadInput(f"credentials: there is no Secret block named {block!r}.") from None
+    if not isinstance(options, dict) or not all(isinstance(v, dict) for v in options.values()):
+        raise BadInput(
+            f"credentials: the block {block!r} must hold fsspec's options by protocol, "
+            'such as {"s3": {"key": "...", "secret": "..."}}.'
+        )
+    return options
