@@ -1,6 +1,8 @@
 """Fitting a recipe: statistics per shard, then a merge in input order, once per level of ops."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
@@ -11,12 +13,15 @@ from shardmill.core.work import Work
 from shardmill.plugins.recipe import fea_map, fitting, side_table
 from shardmill.plugins.recipe.engine import Treatment
 from shardmill.plugins.recipe.fitting import Round
-from shardmill.plugins.recipe.graph import Graph
+from shardmill.plugins.recipe.graph import Graph, Step
 from shardmill.plugins.recipe.row_rules import Join
 from shardmill.plugins.recipe.state import Fitted, save_table
 from shardmill.plugins.table.rejects import require_few
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
+from shardmill.tasks.vocabulary import build_large
+
+MERGE_BYTES = 64 << 20
 
 
 @shard_task("join")
@@ -55,6 +60,7 @@ def import_fea_map(work: Work, fitted: Fitted, file: FileRef) -> Receipt:
 
 @shard_task("export")
 def export_fea_map(work: Work, fitted: Fitted) -> Receipt:
+    work.crew.require_room(max((fitted.bytes_of([step]) for step in fitted.steps), default=0))
     return fea_map.export_fea_map(work, fitted)
 
 
@@ -115,5 +121,27 @@ def _learn(run: Run, plan: Round, shards: Sequence[Shard], spare_ids: dict[str, 
     require_few(sum(each.facts["bad_rows"] for each in gathered), plan.treatment.max_bad_rows)
     if gathered and not spare_ids and not any(receipt.rows for receipt in gathered):
         raise BadInput("No rows to fit on: all are bad, filtered out or outside the train split.")
-    settings = [(step.name, step.op) for step in plan.steps], fitted if spare_ids else None
-    return fitted.learnt(run.one(merge_statistics.on("state", plan, settings, gathered, spare_ids)))
+    learnt = [] if spare_ids else build_large(run, plan, gathered)
+    built = {name for receipt in learnt for name in receipt.facts["steps"]}
+    groups = _groups(run, [step for step in plan.steps if step.name not in built], gathered)
+    calls = []
+    for steps in groups:
+        label = steps[0].name if len(groups) > 1 else "state"
+        settings = [(step.name, step.op) for step in steps], fitted if spare_ids else None
+        part = replace(plan, steps=tuple(steps))
+        calls.append(merge_statistics.on(label, part, settings, gathered, spare_ids))
+    return reduce(Fitted.learnt, learnt + run.all(calls), fitted)
+
+
+def _groups(run: Run, steps: Sequence[Step], gathered: Sequence[Receipt]) -> list[list[Step]]:
+    """On threads, one task has every core. A cluster needs several, each worth its overhead."""
+    groups: list[list[Step]] = []
+    size = 0
+    for step in steps:
+        if not groups or size >= MERGE_BYTES:
+            groups.append([])
+            size = 0
+        groups[-1].append(step)
+        if run.cluster_size is not None:
+            size += sum(piece.size for piece in fitting.pieces_of(step, gathered))
+    return groups

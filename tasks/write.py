@@ -14,6 +14,7 @@ from shardmill.plugins.recipe.state import Fitted
 from shardmill.plugins.table.source import numbered
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
+from shardmill.tasks.vocabulary import for_each_shard
 
 
 @shard_task("write")
@@ -61,16 +62,20 @@ def write(
             return split or "train"
         return numbered(split or "train", before + index + 1, before + count)
 
+    states = for_each_shard(run, shards, fitted, treatment)
     if not recipe.shuffle or not treatment.samples:
         calls = []
         for index, shard in enumerate(shards):
             own = shard.name.rpartition("_")[0] if recipe.output.whole_files else shard.name
             stems = {split: stem(split, index, len(shards)) if split else own for split in splits}
-            calls.append(write_shard.on(shard.name, shard, stems, fitted, treatment))
+            calls.append(write_shard.on(shard.name, shard, stems, states[index], treatment))
         return run.all(calls)
 
     buckets = shuffling.bucket_count(sum(shard.rows for shard in shards))
-    scattered = run.all(scatter_shard.on(s.name, s, fitted, treatment, buckets) for s in shards)
+    scattered = run.all(
+        scatter_shard.on(shard.name, shard, state, treatment, buckets)
+        for shard, state in zip(shards, states, strict=True)
+    )
     portions = []
     for split in splits if scattered else ():
         found = shuffling.portions(scattered, split, rows_per_shard)

@@ -27,6 +27,8 @@ class DirectRun:
     def __init__(self, root, workers):
         self.workspace = Workspace(root)
         self.crew = Crew(workers)
+        self.workers = workers
+        self.memory = self.cluster_size = None
         self.notes = []
         self.note = self.notes.append
 

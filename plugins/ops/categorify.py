@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
@@ -45,28 +46,45 @@ class Categorify(TakesText, GrowingOp):
     def statistic(self) -> TokenCounts:
         return TokenCounts()
 
+    @property
+    def room(self) -> int:
+        """The most tokens that may get ids."""
+        return (self.max_size or 2**62) - self._reserved
+
+    @property
+    def first_token_id(self) -> int:
+        return self._starts(0)["tokens"]
+
     def fit(self, gathered: pa.Table | None) -> State:
-        tokens, counts, is_missing = _columns(gathered)
-        kept = self._choose(tokens, counts, ~is_missing, (self.max_size or 2**62) - self._reserved)
-        sizes = {"padding": 1, "missing": 1, "unseen": self.unseen_buckets, "tokens": len(kept)}
-        ends = np.cumsum([sizes[part] for part in self.layout]).tolist()
-        starts: dict[str, int] = dict(zip(self.layout, [0, *ends], strict=False))
+        tokens, counts, is_missing = token_columns(gathered)
+        kept = self._choose(tokens, counts, ~is_missing, self.room)
+        table = _vocabulary(tokens, counts, kept, self.first_token_id)
+        missing, values = int(counts[is_missing].sum()), int(counts.sum())
+        return replace(self.state_of(len(kept), _counted(table), missing, values), table=table)
+
+    def state_of(self, tokens: int, counted: int, missing: int, values: int) -> State:
+        """All but the table, whose `tokens` stand for `counted` of the values."""
+        starts = self._starts(tokens)
         ids = IdSpace(
-            size=ends[-1],
+            size=self._reserved + tokens,
             padding=starts.get("padding"),
             missing=starts.get("missing"),
             unseen=starts["unseen"],
             unseen_buckets=self.unseen_buckets,
         )
-        table = _vocabulary(tokens, counts, kept, starts["tokens"])
-        missing = int(counts[is_missing].sum())
-        facts = _tallies(table, missing, int(counts.sum()))
-        return State(facts, table, ids, warning=EMPTY if is_missing.all() else None)
+        facts = _tallies(tokens, counted, missing, values)
+        return State(facts, None, ids, warning=EMPTY if missing == values else None)
+
+    def commonest_first(self, tokens: pa.Array, counts: Array, rows: Array) -> Array:
+        """`rows` are in the order in which their tokens were first seen."""
+        if self.ties == "text_descending":
+            rows = rows[_descending(buffers.take(tokens, rows))]
+        return rows[np.argsort(-counts[rows], kind="stable")]
 
     def grow(self, state: State, gathered: pa.Table, spare_ids: int) -> State:
         assert state.table is not None
         assert state.ids is not None
-        tokens, counts, is_missing = _columns(gathered)
+        tokens, counts, is_missing = token_columns(gathered)
         rows = index_of(state.table).find(text_of(tokens))
         old_counts = values_of(state.table["count"].combine_chunks()).copy()
         old_counts[rows[rows >= 0]] += counts[rows >= 0]
@@ -74,7 +92,9 @@ class Categorify(TakesText, GrowingOp):
         old = state.table.set_column(2, "count", column_of(old_counts))
         table = pa.concat_tables([old, _vocabulary(tokens, counts, kept, state.ids.size)])
         missing = state.facts["missing"] + int(counts[is_missing].sum())
-        facts = _tallies(table, missing, state.facts["values"] + int(counts.sum()))
+        facts = _tallies(
+            len(table), _counted(table), missing, state.facts["values"] + int(counts.sum())
+        )
         return State(
             facts, table, state.ids.model_copy(update={"size": state.ids.size + len(kept)})
         )
@@ -100,18 +120,21 @@ class Categorify(TakesText, GrowingOp):
     def _reserved(self) -> int:
         return len(self.layout) - 2 + self.unseen_buckets
 
+    def _starts(self, tokens: int) -> dict[str, int]:
+        sizes = {"padding": 1, "missing": 1, "unseen": self.unseen_buckets, "tokens": tokens}
+        ends = np.cumsum([sizes[part] for part in self.layout]).tolist()
+        return dict(zip(self.layout, [0, *ends], strict=False))
+
     def _choose(self, tokens: pa.Array, counts: Array, eligible: Array, room: int) -> Array:
         """The rows of the tokens that get ids, in the order of those ids."""
         rows = np.flatnonzero(eligible & (counts >= self.min_count))
         if self.order == "first_seen" and len(rows) <= room:
             return rows
-        if self.ties == "text_descending":
-            rows = rows[_descending(buffers.take(tokens, rows))]
-        rows = rows[np.argsort(-counts[rows], kind="stable")][:room]
+        rows = self.commonest_first(tokens, counts, rows)[:room]
         return rows if self.order == "frequency" else np.sort(rows)
 
 
-def _columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
+def token_columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
     tokens = gathered["token"].combine_chunks()
     is_missing = np.diff(buffers.strings_of(tokens)[0]) == 0
     return tokens, values_of(gathered["count"].combine_chunks()), is_missing
@@ -134,8 +157,11 @@ def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, first_id: int) -> 
     return pa.Table.from_arrays(columns, ["token", "id", "count"])
 
 
-def _tallies(vocabulary: pa.Table, missing: int, values: int) -> dict[str, int]:
+def _counted(vocabulary: pa.Table) -> int:
+    return sum(int(values_of(chunk).sum()) for chunk in vocabulary["count"].chunks)
+
+
+def _tallies(tokens: int, counted: int, missing: int, values: int) -> dict[str, int]:
     """With the vocabulary's counts, `missing` and `rare` add up to `values`."""
-    counted = sum(int(values_of(chunk).sum()) for chunk in vocabulary["count"].chunks)
     rare = values - missing - counted
-    return {"tokens": len(vocabulary), "values": values, "missing": missing, "rare": rare}
+    return {"tokens": tokens, "values": values, "missing": missing, "rare": rare}

@@ -44,6 +44,8 @@ class Engine:
     def __init__(self, fitted: Fitted, crew: Crew, steps: list[str] | None = None) -> None:
         self.fitted = fitted
         names = list(fitted.steps) if steps is None else steps
+        if crew.memory:
+            crew.require_room(fitted.bytes_of(names))
         bound = crew.map(lambda name: fitted.graph.steps[name].op.bind(fitted.state(name)), names)
         self.transforms: dict[str, Transform] = dict(zip(names, bound, strict=True))
         self.side_tables = [

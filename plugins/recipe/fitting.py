@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
 from shardmill.core.identity import digest
 from shardmill.core.manifest import Receipt
 from shardmill.core.table import Shard
@@ -18,6 +17,7 @@ from shardmill.plugins.kernels import buffers
 from shardmill.plugins.ops.base import Context, GrowingOp, Statistic
 from shardmill.plugins.recipe.engine import Batch, Engine, Treatment
 from shardmill.plugins.recipe.graph import Node, Step
+from shardmill.plugins.recipe.pieces import Piece, write_pieces
 from shardmill.plugins.recipe.state import Fitted, save_step
 from shardmill.plugins.table.rejects import Rejects
 from shardmill.plugins.table.rows import Rows
@@ -33,6 +33,8 @@ class Round:
     fitted: Fitted
     steps: tuple[Step, ...]
     treatment: Treatment
+    # Not only the training rows.
+    every_split: bool = False
 
     @cached_property
     def statistics(self) -> dict[str, tuple[Step, Statistic]]:
@@ -54,7 +56,8 @@ class Round:
         known = [fitted.steps[name] for name in self.upstream]
         tables = {step.table for step in known}
         files = [f for name, f in fitted.files.items() if name in tables or "/join." in name]
-        return reading, fitted.graph.checks, list(self.statistics), known, files, self.treatment
+        rows = self.treatment, self.every_split
+        return reading, fitted.graph.checks, list(self.statistics), known, files, rows
 
 
 def statistic_key(step: Step) -> str:
@@ -95,7 +98,7 @@ def gather(work: Work, shard: Shard, plan: Round) -> Receipt:
 
     def observe(rows: Rows) -> Batch:
         batch = Batch(engine, rows, plan.treatment)
-        if batch.splits is not None:
+        if batch.splits is not None and not plan.every_split:
             batch.keep(batch.splits == 0)
         operands = [_operand(batch, step) for step, _ in plan.statistics.values()]
         batch.require_no_late_refusal()
@@ -111,17 +114,17 @@ def gather(work: Work, shard: Shard, plan: Round) -> Receipt:
         rejects.add(batch.rejects)
         rows += len(batch.rows)
 
-    places = {}
-    with work.create(STATISTICS, "work") as file:
-        keys = list(collectors)
-        for key, table in zip(
-            keys, work.map(lambda key: collectors.pop(key).table(), keys), strict=True
-        ):
-            start = file.tell()
-            with pa.ipc.new_stream(file, table.schema) as stream:
-                stream.write_table(table)
-            places[key] = [start, file.tell() - start]
+    keys = list(collectors)
+    tables = work.map(lambda key: collectors.pop(key).table(), keys)
+    places = dict(zip(keys, write_pieces(work, STATISTICS, tables), strict=True))
     return work.receipt(rows, bad_rows=len(rejects), places=places)
+
+
+def pieces_of(step: Step, gathered: Sequence[Receipt]) -> list[Piece]:
+    """Each shard's statistic for a step, if it has one."""
+    key = statistic_key(step)
+    places = ((each, each.facts["places"].get(key)) for each in gathered)
+    return [Piece(each.file(STATISTICS), *place) for each, place in places if place]
 
 
 def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context]:
@@ -144,6 +147,7 @@ def merge(
     def learn(step: Step) -> dict[str, Any]:
         table = _merged(work, step, gathered)
         if step.name in spare_ids and isinstance(step.op, GrowingOp):
+            work.crew.require_room(plan.fitted.bytes_of([step.name]))
             state = step.op.grow(plan.fitted.state(step.name), table, spare_ids[step.name])
         else:
             state = step.op.fit(table)
@@ -151,9 +155,7 @@ def merge(
         return save_step(work, step.name, state)
 
     def size(step: Step) -> int:
-        return sum(
-            each.facts["places"].get(statistic_key(step), [0, 0])[1] for each in gathered[:1]
-        )
+        return sum(piece.size for piece in pieces_of(step, gathered[:1]))
 
     # The largest first, so that no core waits for it at the end.
     steps = sorted(plan.steps, key=size, reverse=True)
@@ -164,13 +166,10 @@ def merge(
 def _merged(work: Work, step: Step, gathered: Sequence[Receipt]) -> pa.Table | None:
     if not (statistic := step.op.statistic()):
         return None
-    collector, key = statistic.collector(), statistic_key(step)
-    for receipt in gathered:
+    collector = statistic.collector()
+    for piece in pieces_of(step, gathered):
         work.crew.check()
-        offset, size = receipt.facts["places"][key]
-        content = pa.allocate_buffer(size)
-        store.read_into(receipt.file(STATISTICS).uri(work.root), offset, memoryview(content))
-        table = pa.ipc.open_stream(content).read_all()
+        table = piece.read(work.root)
         if len(gathered) == 1:
             return table
         collector.absorb(table)

@@ -19,9 +19,11 @@ from shardmill.plugins.formats.parquet import open_parquet, parquet_writer
 from shardmill.plugins.ops.base import GrowingOp, IdSpace, Op, State
 from shardmill.plugins.recipe.graph import Graph, Outlet
 from shardmill.plugins.recipe.model import Recipe
+from shardmill.plugins.recipe.pieces import Piece
 
 STATE_VERSION = 1
 STATE_FILE = "fitted/state.json"
+GROUP_ROWS = 1 << 20
 
 
 class StoredStep(Model):
@@ -56,6 +58,8 @@ class Fitted:
     steps: dict[str, StoredStep] = field(default_factory=dict)
     files: dict[str, StoredFile] = field(default_factory=dict)
     slots: dict[str, Slot] = field(default_factory=dict)
+    # By step, the rows of its table that one shard needs, where the whole is too large to load.
+    excerpts: dict[str, list[Piece]] = field(default_factory=dict)
 
     @property
     def recipe(self) -> Recipe:
@@ -63,7 +67,7 @@ class Fitted:
 
     @property
     def cache_identity(self) -> object:
-        return self.recipe, self.steps, self.files, self.slots
+        return self.recipe, self.steps, self.files, self.slots, self.excerpts
 
     def learnt(self, receipt: Receipt) -> "Fitted":
         steps = {name: StoredStep(**step) for name, step in receipt.facts.get("steps", {}).items()}
@@ -75,8 +79,16 @@ class Fitted:
 
     def state(self, step: str) -> State:
         stored = self.steps[step]
-        table = self.table(stored.table) if stored.table else None
+        if step in self.excerpts:
+            table = pa.concat_tables(piece.read(self.root) for piece in self.excerpts[step])
+        else:
+            table = self.table(stored.table) if stored.table else None
         return State(stored.facts, table, stored.ids, stored.warning)
+
+    def bytes_of(self, steps: Iterable[str]) -> int:
+        """The stored size of the tables that these steps load whole."""
+        tables = (self.steps[step].table for step in steps if step not in self.excerpts)
+        return sum(self.files[table].bytes for table in tables if table)
 
     def ids_of(self, outlet: Outlet) -> IdSpace | None:
         if outlet.node.step:
@@ -145,7 +157,7 @@ def table_name(name: str) -> str:
 
 def save_table(work: Work, name: str, table: pa.Table) -> None:
     with work.create(name, "state") as file, parquet_writer(file, table.schema, "none") as writer:
-        writer.write_table(table, row_group_size=1 << 20)
+        writer.write_table(table, row_group_size=GROUP_ROWS)
 
 
 def save_step(work: Work, name: str, state: State) -> dict[str, Any]:
@@ -153,6 +165,10 @@ def save_step(work: Work, name: str, state: State) -> dict[str, Any]:
     table = None if state.table is None else table_name(name)
     if table:
         save_table(work, table, state.table)
+    return stored_step(state, table)
+
+
+def stored_step(state: State, table: str | None) -> dict[str, Any]:
     return StoredStep(
         facts=state.facts, ids=state.ids, table=table, warning=state.warning
     ).model_dump()

@@ -1,0 +1,150 @@
+"""Vocabularies in partitions give the very files that they give whole."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from shardmill import BadInput, ShardmillError
+from shardmill.core import store
+from shardmill.core.crew import Crew
+from shardmill.core.memory import bytes_in
+from shardmill.options.ctr import CtrOptions
+from shardmill.plugins.recipe import ranking, state
+from shardmill.plugins.recipe.engine import Treatment
+from shardmill.plugins.recipe.graph import Graph
+from shardmill.plugins.recipe.model import Recipe
+from shardmill.tasks import vocabulary
+from shardmill.tasks.fit import fit
+from shardmill.tasks.split import split_tables
+from shardmill.tasks.write import write
+from tests.clicks import published, stage, write_log
+from tests.direct_run import DirectRun
+
+SETTINGS = [
+    {},
+    {"min_count": 3, "layout": ["padding", "unseen", "tokens"], "unseen_buckets": 5},
+    {"min_count": 10**6},
+    {"order": "frequency"},
+    {"order": "frequency", "ties": "text_descending", "max_size": 150},
+    {"max_size": 150},
+    {"max_size": 150, "ties": "text_descending"},
+    {"max_size": 10**6},
+    {"shared": "both"},
+]
+RULES = [
+    {},
+    {"split": {"fractions": {"train": 0.6, "test": 0.4}}, "shuffle": {"seed": 1}},
+    {"downsample": {"keep_negatives": 0.5}},
+]
+
+
+def table(path, seed):
+    """Short and long tokens with a long tail, lists of them, and a column with no value."""
+    random = np.random.default_rng(seed)
+
+    def token():
+        number = int(random.zipf(1.2)) % 900
+        return "" if number == 3 else f"{number:x}" + "é" * (number % 7 == 0) * (number % 11)
+
+    rows = (f"{n % 2},{token()},{token()[:3]}|{token()[:3]},\n" for n in range(1500))
+    path.write_text("y,a,b,none\n" + "".join(rows))
+    return store.stat(str(path))
+
+
+@pytest.fixture
+def tiny_partitions(monkeypatch):
+    monkeypatch.setattr(vocabulary, "whole_bytes", lambda run: run.memory and 6000)
+    monkeypatch.setattr(ranking, "POOL_ROWS", 64)
+    monkeypatch.setattr(state, "GROUP_ROWS", 100)
+
+
+def outcome(folder, recipe, memory, *, later=False):
+    run, graph, treatment = DirectRun(folder, 2), Graph(recipe), Treatment()
+    run.memory = memory
+
+    def shards(seed):
+        file, wanted = table(folder / f"{seed}.csv", seed), graph.wanted(labelled=True)
+        return split_tables(run, [file], recipe.input, wanted, 400).shards
+
+    rows = shards(0)
+    fitted = fit(run, graph, rows, treatment).with_slots(0)
+    if later:
+        rows, treatment = shards(1), replace(treatment, samples=False, in_fit=False)
+        run.kept.clear()
+    excerpts = vocabulary.for_each_shard(run, rows, fitted, treatment)[0].excerpts
+    written = write(run, rows, fitted, treatment, 400, [])
+    files = [*fitted.files.values(), *(f for r in written for f in r.files if f.role == "shard")]
+    return ({file.name: file.checksum for file in files}, fitted.to_json()), excerpts
+
+
+def recipe_with(settings, rules):
+    categorify = {"categorify": settings}
+    features = [
+        {"columns": ["a", "none"], "ops": [categorify]},
+        {"columns": "b", "ops": [{"split": "|"}, categorify]},
+    ]
+    return Recipe(label="y", features=features, **rules)
+
+
+@pytest.mark.usefixtures("tiny_partitions")
+@pytest.mark.parametrize("rules", RULES, ids=str)
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_partitions_change_no_byte(tmp_path, settings, rules):
+    recipe = recipe_with(settings, rules)
+
+    assert outcome(tmp_path, recipe, 10**9)[0] == outcome(tmp_path, recipe, None)[0]
+
+
+@pytest.mark.usefixtures("tiny_partitions")
+def test_later_data_is_encoded_from_excerpts(tmp_path):
+    recipe = recipe_with({"unseen_buckets": 3}, {})
+
+    files, excerpts = outcome(tmp_path, recipe, 10**9, later=True)
+
+    assert len(excerpts["a"]) > 1
+    assert (files, {}) == outcome(tmp_path, recipe, None, later=True)
+
+
+def test_a_run_in_partitions_publishes_the_same_and_is_cached(ctr, tmp_path, monkeypatch):
+    monkeypatch.setattr(vocabulary, "whole_bytes", lambda run: run.memory and 20_000)
+    rows = [["1", *["1"] * 13, f"{n % 700:08x}", *["a"] * 25] for n in range(900)]
+    log = write_log(tmp_path / "train.txt", rows)
+    ctr(log, rows_per_shard=450)
+    whole = published(tmp_path / "out")
+
+    bounded = ctr(log, rows_per_shard=450, memory="100GB", workers=1)
+
+    assert stage(bounded.ran, "rank") == ["rank C1"]
+    assert stage(bounded.ran, "look-up C1 ") == ["look-up C1 1", "look-up C1 2"]
+    assert published(tmp_path / "out") == whole
+    assert not ctr(log, rows_per_shard=450, memory="100GB", workers=1).ran
+
+
+def test_what_does_not_fit_is_refused_with_what_to_change():
+    crew = Crew(1, 10**11)
+    crew.check()
+    with pytest.raises(ShardmillError, match="`memory` is 100.0 GB. Raise it"):
+        crew.require_room(10**11)
+    with pytest.raises(ShardmillError, match="make the shards smaller"):
+        Crew(1, 10**6).check()
+
+
+def test_sizes_are_read_as_people_write_them():
+    sizes = [bytes_in(size) for size in ("2GB", "1.5 GiB", "2g", "1500MB")]
+
+    assert sizes == [2 * 10**9, 3 << 29, 2 * 10**9, 15 * 10**8]
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "advice"),
+    [
+        ("memory", "2", "with its unit"),
+        ("memory", "200MB", "at least 1GB"),
+        ("executor", "spark", "threads, dask, or a scheduler's address"),
+        ("credentials", "My Keys", "Secret block's name"),
+    ],
+)
+def test_a_wrong_option_says_what_to_give(option, value, advice):
+    with pytest.raises(BadInput, match=advice):
+        CtrOptions.parse({"inputs": "/in", "out": "/out", option: value})
