@@ -15,8 +15,8 @@ EXPONENTS = 2048
 
 @inlined
 def _nudged(value: float, missing_as: float) -> float:
-    value = select(value != value, missing_as, value)
-    return value + (1e-8 + 1e-5 * abs(value))
+    filled: float = select(value != value, missing_as, value)
+    return filled + (1e-8 + 1e-5 * abs(filled))
 
 
 @kernel
@@ -28,7 +28,7 @@ def uniform_buckets(values: Array, edges: Array, missing_as: float, ids: Array) 
     buckets = len(edges) - 1
     low = edges[0]
     scale = buckets / (edges[buckets] - low)
-    # Arithmetic, which compiles to SIMD, settles every value that is further than this from an edge.
+    # Arithmetic, which compiles to SIMD, settles each value further than this from an edge.
     doubt = 1e-9 + 1e-14 * (abs(low) + abs(edges[buckets])) * scale
     doubtful = 0
     for row in range(len(values)):

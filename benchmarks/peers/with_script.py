@@ -1,7 +1,5 @@
 """The baseline: the usual pandas + TensorFlow script's steps, each done in that script's way.
 
-    python -m benchmarks.script INPUT OUT
-
 It copies the input into split files, fits in a Python loop over lines, rewrites each split file
 as ids with pandas, and builds one tf.train.Example a row from NumPy arrays.
 Its faults are left out.
