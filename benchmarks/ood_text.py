@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.click_logs import DATA
 from benchmarks.measure import Measured, measure, running_server, shardmill
 from benchmarks.ood_text_data import make
 from shardmill.core.manifest import checksum_of
@@ -47,7 +48,7 @@ def timed(name: str, command: list[str], dataset: Path, out: Path) -> Measured:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?", default=DATA / "ood_text")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--limit", type=int, default=100_000)
     parser.add_argument("--only", choices=["script", "shardmill"])

@@ -35,13 +35,13 @@ SCRIPT = Peer("pandas + TensorFlow script", "script", (), 200_000)
 PEERS = [
     SCRIPT,
     Peer("Polars", "polars", ("polars==2.2.0", "numpy"), 10_000_000),
-    Peer("DuckDB", "duckdb", ("duckdb==2.0.1",), 10_000_000),
+    Peer("DuckDB", "duckdb", ("duckdb==2.0.1",), 5_000_000),
     Peer("Ray Data", "ray", ("ray[data]==2.61.0",), 500_000, is_exact=False),
     Peer(
         "TensorFlow Transform",
         "tft",
         ("tensorflow-transform==1.21.0", "setuptools<80"),
-        100_000,
+        50_000,
         is_exact=False,
     ),
 ]
@@ -60,6 +60,7 @@ def time_peer(peer: Peer, log: Path, log_rows: int) -> Timed:
     command = [_python_of(peer), Path(__file__).with_name("peers") / f"with_{peer.module}.py"]
     start_up = 0.0
     if rows < log_rows:
+        measure([command[0], "-c", f"import runpy; runpy.run_path({str(command[1])!r})"])  # warm
         level_the_ground(tiny := slice_of(log, START_UP_ROWS))
         start_up = measure([*command, tiny, OUT]).wall
     level_the_ground(source)

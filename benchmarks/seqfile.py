@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.click_logs import DATA
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.formats.sequencefile.reader import read_batches
 from tests.hadoop import compile_reader
@@ -73,10 +74,11 @@ def run(command: list[str]) -> list[str]:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?", default=DATA / "seqfile")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--share", type=float, default=1, help="of each case's records to use")
     args = parser.parse_args(argv)
+    args.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as classes:
         java = compile_reader(Path(classes))
         for name in args.cases:

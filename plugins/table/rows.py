@@ -63,7 +63,7 @@ class Rows:
         def convert(items: pa.Array) -> pa.Array:
             values, are_usable = as_numbers(items, self._notation)
             if not are_usable:
-                self.refuse(np.isinf(values), name, self._column(name), _why_not_a_number)
+                self.refuse(np.isinf(values), name, self._column(name), why_not_a_number)
                 values = np.where(np.isinf(values), np.nan, values)
             return buffers.column_of(values)
 
@@ -120,7 +120,7 @@ class Rows:
         return Reject(self.source, int(raw.lines[index]), "line", column, cause, text)
 
 
-def _why_not_a_number(value: str) -> str:
+def why_not_a_number(value: str) -> str:
     if any(mark in value for mark in ",.' \xa0") and any(map(str.isdigit, value)):
         advice = "If it is one, set `decimal` or `thousands` to its marks"
     else:

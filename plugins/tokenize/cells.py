@@ -127,14 +127,6 @@ def _is_number(kind: pa.DataType) -> bool:
     )
 
 
-def why_not_a_number(value: str) -> str:
-    if any(mark in value for mark in ",.' \xa0") and any(map(str.isdigit, value)):
-        advice = "If it is one, set --decimal or --thousands to its marks"
-    else:
-        advice = "If it stands for no value, give it to --missing"
-    return f"expected a finite number, found {value!r}. {advice}"
-
-
 def map_cells(
     work: Work,
     shard: Shard,

@@ -20,7 +20,8 @@ from shardmill.plugins.ops.tabular_tokens.column_codes import CODER_FILE, coder_
 from shardmill.plugins.ops.tabular_tokens.config import ColumnConfig, Kind
 from shardmill.plugins.ops.tabular_tokens.digits import seen_digits
 from shardmill.plugins.ops.tabular_tokens.fitting import fit_category, fit_float, fit_int, revised
-from shardmill.plugins.tokenize.cells import Cells, Reading, map_cells, why_not_a_number
+from shardmill.plugins.table.rows import why_not_a_number
+from shardmill.plugins.tokenize.cells import Cells, Reading, map_cells
 from shardmill.plugins.tokenize.encode import Mask, Numbers, labels_of
 from shardmill.plugins.tokenize.float_summary import FloatSummary
 

@@ -18,8 +18,9 @@ from shardmill.plugins.formats.megatron import id_type
 from shardmill.plugins.ops.tabular_tokens import ColumnCodes
 from shardmill.plugins.ops.tabular_tokens.coders import CategoryCode, Code, IntCode
 from shardmill.plugins.table.rejects import BAD_ROWS, Rejects
+from shardmill.plugins.table.rows import why_not_a_number
 from shardmill.plugins.tokenize import encode
-from shardmill.plugins.tokenize.cells import Cells, Reading, map_cells, why_not_a_number
+from shardmill.plugins.tokenize.cells import Cells, Reading, map_cells
 from shardmill.plugins.tokenize.documents import IDS_FILE, SIZE_TYPE, SIZES_FILE, RowFormat
 from shardmill.plugins.tokenize.encode import Encoded, Mask
 from shardmill.plugins.tokenize.fitting import load_coder

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from importlib import import_module
 from typing import Any, NoReturn
@@ -67,7 +68,10 @@ def _run(argv: list[str]) -> int:
     result: dict[str, Any] = command.run(args)
     text = json.dumps(result) if args.json else getattr(command, "render", as_text)(result)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    print(printable(text), flush=True)
+    try:
+        print(printable(text), flush=True)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return FAILED if result.get("problems") else 0
 
 

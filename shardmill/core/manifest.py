@@ -87,8 +87,9 @@ def manifest_uri(location: str) -> str:
     """The manifest of an output folder, or of an output that is a single file."""
     if location.endswith(MANIFEST):
         return location
-    beside = f"{location}.{MANIFEST}"
-    return beside if store.exists(beside) else store.join(location, MANIFEST)
+    # Hadoop would take a file for data unless its name starts with an underscore.
+    unusual = f"{location}.{MANIFEST}", store.join(location, f"_{MANIFEST}")
+    return next(filter(store.exists, unusual), store.join(location, MANIFEST))
 
 
 def read_manifest(location: str) -> Manifest:

@@ -118,7 +118,7 @@ def _split(
     expected = len(options.columns)
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
     known = {folded(name) for name in (*names, *options.columns)}
-    matches = [len(known & set(map(folded, row.cells))) for row in rows[:MAX_TITLE_ROWS]]
+    matches = [len(known & set(map(folded, row.cells[:MAX_COLUMNS]))) for row in rows[:MAX_TITLE_ROWS]]
     is_named = options.header is not False and 2 * max(matches, default=0) > len(set(names)) > 0
     return Reading(
         delimiter,

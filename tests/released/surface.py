@@ -1,0 +1,71 @@
+"""The public surface, a line for each thing that a program may rely on.
+
+    python -m tests.released.surface
+
+adds new lines to surface.txt. It removes none, because a release's lines must hold for ever.
+"""
+
+import inspect
+from pathlib import Path
+
+import shardmill
+from shardmill.cli.main import COMMANDS, parser_of
+from shardmill.core.summary import Summary
+from shardmill.deployments.loading import load_deployments
+from shardmill.options import JOBS
+from shardmill.plugins.formats.base import WRITERS, Writer
+from shardmill.plugins.ops import base as ops
+from shardmill.plugins.recipe.built_in import built_in_recipes
+
+PINNED = Path(__file__).with_name("surface.txt")
+PLUGIN_BASES = (ops.Op, ops.FittedOp, ops.Statistic, ops.Collector, ops.State, ops.Context, Writer)
+
+
+def surface():
+    for name in shardmill.__all__:
+        yield from _lines_of(name, getattr(shardmill, name))
+    for kind in (*PLUGIN_BASES, Summary):
+        yield from _lines_of(f"{kind.__module__}.{kind.__name__}", kind)
+    for command in COMMANDS:
+        for action in parser_of(command)._actions:
+            yield from (
+                f"shardmill {command} {flag}" for flag in action.option_strings or [action.dest]
+            )
+    for job in JOBS.values():
+        yield from _parameters(job.entrypoint, job.flow().fn)
+    yield from (f"deployment {each.job}/{each.name}" for each in load_deployments())
+    yield from (f"recipe {name}" for name in built_in_recipes())
+    yield from (f"format {name}" for name in WRITERS.built_in)
+    for name in ops.OPS.built_in:
+        yield from (
+            f"op {name} {setting}".strip() for setting in ("", *ops.OPS.find(name).model_fields)
+        )
+    for part, schema in shardmill.Recipe.model_json_schema()["$defs"].items():
+        yield from (f"recipe key {part}.{key}" for key in schema.get("properties", ()))
+
+
+def _lines_of(name, value):
+    yield name
+    if not inspect.isclass(value):
+        yield from _parameters(name, value)
+        return
+    yield from (f"{name}.{field}" for field in getattr(value, "model_fields", ()))
+    for kind in value.__mro__:
+        for member, found in vars(kind).items() if kind.__module__.startswith("shardmill") else ():
+            if member == "__init__" or not member.startswith(("_", "model_")):
+                yield f"{name}.{member}"
+                if inspect.isfunction(found := getattr(found, "__func__", found)):
+                    yield from _parameters(f"{name}.{member}", found)
+
+
+def _parameters(name, function):
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        position = "" if each.kind is each.KEYWORD_ONLY else f"{place}: "
+        default = "" if each.default is each.empty else f"={each.default!r}"
+        if each.name not in ("self", "cls"):
+            yield f"{name}({position}{each.name}{default})"
+
+
+if __name__ == "__main__":
+    PINNED.touch()
+    PINNED.write_text("\n".join(sorted({*PINNED.read_text().splitlines(), *surface()})) + "\n")

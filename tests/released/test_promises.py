@@ -1,0 +1,63 @@
+"""What a release offered, and what users stored with it, must work in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shardmill
+from shardmill.cli.main import run
+from shardmill.plugins.bag.membership import read_description, read_membership
+from tests.released.surface import PINNED, surface
+
+RELEASES = sorted(Path(__file__).with_name("outputs").glob("*"))
+
+
+def plain(batch):
+    return {name: pd.Series(list(values)).astype(str).tolist() for name, values in batch.items()}
+
+
+def contents_of(folder):
+    dataset, bags = shardmill.load(folder / "ctr"), read_description(str(folder / "bag"))
+    return {
+        "ctr": plain(next(dataset.batches())),
+        "served": plain(dataset.transform(pd.read_csv(folder / "table.csv", dtype=str))),
+        "seqfile": next(shardmill.load(folder / "seqfile").batches())["image/class/label"].tolist(),
+        "coder": shardmill.TabularTokenizer(str(folder / "tokenize/coder.json")).ids_to_text(
+            np.fromfile(next(folder.glob("tokenize/*.bin")), np.uint16).tolist()
+        ),
+        "bag": read_membership(
+            str(folder / "bag"), 0, "train", 0, bags.rows, rows=bags.rows
+        ).tolist(),
+    }
+
+
+def test_the_public_surface_is_the_pinned_one():
+    assert set(surface()) == set(PINNED.read_text().splitlines())
+
+
+def test_there_is_a_stored_release():
+    assert RELEASES
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_stored_outputs_open_whole(release):
+    manifests = list(release.glob("*/*manifest.json"))
+
+    assert len(manifests) == 5
+    assert [
+        run([command, str(path)]) for path in manifests for command in ("verify", "inspect")
+    ] == [0] * 10
+    assert contents_of(release) == json.loads((release / "contents.json").read_text())
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_stored_recipe_and_dataset_can_be_appended_to(ctr, release, tmp_path):
+    shutil.copytree(release / "ctr", tmp_path / "out")
+
+    summary = ctr(release / "table.csv", recipe=release / "recipe.yaml", append=True)
+
+    assert summary.rows == 24
