@@ -19,9 +19,11 @@ TIME_PATTERNS = [
     for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 ]
 FEW_VALUES = 12
-_ID_NAME = re.compile(r"(^|[_\W]|(?<=[a-z])(?=I))(?i:id|key|code|zip|type|category)s?$|^C\d+$")
+_ID_NAME = re.compile(
+    r"(?i)(^|[_\W]|user|item|movie|(?-i:[a-z](?=I)))(id|key|code|zip|type)s?$|^C\d+$"
+)
 _TIME_NAME = re.compile(r"time|date|hour|(^|_)ts$|_at$")
-_GROUPED = re.compile(r"[-+]?\d{1,3}([,.' ])\d{3}(\1\d{3})*([.,]\d+)?")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([,.'\s])\d{3}(\1\d{3})*([.,]\d+)?")
 
 
 class Guess(NamedTuple):
@@ -43,7 +45,7 @@ def guess(name: str, values: Sequence[Any], notation: Notation) -> Guess:
     tokens = [value for value in counts if value not in markers]
     if not tokens:
         return Guess([], "it has no values")
-    if folded(name) in ("id", "index", "unnamed:_0", "_index_level_0_"):
+    if folded(name) in ("id", "index", "unnamed:0", "indexlevel0"):
         return Guess([], "it names the row")
     is_named_id = bool(_ID_NAME.search(name.strip()))
     if time := _as_time(name, tokens):
@@ -78,12 +80,14 @@ def _as_number(tokens: list[str], counts: Counter[str], notation: Notation) -> G
         return Guess(ops, f"numbers from {numbers.min():.6g} to {numbers.max():.6g}")
     if all(grouped := [_GROUPED.fullmatch(token) for token in strays]):
         # 1,234 alone could also be a fraction. A second group or mark, or 56 beside it, settles it.
-        clear = [match for match in grouped if match and (match[2] or match[3] or match[1] in "' ")]
+        clear = [
+            match for match in grouped if match and (match[2] or match[3] or match[1] not in ",.")
+        ]
         if clear or len(strays) < len(tokens):
             mark = next(match[1] for match in [*clear, *grouped] if match)
-            return Guess(ops, "numbers with a thousands mark", thousands=mark)
+            return Guess(ops, "numbers with a thousands mark", thousands=mark.strip() or " ")
         return Guess(ops, f"numbers, but {strays[0]!r} is ambiguous: set `decimal` or `thousands`")
-    if sum(counts[token] for token in strays) <= 0.02 * counts.total() and len(tokens) > 50:
+    if sum(counts[token] for token in strays) <= 0.02 * counts.total() and len(tokens) > FEW_VALUES:
         return Guess(
             ops, f"numbers, but for {strays[0][:30]!r}: list it under `missing`, or mend it"
         )
@@ -94,7 +98,7 @@ def _as_time(name: str, tokens: list[str]) -> Guess | None:
     sample = tokens[:: len(tokens) // 300 + 1]
     formats = []
     if all(token.isdigit() for token in sample):
-        if _TIME_NAME.search(folded(name)):
+        if _TIME_NAME.search(name.lower()):
             by_length = {8: ["%Y%m%d", "%y%m%d%H"], 9: ["unix"], 10: ["unix"], 13: ["unix_ms"]}
             formats = by_length.get(len(sample[-1]), [])[:: -1 if "hour" in folded(name) else 1]
     elif all(re.search(r"\d[-/. ]\w+[-/., ]+\d", token) for token in sample):

@@ -19,7 +19,8 @@ from shardmill.plugins.table.rows import Rows
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 2_000_000
-LABEL_NAMES = ("label", "click", "clicked", "is_click", "target", "y", "rating", "class")
+LABEL_NAMES = ("label", "click", "clicked", "isclick", "target", "y", "rating", "class")
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 def propose(file: FileRef, options: TableInput, label: str | None) -> str:
@@ -88,7 +89,8 @@ def _label_among(columns: dict[str, list[Any]], given: str | None, layout: Layou
         return names[found[0]]
     by_folded = {folded(name): name for name in names}
     named = [by_folded[name] for name in LABEL_NAMES if name in by_folded]
-    ends = [name for name in (names[0], names[-1]) if len(set(map(str, columns[name]))) == 2]
+    filled = [name for name in names if any(columns[name])]
+    ends = [name for name in filled[:1] + filled[-1:] if len(set(map(str, columns[name]))) == 2]
     return next(iter(named + ends), None)
 
 
@@ -104,13 +106,13 @@ def _label_lines(label: str | None, columns: dict[str, list[Any]]) -> list[str]:
         negative, positive = (value for value, _ in counts.most_common())
         settings |= {"positive": [positive], "negative": [negative]}
         remark = "  # the rarer value is taken for 1"
-    elif all(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", value) for value in counts):
+    elif not (words := [value for value in counts if not _NUMBER.fullmatch(value)]):
         settings["kind"] = "number"
         remark = "  # for 0 or 1, replace `kind` by `at_least: N`"
     else:
-        found = ", ".join(repr(value[:30]) for value, _ in counts.most_common(5))
+        found = ", ".join(repr(value[:30]) for value in words[:5])
         raise BadInput(
-            f"The label {label} has {len(counts):,} values that are not all numbers: {found}. "
+            f"The label {label} has {len(counts):,} values, and some are not numbers: {found}. "
             "Name a column with two values, or with numbers, by --label."
         )
     return [f"label: {dump_yaml(settings)}{remark}"]

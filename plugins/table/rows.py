@@ -77,7 +77,9 @@ class Rows:
             rows = np.searchsorted(offsets, places, side="right") - 1
         found = as_text(buffers.take(column, places)).to_pylist() if len(places) else []
         for row, value in zip(rows.tolist(), found, strict=True):
-            self._faults.setdefault(row, (name, why(value[:MAX_QUOTED_CHARACTERS])))
+            is_quoted = len(value) > 1 and value[0] == value[-1] == '"'
+            advice = ". If quotes enclose the fields, set `quoted`" * is_quoted
+            self._faults.setdefault(row, (name, why(value[:MAX_QUOTED_CHARACTERS]) + advice))
 
     def checked(self) -> tuple[Array | None, list[Reject]]:
         """A mask of the rows that nothing has refused, or None for all, and the refused ones."""

@@ -84,6 +84,7 @@ def _parse_unusual(text: pa.Array, notation: Notation) -> Array:
     import pyarrow.compute as pc
 
     text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     if notation.thousands:
         mark = r"[\s\x{a0}\x{202f}]" if notation.thousands == " " else f"[{notation.thousands}]"
         grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?$")

@@ -37,6 +37,8 @@ def mistakes(error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:
         if detail["type"] == "literal_error":
             choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             message += f". {nearest_name(str(detail['input']), choices)}"
+        if detail["type"] == "model_type":
+            message = "expected names with their values, as in `name: value`"
         found.append(((*detail["loc"], *context.get("place", ())), message))
     return found
 

@@ -34,7 +34,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_expand_ranges)]
 
 def folded(name: str) -> str:
     """A name without the differences that typing or a spreadsheet brings."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "", name.casefold())
 
 
 def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[int]]:

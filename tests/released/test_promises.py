@@ -25,7 +25,7 @@ def contents_of(folder):
     return {
         "ctr": plain(next(dataset.batches())),
         "served": plain(dataset.transform(pd.read_csv(folder / "table.csv", dtype=str))),
-        "seqfile": next(shardmill.load(folder / "seqfile").batches())["image/class/label"].tolist(),
+        "seqfile": next(shardmill.load(folder / "seqfile").batches())["label"].tolist(),
         "coder": shardmill.TabularTokenizer(str(folder / "tokenize/coder.json")).ids_to_text(
             np.fromfile(next(folder.glob("tokenize/*.bin")), np.uint16).tolist()
         ),

@@ -1,17 +1,18 @@
-"""Working out a delimited file's separator, header and decimal mark from its first rows."""
+"""Working out a delimited file's separator and header from its first rows."""
 
 import codecs
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from shardmill.core.errors import BadInput
 from shardmill.core.names import folded, positions
 from shardmill.core.table import MAX_COLUMNS, MAX_ROW_BYTES, Layout, TableInput
 from shardmill.plugins.formats.base import Wanted
+from shardmill.plugins.formats.delimited.marks import decimal_mark
 from shardmill.plugins.formats.lines import Dialect
 from shardmill.plugins.formats.streams import TextSource
 
@@ -20,8 +21,6 @@ SAMPLE_BYTES = 1 << 16
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 20
 _VALUE = re.compile(r"[-+]?[\d.,]*\d[\d.,:/ TZ-]*([eE][-+]?\d+)?")
-_COMMA_DECIMAL = re.compile(r"[-+]?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)([eE][-+]?\d+)?")
-_POINT_DECIMAL = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
@@ -58,12 +57,13 @@ def sniff(source: TextSource, options: TableInput, wanted: Wanted) -> Layout:
         raise BadInput(f"{uri} has {reading.width:,} columns; the limit is {MAX_COLUMNS:,}.")
 
     header = _find_header(reading, options)
-    body = reading.rows if header is None else reading.rows[header + 1 :]
     if header is None:
-        columns = _positional_names(uri, reading, options, wanted)
+        body = reading.rows[_count_titles(reading) :]
+        columns = _positional_names(uri, reading._replace(rows=body), options, wanted)
+        above = body[0].start if len(body) < len(reading.rows) else int(bool(hint))
     else:
+        body, above = reading.rows[header + 1 :], reading.rows[header].end
         columns = _header_names(reading.rows[header].cells, body, options, wanted)
-    above = int(bool(hint)) if header is None else reading.rows[header].end
     dialect = Dialect(
         delimiter=reading.delimiter,
         newline=newline,
@@ -76,7 +76,7 @@ def sniff(source: TextSource, options: TableInput, wanted: Wanted) -> Layout:
     return Layout(
         format="delimited",
         columns=tuple(columns),
-        decimal=options.decimal or _decimal_mark(body, columns, wanted),
+        decimal=decimal_mark(uri, [row.cells for row in body], columns, wanted, options),
         dialect=dialect.model_dump(),
         notes=_quote_notes(uri, reading, options),
     )
@@ -118,7 +118,9 @@ def _split(
     expected = len(options.columns)
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
     known = {folded(name) for name in (*names, *options.columns)}
-    matches = [len(known & set(map(folded, row.cells[:MAX_COLUMNS]))) for row in rows[:MAX_TITLE_ROWS]]
+    matches = [
+        len(known & set(map(folded, row.cells[:MAX_COLUMNS]))) for row in rows[:MAX_TITLE_ROWS]
+    ]
     is_named = options.header is not False and 2 * max(matches, default=0) > len(set(names)) > 0
     return Reading(
         delimiter,
@@ -162,12 +164,26 @@ def _find_header(reading: Reading, options: TableInput) -> int | None:
     if reading.named_header is not None or options.header is False:
         return reading.named_header
     for index, row in enumerate(reading.rows[:MAX_TITLE_ROWS]):
-        filled = sum(map(bool, row.cells))
-        is_title = 2 * filled <= reading.width and not any(map(_VALUE.fullmatch, row.cells))
-        if not is_title or (index == 0 and filled > 1 and len(row.cells) == reading.width):
+        is_first_full = index == 0 and sum(map(bool, row.cells)) > 1
+        if not _is_title(row, reading.width) or (is_first_full and len(row.cells) == reading.width):
             is_header = options.header or _looks_like_names(row.cells, reading.rows[index + 1 :])
             return index if is_header else None
     return 0 if options.header else None
+
+
+def _is_title(row: Row, width: int) -> bool:
+    return 2 * sum(map(bool, row.cells)) <= width and not any(map(_VALUE.fullmatch, row.cells))
+
+
+def _count_titles(reading: Reading) -> int:
+    """With no header to end them, titles must stand apart: by their width, or by a blank line."""
+    titles = 0
+    for index, (row, following) in enumerate(pairwise(reading.rows[:MAX_TITLE_ROWS]), 1):
+        if not _is_title(row, reading.width):
+            break
+        if len(row.cells) == 1 < reading.width or row.end < following.start:
+            titles = index
+    return titles
 
 
 def _looks_like_names(cells: list[str], body: list[Row]) -> bool:
@@ -228,16 +244,6 @@ def _positional_names(uri: str, reading: Reading, options: TableInput, wanted: W
             f"found {reading.width}, as in later rows. Check the recipe and `delimiter`.{advice}"
         )
     return list(options.columns)
-
-
-def _decimal_mark(body: list[Row], columns: list[str], wanted: Wanted) -> str:
-    """A comma only on evidence: 1,234 could be either, and is refused until the user says."""
-    numeric = [at for found in positions(wanted.numeric, columns).values() for at in found]
-    chosen = numeric if wanted.required else range(len(columns))
-    cells = [row.cells[at] for row in body for at in chosen if at < len(row.cells)]
-    commas = sum(bool(_COMMA_DECIMAL.fullmatch(cell)) for cell in cells if "," in cell)
-    points = sum(bool(_POINT_DECIMAL.fullmatch(cell)) for cell in cells if "." in cell)
-    return "," if commas > points else "."
 
 
 def _quote_notes(uri: str, reading: Reading, options: TableInput) -> tuple[str, ...]:

@@ -43,6 +43,10 @@ SPELLINGS = {
     "no final newline": TSV[:-1],
     "a separator at the end": CSV.replace("\n", ",\n"),
     "a title": "Clicks, December\n\n" + CSV,
+    "a title and no header": "|1x3 Cross validator\n" + TSV,
+    "a padded title and no header": "Clicks" + "\t" * 39 + "\n\n" + TSV,
+    "header in words": HEADED.replace("I", "I ").replace("C", "c-"),
+    "a typeset minus": TSV.replace("-", "\N{MINUS SIGN}"),
     "a padded title": "Clicks" + "," * 39 + "\n" + CSV,
     "Excel's hint": "sep=;\n" + HEADED.replace("\t", ";"),
     "floats": as_tsv(with_counts(lambda count: f"{count}.0")),
@@ -70,6 +74,10 @@ def test_options_settle_what_cannot_be_told():
     marked = as_tsv([[cell or "NA" for cell in row] for row in ROWS])
 
     assert encode(TSV.encode("utf-16"), encoding="utf-16").columns == modelled(ROWS)
+    grouped = as_tsv(with_counts(lambda count: f"{int(count) * 7:_}".replace("_", ".")))
+    assert encode(grouped, thousands=".").columns == modelled(
+        with_counts(lambda n: str(int(n) * 7))
+    )
     assert encode(quoted, quoted=True).columns == modelled(ROWS)
     assert encode(marked, missing="NA").columns == modelled(ROWS)
 
@@ -86,6 +94,11 @@ def test_options_settle_what_cannot_be_told():
             "line 1, column I.*set `decimal` or `thousands`",
         ),
         (as_tsv(with_counts(lambda count: "NA")), "found 'NA'.*list it under `missing`"),
+        (
+            as_tsv(with_counts(lambda count: f"{int(count) * 7:_}".replace("_", "."))),
+            "count thousands",
+        ),
+        (TSV.replace("0\t", '"0"\t', 1).replace("1\t", '"1"\t', 1), "set `quoted`"),
         (CSV + '1,"2\n' + CSV, "line 14: a quote opens and never closes"),
         (CSV.replace("C26", "C62").replace("C25,C62", "C62,C25"), "no column 'C26'. Did you mean"),
         (CSV.replace("C26", "C25"), "2 columns named 'C25'"),
