@@ -27,6 +27,7 @@ class Watch:
         self._stage: tuple[str, list[float]] = ("start", [0.0])
         self._over = threading.Event()
         self._artifact: UUID | None = None
+        self._shown: tuple[float, str] | None = None
 
     def begin_stage(self, name: str, calls: int) -> list[float]:
         """Gives the list in which each call keeps the share that it has done."""
@@ -57,11 +58,14 @@ class Watch:
                 polled = time.monotonic()
 
     def _show(self, percent: float, description: str) -> None:
+        if self._shown == (percent, description):  # on a cluster, it moves only as tasks end
+            return
         with _tolerating_a_busy_server():
             if self._artifact:
                 update_progress_artifact(self._artifact, percent, description)
             else:
                 self._artifact = create_progress_artifact(percent, description=description)  # type: ignore[assignment]
+            self._shown = percent, description
 
     def _poll(self) -> None:
         """Prefect passes a cancellation on only to the runs of a worker."""
