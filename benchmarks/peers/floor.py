@@ -1,5 +1,6 @@
 """No work at all: read the input once, and write a given number of bytes."""
 
+import os
 import sys
 
 
@@ -9,8 +10,10 @@ def main(source: str, out: str, size: str) -> None:
         while file.readinto(buffer):
             pass
     with open(f"{out}/bytes", "wb", buffering=0) as file:
-        for _ in range(int(size) // len(buffer)):
+        for turn in range(int(size) // len(buffer)):
             file.write(buffer)
+            if turn % 8 == 7:  # as shardmill does, since reusing pages is faster than taking more
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 if __name__ == "__main__":

@@ -157,12 +157,18 @@ def _probe(
 @kernel
 def _rehash(old: Array, slots: Array) -> None:
     capacity = U(len(slots) // 2)
-    for at in range(0, len(old), 2):
-        if old[at]:
-            slot = _home(old[at], old[at + 1] & LOW, capacity)
+    filled = np.empty(RUN, U)
+    for run_start in range(0, len(old), 2 * RUN):
+        # Listed first, since whether a slot is filled cannot be predicted.
+        count = U(0)
+        for place in range(run_start, min(run_start + 2 * RUN, len(old)), 2):
+            filled[count] = place
+            count += U(old[U(place)] != 0)
+        for at in filled[:count]:
+            slot = _home(old[at], old[at + U(1)] & LOW, capacity)
             while slots[slot]:
                 slot = slot + U(2) if slot + U(2) < U(2) * capacity else U(0)
-            slots[slot], slots[slot + U(1)] = old[at], old[at + 1]
+            slots[slot], slots[slot + U(1)] = old[at], old[at + U(1)]
 
 
 @kernel
@@ -200,9 +206,7 @@ class TokenTable:
     """Numbers tokens in the order first added. Any number of threads may `find`; one may `add`."""
 
     def __init__(self, expected: int = 0) -> None:
-        # Small tables are kept sparse: a collision costs them more than a cache miss.
-        capacity = max(1024, expected * 5 // 3 + 2, min(expected * 6, 1 << 18))
-        self._slots = np.zeros(2 * capacity, U)
+        self._slots = np.zeros(2 * _capacity_for(expected), U)
         self._ends = np.zeros(64, np.int64)
         self._stored = np.zeros(1024, np.uint8)
         self._sizes = np.zeros(2, np.int64)
@@ -217,6 +221,11 @@ class TokenTable:
         while (row := self._probe(text, row, self._limit, given_ids, 0, ids)) < len(ids):
             self._grow(int(text.views[2 * row] & LOW))
         return ids
+
+    def reserve(self, tokens: int) -> None:
+        """Make room for this many in one step, where growing would take several."""
+        if (capacity := _capacity_for(tokens)) > len(self._slots) // 2:
+            self._resize(capacity)
 
     def find(self, text: Text, absent: int = -1) -> Array:
         ids = np.empty(len(text.views) // 2, np.int64)
@@ -247,12 +256,20 @@ class TokenTable:
         if len(self) >= MAX_TOKENS:
             raise BadInput(f"A column has over {MAX_TOKENS:,} distinct tokens. Use the hash op.")
         if len(self) >= self._limit:
-            larger = np.zeros(2 * len(self._slots), U)
-            _rehash(self._slots, larger)
-            self._slots = larger
+            self._resize(len(self._slots))
         long_tokens = self._sizes[LONG_TOKENS]
         self._ends = grown(self._ends, long_tokens + 2)
         self._stored = grown(self._stored, self._ends[long_tokens] + next_length)
+
+    def _resize(self, capacity: int) -> None:
+        larger = np.zeros(2 * capacity, U)
+        _rehash(self._slots, larger)
+        self._slots = larger
+
+
+def _capacity_for(tokens: int) -> int:
+    # Small tables are kept sparse: a collision costs them more than a cache miss.
+    return max(1024, tokens * 5 // 3 + 2, min(tokens * 6, 1 << 18))
 
 
 def grown(array: Array, needed: int) -> Array:

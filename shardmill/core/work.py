@@ -19,20 +19,30 @@ from shardmill.core.manifest import (
     new_checksum,
 )
 
+RELEASE_BYTES = 32 << 20
+
 
 class OutputFile(io.BufferedWriter):
     """A file that sums its bytes on their way out. Set `rows` before it closes."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_read_again: bool = True) -> None:
         super().__init__(io.FileIO(path, "w"))
         self.rows: int | None = None
         self._path = path
         self._checksum = new_checksum()
         self._rewritten = False
+        self._is_read_again = is_read_again
+        self._cached = 0
 
     def write(self, content: Any, /) -> int:
         self._checksum.update(content)
-        return super().write(content)
+        written = super().write(content)
+        self._cached += written
+        if self._cached >= RELEASE_BYTES and not self._is_read_again and hasattr(os, "posix_fadvise"):
+            # Sends the pages to disk and frees them. Left cached, they would push out the input.
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._cached = 0
+        return written
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
         self._rewritten = True
@@ -67,7 +77,8 @@ class Work:
         """A new file, which joins the receipt only if the block ends cleanly."""
         staged_at = store.join(self._folder, name)
         with _local_path(store.join(self.root, staged_at)) as path:
-            with OutputFile(path) as file:
+            is_final = role == "shard" and store.is_local(self.root)
+            with OutputFile(path, is_read_again=not is_final) as file:
                 yield file
             stored = StoredFile(
                 name=name,

@@ -59,6 +59,8 @@ class _TokenSums(Collector):
         add_counts(self._sums["count"], ids, NO_IDS)
 
     def absorb(self, table: pa.Table) -> None:
+        # The first of several tables: the others are likely to bring as many tokens again.
+        self._tokens.reserve(0 if len(self._tokens) else 2 * len(table))
         for text, batch in pieces(table):
             ids = self._ids(text)
             for name, sums in self._sums.items():
