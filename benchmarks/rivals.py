@@ -31,7 +31,7 @@ class Peer(NamedTuple):
     is_exact: bool = True
 
 
-SCRIPT = Peer("pandas + TensorFlow script", "script", (), 200_000)
+SCRIPT = Peer("pandas + TensorFlow script", "script", (), 400_000)
 PEERS = [
     SCRIPT,
     Peer("Polars", "polars", ("polars==2.2.0", "numpy"), 10_000_000),

@@ -7,7 +7,6 @@ Its faults are left out.
 
 import pickle
 import sys
-from collections import defaultdict
 from itertools import count, islice
 from pathlib import Path
 
@@ -32,28 +31,28 @@ def split(source: Path, out: Path) -> list[Path]:
 
 
 def fit(parts: list[Path]) -> dict[str, dict]:
-    fitted: dict[str, dict] = defaultdict(dict)
+    fitted: dict[str, dict] = {}
     for part in parts:
         with part.open() as lines:
             for line in lines:
                 fields = line.rstrip("\n").split("\t")
-                for place in range(1, 40):
-                    name, value = NAMES[place], fields[place]
-                    if not value:
-                        continue
-                    entry = fitted[name]
-                    if name in TOKENS:
-                        entry.setdefault(value, len(entry))
-                    else:
-                        entry["min"] = min(entry.get("min", np.inf), float(value))
-                        entry["max"] = max(entry.get("max", -np.inf), float(value))
+                for place in range(14, 40):
+                    if fields[place]:
+                        ids = fitted.setdefault(NAMES[place], {})
+                        if ids.get(fields[place]) is None:
+                            ids[fields[place]] = len(ids)
+                for place in range(1, 14):
+                    if text := fields[place]:
+                        bounds = fitted.setdefault(NAMES[place], {})
+                        bounds["min"] = min(bounds.setdefault("min", float(text)), float(text))
+                        bounds["max"] = max(bounds.setdefault("max", float(text)), float(text))
     for name in TOKENS:
         fitted[name]["-1"] = len(fitted[name])
-    return dict(fitted)
+    return fitted
 
 
 def rewrite_as_ids(part: Path, fitted: dict[str, dict]) -> None:
-    frame = pd.read_csv(part, sep="\t", names=NAMES, dtype=dict.fromkeys(TOKENS, object))
+    frame = pd.read_csv(part, sep="\t", names=NAMES, dtype=dict.fromkeys(TOKENS, str))
     offset = 0
     for name in COUNTS:
         values = frame[name].fillna(0).to_numpy(float)
@@ -61,7 +60,8 @@ def rewrite_as_ids(part: Path, fitted: dict[str, dict]) -> None:
         frame[name] = offset + np.digitize(values + (1e-8 + 1e-5 * np.abs(values)), edges)
         offset += 1001
     for name in TOKENS:
-        frame[name] = offset + frame[name].fillna("-1").apply(fitted[name].__getitem__)
+        tokens = frame[name].fillna("-1")
+        frame[name] = offset + tokens.map(lambda token, name=name: fitted[name][token])
         offset += len(fitted[name]) + 1
     frame.to_csv(part, sep="\t", header=False, index=False)
 
