@@ -3,7 +3,17 @@
 import sys
 from importlib import import_module
 
-NAMES = ("ctr", "side_by_side", "small_jobs", "ood_text", "tokenize", "seqfile", "bag", "kill_runs")
+NAMES = (
+    "ctr",
+    "side_by_side",
+    "small_jobs",
+    "ood_text",
+    "tokenize",
+    "seqfile",
+    "bag",
+    "cluster",
+    "kill_runs",
+)
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:
     sys.exit(f"{__doc__}\nNames: {', '.join(NAMES)}")

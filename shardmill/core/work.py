@@ -31,14 +31,14 @@ class OutputFile(io.BufferedWriter):
         self._path = path
         self._checksum = new_checksum()
         self._rewritten = False
-        self._is_read_again = is_read_again
+        self._releases = not is_read_again and hasattr(os, "posix_fadvise")
         self._cached = 0
 
     def write(self, content: Any, /) -> int:
         self._checksum.update(content)
         written = super().write(content)
         self._cached += written
-        if self._cached >= RELEASE_BYTES and not self._is_read_again and hasattr(os, "posix_fadvise"):
+        if self._cached >= RELEASE_BYTES and self._releases:
             # Sends the pages to disk and frees them. Left cached, they would push out the input.
             os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._cached = 0
