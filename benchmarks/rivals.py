@@ -31,17 +31,17 @@ class Peer(NamedTuple):
     is_exact: bool = True
 
 
-SCRIPT = Peer("pandas + TensorFlow script", "script", (), 400_000)
+SCRIPT = Peer("pandas + TensorFlow script", "script", (), 300_000)
 PEERS = [
     SCRIPT,
     Peer("Polars", "polars", ("polars==2.2.0", "numpy"), 10_000_000),
-    Peer("DuckDB", "duckdb", ("duckdb==2.0.1",), 5_000_000),
-    Peer("Ray Data", "ray", ("ray[data]==2.61.0",), 500_000, is_exact=False),
+    Peer("DuckDB", "duckdb", ("duckdb==2.0.1",), 3_000_000),
+    Peer("Ray Data", "ray", ("ray[data]==2.61.0",), 300_000, is_exact=False),
     Peer(
         "TensorFlow Transform",
         "tft",
         ("tensorflow-transform==1.21.0", "setuptools<80"),
-        50_000,
+        30_000,
         is_exact=False,
     ),
 ]
