@@ -138,7 +138,7 @@ def scaling(folder: Path, source: Path, options: argparse.Namespace) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["memory", "scaling"])
+    parser.add_argument("part", nargs="?", choices=["memory", "scaling"], help="default: both")
     parser.add_argument("--tokens", type=int, default=100_000_000, help="memory: in one column")
     parser.add_argument("--memory", help="passed on; leave it out to see the unbounded peak")
     parser.add_argument("--rows", type=int, default=12_000_000, help="scaling: in eight files")
@@ -146,6 +146,10 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, help="keep the generated input in this folder")
     parser.add_argument("--generate-only", action="store_true")
     options = parser.parse_args(argv)
+    if not options.part:
+        main(["memory", "--memory", "2GB", *(argv or ())])
+        main(["scaling", *(argv or ())])
+        return
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         data = (options.data or folder).absolute()

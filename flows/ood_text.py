@@ -6,7 +6,7 @@ from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.ood_text.sample import next_window
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.ood_text import (
-    count_lines,
+    count_kept,
     draw_rows,
     fetch_texts,
     pin_dataset,
@@ -31,7 +31,7 @@ def ood_text(run: Run, options: OodTextOptions) -> Manifest:
         (rows,) = run.one(draw_rows.on(f"{start}-{stop}", start, stop, total, options.seed)).files
         fetched = run.all(fetch_texts.on(shard.name, shard, rows, start, rules) for shard in shards)
         parts += (receipt.file("texts") for receipt in fetched)
-        lines = count_lines(run, parts, rules)
+        lines = run.one(count_kept.on(f"0-{stop}", parts, rules)).rows
 
     name = store.name(options.out)
     written = run.one(write_lines.on(name, name, parts, rules, limit, options.speaker))

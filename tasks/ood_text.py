@@ -73,8 +73,9 @@ def fetch_texts(
     return work.receipt()
 
 
-def count_lines(run: Run, parts: Sequence[StoredFile], rules: Rules) -> int:
-    return sample.count_kept([part.uri(run.workspace.root) for part in parts], rules)
+@shard_task("count")
+def count_kept(work: Work, parts: Sequence[StoredFile], rules: Rules) -> Receipt:
+    return work.receipt(sample.count_kept([part.uri(work.root) for part in parts], rules))
 
 
 @shard_task("write")

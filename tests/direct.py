@@ -4,14 +4,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
-from uuid import uuid4
 
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.crew import Crew
-from shardmill.core.work import Work
-from shardmill.core.workspace import Workspace
 from shardmill.plugins.formats.base import WRITERS
 from shardmill.plugins.formats.schema import arrow_schema
 from shardmill.plugins.recipe.engine import Treatment
@@ -21,23 +17,7 @@ from shardmill.plugins.recipe.model import Recipe
 from shardmill.tasks.fit import fit
 from shardmill.tasks.split import split_tables
 from shardmill.tasks.write import write
-
-
-class DirectRun:
-    def __init__(self, root, workers):
-        self.workspace = Workspace(root)
-        self.crew = Crew(workers)
-        self.workers = workers
-        self.memory = self.cluster_size = None
-        self.notes = []
-        self.note = self.notes.append
-
-    def one(self, call):
-        work = Work(self.workspace.root, uuid4().hex, self.crew)
-        return call.task.function(work, *call.args, **call.kwargs)
-
-    def all(self, calls):
-        return [self.one(call) for call in calls]
+from tests.direct_run import DirectRun
 
 
 class Encoded(NamedTuple):
@@ -66,9 +46,9 @@ def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_ro
             fitted = fit(run, graph, tables.shards, treatment).with_slots(0)
             receipts = write(run, tables.shards, fitted, treatment, rows_per_shard, [])
         finally:
-            run.crew.close()
+            run.close()
         return Encoded(
-            _read_back(root, recipe, receipts),
+            _read_back(run.workspace.root, recipe, receipts),
             dict(sum((Counter(each.dropped) for each in receipts), Counter(tables.dropped))),
             fitted.steps,
             {

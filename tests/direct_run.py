@@ -29,6 +29,9 @@ class DirectRun(Run):
             receipts.append(receipt.model_validate_json(receipt.model_dump_json()))
         return receipts
 
+    def close(self):
+        self._crew.close()
+
     def paths(self, receipts):
         """The files that would be published, by name."""
         files = (file for receipt in receipts for file in receipt.files if file.role != "work")

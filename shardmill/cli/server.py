@@ -1,6 +1,7 @@
 import argparse
 from typing import Any
 
+from shardmill.core.telemetry import NO_TELEMETRY
 from shardmill.server import control
 
 
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     if args.action == "env":
-        return {"environment": control.ensure_running().client_environment}
+        return {"environment": control.ensure_running().client_environment | NO_TELEMETRY}
     if args.action == "stop":
         control.stop()
     server = control.ensure_running() if args.action == "start" else control.running()

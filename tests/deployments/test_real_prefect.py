@@ -70,11 +70,16 @@ def test_prefect_deploy_and_a_worker_run_the_shipped_file(background, server, tm
         lost = api.create_flow_run_from_deployment(
             api.read_deployment_by_name("ctr/ctr-demo").id, parameters={"out": "relative"}
         )
+        misspelt = api.create_flow_run_from_deployment(
+            lost.deployment_id, parameters={"out": str(tmp_path / "never"), "appendd": True}
+        )
         with background(
             PREFECT, "worker", "start", "--pool", "shardmill", **server.client_environment
         ):
             run = wait_for(lambda: finished_run(api, "ctr-nightly"))
             wait_for(lambda: api.read_flow_run(lost.id).state.is_final())
+            wait_for(lambda: api.read_flow_run(misspelt.id).state.is_final())
+        crashed = api.read_flow_run(misspelt.id).state
         refused = api.read_flow_run(lost.id).state
 
     assert run.state.is_completed(), run.state
@@ -84,3 +89,5 @@ def test_prefect_deploy_and_a_worker_run_the_shipped_file(background, server, tm
     ]
     assert refused.is_failed()
     assert "'relative' is a relative path" in refused.message
+    assert "appendd" in crashed.message
+    assert not (tmp_path / "never").exists()

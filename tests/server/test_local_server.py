@@ -2,12 +2,15 @@ import os
 import signal
 import socket
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 import pytest
 
+from shardmill.core.telemetry import NO_TELEMETRY
 from shardmill.server import control
 from tests.api import wait_for
 
@@ -78,3 +81,21 @@ def test_a_servers_life(own_home, cli, monkeypatch):
 
     wait_for(lambda: control.running() is None)
     assert cli("server", "stop").returncode == 0
+
+
+@pytest.mark.parametrize("module", ["flows.ctr", "tasks.run", "deployments.serving"])
+def test_telemetry_is_off_before_prefect_is_imported(module):
+    script = f"""
+import os, sys
+
+def stop_at_prefect(event, args):
+    if event == "import" and args[0].startswith("prefect"):
+        os._exit(os.environ.get("DO_NOT_TRACK") != "1")
+
+sys.addaudithook(stop_at_prefect)
+import shardmill.{module}
+sys.exit("Prefect was never imported")
+"""
+    environment = {name: value for name, value in os.environ.items() if name not in NO_TELEMETRY}
+
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
