@@ -41,7 +41,9 @@ def write_portion(
 def bytes_needed(recipe: Recipe, rows: int) -> float:
     values = 1 + sum(len(each.output_names) * (each.pad_to or 1) for each in recipe.features)
     spilt = 8 * values if recipe.shuffle else 0
-    return rows * (values * float(WRITERS.find(recipe.output.format).bytes_per_value) + spilt)
+    written = values * float(WRITERS.find(recipe.output.format).bytes_per_value)
+    # Half as much again for vocabularies and the shards' statistics.
+    return rows * (1.5 * written + spilt)
 
 
 def write(

@@ -88,7 +88,7 @@ def test_a_full_disk_is_announced_and_loses_no_shard(ctr, log, clean, tmp_path, 
     monkeypatch.setattr(Workspace, "free_bytes", lambda self: 2000)
     summary = ctr(log, rows_per_shard=30)
 
-    assert "may need about 16.2 kB" in summary.notes[0]
+    assert "may need about 24.3 kB" in summary.notes[0]
     assert "has 2.0 kB free" in summary.notes[0]
     assert summary.ran == ["write train_03"]
     assert published(tmp_path / "out") == clean
