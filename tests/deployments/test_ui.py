@@ -4,13 +4,15 @@ import os
 import re
 import shutil
 import sys
+from contextlib import suppress
 
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect, sync_playwright
 
 from shardmill.deployments.loading import SHIPPED
 from shardmill.server import control
-from tests.api import wait_for
+from tests.api import client, finished_run, wait_for
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -19,16 +21,38 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 def page():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
-    expect.set_options(timeout=40_000)
+    expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page(viewport={"width": 1200, "height": 1000})
+        page = browser.new_page(viewport={"width": 1200, "height": 1000})
+        page.set_default_timeout(120_000)
+        yield page
         browser.close()
 
 
 def take_picture(page, name):
     if folder := os.environ.get("SCREENSHOTS"):
         page.screenshot(path=f"{folder}/{name}.png")
+
+
+def submit(page):
+    """The new run's id. On a busy machine a click can come to nothing, so it is repeated."""
+    for _ in range(8):
+        with suppress(PlaywrightTimeout):
+            with page.expect_response("**/create_flow_run", timeout=15_000) as answer:
+                page.get_by_role("button", name="Submit").click()
+            if answer.value.ok:
+                return answer.value.json()["id"]
+            print(answer.value.status, answer.value.text())
+    pytest.fail("the form started no run")
+
+
+def task_runs_of(api, run_url):
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    run_id = re.search(r"flow-run/([\w-]+)", run_url)[1]
+    found = api.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [run_id]}))
+    return [each for each in found if each.state and each.state.is_completed()]
 
 
 def test_a_newcomer_runs_the_demo_from_the_form(page, background, tmp_path):
@@ -52,9 +76,13 @@ def test_a_newcomer_runs_the_demo_from_the_form(page, background, tmp_path):
         page.get_by_role("spinbutton", name="rows_per_shard").fill("40000")
         page.get_by_role("heading", name="Parameters").scroll_into_view_if_needed()
         take_picture(page, "form")
-        page.get_by_role("button", name="Submit").click()
-        page.get_by_role("button", name="View run").click()
+        page.goto(f"{address}/v2/runs/flow-run/{submit(page)}")
         expect(page.get_by_text("Completed", exact=True).first).to_be_visible()
+        with client() as api:
+            assert wait_for(lambda: finished_run(api, "my-demo")).state.is_completed()
+            # The server records task runs a moment after they end.
+            wait_for(lambda: len(task_runs_of(api, page.url)) == 9)
+    page.reload()
 
     page.get_by_role("tab", name="Task Runs").click()
     for name in ("split train.txt", "fit train_02", "merge state", "write train_03", "publish"):
