@@ -1,6 +1,7 @@
 """Serving deployments: this process starts their runs, with no work pool."""
 
 import asyncio
+import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import UUID
@@ -23,16 +24,41 @@ from shardmill.tasks.connection import connected
 POLL_SECONDS = 2
 
 
+class _StoppableRunner(Runner):
+    """Notes a signal and stops in its own time.
+
+    Prefect's handler raises until the runner has started, and Python drops an exception that lands
+    in a finalizer, of which every import has some. The process would then serve for ever.
+    """
+
+    is_asked_to_stop = False
+
+    def handle_sigterm(self, number: int, *args: Any, **kwargs: Any) -> None:
+        if self.is_asked_to_stop and number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.is_asked_to_stop = True
+
+    async def run_until_asked(self) -> None:
+        running = asyncio.create_task(self.start())
+        while not running.done():
+            await asyncio.wait([running], timeout=0.1)
+            if self.is_asked_to_stop and self.started:
+                await self.astop()
+        await running
+
+
 def serve(deployments: Sequence[Deployment], announce: Callable[[str | None, bool], None]) -> None:
     """Until interrupted. `announce` is given the UI's address, and whether the server is ours."""
     prepared = [_for_prefect(deployment) for deployment in deployments]
     with connected() as server:
         # Schedules stay on when this stops, so the runs that it missed start when it is back.
-        runner = Runner(query_seconds=POLL_SECONDS, pause_on_shutdown=False)
+        runner = _StoppableRunner(query_seconds=POLL_SECONDS, pause_on_shutdown=False)
         for deployment in prepared:
             _refuse_unknown_parameters(runner.add_deployment(deployment))
+        for ending in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(ending, runner.handle_sigterm)
         announce(get_current_settings().ui_url, server is not None)
-        asyncio.run(runner.start())
+        asyncio.run(runner.run_until_asked())
 
 
 def _for_prefect(deployment: Deployment) -> Any:

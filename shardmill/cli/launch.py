@@ -66,7 +66,7 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
 
     terminal = Terminal(job)
     listener.set(terminal)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_on_sigterm(TerminationSignal)
     try:
         state = flow(**parameters, return_state=True)
     except TerminationSignal:
@@ -80,6 +80,19 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     if state.is_cancelled():
         raise Stopped("The run was cancelled. The same command resumes it.")
     return _result(state.result())
+
+
+def stop_on_sigterm(*also_raised: type[BaseException]) -> None:
+    """Python drops an exception that a signal raises inside a finalizer, so we signal again."""
+
+    def signal_again(dropped: "sys.UnraisableHookArgs") -> None:
+        if isinstance(dropped.exc_value, (KeyboardInterrupt, *also_raised)):
+            threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGTERM]).start()
+        else:
+            sys.__unraisablehook__(dropped)
+
+    sys.unraisablehook = signal_again
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def render(result: dict[str, Any]) -> str:

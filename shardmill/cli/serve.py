@@ -1,6 +1,5 @@
 import argparse
 import json
-import signal
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +23,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         text = json.dumps({"serving": names, "ui": ui_url}) if args.json else "\n".join(lines)
         print(printable(text), flush=True)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         serve(deployments, announce)
     return {"stopped": names}
