@@ -10,11 +10,12 @@ from shardmill.core.manifest import Receipt, StoredFile
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
 from shardmill.core.work import Work
-from shardmill.plugins.recipe import fea_map, fitting, side_table
+from shardmill.plugins.recipe import fea_map, fitting, merging, side_table
 from shardmill.plugins.recipe.engine import Treatment
 from shardmill.plugins.recipe.fitting import Round
 from shardmill.plugins.recipe.graph import Graph, Step
 from shardmill.plugins.recipe.row_rules import Join
+from shardmill.plugins.recipe.spool import can_spool
 from shardmill.plugins.recipe.state import Fitted, save_table
 from shardmill.plugins.table.rejects import require_few
 from shardmill.tasks.run import Run
@@ -22,6 +23,8 @@ from shardmill.tasks.shard_task import shard_task
 from shardmill.tasks.vocabulary import build_large
 
 MERGE_BYTES = 64 << 20
+# Fewer rows are parsed again sooner than the spool's kernels are loaded.
+SPOOL_ROWS = 100_000
 
 
 @shard_task("join")
@@ -43,7 +46,7 @@ def merge_statistics(
     work: Work, plan: Round, settings: object, gathered: list[Receipt], spare_ids: dict[str, int]
 ) -> Receipt:
     """`settings` is what the result depends on and the gathering does not, for the cache key."""
-    return fitting.merge(work, plan, gathered, spare_ids)
+    return merging.merge(work, plan, gathered, spare_ids)
 
 
 @shard_task("adopt")
@@ -68,7 +71,8 @@ def fit(run: Run, graph: Graph, shards: Sequence[Shard], treatment: Treatment) -
     fitted = with_side_tables(run, Fitted(graph, run.workspace.root))
     for level in range(1, graph.rounds + 1):
         steps = tuple(step for step in graph.steps.values() if step.level == level)
-        fitted = _learn(run, Round(fitted, steps, treatment), shards, {})
+        spools = level == 1 and _is_worth_spooling(run, graph, shards)
+        fitted = _learn(run, Round(fitted, steps, treatment, spools=spools), shards, {})
     return fitted
 
 
@@ -130,7 +134,16 @@ def _learn(run: Run, plan: Round, shards: Sequence[Shard], spare_ids: dict[str, 
         settings = [(step.name, step.op) for step in steps], fitted if spare_ids else None
         part = replace(plan, steps=tuple(steps))
         calls.append(merge_statistics.on(label, part, settings, gathered, spare_ids))
-    return reduce(Fitted.learnt, learnt + run.all(calls), fitted)
+    merged = run.all(calls)
+    if any(receipt.facts["spooled"] for receipt in gathered):
+        run.kept["spools"] = merging.spools_of(fitted.root, gathered, merged)
+    return reduce(Fitted.learnt, learnt + merged, fitted)
+
+
+def _is_worth_spooling(run: Run, graph: Graph, shards: Sequence[Shard]) -> bool:
+    """Not in a bucket, where storing and fetching a spool costs more than parsing again."""
+    is_large = sum(shard.rows for shard in shards) >= SPOOL_ROWS
+    return is_large and store.is_local(run.workspace.root) and can_spool(graph)
 
 
 def _groups(run: Run, steps: Sequence[Step], gathered: Sequence[Receipt]) -> list[list[Step]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from shardmill.core.crew import Crew, usable_cores
+from shardmill.core.crew import THREADS_PER_TASK, Crew, usable_cores
 from shardmill.core.errors import ShardmillError
 from shardmill.core.extras import import_extra
 from shardmill.core.memory import most_threads
@@ -45,7 +45,7 @@ def executor_for(options: JobOptions, crew: Crew, run_id: str) -> Iterator[Execu
 @contextmanager
 def _threads(crew: Crew) -> Iterator[Executor]:
     # Tasks share the crew's threads. A second task fills the gaps that the first one leaves.
-    at_once = 1 if crew.workers == 1 or crew.memory else max(2, crew.workers // 4)
+    at_once = 1 if crew.workers == 1 or crew.memory else max(2, crew.workers // THREADS_PER_TASK)
     with ThreadPoolTaskRunner[Any](at_once) as runner:
         yield Executor(runner)
 

@@ -87,6 +87,7 @@ class PlacedCall:
     ) -> None:
         self.call = call
         self.name = call.name
+        self.prefix = prefix
         self.code_version = code_version()
         self.key = prefix + digest([call.task.name, self.code_version, call.args, call.kwargs])
         self.workspace = workspace
@@ -111,6 +112,7 @@ class PlacedCall:
                 f"A Dask worker cannot see {root}. Give a URL, or a folder that all workers mount."
             )
         crew = _crew_on_this_worker(self.terms.run_id)
+        crew.enter(self.prefix)
         if self.terms.memory and not crew.memory:
             crew.memory = MemoryBound(self.terms.memory)
         return Work(root, folder, crew)

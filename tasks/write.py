@@ -1,8 +1,9 @@
 """Writing a recipe's features: shard by shard, or through a global shuffle."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from shardmill.core import store
 from shardmill.core.manifest import Receipt, StoredFile
 from shardmill.core.table import Shard
 from shardmill.core.work import Work
@@ -11,6 +12,7 @@ from shardmill.plugins.recipe import shuffling, writing
 from shardmill.plugins.recipe.engine import Treatment
 from shardmill.plugins.recipe.model import Recipe
 from shardmill.plugins.recipe.state import Fitted
+from shardmill.plugins.recipe.writing import Pass
 from shardmill.plugins.table.source import numbered
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -18,17 +20,13 @@ from shardmill.tasks.vocabulary import for_each_shard
 
 
 @shard_task("write")
-def write_shard(
-    work: Work, shard: Shard, stems: dict[str, str], fitted: Fitted, treatment: Treatment
-) -> Receipt:
-    return writing.write_shard(work, shard, stems, fitted, treatment)
+def write_shard(work: Work, job: Pass, stems: dict[str, str]) -> Receipt:
+    return writing.write_shard(work, job, stems)
 
 
 @shard_task("scatter")
-def scatter_shard(
-    work: Work, shard: Shard, fitted: Fitted, treatment: Treatment, buckets: int
-) -> Receipt:
-    return shuffling.scatter(work, shard, fitted, treatment, buckets)
+def scatter_shard(work: Work, job: Pass, buckets: int) -> Receipt:
+    return shuffling.scatter(work, job, buckets)
 
 
 @shard_task("write")
@@ -64,25 +62,40 @@ def write(
             return split or "train"
         return numbered(split or "train", before + index + 1, before + count)
 
-    states = for_each_shard(run, shards, fitted, treatment)
-    if not recipe.shuffle or not treatment.samples:
-        calls = []
-        for index, shard in enumerate(shards):
-            own = shard.name.rpartition("_")[0] if recipe.output.whole_files else shard.name
-            stems = {split: stem(split, index, len(shards)) if split else own for split in splits}
-            calls.append(write_shard.on(shard.name, shard, stems, states[index], treatment))
-        return run.all(calls)
+    def stems_of(shard: Shard, index: int) -> dict[str, str]:
+        own = shard.name.rpartition("_")[0] if recipe.output.whole_files else shard.name
+        return {split: stem(split, index, len(shards)) if split else own for split in splits}
 
-    buckets = shuffling.bucket_count(sum(shard.rows for shard in shards))
-    scattered = run.all(
-        scatter_shard.on(shard.name, shard, state, treatment, buckets)
-        for shard, state in zip(shards, states, strict=True)
-    )
+    states = for_each_shard(run, shards, fitted, treatment)
+    spools = run.kept.get("spools") or [None] * len(shards)
+    passes = [Pass(*each, treatment) for each in zip(shards, states, spools, strict=True)]
+    if recipe.shuffle and treatment.samples:
+        written = _shuffle(run, passes, splits, rows_per_shard, stem)
+    else:
+        written = run.all(
+            write_shard.on(each.shard.name, each, stems_of(each.shard, index))
+            for index, each in enumerate(passes)
+        )
+    for spool in filter(None, spools):  # of shards that were cached
+        store.remove(spool.uri)
+    return written
+
+
+def _shuffle(
+    run: Run,
+    passes: Sequence[Pass],
+    splits: Sequence[str],
+    rows_per_shard: int,
+    stem: Callable[[str, int, int], str],
+) -> list[Receipt]:
+    if not passes:
+        return []
+    buckets = shuffling.bucket_count(sum(each.shard.rows for each in passes))
+    scattered = run.all(scatter_shard.on(each.shard.name, each, buckets) for each in passes)
     portions = []
-    for split in splits if scattered else ():
+    for split in splits:
         found = shuffling.portions(scattered, split, rows_per_shard)
         portions += [p._replace(name=stem(split, at, len(found))) for at, p in enumerate(found)]
-    format_name = recipe.output.format
-    return (
-        run.all(write_portion.on(p.name, p, scattered, format_name) for p in portions) + scattered
-    )
+    format_name = passes[0].fitted.recipe.output.format
+    written = run.all(write_portion.on(p.name, p, scattered, format_name) for p in portions)
+    return written + scattered

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.output_file import OutputFile
 from shardmill.core.table import TableInput
-from shardmill.core.work import OutputFile, Work
+from shardmill.core.work import Work
 from shardmill.plugins.bag.counting import COUNT_TYPE
 from shardmill.plugins.bag.draws import Place, ShardDraws
 from shardmill.plugins.bag.membership import SIDES, Bags, Side

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.output_file import OutputFile
 from shardmill.core.table import Shard
-from shardmill.core.work import OutputFile, Work
+from shardmill.core.work import Work
 from shardmill.plugins.bag.draws import Place, ShardDraws
 from shardmill.plugins.bag.membership import Bags, Side
 from shardmill.plugins.bag.pieces import side_name

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from shardmill.core.crew import Crew
+from shardmill.core.output_file import OutputFile
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
-from shardmill.core.work import OutputFile
 from shardmill.plugins.formats.registry import READERS as READERS
 from shardmill.plugins.formats.registry import WRITERS as WRITERS
 from shardmill.plugins.kernels.buffers import Array

@@ -17,9 +17,9 @@ from shardmill.plugins.formats.streams import Chunk, TextSource
 from shardmill.plugins.kernels import delimited
 
 CHUNK_BYTES = 4 << 20
-# Large enough to hide Python's cost per column, small enough for the processor's last cache.
-BLOCK_BYTES = 8 << 20
-BLOCK_CELLS = 2 << 20
+# Large enough to hide Python's cost per column. Twice this is slower again, and takes more memory.
+BLOCK_BYTES = 16 << 20
+BLOCK_CELLS = 3 << 20
 
 
 class Dialect(Model):

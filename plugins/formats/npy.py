@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from shardmill.core import store
-from shardmill.core.work import OutputFile
+from shardmill.core.output_file import OutputFile
 from shardmill.plugins.formats.base import Features, Writer
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
 from shardmill.plugins.kernels.buffers import Array, batch_of, matrix_of

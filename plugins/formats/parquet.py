@@ -1,16 +1,22 @@
 """Parquet, in and out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.core import store
-from shardmill.core.work import OutputFile
+from shardmill.core.output_file import OutputFile
 from shardmill.plugins.formats.base import Features, Writer
 from shardmill.plugins.formats.columnar import BLOCK_ROWS, ColumnarReader, skipping
+from shardmill.plugins.formats.parquet_numbers import (
+    Pages,
+    PageWriter,
+    encode_pages,
+    holds_only_numbers,
+)
 from shardmill.plugins.kernels.buffers import packed
 
 ROW_GROUP_BYTES = 32 << 20
@@ -57,25 +63,26 @@ class Parquet(Writer):
     def suffixes(self, names: Sequence[str]) -> list[str]:
         return [".parquet"]
 
-    def encode(self, features: Features) -> pa.RecordBatch:
-        return pa.RecordBatch.from_arrays(list(map(packed, features.values())), list(features))
+    def encode(self, features: Features) -> Pages | pa.RecordBatch:
+        batch = pa.RecordBatch.from_arrays(list(map(packed, features.values())), list(features))
+        return encode_pages(batch) if holds_only_numbers(batch.schema) else batch
 
     @contextmanager
-    def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[pa.RecordBatch], None]]:
-        waiting: list[pa.RecordBatch] = []
+    def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[Any], None]]:
+        waiting: list[Any] = []
         writer = None
 
         def flush() -> None:
             if waiting and writer:
-                writer.write_table(pa.Table.from_batches(waiting), row_group_size=1 << 26)
+                writer.write_group(waiting)
             waiting.clear()
 
-        def store_batch(batch: pa.RecordBatch) -> None:
+        def store_batch(batch: Pages | pa.RecordBatch) -> None:
             nonlocal writer
-            writer = writer or stack.enter_context(parquet_writer(files[0], batch.schema))
-            if len(batch):
-                waiting.append(batch)
-            if sum(each.get_total_buffer_size() for each in waiting) >= ROW_GROUP_BYTES:
+            kind = PageWriter if isinstance(batch, Pages) else _ArrowWriter
+            writer = writer or stack.enter_context(closing(kind(files[0], batch.schema)))
+            waiting.append(batch)
+            if sum(each.nbytes for each in waiting) >= ROW_GROUP_BYTES:
                 flush()
 
         with ExitStack() as stack:
@@ -84,3 +91,12 @@ class Parquet(Writer):
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         yield from open_parquet(uris[0]).iter_batches(BLOCK_ROWS)
+
+
+class _ArrowWriter:
+    def __init__(self, file: OutputFile, schema: pa.Schema) -> None:
+        self._writer = parquet_writer(file, schema)
+        self.close = self._writer.close
+
+    def write_group(self, batches: list[pa.RecordBatch]) -> None:
+        self._writer.write_table(pa.Table.from_batches(batches), row_group_size=1 << 26)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Receipt
-from shardmill.core.work import OutputFile, Work
+from shardmill.core.output_file import OutputFile
+from shardmill.core.work import Work
 from shardmill.plugins.formats.base import WRITERS, Features, Writer, row_count
 from shardmill.plugins.formats.preview import PREVIEW_ROWS, preview
 from shardmill.plugins.formats.schema import Schema, is_fixed_numbers, schema_of

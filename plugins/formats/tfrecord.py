@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.work import OutputFile
+from shardmill.core.output_file import OutputFile
 from shardmill.plugins.formats.base import Features, Writer, row_count
 from shardmill.plugins.kernels import buffers, example
 from shardmill.plugins.kernels.buffers import Array
@@ -27,44 +27,22 @@ class TFRecord(Writer):
         return [".tfrecord"]
 
     def encode(self, features: Features) -> Any:
-        rows = row_count(features)
-        integers, floats, offsets, blobs = (
-            _Pool(t) for t in ("int64", "float32", "int64", "uint8")
-        )
-        keys = bytearray()
-        table, parts = [], []
+        rows, keys = row_count(features), bytearray()
+        table: list[tuple[int, ...]] = []
+        parts: list[_Part] = []
         for name, columns in features.items():
-            for column in columns:
-                width, row_offsets, items = 1, 0, column
-                if isinstance(column, pa.FixedSizeListArray):
-                    width, items = column.type.list_size, column.flatten()
-                elif buffers.is_list(column):
-                    starts, items = buffers.items_of(column)
-                    width, row_offsets = example.RAGGED, offsets.add(starts)
-                if pa.types.is_integer(items.type):
-                    kind, base = example.INTEGERS, integers.add(buffers.values_of(items))
-                elif pa.types.is_floating(items.type):
-                    kind, base = example.FLOATS, floats.add(buffers.values_of(items))
-                else:
-                    starts, data = buffers.strings_of(items)
-                    moved = starts - starts[0] + blobs.add(data[starts[0] : starts[-1]])
-                    kind, base = example.BYTES, offsets.add(moved)
-                parts.append((base, width, row_offsets))
+            parts += map(_part_of, columns)
             key = _key_field(name)
             keys += bytes(8) + key
-            table.append((kind, len(parts) - len(columns), len(parts), len(keys), len(key)))
-        most = rows * (32 + len(keys) + 16 * len(table)) + blobs.size + 16
-        most += 10 * integers.size + 4 * floats.size + 6 * offsets.size
-        out = buffers.allocate(most, np.uint8)
+            first = len(parts) - len(columns)
+            table.append((parts[first].kind, first, len(parts), len(keys), len(key)))
+        most = rows * (32 + len(keys) + 16 * len(table)) + sum(part.most_bytes for part in parts)
+        out = buffers.allocate(most + 16, np.uint8)
         start = example.encode_examples(
             rows,
             np.array(table, np.int64),
-            np.array(parts, np.int64),
+            np.array([part.description for part in parts], np.int64),
             np.frombuffer(keys, np.uint8),
-            integers.joined(),
-            floats.joined().view(np.uint32),
-            offsets.joined(),
-            blobs.joined(),
             out,
         )
         return out[start:]
@@ -102,24 +80,40 @@ class GzipTFRecord(TFRecord):
         return pa.Codec("gzip", compression_level=1).compress(super().encode(features))
 
 
-class _Pool:
-    """Arrays laid end to end, since a kernel takes a fixed number of them."""
+class _Part(NamedTuple):
+    """One column, in the arrays that the kernel reads by their addresses."""
 
-    def __init__(self, dtype: str) -> None:
-        self.size = 0
-        self._dtype = dtype
-        self._arrays: list[Array] = []
+    kind: int
+    width: int
+    values: Array
+    row_offsets: Array
+    blob: Array = buffers.NO_BYTES
 
-    def add(self, array: Array) -> int:
-        self._arrays.append(array)
-        self.size += len(array)
-        return self.size - len(array)
+    @property
+    def description(self) -> list[int]:
+        arrays = self.values, self.row_offsets, self.blob
+        return [*(fact for each in arrays for fact in (each.ctypes.data, len(each))), self.width]
 
-    def joined(self) -> Array:
-        joined = buffers.allocate(self.size, self._dtype)
-        return (
-            np.concatenate(self._arrays, out=joined, casting="unsafe") if self._arrays else joined
-        )
+    @property
+    def most_bytes(self) -> int:
+        return 10 * len(self.values) + len(self.blob)
+
+
+def _part_of(column: pa.Array) -> _Part:
+    width, row_offsets = 1, buffers.NO_BYTES
+    if isinstance(column, pa.FixedSizeListArray):
+        width, column = column.type.list_size, column.flatten()
+    elif buffers.is_list(column):
+        width, (row_offsets, column) = example.RAGGED, buffers.items_of(column)
+    if pa.types.is_integer(column.type):
+        kind, dtype = example.INTEGERS, "int64"
+    elif pa.types.is_floating(column.type):
+        kind, dtype = example.FLOATS, "float32"
+    else:
+        offsets, blob = buffers.strings_of(column)
+        own = blob[offsets[0] : offsets[-1]]
+        return _Part(example.BYTES, width, offsets - offsets[0], row_offsets, own)
+    return _Part(kind, width, np.ascontiguousarray(buffers.values_of(column), dtype), row_offsets)
 
 
 def _key_field(name: str) -> bytes:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.work import OutputFile
+from shardmill.core.output_file import OutputFile
 from shardmill.plugins.formats.base import Features, Writer, row_count
 from shardmill.plugins.kernels import buffers
 from shardmill.plugins.kernels.tsv import MAX_CELL_BYTES, format_rows

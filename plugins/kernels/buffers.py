@@ -18,7 +18,7 @@ Array = NDArray[Any]
 
 _ARROW_TYPES = {
     np.dtype(name): pa.type_for_alias(name)
-    for name in ("float64", "float32", "int64", "int32", "uint64", "uint8")
+    for name in ("float64", "float32", "int64", "int32", "uint64", "uint32", "uint16", "uint8")
 }
 _NUMPY_TYPES = {arrow.id: dtype for dtype, arrow in _ARROW_TYPES.items()}
 _STRING_VIEW = pa.string_view()

@@ -14,6 +14,7 @@ from shardmill.plugins.kernels.machine import (
     leading_zeros,
     load_word,
     match_bytes,
+    prefetch,
     store_short_view,
     trailing_zeros,
 )
@@ -183,6 +184,9 @@ def split_fields(
         tile_start, has_spaces = row, False
         while at < size and row < min(capacity, tile_start + TILE_ROWS):
             first = (row - tile_start) * stride
+            # Where this tile's views will go. Four share a cache line.
+            for column in range(row & 3, len(wanted), 4):
+                prefetch(views, np.uint64(2 * (column * capacity + row)))
             start, separators = at, 0
             quotes = spaces = ZERO
             while True:

@@ -11,10 +11,12 @@ import numpy as np
 from shardmill.plugins.kernels.buffers import Array
 from shardmill.plugins.kernels.compiler import inlined, kernel
 from shardmill.plugins.kernels.machine import (
+    array_at,
     crc_instruction,
     has_crc_instruction,
     leading_zeros,
     load_word,
+    prefetch,
     store_half_word,
     store_word,
 )
@@ -24,6 +26,8 @@ U = np.uint64
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 FIELD_1, FIELD_2 = 0x0A, 0x12
 RAGGED = -1
+# Where a row of `parts` has the address and length of each array, and the values in each row.
+VALUES, ROW_OFFSETS, BLOB, WIDTH = 0, 2, 4, 6
 TILE_ROWS = 256
 # Not a power of two, which would map every column to the same cache sets.
 TILE_STRIDE = TILE_ROWS + 8
@@ -131,23 +135,12 @@ def _prepare_varints(values: Array, start: int, count: int, tile: Array, at: int
 
 
 @kernel
-def encode_examples(
-    rows: int,
-    features: Array,
-    parts: Array,
-    keys: Array,
-    integers: Array,
-    floats: Array,
-    offsets: Array,
-    blobs: Array,
-    out: Array,
-) -> int:
+def encode_examples(rows: int, features: Array, parts: Array, keys: Array, out: Array) -> int:
     """Fill the end of `out` with one record per row, and return where they start.
 
     A row of `features` is (kind, first part, end part, end of key, size of key); each key in
-    `keys` has 8 spare bytes before it. A row of `parts` is one column: (base, values per row or
-    RAGGED, base of its row offsets). Values lie at `base` in `integers` or `floats`; for bytes
-    that is where their offsets into `blobs` lie in `offsets`.
+    `keys` has 8 spare bytes before it. A row of `parts` is one column, whose arrays go by address
+    because a kernel takes a fixed number of them. The values of bytes are offsets into a blob.
     """
     at = len(out)
     tile = np.empty(len(parts) * TILE_STRIDE, U)
@@ -158,12 +151,15 @@ def encode_examples(
             for feature in range(len(features)):
                 prepared = features[feature, 0] == INTEGERS
                 for index in range(features[feature, 1], features[feature, 2]):
-                    start = parts[index, 0] + row - in_tile
-                    prepared = prepared and parts[index, 1] == 1
+                    integers = array_at(parts[U(index), VALUES], rows, np.int64)
+                    prepared = prepared and parts[index, WIDTH] == 1
                     prepared = prepared and _prepare_varints(
-                        integers, start, in_tile + 1, tile, index * TILE_STRIDE
+                        integers, row - in_tile, in_tile + 1, tile, index * TILE_STRIDE
                     )
                 is_prepared[feature] = prepared
+        # The next tile, a few columns at each row. The CPU does not foresee so many short runs.
+        for index in range(row & 7, len(parts) if row >= TILE_ROWS else 0, 8):
+            prefetch(array_at(parts[U(index), VALUES], 0, np.int64), U(row - TILE_ROWS))
         at -= 4
         record_end = at
         for index in range(len(features) - 1, -1, -1):
@@ -177,21 +173,23 @@ def encode_examples(
                     at -= np.int64(word & U(0xFF))  # type: ignore[assignment]
                 end_part = first_part
             for part in range(end_part - 1, first_part - 1, -1):
-                base, width = parts[U(part), 0], parts[U(part), 1]
-                first, last = base + row * width, base + (row + 1) * width
+                address, length = parts[U(part), VALUES], parts[U(part), VALUES + 1]
+                integers, width = array_at(address, length, np.int64), parts[U(part), WIDTH]
+                first, last = row * width, (row + 1) * width
                 if width == RAGGED:
-                    first = base + offsets[parts[part, 2] + row]
-                    last = base + offsets[parts[part, 2] + row + 1]
+                    offsets = array_at(parts[U(part), ROW_OFFSETS], rows + 1, np.int64)
+                    first, last = offsets[row], offsets[row + 1]
                 for item in range(last - 1, first - 1, -1):
                     if kind == INTEGERS:
                         at = _put_varint(out, at, U(integers[U(item)]))
                     elif kind == FLOATS:
                         at -= 4
-                        store_half_word(out, at, floats[U(item)])
+                        store_half_word(out, at, array_at(address, length, np.uint32)[U(item)])
                     else:
-                        source, size = offsets[item], offsets[item + 1] - offsets[item]
+                        blob = array_at(parts[U(part), BLOB], parts[U(part), BLOB + 1], np.uint8)
+                        source, size = integers[item], integers[item + 1] - integers[item]
                         for byte in range(size):
-                            out[U(at - size + byte)] = blobs[U(source + byte)]
+                            out[U(at - size + byte)] = blob[U(source + byte)]
                         at = _put_header(out, at - size, at, FIELD_1)
             if kind != BYTES and at < feature_end:
                 at = _put_header(out, at, feature_end, FIELD_1)

@@ -54,6 +54,25 @@ def store_half_word(typing_context: Any, data: Any, offset: Any, word: Any) -> A
 
 
 @intrinsic
+def array_at(typing_context: Any, address: Any, length: Any, dtype: Any) -> Any:
+    """Like `numba.carray`, which takes no plain address. The caller keeps the memory alive."""
+    kind = types.Array(dtype.instance_type, 1, "C", readonly=True)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
+        data, size = (
+            builder.inttoptr(args[0], item.as_pointer()),
+            _I64(context.get_abi_sizeof(item)),
+        )
+        context.populate_array(
+            array, data=data, shape=[args[1]], strides=[size], itemsize=size, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(types.int64, types.int64, dtype), generate
+
+
+@intrinsic
 def match_bytes(typing_context: Any, data: Any, offset: Any, byte: Any) -> Any:
     """A mask with a bit for each of the 64 bytes at an offset that equals `byte`."""
 

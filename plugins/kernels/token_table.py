@@ -214,6 +214,14 @@ class TokenTable:
     def __len__(self) -> int:
         return int(self._sizes[TOKENS])
 
+    @property
+    def is_oversized(self) -> bool:
+        return len(self._slots) // 2 > 4 * _capacity_for(len(self))
+
+    def clear(self) -> None:
+        self._slots.fill(0)
+        self._sizes.fill(0)
+
     def add(self, text: Text, given_ids: Array = NO_IDS) -> Array:
         """Each token's id. A new token takes the next number, or the id given for it."""
         ids = np.empty(len(text.views) // 2, np.int64)

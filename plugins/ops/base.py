@@ -110,14 +110,19 @@ class Collector(ABC):
     """Gathers a statistic. Columns and tables arrive in input order, one at a time."""
 
     @abstractmethod
-    def add(self, column: pa.Array, context: Context) -> None: ...
+    def add(self, column: pa.Array, context: Context) -> Array | None:
+        """A collector of tokens gives their codes: the rows that they will have in its `table`."""
 
     @abstractmethod
-    def absorb(self, table: pa.Table) -> None:
+    def absorb(self, table: pa.Table) -> Array | None:
         """Take in the `table` of another collector, as if its rows had been added here."""
 
     @abstractmethod
     def table(self) -> pa.Table: ...
+
+    def clear(self) -> bool:
+        """Start afresh but keep the memory, if that is worth it. False if it was not done."""
+        return False
 
 
 class Statistic(Model, ABC):

@@ -56,11 +56,19 @@ class Categorify(TakesText, GrowingOp):
         return self._starts(0)["tokens"]
 
     def fit(self, gathered: pa.Table | None) -> State:
+        return self.fit_with_ids(gathered)[0]
+
+    def fit_with_ids(self, gathered: pa.Table) -> tuple[State, Array]:
+        """Also what the transform would give each of the gathered tokens."""
         tokens, counts, is_missing = token_columns(gathered)
         kept = self._choose(tokens, counts, ~is_missing, self.room)
         table = _vocabulary(tokens, counts, kept, self.first_token_id)
         missing, values = int(counts[is_missing].sum()), int(counts.sum())
-        return replace(self.state_of(len(kept), _counted(table), missing, values), table=table)
+        state = replace(self.state_of(len(kept), _counted(table), missing, values), table=table)
+        ids, starts = np.full(len(tokens), -1), self._starts(len(kept))
+        ids[kept] = np.arange(starts["tokens"], starts["tokens"] + len(kept))
+        ids[is_missing] = starts.get("missing", -1)
+        return state, self._with_unseen(ids, tokens, starts["unseen"])
 
     def state_of(self, tokens: int, counted: int, missing: int, values: int) -> State:
         """All but the table, whose `tokens` stand for `counted` of the values."""
@@ -108,13 +116,18 @@ class Categorify(TakesText, GrowingOp):
         def look_up(column: pa.Array, context: Context) -> pa.Array:
             if self.unseen_buckets == 1:
                 return column_of(index.find(text_of(column), unseen))
-            ids = index.find(text_of(column))
-            new = np.flatnonzero(ids < 0)
-            hashes = fingerprints(text_of(buffers.take(column, new)))
-            ids[new] = unseen + hashes % np.uint64(self.unseen_buckets)
-            return column_of(ids)
+            return column_of(self._with_unseen(index.find(text_of(column)), column, unseen))
 
         return look_up
+
+    def _with_unseen(self, ids: Array, tokens: pa.Array, unseen: int) -> Array:
+        """Give the tokens that have no id yet an unseen one."""
+        new = np.flatnonzero(ids < 0)
+        ids[new] = unseen
+        if self.unseen_buckets > 1:
+            hashes = fingerprints(text_of(buffers.take(tokens, new)))
+            ids[new] = unseen + hashes % np.uint64(self.unseen_buckets)
+        return ids
 
     @property
     def _reserved(self) -> int:

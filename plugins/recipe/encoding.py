@@ -8,7 +8,6 @@ from shardmill.plugins.formats.base import Features
 from shardmill.plugins.kernels import buffers
 from shardmill.plugins.kernels.buffers import Array, column_of, values_of
 from shardmill.plugins.kernels.histograms import tally_floats, tally_ids
-from shardmill.plugins.kernels.missing import count_missing
 from shardmill.plugins.recipe.engine import Batch, Treatment
 from shardmill.plugins.recipe.graph import Outlet
 from shardmill.plugins.recipe.profile import Profile, Tally
@@ -28,7 +27,7 @@ def encode(batch: Batch, fitted: Fitted, treatment: Treatment) -> tuple[Features
         ]
     for outlet in fitted.graph.outlets:
         column = batch.value(outlet.node)
-        tally = Tally(len(batch.rows), count_missing(batch.value(outlet.node.origin)))
+        tally = Tally(len(batch.rows), batch.missing(outlet.node.origin))
         column = _finished(column, outlet, fitted, tally)
         features.setdefault(outlet.feature.pack or outlet.name, []).append(column)
         profile[outlet.name] = tally

@@ -12,6 +12,7 @@ from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput
 from shardmill.plugins.kernels import buffers
 from shardmill.plugins.kernels.buffers import Array
+from shardmill.plugins.kernels.missing import count_missing
 from shardmill.plugins.ops.base import Context, Kind, Op, Transform
 from shardmill.plugins.recipe.graph import Node
 from shardmill.plugins.recipe.side_table import SideTable, side_table_name
@@ -75,6 +76,9 @@ class Batch:
         if node not in self._values:
             self._values[node] = self._apply(node) if node.op else self._cross(node)
         return self._values[node]
+
+    def missing(self, node: Node) -> int:
+        return count_missing(self.value(node))
 
     def operand(self, node: Node) -> tuple[pa.Array, Context, Array | None]:
         """What a node's op is given: flat values of its kind, and the offsets of their lists."""

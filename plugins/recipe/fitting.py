@@ -1,7 +1,8 @@
-"""Gathering statistics from one shard, and merging all shards' statistics into state."""
+"""Gathering statistics from one shard."""
 
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,13 +15,15 @@ from shardmill.core.manifest import Receipt
 from shardmill.core.table import Shard
 from shardmill.core.work import Work
 from shardmill.plugins.kernels import buffers
-from shardmill.plugins.ops.base import Context, GrowingOp, Statistic
+from shardmill.plugins.kernels.buffers import Array
+from shardmill.plugins.ops.base import Collector, Context, Statistic
+from shardmill.plugins.recipe import spool
 from shardmill.plugins.recipe.engine import Batch, Engine, Treatment
 from shardmill.plugins.recipe.graph import Node, Step
 from shardmill.plugins.recipe.pieces import Piece, write_pieces
-from shardmill.plugins.recipe.state import Fitted, save_step
+from shardmill.plugins.recipe.state import Fitted
 from shardmill.plugins.table.rejects import Rejects
-from shardmill.plugins.table.rows import Rows
+from shardmill.plugins.table.rows import Reject, Rows
 from shardmill.plugins.table.source import map_rows
 
 STATISTICS = "statistics.arrows"
@@ -35,12 +38,14 @@ class Round:
     treatment: Treatment
     # Not only the training rows.
     every_split: bool = False
+    # Keep what is parsed for the write pass. No result depends on this.
+    spools: bool = False
 
     @cached_property
     def statistics(self) -> dict[str, tuple[Step, Statistic]]:
-        """What to gather, once each, by a key that leaves out the thresholds applied later."""
+        """What to gather, once each, by its key."""
         pairs = ((step, step.op.statistic()) for step in self.steps)
-        return {statistic_key(step): (step, statistic) for step, statistic in pairs if statistic}
+        return {step.statistic_key: (step, statistic) for step, statistic in pairs if statistic}
 
     @cached_property
     def upstream(self) -> list[str]:
@@ -58,10 +63,6 @@ class Round:
         files = [f for name, f in fitted.files.items() if name in tables or "/join." in name]
         rows = self.treatment, self.every_split
         return reading, fitted.graph.checks, list(self.statistics), known, files, rows
-
-
-def statistic_key(step: Step) -> str:
-    return digest([[node.inputs for node in step.nodes], step.op.takes, step.op.statistic()])
 
 
 class _Relay:
@@ -89,88 +90,75 @@ class _Relay:
 
 
 def gather(work: Work, shard: Shard, plan: Round) -> Receipt:
+    engine, spare = work.crew.shared(
+        digest(plan),
+        lambda: (Engine(plan.fitted, work.crew, plan.upstream), list[dict[str, Collector]]()),
+    )
+    with work.crew.turn_for(len(shard.blocks)):
+        # Those of an earlier shard have the right size, in pages that are already mapped.
+        cleared: dict[str, Collector] = {}
+        with suppress(IndexError):
+            cleared = spare.pop()
+        collectors = {
+            key: cleared.get(key) or statistic.collector()
+            for key, (_, statistic) in plan.statistics.items()
+        }
+        rows, facts = _collect(work, shard, plan, engine, collectors)
+        tables = work.map(lambda collector: collector.table(), collectors.values())
+        places = dict(zip(collectors, write_pieces(work, STATISTICS, tables), strict=True))
+        spare.append({key: collector for key, collector in collectors.items() if collector.clear()})
+    return work.receipt(rows, places=places, **facts)
+
+
+def _collect(
+    work: Work, shard: Shard, plan: Round, engine: Engine, collectors: dict[str, Collector]
+) -> tuple[int, dict[str, Any]]:
     """Blocks are parsed in parallel, and each collector sees them in input order."""
-    fitted = plan.fitted
-    engine = work.crew.shared(digest(plan), lambda: Engine(fitted, work.crew, plan.upstream))
-    collectors = {key: statistic.collector() for key, (_, statistic) in plan.statistics.items()}
+    graph = plan.fitted.graph
     turns = {block.first_row: turn for turn, block in enumerate(shard.blocks)}
     relay = _Relay(len(collectors))
 
-    def observe(rows: Rows) -> Batch:
+    def observe(rows: Rows) -> tuple[int, list[Reject], spool.Packed | None]:
         batch = Batch(engine, rows, plan.treatment)
         if batch.splits is not None and not plan.every_split:
             batch.keep(batch.splits == 0)
-        operands = [_operand(batch, step) for step, _ in plan.statistics.values()]
+        operands = {key: _operand(batch, step) for key, (step, _) in plan.statistics.items()}
         batch.require_no_late_refusal()
-        for gate, collector in enumerate(collectors.values()):
-            if relay.wait(gate, turns[rows.raw.block.first_row]):
-                collector.add(*operands[gate])
-                relay.leave(gate)
-        return batch
+        packer = spool.Packer(batch, graph) if plan.spools else None
+        for gate, (key, (column, context, offsets)) in enumerate(operands.items()):
+            if not relay.wait(gate, turns[rows.raw.block.first_row]):
+                return len(rows), batch.rejects, None
+            codes = collectors[key].add(column, context)
+            relay.leave(gate)
+            if packer and codes is not None:
+                packer.add_codes(plan.statistics[key][0], codes, offsets)
+        return len(rows), batch.rejects, packer.packed() if packer else None
 
-    rejects, rows = Rejects(plan.treatment.max_bad_rows), 0
-    columns = fitted.graph.wanted(labelled=True).required
-    for batch in map_rows(work, shard, fitted.recipe.input, columns, observe, relay.break_off):
-        rejects.add(batch.rejects)
-        rows += len(batch.rows)
-
-    keys = list(collectors)
-    tables = work.map(lambda key: collectors.pop(key).table(), keys)
-    places = dict(zip(keys, write_pieces(work, STATISTICS, tables), strict=True))
-    return work.receipt(rows, bad_rows=len(rejects), places=places)
+    rejects, total, spooled = Rejects(plan.treatment.max_bad_rows), 0, []
+    columns = graph.wanted(labelled=True).required
+    blocks = map_rows(work, shard, graph.recipe.input, columns, observe, relay.break_off)
+    with work.scratch(spool.SPOOL) if plan.spools else nullcontext() as file:
+        for rows, bad_rows, packed in blocks:
+            rejects.add(bad_rows)
+            total += rows
+            if file and packed:
+                spooled.append(packed.append_to(file))
+    return total, {"bad_rows": len(rejects), "spooled": spooled}
 
 
 def pieces_of(step: Step, gathered: Sequence[Receipt]) -> list[Piece]:
     """Each shard's statistic for a step, if it has one."""
-    key = statistic_key(step)
-    places = ((each, each.facts["places"].get(key)) for each in gathered)
+    places = ((each, each.facts["places"].get(step.statistic_key)) for each in gathered)
     return [Piece(each.file(STATISTICS), *place) for each, place in places if place]
 
 
-def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context]:
+def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context, Array | None]:
     """Columns that share a state are read row by row, so that blocks do not change the order."""
     operands = [batch.operand(node) for node in step.nodes]
     if len(operands) == 1:
-        return operands[0][:2]
+        return operands[0]
     row_numbers = np.concatenate([context.row_numbers for _, context, _ in operands])
     order = np.argsort(row_numbers, kind="stable")
     column = pa.concat_arrays([column.cast(pa.large_string()) for column, _, _ in operands])
     context = replace(operands[0][1], row_numbers=row_numbers[order], labels=None, in_fit=None)
-    return buffers.take(column, order), context
-
-
-def merge(
-    work: Work, plan: Round, gathered: Sequence[Receipt], spare_ids: dict[str, int]
-) -> Receipt:
-    """Learn each step's state, or with `spare_ids`, grow the state that it has."""
-
-    def learn(step: Step) -> dict[str, Any]:
-        table = _merged(work, step, gathered)
-        if step.name in spare_ids and isinstance(step.op, GrowingOp):
-            work.crew.require_room(plan.fitted.bytes_of([step.name]))
-            state = step.op.grow(plan.fitted.state(step.name), table, spare_ids[step.name])
-        else:
-            state = step.op.fit(table)
-        work.advance(1 / len(plan.steps))
-        return save_step(work, step.name, state)
-
-    def size(step: Step) -> int:
-        return sum(piece.size for piece in pieces_of(step, gathered[:1]))
-
-    # The largest first, so that no core waits for it at the end.
-    steps = sorted(plan.steps, key=size, reverse=True)
-    learnt = dict(zip((step.name for step in steps), work.map(learn, steps), strict=True))
-    return work.receipt(steps=learnt)
-
-
-def _merged(work: Work, step: Step, gathered: Sequence[Receipt]) -> pa.Table | None:
-    if not (statistic := step.op.statistic()):
-        return None
-    collector = statistic.collector()
-    for piece in pieces_of(step, gathered):
-        work.crew.check()
-        table = piece.read(work.root)
-        if len(gathered) == 1:
-            return table
-        collector.absorb(table)
-    return collector.table()
+    return buffers.take(column, order), context, None

@@ -48,6 +48,11 @@ class Step:
     def level(self) -> int:
         return self.nodes[0].level
 
+    @cached_property
+    def statistic_key(self) -> str:
+        """What is gathered for this step, without the thresholds that are applied later."""
+        return digest([[node.inputs for node in self.nodes], self.op.takes, self.op.statistic()])
+
 
 @dataclass(frozen=True)
 class Outlet:

@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.manifest import Receipt
-from shardmill.core.table import Shard
 from shardmill.core.work import Work
 from shardmill.plugins.formats.base import Features, features_of
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
@@ -22,9 +21,7 @@ from shardmill.plugins.formats.schema import Schema, arrow_schema, schema_of
 from shardmill.plugins.formats.shard_files import Encoded, one_schema, shard_files
 from shardmill.plugins.kernels.buffers import Array, column_of, packed, values_of
 from shardmill.plugins.kernels.fingerprint import scrambled
-from shardmill.plugins.recipe.engine import Treatment
-from shardmill.plugins.recipe.state import Fitted
-from shardmill.plugins.recipe.writing import split_names, transform_shard
+from shardmill.plugins.recipe.writing import Pass, split_names, transform_shard
 
 BUCKET_ROWS = 200_000
 RUN_BYTES = 64 << 20
@@ -46,11 +43,9 @@ def bucket_count(rows: int) -> int:
     return math.ceil(rows / BUCKET_ROWS)
 
 
-def scatter(
-    work: Work, shard: Shard, fitted: Fitted, treatment: Treatment, buckets: int
-) -> Receipt:
-    assert fitted.recipe.shuffle is not None
-    seed, names = fitted.recipe.shuffle.seed, split_names(fitted, treatment)
+def scatter(work: Work, job: Pass, buckets: int) -> Receipt:
+    assert job.fitted.recipe.shuffle is not None
+    seed, names = job.fitted.recipe.shuffle.seed, split_names(job.fitted, job.treatment)
     waiting: dict[str, list[pa.RecordBatch]] = {name: [] for name in names}
     counts = {name: [0] * buckets for name in names}
     schemas: list[Schema | None] = [None]
@@ -86,7 +81,7 @@ def scatter(
             spill(split)
 
     with work.create(SPILL, "work") as file:
-        rows, dropped = transform_shard(work, shard, fitted, treatment, keyed, hold)
+        rows, dropped = transform_shard(work, job, keyed, hold)
         for name in names:
             spill(name)
     work.write(INDEX, "work", np.array(index, np.int64).tobytes())

@@ -71,7 +71,7 @@ class Fitted:
 
     def learnt(self, receipt: Receipt) -> "Fitted":
         steps = {name: StoredStep(**step) for name, step in receipt.facts.get("steps", {}).items()}
-        files = {file.name: file for file in receipt.files}
+        files = {file.name: file for file in receipt.files if file.role != "work"}
         return replace(self, steps=self.steps | steps, files=self.files | files)
 
     def table(self, name: str) -> pa.Table:

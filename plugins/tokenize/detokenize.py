@@ -13,8 +13,9 @@ from pyarrow import csv
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
+from shardmill.core.output_file import OutputFile
 from shardmill.core.store import FileRef
-from shardmill.core.work import OutputFile, Work
+from shardmill.core.work import Work
 from shardmill.plugins.ops.tabular_tokens import ColumnCodes
 from shardmill.plugins.ops.tabular_tokens.coders import MISSING
 from shardmill.plugins.tokenize.decode import TableDecoder

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
@@ -13,6 +14,7 @@ from shardmill.core.memory import MemoryBound
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+THREADS_PER_TASK = 4
 
 
 def usable_cores() -> int:
@@ -24,7 +26,9 @@ class Crew:
         self.workers = workers
         self.memory = MemoryBound(memory) if memory else None
         self.stopping = threading.Event()
+        self._turns = threading.Semaphore(max(1, workers // THREADS_PER_TASK))
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="shardmill")
+        self._stage = ""
         self._loading = threading.Lock()
         self._loaded: dict[str, Any] = {}
 
@@ -35,6 +39,16 @@ class Crew:
                 self._loaded.clear()
                 self._loaded[key] = load()
             return cast(Result, self._loaded[key])
+
+    def turn_for(self, calls: int) -> AbstractContextManager[object]:
+        """A task with enough calls to keep its threads busy waits, rather than add its memory."""
+        return self._turns if self.workers > 1 and calls > 2 * THREADS_PER_TASK else nullcontext()
+
+    def enter(self, stage: str) -> None:
+        """What was loaded for another stage is let go."""
+        if stage != self._stage:
+            self._stage = stage
+            self.forget()
 
     def forget(self) -> None:
         self._loaded.clear()

@@ -11,7 +11,7 @@ LEAST = 10**9
 # Python with Prefect, Arrow and Numba loaded.
 BASE_BYTES = 400 * 10**6
 # The blocks of rows that one thread has in hand or in waiting.
-THREAD_BYTES = 150 * 10**6
+THREAD_BYTES = 200 * 10**6
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([MGT])(i?)B?", re.IGNORECASE)
 
 

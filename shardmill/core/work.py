@@ -1,6 +1,5 @@
 """What a task may do while it runs: make files, use the cores, and report progress."""
 
-import io
 import os
 import shutil
 import tempfile
@@ -10,46 +9,8 @@ from typing import Any
 
 from shardmill.core import store
 from shardmill.core.crew import Crew, Item, Result
-from shardmill.core.manifest import (
-    Receipt,
-    Role,
-    StoredFile,
-    checksum_of,
-    checksum_text,
-    new_checksum,
-)
-
-RELEASE_BYTES = 32 << 20
-
-
-class OutputFile(io.BufferedWriter):
-    """A file that sums its bytes on their way out. Set `rows` before it closes."""
-
-    def __init__(self, path: str, is_read_again: bool = True) -> None:
-        super().__init__(io.FileIO(path, "w"))
-        self.rows: int | None = None
-        self._path = path
-        self._checksum = new_checksum()
-        self._rewritten = False
-        self._releases = not is_read_again and hasattr(os, "posix_fadvise")
-        self._cached = 0
-
-    def write(self, content: Any, /) -> int:
-        self._checksum.update(content)
-        written = super().write(content)
-        self._cached += written
-        if self._cached >= RELEASE_BYTES and self._releases:
-            # Sends the pages to disk and frees them. Left cached, they would push out the input.
-            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self._cached = 0
-        return written
-
-    def seek(self, offset: int, whence: int = 0, /) -> int:
-        self._rewritten = True
-        return super().seek(offset, whence)
-
-    def checksum(self) -> str:
-        return checksum_of(self._path) if self._rewritten else checksum_text(self._checksum)
+from shardmill.core.manifest import Receipt, Role, StoredFile
+from shardmill.core.output_file import OutputFile
 
 
 class Work:
@@ -78,7 +39,7 @@ class Work:
         staged_at = store.join(self._folder, name)
         with _local_path(store.join(self.root, staged_at)) as path:
             is_final = role == "shard" and store.is_local(self.root)
-            with OutputFile(path, is_read_again=not is_final) as file:
+            with OutputFile(path, stays_cached=not is_final) as file:
                 yield file
             stored = StoredFile(
                 name=name,
@@ -90,6 +51,15 @@ class Work:
                 staged_at=staged_at,
             )
         self._files.append(stored)
+
+    @contextmanager
+    def scratch(self, name: str) -> Iterator[OutputFile]:
+        """A file beside the task's others that no receipt names, so that it may be removed."""
+        with (
+            _local_path(store.join(self.root, self._folder, name)) as path,
+            OutputFile(path, stays_cached=False) as file,
+        ):
+            yield file
 
     def write(self, name: str, role: Role, content: bytes) -> None:
         with self.create(name, role) as file:

@@ -181,6 +181,9 @@ def _environment() -> dict[str, str]:
         "PREFECT_HOME": str(folder() / "prefect"),
         "PREFECT_SERVER_API_AUTH_STRING": password(),
         "PREFECT_UI_API_URL": "/api",
+        # Recorded one by one, the states of a task cost the server more than a small shard's work.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
         # Prefect would copy its pages into site-packages, which may be read-only.
         "PREFECT_UI_STATIC_DIRECTORY": str(folder() / "ui"),
     }

@@ -17,7 +17,7 @@ from shardmill import BadInput, ShardmillError
 from shardmill.core import store
 from shardmill.core.errors import Stopped
 from shardmill.core.manifest import damage, read_manifest
-from shardmill.core.work import OutputFile
+from shardmill.core.output_file import OutputFile
 from shardmill.core.workspace import Workspace
 from shardmill.plugins.recipe import fitting, writing
 from tests.api import client, wait_for
@@ -39,10 +39,11 @@ def interfere(monkeypatch, module, name, before):
     """Call `before(work, shard)` ahead of each shard's real work. Gives the shards tried."""
     original, tried = getattr(module, name), []
 
-    def interfering(work, shard, *args):
+    def interfering(work, given, *args):
+        shard = getattr(given, "shard", given)
         tried.append(shard.name)
         before(work, shard)
-        return original(work, shard, *args)
+        return original(work, given, *args)
 
     monkeypatch.setattr(module, name, interfering)
     return tried

@@ -54,21 +54,34 @@ class _TokenSums(Collector):
         self._tokens = TokenTable()
         self._sums = {name: np.zeros(1024, np.int64) for name in names}
 
-    def add(self, column: pa.Array, context: Context) -> None:
+    def add(self, column: pa.Array, context: Context) -> Array | None:
         ids = self._ids(text_of(column))
         add_counts(self._sums["count"], ids, NO_IDS)
+        return ids.astype(np.min_scalar_type(len(self._tokens)))
 
-    def absorb(self, table: pa.Table) -> None:
+    def absorb(self, table: pa.Table) -> Array:
         # The first of several tables: the others are likely to bring as many tokens again.
         self._tokens.reserve(0 if len(self._tokens) else 2 * len(table))
+        codes, done = np.empty(len(table), np.uint32), 0
         for text, batch in pieces(table):
             ids = self._ids(text)
             for name, sums in self._sums.items():
                 add_counts(sums, ids, values_of(batch[name]))
+            codes[done : done + len(ids)] = ids
+            done += len(ids)
+        return codes
 
     def table(self) -> pa.Table:
         sums = [column_of(sums[: len(self._tokens)]) for sums in self._sums.values()]
         return pa.Table.from_arrays([self._tokens.tokens(), *sums], ["token", *self._sums])
+
+    def clear(self) -> bool:
+        if self._tokens.is_oversized:
+            return False
+        for sums in self._sums.values():
+            sums[: len(self._tokens)] = 0
+        self._tokens.clear()
+        return True
 
     def _ids(self, text: Text) -> Array:
         ids = self._tokens.add(text)
