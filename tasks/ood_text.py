@@ -9,7 +9,7 @@ from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile
 from shardmill.core.store import FileRef
 from shardmill.core.work import Work
 from shardmill.options.ood_text import OodTextOptions
-from shardmill.plugins.formats.huggingface import arrow_files
+from shardmill.plugins.formats.huggingface import Conversion, locate
 from shardmill.plugins.ood_text import report, sample
 from shardmill.plugins.ood_text.rules import Rules, rules_from
 from shardmill.plugins.ood_text.sample import DatasetShard, Summary
@@ -31,9 +31,11 @@ def plan_rules(run: Run, options: OodTextOptions) -> Rules:
 
 
 def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[DatasetShard]:
-    files = arrow_files(
+    files = locate(
         options.dataset, config=options.config, split=options.split, revision=options.revision
     )
+    if isinstance(files, Conversion):
+        files = files.files() if run.cluster_size is None else _convert_on_a_worker(run, files)
     groups = [files[at : at + FILES_PER_COUNT] for at in range(0, len(files), FILES_PER_COUNT)]
     counted = run.all(
         count_rows.on(store.name(group[0].uri), options.dataset, group, rules.columns)
@@ -47,6 +49,19 @@ def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[Dataset
         DatasetShard(file=file, first_row=start, rows=rows)
         for file, start, rows in zip(files, starts, counts, strict=True)
     ]
+
+
+def _convert_on_a_worker(run: Run, conversion: Conversion) -> list[FileRef]:
+    """The cache of `datasets` lies on one machine, so its files go where every worker sees them."""
+    converted = run.one(convert_dataset.on(conversion.split, conversion))
+    return [store.stat(file.uri(run.workspace.root)) for file in converted.files]
+
+
+@shard_task("convert")
+def convert_dataset(work: Work, conversion: Conversion) -> Receipt:
+    for number, file in enumerate(conversion.files()):
+        work.copy(f"{number:06}.arrow", "work", file.uri)
+    return work.receipt()
 
 
 @shard_task("count")

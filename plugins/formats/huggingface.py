@@ -10,13 +10,15 @@ import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.extras import import_extra
+from shardmill.core.remote import options_for
 from shardmill.core.store import FileRef
 
 _HUB_NAME = re.compile(r"hf://datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)")
@@ -30,31 +32,58 @@ def is_saved_dataset(uri: str) -> bool:
     return any(store.exists(store.join(uri, name)) for name in ("state.json", "dataset_dict.json"))
 
 
-def arrow_files(
+class Conversion(NamedTuple):
+    """A split that `datasets` has to download or convert."""
+
+    dataset: str
+    path: str
+    split: str
+    arguments: dict[str, Any]
+    # Changes with the files' content, or the Hub's commit.
+    version: str
+
+    def files(self) -> list[FileRef]:
+        with _datasets(self.dataset) as (datasets, access):
+            # In memory, as a setting of `datasets` allows, a small dataset would have no files.
+            loaded = datasets.load_dataset(
+                self.path, split=self.split, keep_in_memory=False, **self.arguments, **access
+            )
+        return [store.stat(file["filename"]) for file in loaded.cache_files]
+
+
+def arrow_files(dataset: str, **choice: str | None) -> list[FileRef]:
+    """The Arrow streams that hold one split's rows, in row order."""
+    found = locate(dataset, **choice)
+    return found.files() if isinstance(found, Conversion) else found
+
+
+def locate(
     dataset: str,
     *,
     config: str | None = None,
     split: str | None = None,
     revision: str | None = None,
-) -> list[FileRef]:
-    """The Arrow streams that hold one split's rows, in row order.
+) -> list[FileRef] | Conversion:
+    """A split's Arrow streams, or how to make them.
 
     `dataset` is a `save_to_disk` folder, `hf://datasets/NAME`, or Parquet or JSON Lines files as a
     path, a folder or a pattern. The default split is the only one, or else `train`.
     """
     if hub_name := _HUB_NAME.fullmatch(dataset):
-        return _load(dataset, hub_name[1], split, name=config, revision=revision)
+        return _conversion(dataset, hub_name[1], split, name=config, revision=revision)
     uri = store.absolute(dataset)
     if revision is not None:
         raise BadInput(f"{uri} is not a Hub dataset, so it has no revisions. Leave out `revision`.")
     if store.is_folder(uri) and not is_saved_dataset(uri) and store.is_local(uri):
-        return _load(uri, uri, split, name=config)
+        return _conversion(uri, uri, split, name=config)
     if config is not None:
         raise BadInput(f"{uri} has no configs. Leave out `config`.")
     if store.is_folder(uri) and is_saved_dataset(uri):
         return _saved_files(uri, split)
     files = _matching_files(uri)
-    return _load(uri, _builder(files), split, data_files=[glob.escape(file) for file in files])
+    return _conversion(
+        uri, _builder(files), split, data_files=[glob.escape(file) for file in files]
+    )
 
 
 def read_batches(uri: str) -> Iterator[pa.RecordBatch]:
@@ -88,7 +117,7 @@ def _saved_files(folder: str, split: str | None) -> list[FileRef]:
     splits_file = store.join(folder, "dataset_dict.json")
     if store.exists(splits_file):
         folder = store.join(folder, _choose_split(folder, _names(splits_file, "splits"), split))
-    elif split not in (None, "train", store.name(folder)):
+    elif split not in (None, "train", store.name(folder)) and split != _own_split(folder):
         raise BadInput(f"{folder} is a single dataset without splits. Leave out `split`.")
     state_file = store.join(folder, "state.json")
     try:
@@ -99,6 +128,13 @@ def _saved_files(folder: str, split: str | None) -> list[FileRef]:
             f"{folder} is incomplete: {error.filename or error} is missing. "
             "Copy or save the dataset again."
         ) from None
+
+
+def _own_split(folder: str) -> object:
+    """The split that a single dataset was when it was saved."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        return json.loads(store.read_bytes(store.join(folder, "state.json"))).get("_split")
+    return None
 
 
 def _names(uri: str, key: str) -> list[str]:
@@ -125,12 +161,7 @@ def _choose_split(dataset: str, splits: Sequence[str], split: str | None) -> str
 def _matching_files(uri: str) -> list[str]:
     if store.exists(uri) and not store.is_folder(uri):
         return [uri]
-    if store.is_local(uri):
-        files = glob.glob(uri, recursive=True)
-    else:
-        remote = store.filesystem(uri)
-        pattern = store.join(uri, "*") if store.is_folder(uri) else uri
-        files = [remote.unstrip_protocol(path) for path in remote.glob(pattern)]
+    files = store.matches(store.join(uri, "*") if store.is_folder(uri) else uri)
     if files := sorted(file for file in files if store.name(file)[0] not in "._"):
         return files
     raise BadInput(f"{uri}: no such dataset folder or file. Check the path.")
@@ -147,17 +178,24 @@ def _builder(files: Sequence[str]) -> str:
     return builders.pop()
 
 
-def _load(dataset: str, path: str, split: str | None, **arguments: Any) -> list[FileRef]:
+def _conversion(dataset: str, path: str, split: str | None, **arguments: Any) -> Conversion:
+    with _datasets(dataset) as (datasets, access):
+        builder = datasets.load_dataset_builder(path, **arguments, **access)
+    split = _choose_split(dataset, [str(name) for name in builder.config.data_files], split)
+    return Conversion(dataset, path, split, arguments, f"{builder.config_id} {builder.hash}")
+
+
+@contextmanager
+def _datasets(dataset: str) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The library and the storage's credentials for it, with its failures explained."""
     datasets = import_extra("datasets", "huggingface")
     datasets.disable_progress_bars()
     # Otherwise even a local file is announced to a download counter on the internet.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    # Without ETags, a file that was replaced in its bucket would be read from an old download.
+    download = datasets.DownloadConfig(use_etag=True, storage_options=dict(options_for(dataset)))
     try:
-        builder = datasets.load_dataset_builder(path, **arguments)
-        split = _choose_split(dataset, [str(name) for name in builder.config.data_files], split)
-        loaded = datasets.load_dataset(path, split=split, **arguments)
-    except BadInput:
-        raise
+        yield datasets, {"download_config": download}
     except (
         datasets.exceptions.DatasetsError,
         pa.ArrowException,
@@ -175,4 +213,3 @@ def _load(dataset: str, path: str, split: str | None, **arguments: Any) -> list[
         raise BadInput(
             f"{dataset} could not be loaded: {reason.rstrip('.') or 'it has no rows'}.{hint}"
         ) from None
-    return [store.stat(file["filename"]) for file in loaded.cache_files]

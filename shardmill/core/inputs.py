@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.remote import patiently
 from shardmill.core.store import FileRef
 
 UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "._copying_", "~")
@@ -80,12 +79,8 @@ def _expand(location: str) -> list[str]:
     if store.is_folder(location):
         visible = (name for name in store.children(location) if not name.startswith((".", "_")))
         matches = [store.join(location, name) for name in visible]
-    elif store.is_local(location):
-        matches = glob.glob(location, recursive=True)
     else:
-        remote = store.filesystem(location)
-        paths = patiently(location, lambda: remote.glob(location))
-        matches = [remote.unstrip_protocol(path) for path in paths]
+        matches = store.matches(location)
     return [
         uri for match in matches for uri in (_expand(match) if store.is_folder(match) else [match])
     ]

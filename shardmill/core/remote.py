@@ -32,12 +32,15 @@ def storage_options(options: StorageOptions) -> Iterator[None]:
         _options.reset(token)
 
 
+def options_for(uri: str) -> Mapping[str, Any]:
+    return (_options.get() or {}).get(uri.partition("://")[0], {})
+
+
 def filesystem(uri: str) -> Any:
     from fsspec.core import url_to_fs
 
-    options = (_options.get() or {}).get(uri.partition("://")[0], {})
     try:
-        return url_to_fs(uri, **{**options, "use_listings_cache": False})[0]
+        return url_to_fs(uri, **{**options_for(uri), "use_listings_cache": False})[0]
     except (ImportError, ValueError) as error:
         raise BadInput(f"{uri}: {error}") from None
 
@@ -52,7 +55,7 @@ def patiently(uri: str, request: Callable[[], Result]) -> Result:
             raise ShardmillError(f"{uri}: {error}. Check the storage's credentials.") from None
         except Exception as error:
             kinds = {kind.__name__ for kind in type(error).__mro__}
-            if not kinds & _OUTAGES and not _is_server_fault(error):
+            if not kinds & _OUTAGES and http_status(error) < 500:
                 if "BotoCoreError" in kinds:
                     raise BadInput(f"{uri}: {error}. Check the URL and credentials.") from None
                 raise
@@ -65,11 +68,11 @@ def patiently(uri: str, request: Callable[[], Result]) -> Result:
         time.sleep(1)
 
 
-def _is_server_fault(error: Exception) -> bool:
+def http_status(error: Exception) -> int:
     """s3fs raises an OSError from the error that holds the response."""
     response = getattr(error.__cause__, "response", None)
     status = response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
-    return bool(status.get("HTTPStatusCode", 0) >= 500)
+    return int(status.get("HTTPStatusCode", 0))
 
 
 def read_range(remote: Any, uri: str, offset: int, buffer: memoryview) -> int:
@@ -82,6 +85,8 @@ def read_range(remote: Any, uri: str, offset: int, buffer: memoryview) -> int:
         if error.errno == errno.EINVAL and offset >= patiently(uri, lambda: remote.size(uri)):
             return 0
         raise
+    if len(content) > len(buffer):  # fsspec passes on whatever an HTTP server sends
+        raise BadInput(f"{uri}: the server does not send parts of a file. Download it first.")
     buffer[: len(content)] = content
     return len(content)
 

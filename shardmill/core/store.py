@@ -1,5 +1,6 @@
 """Files by URI. A URI is an absolute local path or any fsspec URL."""
 
+import glob
 import io
 import os
 import posixpath
@@ -11,7 +12,7 @@ from typing import Any, BinaryIO
 from pydantic import BaseModel, ConfigDict
 
 from shardmill.core.errors import BadInput
-from shardmill.core.remote import RangedFile, patiently, read_range
+from shardmill.core.remote import RangedFile, http_status, patiently, read_range
 from shardmill.core.remote import filesystem as filesystem
 
 READ_AHEAD_BYTES = 4 << 20
@@ -63,8 +64,11 @@ def stat(uri: str) -> FileRef:
         fingerprint = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
         return FileRef(uri=uri, size=status.st_size, fingerprint=fingerprint)
     info = _ask(uri, "info")
-    # Unlike fsspec's key, an ETag outlasts the copy that publishes a file.
-    fingerprint = info.get("ETag") or _ask(uri, "ukey")
+    if info["size"] is None:
+        raise BadInput(f"{uri}: the server does not say how large it is. Download it first.")
+    # Unlike fsspec's key, an ETag outlasts the copy that publishes a file. Over HTTP that key is
+    # the URL alone.
+    fingerprint = info.get("ETag") or info.get("Last-Modified") or _ask(uri, "ukey")
     return FileRef(uri=uri, size=info["size"], fingerprint=str(fingerprint))
 
 
@@ -110,6 +114,19 @@ def write_bytes(uri: str, content: bytes, *, scratch: str | None = None) -> None
         remove(aside)
 
 
+def create(url: str, content: bytes) -> None:
+    """Write an object unless it exists. S3 checks and writes in one step."""
+    if exists(url):  # some stores ignore the condition
+        raise FileExistsError(url)
+    try:
+        _ask(url, "pipe_file", content, mode="create")
+    except OSError as error:
+        # s3fs knows a lost race only by AWS's own wording. 409 is a race still under way.
+        if http_status(error) in (409, 412):
+            raise FileExistsError(url) from None
+        raise
+
+
 def place(source: str, target: str, *, scratch: str | None = None) -> None:
     """Make `target` a copy of `source` all at once, sharing the bytes where the disk can."""
     if not is_local(target):
@@ -143,6 +160,13 @@ def children(uri: str) -> list[str]:
         return [name(path.rstrip("/")) for path in _ask(uri, "ls", detail=False)]
     except FileNotFoundError:
         return []
+
+
+def matches(pattern: str) -> list[str]:
+    """The files and folders that a glob stands for, in no order."""
+    if is_local(pattern):
+        return glob.glob(pattern, recursive=True)
+    return list(map(filesystem(pattern).unstrip_protocol, _ask(pattern, "glob")))
 
 
 def remove(uri: str) -> None:

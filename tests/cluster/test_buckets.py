@@ -6,8 +6,11 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pkgutil import resolve_name
+from threading import Barrier
 
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shardmill import BadInput, ShardmillError
@@ -169,6 +172,42 @@ def test_a_second_run_is_kept_out_of_a_bucket(stack, ctr, tmp_path):
     with Workspace(out).locked(), pytest.raises(ShardmillError, match="Another run is writing"):
         ctr(write_log(tmp_path / "log", 5), out)
     assert not store.exists(Workspace(out).lock_uri)
+
+
+def test_of_runs_that_start_at_once_only_one_gets_the_bucket(stack):
+    runs = 6
+    together, all_tried = Barrier(runs, timeout=60), Barrier(runs, timeout=60)
+
+    def gets_it(_):
+        together.wait()
+        try:
+            with Workspace("s3://shards/race").locked():
+                all_tried.wait()
+        except ShardmillError:
+            all_tried.wait()
+            return False
+        return True
+
+    with ThreadPoolExecutor(runs) as pool:
+        assert sum(pool.map(gets_it, range(runs))) == 1
+
+
+def test_a_worker_converts_parquet_with_the_blocks_credentials(stack, tmp_path, monkeypatch):
+    from prefect.blocks.system import Secret
+
+    options = {"key": stack.key, "secret": stack.secret, "endpoint_url": stack.endpoint}
+    with connected():
+        Secret(value={"s3": options}).save("texts")
+    flow, source, out = JOBS["ood-text"].flow(), "s3://raw/texts/part.parquet", "s3://shards/texts"
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "outdated")
+
+    for word in ("first", "other"):
+        pq.write_table(pa.table({"inputs": [word]}), tmp_path / "part.parquet")
+        stack.filesystem().put_file(str(tmp_path / "part.parquet"), source)
+        done = flow(source, f"{out}/ood.txt", credentials="texts", executor=stack.address)
+
+        assert done.ran[0] == "convert train"
+        assert stack.filesystem().cat_file(f"{out}/ood.txt") == f"{word}|anything\n".encode()
 
 
 def test_removing_takes_a_name_as_it_stands(stack):

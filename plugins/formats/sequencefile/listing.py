@@ -1,6 +1,5 @@
 """Which files a path stands for."""
 
-import glob
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -34,11 +33,7 @@ def list_files(paths: Iterable[str | os.PathLike[str]]) -> Listing:
 def _matches(uri: str) -> list[str]:
     if store.exists(uri):
         return [uri]
-    if store.is_local(uri):
-        found = glob.glob(uri)
-    else:
-        remote = store.filesystem(uri)
-        found = [remote.unstrip_protocol(path) for path in remote.glob(uri)]
+    found = store.matches(uri)
     if visible := sorted(match for match in found if not _is_hidden(store.name(match))):
         return visible
     raise BadInput(f"{uri}: no such file or folder. Check the path.")

@@ -57,6 +57,21 @@ def test_a_dataset_dict_gives_train_or_the_named_split(tmp_path):
         texts(tmp_path, split="tset")
 
 
+def test_a_split_that_was_saved_alone_keeps_its_name(tmp_path):
+    datasets.Dataset.from_dict({"text": ["t"]}, split=datasets.Split.TEST).save_to_disk(tmp_path)
+
+    assert texts(tmp_path, split="test") == ["t"]
+    with pytest.raises(BadInput, match="single dataset"):
+        texts(tmp_path, split="validation")
+
+
+def test_rows_are_found_where_datasets_is_set_to_load_into_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "IN_MEMORY_MAX_SIZE", 10**9)
+    rows("a").to_parquet(tmp_path / "rows.parquet")
+
+    assert texts(tmp_path / "rows.parquet") == ["a"]
+
+
 def test_parquet_and_json_lines_load_by_file_folder_or_pattern(tmp_path):
     folder = tmp_path / "data"
     folder.mkdir()
