@@ -3,12 +3,12 @@
 from shardmill.core.manifest import Manifest
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks.append import remember, unread
-from shardmill.tasks.fit import adopt, adopt_fea_map, fit, grow, write_fea_map
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.recipe_plan import plan_run
 from shardmill.tasks.recipe_publish import publish_recipe
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import split_tables
+from shardmill.tasks.state import fit_or_adopt, write_fea_map
 from shardmill.tasks.write import bytes_needed, write
 
 
@@ -31,18 +31,7 @@ def ctr(run: Run, options: CtrOptions) -> Manifest:
         return published
     run.require_space(bytes_needed(plan.recipe, tables.rows))
 
-    if plan.earlier and published:
-        fitted = (
-            plan.earlier if options.fitted else grow(run, plan.earlier, tables.shards, treatment)
-        )
-    elif plan.earlier:
-        fitted = adopt(run, plan.earlier)
-    elif options.fitted:
-        fitted = adopt_fea_map(run, plan.graph, options.fitted).with_slots(0)
-    else:
-        fitted = fit(run, plan.graph, tables.shards, treatment)
-        fitted = fitted.with_slots(options.spare_share if options.append else 0)
-
+    fitted = fit_or_adopt(run, plan, tables.shards, options)
     before = published.shards if published else []
     written = write(run, tables.shards, fitted, treatment, plan.rows_per_shard, before)
     if options.fea_map:

@@ -12,7 +12,7 @@ from shardmill.plugins.bag.draws import Place
 from shardmill.plugins.bag.membership import SIDES, Bags, Side
 from shardmill.plugins.bag.published import Part, place_of_lines
 from shardmill.plugins.bag.report import bag_notes
-from shardmill.plugins.table.totals import require_good_rows
+from shardmill.plugins.table.totals import bad_rows_in, require_good_rows
 from shardmill.tasks.bag_source import Source
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -70,15 +70,16 @@ def join_bag(
 def count(run: Run, source: Source, options: BagOptions) -> Counted:
     """Find each shard's place in the random stream."""
     table, group = source.table, source.group
-    most_bad = table.max_bad_rows if options.on_bad_row == "skip" else 0
+    most_bad = options.skippable(table.max_bad_rows)
     counts = run.all(count_shard.on(p.name, p, table, group, most_bad) for p in source.parts)
-    require_good_rows(counts, most_bad)
+    rows = sum(each.rows for each in counts)
+    require_good_rows(rows, bad_rows_in(counts), most_bad)
     places, draws_per_bag = draws.places_of(counts)
     indices = [index for each in counts for index in each.facts["indices"]]
     index_base = min(*indices, 1) if indices else None
     bags = Bags(
         **options.model_dump(include={"seed", "fraction", "bags"}),
-        rows=sum(each.rows for each in counts),
+        rows=rows,
         queries=draws_per_bag if group else None,
         group=group,
         split=source.split,

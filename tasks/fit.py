@@ -6,11 +6,11 @@ from functools import reduce
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import Receipt
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
 from shardmill.core.work import Work
-from shardmill.plugins.recipe import fea_map, fitting, merging, side_table
+from shardmill.plugins.recipe import fitting, merging, side_table
 from shardmill.plugins.recipe.engine import Treatment
 from shardmill.plugins.recipe.fitting import Round
 from shardmill.plugins.recipe.graph import Graph, Step
@@ -49,24 +49,6 @@ def merge_statistics(
     return merging.merge(work, plan, gathered, spare_ids)
 
 
-@shard_task("adopt")
-def copy_state(work: Work, root: str, files: list[StoredFile]) -> Receipt:
-    for file in files:
-        work.copy(file.name, "state", file.uri(root))
-    return work.receipt()
-
-
-@shard_task("adopt")
-def import_fea_map(work: Work, fitted: Fitted, file: FileRef) -> Receipt:
-    return fea_map.import_fea_map(work, fitted.graph, file.uri)
-
-
-@shard_task("export")
-def export_fea_map(work: Work, fitted: Fitted) -> Receipt:
-    work.crew.require_room(max((fitted.bytes_of([step]) for step in fitted.steps), default=0))
-    return fea_map.export_fea_map(work, fitted)
-
-
 def fit(run: Run, graph: Graph, shards: Sequence[Shard], treatment: Treatment) -> Fitted:
     fitted = with_side_tables(run, Fitted(graph, run.workspace.root))
     for level in range(1, graph.rounds + 1):
@@ -83,26 +65,6 @@ def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], treatment: Treatment
     if not steps or not shards:
         return fitted
     return _learn(run, Round(fitted, steps, treatment), shards, spare_ids)
-
-
-def adopt(run: Run, earlier: Fitted) -> Fitted:
-    """Another dataset's state as a copy in this one, which then stands alone."""
-    copies = run.one(copy_state.on("state", earlier.root, list(earlier.files.values())))
-    return Fitted(earlier.graph, run.workspace.root, earlier.steps, {}, earlier.slots).learnt(
-        copies
-    )
-
-
-def adopt_fea_map(run: Run, graph: Graph, uri: str) -> Fitted:
-    fitted = with_side_tables(run, Fitted(graph, run.workspace.root))
-    return fitted.learnt(run.one(import_fea_map.on(store.name(uri), fitted, store.stat(uri))))
-
-
-def write_fea_map(run: Run, fitted: Fitted) -> Receipt:
-    receipt = run.one(export_fea_map.on(fea_map.FEA_MAP, fitted))
-    for name in receipt.facts["clashes"]:
-        run.note(f"{fea_map.FEA_MAP} leaves out the token -1 of {name}: there, -1 means missing.")
-    return receipt
 
 
 def with_side_tables(run: Run, fitted: Fitted) -> Fitted:

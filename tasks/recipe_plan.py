@@ -72,7 +72,7 @@ def plan_run(run: Run, options: CtrOptions) -> Plan:
     treatment = Treatment(
         samples=not options.fitted,
         in_fit=not options.fitted and not published,
-        max_bad_rows=recipe.input.max_bad_rows if options.on_bad_row == "skip" else 0,
+        max_bad_rows=options.skippable(recipe.input.max_bad_rows),
     )
     rows_per_shard = WHOLE_FILE if recipe.output.whole_files else options.rows_per_shard
     earlier = earlier and replace(earlier, graph=graph)

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, Receipt, StoredFile
 from shardmill.plugins.formats.shard_files import shard_details
 from shardmill.plugins.recipe import profile, report
 from shardmill.plugins.recipe.sidecars import sidecars
 from shardmill.plugins.recipe.state import STATE_FILE, Fitted
-from shardmill.plugins.table.rejects import BAD_ROWS, require_few
+from shardmill.plugins.table.totals import bad_rows_in, require_good_rows
 from shardmill.tasks.publish import publish
 from shardmill.tasks.recipe_plan import Plan
 from shardmill.tasks.run import Run
@@ -20,10 +19,9 @@ from shardmill.tasks.split import Tables
 def publish_recipe(
     run: Run, plan: Plan, tables: Tables, fitted: Fitted, written: Sequence[Receipt]
 ) -> Manifest:
-    require_few(sum(each.dropped.get(BAD_ROWS, 0) for each in written), plan.treatment.max_bad_rows)
     receipts = [*_as_receipts(plan.published), *written, Receipt(files=_state_files(fitted))]
-    if not (rows := sum(receipt.rows for receipt in receipts)):
-        raise BadInput("No rows: every row is bad or filtered out.")
+    rows = sum(receipt.rows for receipt in receipts)
+    require_good_rows(rows, bad_rows_in(written), plan.treatment.max_bad_rows, "filtered out")
     for warning in report.warnings_of(fitted):
         run.note(warning)
     profiles = _profiles(run, plan, written)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
 from shardmill.core.manifest import InputFile, Manifest, Receipt
 from shardmill.core.store import FileRef
@@ -14,7 +13,7 @@ from shardmill.plugins.seqfile import report
 from shardmill.plugins.seqfile.convert import Conversion, convert_range
 from shardmill.plugins.seqfile.images import pillow
 from shardmill.plugins.seqfile.ranges import Range, check_header
-from shardmill.plugins.table.rejects import require_few
+from shardmill.plugins.table.totals import require_good_rows
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -25,7 +24,7 @@ def conversion_of(options: SeqfileOptions) -> Conversion:
         pillow()
     return Conversion(
         **options.model_dump(include={"format", "decode", "quality", "max_record_bytes"}),
-        max_bad_rows=options.max_bad_rows if options.on_bad_row == "skip" else 0,
+        max_bad_rows=options.skippable(options.max_bad_rows),
     )
 
 
@@ -58,11 +57,8 @@ def publish_records(
     for part, receipt in zip(ranges, written, strict=True):
         read[part.file] += receipt.rows
     faults = sum(sum(receipt.dropped.values()) for receipt in written)
-    require_few(faults, conversion.max_bad_rows)
     rows = sum(file.rows or 0 for each in written for file in each.files if file.role == "shard")
-    if not rows:
-        why = ": all are bad. Run with --on-bad-row stop to see why" if faults else " in the input"
-        raise BadInput(f"No rows{why}.")
+    require_good_rows(rows, faults, conversion.max_bad_rows)
     if lost := report.lost_bytes(written):
         run.note(f"{lost:,} damaged bytes were skipped, and any records in them. See rejects/.")
     details = {"lost_bytes": lost, "label_counts": report.label_counts(written)}

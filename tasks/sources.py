@@ -1,8 +1,9 @@
-"""Inputs that are not plain files: demo data and tables in memory."""
+"""Inputs that are not plain files: demo data and objects in memory."""
 
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -38,8 +39,20 @@ def with_demo_data(job: str, options: Options) -> Options:
     return options.model_copy(update={options.positional: inputs})
 
 
-def saved_table(table: Any, workspace: Workspace) -> str:
-    """A pandas DataFrame or a `datasets.Dataset` as a Parquet file, for tasks to cache on."""
+def saver_of(parameter: Any) -> Callable[[Any, Workspace], str] | None:
+    """What makes a file of a parameter that is an object, for a run to store and to cache on."""
+    if hasattr(parameter, "to_parquet"):
+        return _saved_table
+    return _saved_recipe if hasattr(parameter, "to_yaml") else None
+
+
+def _saved_recipe(recipe: Any, workspace: Workspace) -> str:
+    store.write_bytes(uri := workspace.work_uri("recipe.yaml"), recipe.to_yaml().encode())
+    return uri
+
+
+def _saved_table(table: Any, workspace: Workspace) -> str:
+    """A pandas DataFrame or a `datasets.Dataset`."""
     uri = workspace.work_uri("dataframe.parquet")
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "table.parquet")

@@ -7,7 +7,7 @@ from shardmill.core.manifest import Receipt, StoredFile
 from shardmill.core.table import Shard
 from shardmill.core.work import Work
 from shardmill.plugins.formats.shard_files import shard_details
-from shardmill.plugins.table.totals import require_good_rows
+from shardmill.plugins.table.totals import bad_rows_in, require_good_rows
 from shardmill.plugins.tokenize import documents, pieces
 from shardmill.plugins.tokenize.cells import Reading
 from shardmill.plugins.tokenize.documents import RowFormat, Segment
@@ -42,7 +42,9 @@ def encode(
     rows = sum(shard.rows for shard in shards)
     run.require_space(2 * rows * pieces.row_format(coder.codes).row_bytes)
     encoded = run.all(encode_shard.on(s.name, s, reading, coder.file, document_by) for s in shards)
-    require_good_rows(encoded, reading.max_bad_rows)
+    require_good_rows(
+        sum(each.rows for each in encoded), bad_rows_in(encoded), reading.max_bad_rows
+    )
     report = ColumnReport(coder.codes, encoded, coder.sampled)
     for note in report.notes():
         run.note(note)

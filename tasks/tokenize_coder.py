@@ -87,7 +87,7 @@ def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -
             run.note(note)
     reading = Reading(
         table=columns.naming_by_position(files[0], table, configs),
-        max_bad_rows=table.max_bad_rows if options.on_bad_row == "skip" else 0,
+        max_bad_rows=options.skippable(table.max_bad_rows),
         bad_values_are_missing=options.on_bad_value == "missing",
     )
     return Plan(configs, reading, columns.wanted_by(configs, options.document_by), given)

@@ -14,9 +14,8 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
 from shardmill.plugins.kernels.buffers import Array, allocate
+from shardmill.plugins.kernels.delimited import PADDING
 
-# Kernels read a little past the end of their text.
-PADDING = 128
 COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",

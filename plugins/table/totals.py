@@ -7,11 +7,15 @@ from shardmill.core.manifest import Receipt
 from shardmill.plugins.table.rejects import BAD_ROWS, require_few
 
 
-def require_good_rows(receipts: Sequence[Receipt], max_bad_rows: int) -> None:
-    bad_rows = sum(receipt.dropped.get(BAD_ROWS, 0) for receipt in receipts)
+def bad_rows_in(receipts: Sequence[Receipt]) -> int:
+    return sum(receipt.dropped.get(BAD_ROWS, 0) for receipt in receipts)
+
+
+def require_good_rows(rows: int, bad_rows: int, max_bad_rows: int, otherwise: str = "") -> None:
+    """`otherwise` says how good rows may have been left out."""
     require_few(bad_rows, max_bad_rows)
-    if not any(receipt.rows for receipt in receipts):
-        why = (
-            ": all are bad. Run with --on-bad-row stop to see why" if bad_rows else " in the input"
-        )
-        raise BadInput(f"No rows{why}.")
+    if rows:
+        return
+    causes = " or ".join(filter(None, ["bad" * bool(bad_rows), otherwise]))
+    advice = " Run with --on-bad-row stop to see why." * bool(bad_rows)
+    raise BadInput(f"No rows: all are {causes}.{advice}" if causes else "No rows in the input.")

@@ -17,8 +17,7 @@ from shardmill.options.locations import DEMO
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    job = parser.get_default("command")
-    options = JOBS[job].options()
+    options = JOBS[parser.get_default("command")].options()
     parser.description = options.__doc__
     for name in options.in_order():
         field = options.model_fields[name]
@@ -37,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         if name == options.positional:
             settings |= {
                 "nargs": "*" if is_list else "?",
-                "metavar": name.upper().removesuffix("S"),
+                "metavar": _metavar(name),
             }
         elif bool in types:
             is_switch = field.default is False
@@ -48,24 +47,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             )
             settings |= {"nargs": "+", "action": "extend"} if is_list else {}
         parser.add_argument(name if name == options.positional else _flag(name), **settings)
-    if job == "ctr":
-        script = parser.add_argument_group(
-            "the pandas script's flags, for criteo-kaggle with --fea-map"
-        )
-        script.add_argument("--data_path", metavar="FILE")
-        script.add_argument("--output_path", metavar="DIR")
+    implied = ", ".join(f"{name}={value}" for name, value in options.script_parameters.items())
+    script = parser.add_argument_group(f"the replaced script's flags, which imply {implied}")
+    for flag, name in options.script_flags.items():
+        script.add_argument(f"--{flag}", metavar=_metavar(name))
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     options = JOBS[args.command].options()
     given = {name: value for name, value in vars(args).items() if name in options.model_fields}
-    if getattr(args, "data_path", None) or getattr(args, "output_path", None):
-        script = {"inputs": args.data_path, "out": args.output_path}
-        given = {**script, "recipe": "criteo-kaggle", "fea_map": True, **given}
+    script = {name: getattr(args, flag) for flag, name in options.script_flags.items()}
+    if any(script.values()):
+        given = script | options.script_parameters | given
     try:
         valid = options.model_validate(given)
     except ValidationError as error:
-        names = {options.positional: options.positional.upper().removesuffix("S")}
+        names = {options.positional: _metavar(options.positional)}
         lines = (
             f"{names.get(str(place[0])) or _flag(str(place[0]))}: {message}" if place else message
             for place, message in mistakes(error)
@@ -75,6 +72,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if store.is_local(location) and not DEMO.fullmatch(location):
             require_present(location)
     return launch(args.command, given)
+
+
+def _metavar(name: str) -> str:
+    return name.upper().removesuffix("S")
 
 
 def _flag(name: str) -> str:

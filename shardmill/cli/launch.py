@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from pkgutil import resolve_name
 from typing import Any
 
 from shardmill.cli.text import printable
@@ -26,10 +27,8 @@ class Terminal(Listener):
     def server_starting(self) -> None:
         self._has_started_server = True
         self._draw("starting the local Prefect server")
-        if self._job == "ctr":
-            from shardmill.plugins.recipe.warm_up import warm_up
-
-            threading.Thread(target=warm_up, daemon=True).start()
+        if warm_up := JOBS[self._job].options().warm_up:
+            threading.Thread(target=resolve_name(warm_up), daemon=True).start()
 
     def started(self, run_url: str | None) -> None:
         news = "Started a local Prefect server (see `shardmill server status`). "

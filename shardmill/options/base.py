@@ -49,6 +49,11 @@ class JobOptions(Model):
     # "module:function", where function(folder, rows) writes the input `demo:ROWS` and returns it.
     demo_data: ClassVar[str]
     demo_parameters: ClassVar[dict[str, Any]] = {}
+    # "module:function" that compiles the job's kernels, while a first run waits for its server.
+    warm_up: ClassVar[str | None] = None
+    # The flags of a script that the job replaces, with their fields, and what using one implies.
+    script_flags: ClassVar[dict[str, str]] = {}
+    script_parameters: ClassVar[dict[str, Any]] = {}
 
     out: Location = Field(description="The folder to write to.")
     workers: Annotated[int, Field(ge=1, le=1024)] | None = Field(
@@ -102,6 +107,10 @@ class FileOptions(JobOptions):
     settle_seconds: float = Field(
         2, ge=0, description="How long a file must be unchanged before it counts as complete."
     )
+
+    def skippable(self, max_bad_rows: int) -> int:
+        """How many bad rows a run may set aside."""
+        return max_bad_rows if self.on_bad_row == "skip" else 0
 
 
 class TableOptions(FileOptions):

@@ -1,4 +1,4 @@
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, ValidationInfo
 
@@ -29,6 +29,9 @@ class CtrOptions(TableOptions):
     """Fit a recipe on click logs or any other table, and write the rows as training shards."""
 
     demo_data: ClassVar[str] = "shardmill.plugins.demo.click_log:write_click_log"
+    warm_up: ClassVar[str] = "shardmill.plugins.recipe.warm_up:warm_up"
+    script_flags: ClassVar[dict[str, str]] = {"data_path": "inputs", "output_path": "out"}
+    script_parameters: ClassVar[dict[str, Any]] = {"recipe": "criteo-kaggle", "fea_map": True}
 
     recipe: Annotated[str, BeforeValidator(as_text), AfterValidator(_name_or_location)] | None = (
         Field(None, description="A built-in recipe's name, or a YAML file. Default: criteo.")

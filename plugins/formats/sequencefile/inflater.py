@@ -1,15 +1,15 @@
 """Decompressing the values of a record-compressed file, on threads and in bounded memory."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
-import pyarrow as pa
 
+from shardmill.core.crew import usable_cores
 from shardmill.plugins.formats.sequencefile.codecs import Codec, OverLimit
 from shardmill.plugins.formats.sequencefile.damage import Malformed
+from shardmill.plugins.kernels.buffers import allocate
 from shardmill.plugins.kernels.sequencefile import Bytes, Positions
 
 # A buffer, and where each item in it starts and ends.
@@ -20,15 +20,10 @@ _RUN_BYTES = 16 << 20
 _THREADED_VALUE_BYTES = 8 << 10
 
 
-def allocate(size: int) -> Bytes:
-    """Arrow's pool reuses memory, where fresh pages would cost as much as filling them."""
-    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
-
-
 class Inflater:
     def __init__(self, max_bytes: int, threads: int | None) -> None:
         self.max_bytes = max_bytes
-        self.threads = threads or min(4, os.cpu_count() or 1)
+        self.threads = threads or min(4, usable_cores())
         self._pool = ThreadPoolExecutor(self.threads)
 
     def close(self) -> None:
@@ -56,7 +51,7 @@ class Inflater:
 
     def _run(self, codec: Codec, data: Bytes, spans: Positions) -> Spans:
         """Leading values, up to one that is damaged or does not fit."""
-        out = allocate(_RUN_BYTES)
+        out = allocate(_RUN_BYTES, np.uint8)
         source, target = data.data, out.data
         bounds = [filled := 0]
         with suppress(Malformed, OverLimit):

@@ -26,9 +26,10 @@ from shardmill.plugins.formats.sequencefile.damage import (
     too_large,
 )
 from shardmill.plugins.formats.sequencefile.header import Header, read_header, read_header_or_skip
-from shardmill.plugins.formats.sequencefile.inflater import Inflater, Spans, allocate
+from shardmill.plugins.formats.sequencefile.inflater import Inflater, Spans
 from shardmill.plugins.formats.sequencefile.writables import Writable, read_length
 from shardmill.plugins.kernels import sequencefile as kernels
+from shardmill.plugins.kernels.buffers import allocate
 from shardmill.plugins.kernels.sequencefile import SYNC_BYTES, Bytes, Positions
 
 # Reads start small and double, so that a peek or a resume after damage costs little.
@@ -194,7 +195,7 @@ class _Body:
                 yield batch
 
     def _read(self, at: int, size: int) -> Bytes:
-        window = allocate(min(size, self.size - at))
+        window = allocate(min(size, self.size - at), np.uint8)
         self.file.seek(at)
         if self.file.readinto(window.data) != len(window):  # type: ignore[attr-defined]
             raise Damage(self.uri, at, "the file shrank while it was read").error()
@@ -279,7 +280,7 @@ def _payloads(data: Bytes, starts: Positions, ends: Positions, kind: Writable) -
 
 def packed(data: Bytes, starts: Positions, ends: Positions) -> pa.Array:
     """A copy of the spans, as a `large_binary` array."""
-    content = allocate(int(ends.sum() - starts.sum()))
+    content = allocate(int(ends.sum() - starts.sum()), np.uint8)
     offsets = kernels.pack(data, starts, ends, content)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
     return pa.Array.from_buffers(pa.large_binary(), len(starts), buffers)
