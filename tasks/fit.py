@@ -103,9 +103,10 @@ def _learn(run: Run, plan: Round, shards: Sequence[Shard], spare_ids: dict[str, 
 
 
 def _is_worth_spooling(run: Run, graph: Graph, shards: Sequence[Shard]) -> bool:
-    """Not in a bucket, where storing and fetching a spool costs more than parsing again."""
+    """Not in a bucket or on a cluster's shared disk, where a spool costs more than parsing."""
     is_large = sum(shard.rows for shard in shards) >= SPOOL_ROWS
-    return is_large and store.is_local(run.workspace.root) and can_spool(graph)
+    is_near = run.cluster_size is None and store.is_local(run.workspace.root)
+    return is_large and is_near and can_spool(graph)
 
 
 def _groups(run: Run, steps: Sequence[Step], gathered: Sequence[Receipt]) -> list[list[Step]]:
