@@ -141,7 +141,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("part", nargs="?", choices=["memory", "scaling"], help="default: both")
     parser.add_argument("--tokens", type=int, default=100_000_000, help="memory: in one column")
     parser.add_argument("--memory", help="passed on; leave it out to see the unbounded peak")
-    parser.add_argument("--rows", type=int, default=12_000_000, help="scaling: in eight files")
+    parser.add_argument("--rows", type=int, default=24_000_000, help="scaling: in eight files")
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2], help="0 is threads")
     parser.add_argument("--data", type=Path, help="keep the generated input in this folder")
     parser.add_argument("--generate-only", action="store_true")

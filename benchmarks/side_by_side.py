@@ -23,15 +23,15 @@ from benchmarks.rivals import PEERS, SCRIPT, time_peer
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=45_800_000)
-    parser.add_argument("--chart", type=Path, help="Draw the rates into this SVG file.")
+    parser.add_argument("--chart", type=Path, default=DATA / "speed.svg", help="An SVG to draw.")
     args = parser.parse_args(argv)
     with running_server():
         log = generated_log(args.rows)
         rates = _against_peers(log, args.rows)
         _against_itself(log, args.rows, args.rows / rates["shardmill, tfrecord"])
     shutil.rmtree(OUT)
-    if args.chart:
-        args.chart.write_text(_chart(rates))
+    args.chart.write_text(_chart(rates))
+    print(f"The chart is {args.chart}")
 
 
 def _against_peers(log: Path, rows: int) -> dict[str, float]:
