@@ -16,8 +16,12 @@ from benchmarks.click_logs import (
     run_ours,
     slice_of,
 )
-from benchmarks.measure import measure, running_server
+from benchmarks.measure import Measured, measure, running_server
 from benchmarks.rivals import PEERS, SCRIPT, time_peer
+
+FLOOR = Path(__file__).with_name("peers") / "floor.py"
+FORMATS = ("tfrecord", "parquet")
+ROUNDS = 3
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -26,47 +30,60 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--chart", type=Path, default=DATA / "speed.svg", help="An SVG to draw.")
     args = parser.parse_args(argv)
     with running_server():
-        log = generated_log(args.rows)
-        rates = _against_peers(log, args.rows)
-        _against_itself(log, args.rows, args.rows / rates["shardmill, tfrecord"])
+        log, rows = generated_log(args.rows), args.rows
+        peers, ours = _peers_rates(log, rows), _our_runs(log, rows)
+        for name in FORMATS:
+            _against_others(log, rows, name, ours[name], peers)
+        _against_itself(log, rows, ours)
     shutil.rmtree(OUT)
+    rates = peers | {f"shardmill, {name}": rows / ours[name].wall for name in FORMATS}
     args.chart.write_text(_chart(rates))
     print(f"The chart is {args.chart}")
 
 
-def _against_peers(log: Path, rows: int) -> dict[str, float]:
+def _peers_rates(log: Path, rows: int) -> dict[str, float]:
     rates = {}
     for peer in PEERS:
         timed = time_peer(peer, log, rows)
         rates[peer.name] = timed.rows_per_second
         line(peer.name, timed.rows, timed.run, f"{timed.rows_per_second:,.0f} rows/s; agrees")
-    script, fastest = rates[SCRIPT.name], max(rates.values())
-    for format_name in ("tfrecord", "parquet"):
-        ours = run_ours(log, "--format", format_name)
-        rates[f"shardmill, {format_name}"] = rate = rows / ours.wall
-        ratios = (
-            f"{rate / script:.0f} times the script, {rate / fastest:.1f} times the fastest peer"
-        )
-        line(f"shardmill, {format_name}", rows, ours, f"{rate:,.0f} rows/s, {ratios}")
-        level_the_ground(log)
-        size = json.loads(ours.stdout)["bytes"]
-        floor = measure(
-            [sys.executable, Path(__file__).with_name("peers") / "floor.py", log, OUT, size]
-        )
-        line(
-            f"floor for {size / 1e9:.1f} GB",
-            rows,
-            floor,
-            f"we take {ours.wall / floor.wall:.1f} times it",
-        )
     return rates
 
 
-def _against_itself(log: Path, rows: int, usual_seconds: float) -> None:
-    single = run_ours(log, "--workers", 1)
-    line("1 worker", rows, single, f"2 are {single.wall / usual_seconds:.2f} times as fast")
-    many = run_ours(log, "--rows-per-shard", math.ceil(rows / 100))
-    line("100 shards", rows, many, f"{many.wall / usual_seconds - 1:+.0%} against the default")
+def _our_runs(log: Path, rows: int) -> dict[str, Measured]:
+    """Each setting's median run. They take turns, so that a slow spell does not hit only one."""
+    settings = {name: ["--format", name] for name in FORMATS} | {
+        "1 worker": ["--workers", 1],
+        "100 shards": ["--rows-per-shard", math.ceil(rows / 100)],
+    }
+    rounds = [
+        {name: run_ours(log, *flags) for name, flags in settings.items()} for _ in range(ROUNDS)
+    ]
+    medians = {}
+    for name in settings:
+        runs = sorted((each[name] for each in rounds), key=lambda run: run.wall)
+        medians[name] = runs[ROUNDS // 2]
+        print(f"{name}: {', '.join(f'{run.wall:.1f} s' for run in runs)}")
+    return medians
+
+
+def _against_others(
+    log: Path, rows: int, name: str, ours: Measured, peers: dict[str, float]
+) -> None:
+    rate, script, fastest = rows / ours.wall, peers[SCRIPT.name], max(peers.values())
+    ratios = f"{rate / script:.0f} times the script, {rate / fastest:.1f} times the fastest peer"
+    line(f"shardmill, {name}", rows, ours, f"{rate:,.0f} rows/s, {ratios}")
+    level_the_ground(log)
+    size = json.loads(ours.stdout)["bytes"]
+    floor = measure([sys.executable, FLOOR, log, OUT, size])
+    remark = f"we take {ours.wall / floor.wall:.1f} times it"
+    line(f"floor for {size / 1e9:.1f} GB", rows, floor, remark)
+
+
+def _against_itself(log: Path, rows: int, ours: dict[str, Measured]) -> None:
+    usual, single, many = ours["tfrecord"], ours["1 worker"], ours["100 shards"]
+    line("1 worker", rows, single, f"2 are {single.wall / usual.wall:.2f} times as fast")
+    line("100 shards", rows, many, f"{many.wall / usual.wall - 1:+.0%} against the default")
     tenth, copies = slice_of(log, rows // 10), DATA / "copies"
     shutil.rmtree(copies, ignore_errors=True)
     copies.mkdir()
