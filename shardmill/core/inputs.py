@@ -122,7 +122,7 @@ def _is_open_for_writing(path: str) -> bool:
 
 def _is_on_network(path: str) -> bool:
     """NFS and SMB refuse leases for reasons of their own."""
-    with open("/proc/self/mounts") as mounts:
+    with open("/proc/self/mounts", errors="surrogateescape") as mounts:
         types = {point.rstrip("/") + "/": kind for _, point, kind, *_ in map(str.split, mounts)}
     real = os.path.realpath(path)
     mount = max((point for point in types if real.startswith(point)), key=len, default="")
