@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     reading: Reading
     wanted: Wanted
     given: ColumnCodes | None
+    takes_every_column: bool
 
 
 class Coder(NamedTuple):
@@ -90,7 +91,8 @@ def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -
         max_bad_rows=options.skippable(table.max_bad_rows),
         bad_values_are_missing=options.on_bad_value == "missing",
     )
-    return Plan(configs, reading, columns.wanted_by(configs, options.document_by), given)
+    wanted = columns.wanted_by(configs, options.document_by)
+    return Plan(configs, reading, wanted, given, takes_every_column=not (given or options.columns))
 
 
 def adopt(run: Run, codes: ColumnCodes) -> Coder:
@@ -115,6 +117,11 @@ def _with_kinds(run: Run, shards: Sequence[Shard], plan: Plan) -> list[ColumnCon
     unknown = [config.name for config in plan.configs if config.code_type is None]
     surveys = run.all(survey_shard.on(s.name, s, plan.reading, unknown) for s in shards if unknown)
     configs, notes = kinds.with_kinds(plan.configs, surveys)
+    if plan.takes_every_column:
+        configs, left_out = columns.without_empty_end(
+            configs, lambda name: kinds.evidence_of(name, surveys).is_empty
+        )
+        notes += left_out
     for note in notes:
         run.note(note)
     return configs

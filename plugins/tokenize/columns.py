@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
@@ -69,6 +70,17 @@ def every_column(
     raise BadInput(f"No rows in {', '.join(file.uri for file in files[:5])}.")
 
 
+def without_empty_end(
+    configs: Sequence[ColumnConfig], is_empty: Callable[[str], bool]
+) -> tuple[list[ColumnConfig], list[str]]:
+    """With no header, separators that end every line look like columns until all rows are read."""
+    kept, notes = list(configs), []
+    while len(kept) > 1 and _POSITIONAL.fullmatch(name := kept[-1].name) and is_empty(name):
+        kept.pop()
+        notes.append(f"{name} has no value in any row, and was left out. --columns can keep it.")
+    return kept, notes[::-1]
+
+
 def wanted_by(configs: Sequence[ColumnConfig], document_by: str | None) -> Wanted:
     names = [config.name for config in configs]
     numeric = [config.name for config in configs if config.code_type != "category"]
@@ -85,9 +97,14 @@ def naming_by_position(
     found = describe(file, table, Wanted(optional=names)).columns
     if not found or not all(map(_POSITIONAL.fullmatch, found)):
         return table
-    if len(found) != len(names):
-        raise BadInput(
-            f"{file.uri} seems to have no header, and has {len(found)} fields for {len(names)} "
-            "columns. List every field in order, or choose some as column_1, column_2 and so on."
-        )
-    return table.model_copy(update={"columns": names})
+    named = table.model_copy(update={"columns": names})
+    if len(found) == len(names):
+        return named
+    with suppress(BadInput):
+        # The reader allows for separators that end every line.
+        if len(describe(file, named, Wanted(names)).columns) == len(found):
+            return named
+    raise BadInput(
+        f"{file.uri} seems to have no header, and has {len(found)} fields for {len(names)} "
+        "columns. List every field in order, or choose some as column_1, column_2 and so on."
+    )

@@ -20,8 +20,9 @@ from shardmill.plugins.tokenize.encode import Mask, distinct
 # Nine digits in base 100, less what the floats that measure it may have lost.
 _WIDEST_INT_RANGE = 1e18 - 1e4
 _PROBED_ROWS = 32
-# An example that ends with a value such as '$1,200', '(4.5)', '12 %' or '3.5 kg'.
-_DRESSED_NUMBER = re.compile(r": '\W*\d[\d,' ]*(\.\d+)?(\W*| [A-Za-z]{1,3})'$")
+# Such as $1,200, 1.200,50, 1'200, (4.5), 12 % or 3.5 kg, but not the date 26.12.2026.
+_DRESSED_NUMBER = re.compile(r"\W*\d([\d,'\u2019\s]|\.\d{3})*(\.\d+)?(\W*|\s[A-Za-z]{1,3})")
+_LONGEST_NUMBER = 60
 
 
 class Evidence(Model):
@@ -30,6 +31,7 @@ class Evidence(Model):
     numbers: int = 0
     words: int = 0
     first_word: str | None = None
+    first_word_is_dressed_number: bool = False
     has_fraction: bool = False
     has_leading_zero: bool = False
     has_exponent: bool = False
@@ -38,16 +40,22 @@ class Evidence(Model):
 
     def merge(self, later: "Evidence") -> "Evidence":
         ends = [end for end in (self.low, self.high, later.low, later.high) if end is not None]
+        first = self if self.words else later
         return Evidence(
             numbers=self.numbers + later.numbers,
             words=self.words + later.words,
-            first_word=self.first_word or later.first_word,
+            first_word=first.first_word,
+            first_word_is_dressed_number=first.first_word_is_dressed_number,
             has_fraction=self.has_fraction or later.has_fraction,
             has_leading_zero=self.has_leading_zero or later.has_leading_zero,
             has_exponent=self.has_exponent or later.has_exponent,
             low=min(ends, default=None),
             high=max(ends, default=None),
         )
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.numbers or self.words)
 
     @property
     def kind(self) -> Kind:
@@ -71,6 +79,10 @@ def survey_shard(work: Work, shard: Shard, reading: Reading, names: Sequence[str
     return work.receipt(evidence={n: e.model_dump() for n, e in zip(names, found, strict=True)})
 
 
+def evidence_of(name: str, surveys: Sequence[Receipt]) -> Evidence:
+    return reduce(Evidence.merge, (Evidence(**each.facts["evidence"][name]) for each in surveys))
+
+
 def with_kinds(
     configs: Sequence[ColumnConfig], surveys: Sequence[Receipt]
 ) -> tuple[list[ColumnConfig], list[str]]:
@@ -78,11 +90,9 @@ def with_kinds(
     chosen, notes = [], []
     for config in configs:
         if config.code_type is None:
-            parts = (Evidence(**survey.facts["evidence"][config.name]) for survey in surveys)
-            evidence = reduce(Evidence.merge, parts)
+            evidence = evidence_of(config.name, surveys)
             config = config.model_copy(update={"code_type": evidence.kind})
-            is_dressed = _DRESSED_NUMBER.search(evidence.first_word or "")
-            if is_dressed or 0 < evidence.words <= evidence.numbers:
+            if evidence.first_word_is_dressed_number or 0 < evidence.words <= evidence.numbers:
                 notes.append(
                     f"Column {config.name} looks numeric, but became a category because of "
                     f"{evidence.first_word}. If that is wrong, set --missing, --decimal or "
@@ -110,10 +120,14 @@ def _evidence(cells: Cells, name: str, is_good: Mask) -> Evidence:
     is_number, is_word = is_number & is_good, is_word & is_good
     numbers = values[is_number]
     is_huge = is_number & (np.abs(values) > _WIDEST_INT_RANGE / 2)
+    word_row = int(is_word.argmax()) if is_word.any() else None
+    word = "" if word_row is None else cells.text(name)[word_row].as_py()
     return Evidence(
         numbers=len(numbers),
         words=int(is_word.sum()),
-        first_word=cells.example(int(is_word.argmax()), name) if is_word.any() else None,
+        first_word=None if word_row is None else cells.example(word_row, name),
+        first_word_is_dressed_number=len(word) <= _LONGEST_NUMBER
+        and bool(_DRESSED_NUMBER.fullmatch(word)),
         has_fraction=bool((numbers != np.trunc(numbers)).any()),
         has_leading_zero=is_text and bool((_has_leading_zero(column) & is_number).any()),
         has_exponent=bool(is_huge.any())

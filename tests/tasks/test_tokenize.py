@@ -195,6 +195,37 @@ def test_kinds_are_inferred_from_every_shard(folder):
 
 
 @pytest.mark.parametrize(
+    ("value", "is_noted"),
+    [
+        *((number, True) for number in ["$1,200", "1'200", "1\u2019200", "1\xa0200", "3.5 kg"]),
+        *((number, True) for number in ["1.200,50", "1\u202f200,50", "12\xa0%", "(4.5)"]),
+        *((word, False) for word in ["26.12.2026", "2026-12-26", "11th grade", "A1"]),
+    ],
+)
+def test_numbers_that_become_a_category_are_noted(folder, value, is_noted):
+    found = tokenize(folder, pa.table({"x": [None, value]}), rows_per_shard=1)
+
+    assert found.columns["x"]["kind"] == "category"
+    assert any("looks numeric" in note for note in found.notes) == is_noted
+
+
+@pytest.mark.parametrize("columns", [None, ["n", "c"]])
+@pytest.mark.parametrize("ending", [",", ",,"])
+def test_separators_that_end_every_line_add_no_column(folder, columns, ending):
+    found = tokenize(folder, f"1,a{ending}\n2,b{ending}\n", columns)
+
+    assert rows_of(found) == ["1|a", "2|b"]
+
+
+def test_a_last_column_stays_if_it_is_listed_or_has_one_late_value(folder):
+    listed = tokenize(folder, "1,a,\n2,b,\n", ["column_1", "column_3"])
+    sparse = tokenize(folder, "1,a,\n" * 300 + "2,b,x\n", rows_per_shard=100)
+
+    assert rows_of(listed) == ["1|nan", "2|nan"]
+    assert rows_of(sparse)[-1] == "2|b|x"
+
+
+@pytest.mark.parametrize(
     ("table", "options"),
     [
         ('\ufeffn,x,c\r\n1200,0.5,a b\r\n\r\n7,1.5,"c,d"', {}),
