@@ -1,11 +1,13 @@
 """Files by URI. A URI is an absolute local path or any fsspec URL."""
 
+import errno
 import glob
 import io
 import os
 import posixpath
 import shutil
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -14,6 +16,8 @@ from pydantic import BaseModel, ConfigDict
 from shardmill.core.errors import BadInput
 from shardmill.core.remote import RangedFile, http_status, patiently, read_range
 from shardmill.core.remote import filesystem as filesystem
+from shardmill.core.urls import is_web
+from shardmill.core.urls import public as public
 
 READ_AHEAD_BYTES = 4 << 20
 
@@ -42,7 +46,7 @@ def join(uri: str, *names: str) -> str:
 
 
 def name(uri: str) -> str:
-    return posixpath.basename(uri)
+    return posixpath.basename(public(uri).partition("#")[0] if is_web(uri) else uri)
 
 
 def parent(uri: str) -> str:
@@ -150,6 +154,20 @@ def copy_in(path: str, uri: str) -> None:
         shutil.copyfile(path, uri)
     else:
         patiently(uri, lambda: filesystem(uri).put_file(path, uri))
+
+
+def sync(uris: Iterable[str]) -> None:
+    """Put local files on disk, and then their names. An object store has done so already."""
+    files = [uri for uri in uris if is_local(uri)]
+    for path in dict.fromkeys([*files, *map(parent, files)]):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # some network mounts cannot sync a folder
+                raise OSError(error.errno, error.strerror, path) from None
+        finally:
+            os.close(descriptor)
 
 
 def children(uri: str) -> list[str]:

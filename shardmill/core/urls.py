@@ -1,0 +1,45 @@
+"""Web addresses, kept apart from their queries, which may hold a signature.
+
+Only the public form of an address is passed around, stored and shown. The whole of it stays in
+this process's memory, and is looked up for each request.
+"""
+
+import re
+
+import xxhash
+
+# Parameters that grant access to a file or ask for its download, but do not choose the file:
+# those of S3, Cloud Storage, CloudFront and Azure, and a few that are common.
+_ACCESS_PARAMETER = re.compile(
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|response-[\w-]+|x-id|awsaccesskeyid|googleaccessid|signature"
+    r"|expires|policy|key-pair-id|sig|s[eiprstv]|spr|sip|srt|sk[estv]|sk[ot]id|token|download|dl)"
+    r"(=.*)?",
+    re.IGNORECASE,
+)
+
+# Whole addresses, by their public form.
+whole_urls: dict[str, str] = {}
+
+
+def is_web(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def public(uri: str) -> str:
+    """The URI without its secret query.
+
+    A query that may choose the file, such as `?id=7`, leaves a short digest as a fragment, so
+    that two files never share a URI.
+    """
+    if not is_web(uri) or "?" not in uri:
+        return uri
+    address, _, query = uri.partition("?")
+    choice = "&".join(part for part in query.split("&") if not _ACCESS_PARAMETER.fullmatch(part))
+    return f"{address}#{xxhash.xxh3_64_hexdigest(choice.encode())}" if choice else address
+
+
+def remember(uri: str) -> str:
+    """The public form of a URI, by which this process can reach the file from now on."""
+    if (shown := public(uri)) != uri:
+        whole_urls[shown] = uri
+    return shown
