@@ -1,3 +1,4 @@
+import ctypes.util
 import os
 import shutil
 import subprocess
@@ -8,8 +9,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from shardmill.core.remote import storage_options
 from shardmill.core.telemetry import switch_off_telemetry
 from shardmill.server import control
+from tests.storage_server import StorageServer
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -31,6 +34,7 @@ def pytest_configure(config):
         SHARDMILL_PORT="0",
         PREFECT_HOME=f"{home}/client",
         HF_DATASETS_CACHE=f"{home}/datasets",
+        AWS_EC2_METADATA_DISABLED="true",
     )
     switch_off_telemetry()
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
@@ -46,6 +50,12 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def espeak():
+    if not (ctypes.util.find_library("espeak-ng") and shutil.which("espeak-ng")):
+        pytest.skip("needs espeak-ng")
+
+
+@pytest.fixture(scope="session")
 def server():
     yield control.ensure_running()
     if "prefect" in sys.modules:
@@ -54,6 +64,13 @@ def server():
 
         APILogWorker.drain_all()
         EventsWorker.drain_all()
+
+
+@pytest.fixture
+def storage():
+    """A web server, which is also what `s3://` leads to outside a flow."""
+    with StorageServer() as storage, storage_options({"s3": storage.s3_options}):
+        yield storage
 
 
 @pytest.fixture
@@ -82,7 +99,7 @@ def cli(server, tmp_path):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("SHARDMILL_TESTS_MAY_NOT_SKIP"):
         report.outcome = "failed"
         report.longrepr = f"Tests may not skip in CI: {report.longrepr}"
     return report

@@ -1,61 +1,131 @@
-"""A lock for storage that has none: a small file that its holder keeps renewing."""
+"""A lock for storage that has none: a small file that its holder keeps renewing.
 
-import json
+Every write names the version of the file that it replaces, so a run that stalled cannot undo a
+takeover. A lease that has lapsed is never renewed or removed by its holder.
+"""
+
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from typing import Any
+from http import HTTPStatus
 from uuid import uuid4
+
+from pydantic import BaseModel, ValidationError
 
 from shardmill.core import store
 from shardmill.core.errors import ShardmillError
+from shardmill.core.remote import Refused, protocol_of, with_retries
 
 LEASE_VERSION = 1
 LEASE_SECONDS = 60
+_IF_MATCH = {"s3": "IfMatch", "az": "if_match"}
+
+# The tokens of the leases that this process has taken, by the lock's URI.
+_tokens: defaultdict[str, set[str]] = defaultdict(set)
+
+
+class Lease(BaseModel):
+    format_version: int = LEASE_VERSION
+    holder: str
+    token: str
+    until: float
 
 
 @contextmanager
 def leased(uri: str, holder: str, output: str) -> Iterator[str]:
-    """Gives the name of the last holder if its lease ran out.
+    """Hold the lock at a URL, and give the name of the last holder if its lease had lapsed."""
+    token, over = uuid4().hex, threading.Event()
 
-    Of two runs that find no lease, one wins. Two that find a lapsed one at once may both go on.
-    """
-    over, token = threading.Event(), uuid4().hex
-
-    def lease() -> bytes:
-        own = {"holder": holder, "token": token, "until": time.time() + LEASE_SECONDS}
-        return json.dumps({"format_version": LEASE_VERSION, **own}).encode()
-
-    def renew() -> None:
-        store.write_bytes(uri, lease())
-
-    last: dict[str, Any] = {}
-    while not last:
-        with suppress(FileExistsError):
-            store.create(uri, lease())
-        with suppress(FileNotFoundError):  # its holder has just finished
-            last = json.loads(store.read_bytes(uri))
-    is_ours = last.get("token") == token
-    if not is_ours and (left := last["until"] - time.time()) > 0:
-        raise ShardmillError(
-            f"Another run is writing to {output}. Wait for it, or choose another output. "
-            f"If it was killed, the output is free in {left:.0f} s."
-        )
+    def write(version: str | None) -> None:
+        _replace(uri, version, Lease(holder=holder, token=token, until=time.time() + LEASE_SECONDS))
 
     def keep_renewing() -> None:
         while not over.wait(LEASE_SECONDS / 4):
             with suppress(ShardmillError, OSError):  # the run's own requests report an outage
-                renew()
+                if version := _held_version(uri, token):
+                    write(version)
 
-    renew()
+    def release() -> None:
+        if _held_version(uri, token):
+            store.filesystem(uri).rm_file(uri)
+
+    last_holder = ""
+    lease, version = _read(uri)
+    while not lease or lease.token != token:
+        if lease and (left := lease.until - time.time()) > 0:
+            raise ShardmillError(
+                f"Another run is writing to {output}. Wait for it, or choose another output. "
+                f"If it was killed, the output is free in {left:.0f} s."
+            )
+        last_holder = lease.holder if lease else ""
+        write(version)
+        lease, version = _read(uri)
+
+    _tokens[uri].add(token)
     thread = threading.Thread(target=copy_context().run, args=[keep_renewing], daemon=True)
     thread.start()
     try:
-        yield "" if is_ours else last["holder"]
+        yield last_holder
     finally:
         over.set()
         thread.join()
-        with suppress(ShardmillError, OSError):  # then it runs out
-            store.remove(uri)
+        _tokens[uri].remove(token)
+        with suppress(ShardmillError, OSError):  # then it lapses
+            with_retries(uri, release)
+
+
+def require_held(uri: str) -> None:
+    """Raise if this process took the lease at a URI, and the store says it holds it no more."""
+    if not all(_held_version(uri, token) for token in list(_tokens.get(uri, ()))):
+        raise ShardmillError(
+            f"This run stalled for longer than its lease on {uri}, so another may have taken "
+            "over, and it stops here. Run again: finished shards are kept."
+        )
+
+
+def _held_version(uri: str, token: str) -> str | None:
+    lease, version = _read(uri)
+    return version if lease and lease.token == token and lease.until > time.time() else None
+
+
+def _read(uri: str) -> tuple[Lease | None, str | None]:
+    """The lease and its version, which is read first and so is never the newer of the two."""
+    version = _version(uri)
+    try:
+        return Lease.model_validate_json(store.read_bytes(uri)) if version else None, version
+    except FileNotFoundError:  # its holder has just finished
+        return None, None
+    except ValidationError:
+        raise ShardmillError(f"{uri} is damaged. If no run is writing there, delete it.") from None
+
+
+def _version(uri: str) -> str | None:
+    with suppress(FileNotFoundError):
+        return store.stat(uri).fingerprint
+    return None
+
+
+def _replace(uri: str, version: str | None, lease: Lease) -> None:
+    """Write the lease if the file is still at this version, or for None still absent."""
+
+    def attempt(**condition: str) -> None:
+        if _version(uri) == version:  # all the check there is on a store without conditions
+            store.filesystem(uri).pipe_file(uri, lease.model_dump_json().encode(), **condition)
+
+    if version is None:
+        condition = {"mode": "create"}
+    else:
+        condition = {name: version} if (name := _IF_MATCH.get(protocol_of(uri))) else {}
+    try:
+        with suppress(FileExistsError):
+            with_retries(uri, lambda: attempt(**condition))
+    except Refused as refusal:
+        is_mismatch = refusal.status == HTTPStatus.PRECONDITION_FAILED
+        # Some stores lack conditions, and some refuse every version. `attempt` checks it too.
+        if refusal.status == HTTPStatus.NOT_IMPLEMENTED or (is_mismatch and version):
+            with_retries(uri, attempt)
+        elif not is_mismatch and refusal.status != HTTPStatus.CONFLICT:
+            raise

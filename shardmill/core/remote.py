@@ -1,13 +1,17 @@
-"""Storage behind a URL, through fsspec: its credentials, and patience while it is away."""
+"""Storage behind a URL, through fsspec: its credentials, its errors, and retries."""
 
 import errno
 import io
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from http import HTTPStatus
+from http.client import responses
 from typing import Any, TypeVar
 
+from shardmill.core import urls
 from shardmill.core.errors import BadInput, ShardmillError
 
 Result = TypeVar("Result")
@@ -15,12 +19,23 @@ Result = TypeVar("Result")
 StorageOptions = Mapping[str, Mapping[str, Any]]
 
 PATIENCE_SECONDS = 60
-# By name, since botocore's and aiohttp's errors are not Python's and both are optional.
+FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS = 0.5, 8
+# Errors go by name, since those of botocore, aiohttp, Azure and httpx are not Python's, and
+# the libraries are optional.
 _OUTAGES = {
     *("ConnectionError", "TimeoutError", "HTTPClientError", "IncompleteReadError"),
-    *("ClientConnectionError", "ClientPayloadError"),
+    *("ClientConnectionError", "ClientPayloadError", "TransportError"),
+    *("ServiceRequestError", "ServiceResponseError"),
 }
+_MISTAKES = {"BotoCoreError", "ClientError", "AzureError"}
+_SAME_STORE = (("s3", "s3a"), ("gs", "gcs"), ("az", "abfs", "abfss"))
 _options: ContextVar[StorageOptions | None] = ContextVar("storage options", default=None)
+
+
+class Refused(ShardmillError):
+    """The storage answered with an HTTP status that asking again would not change."""
+
+    status = 0
 
 
 @contextmanager
@@ -32,61 +47,121 @@ def storage_options(options: StorageOptions) -> Iterator[None]:
         _options.reset(token)
 
 
+def protocol_of(uri: str) -> str:
+    """The first name of the URI's protocol: `s3` also for `s3a://`."""
+    given = uri.partition("://")[0]
+    return next((names[0] for names in _SAME_STORE if given in names), given)
+
+
 def options_for(uri: str) -> Mapping[str, Any]:
-    return (_options.get() or {}).get(uri.partition("://")[0], {})
+    options = _options.get() or {}
+    alike = (options[name] for name in options if protocol_of(name) == protocol_of(uri))
+    return options.get(uri.partition("://")[0]) or next(alike, {})
+
+
+def locate(uri: str) -> tuple[Any, str]:
+    """The URI's file system, and its path there."""
+    from fsspec.core import url_to_fs
+
+    options = {**options_for(uri), "use_listings_cache": False}
+    if urls.is_web(uri):
+        # Otherwise a server may compress the file, and count ranges in the compressed bytes.
+        options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
+        options["encoded"] = urls.public(uri) in urls.whole_urls or options.get("encoded", False)
+    try:
+        remote, path = url_to_fs(urls.public(uri), **options)
+    except (ImportError, TypeError, ValueError) as error:
+        raise BadInput(f"{urls.public(uri)}: {urls.without_queries(error)}") from None
+    return remote, path
 
 
 def filesystem(uri: str) -> Any:
-    from fsspec.core import url_to_fs
-
-    try:
-        return url_to_fs(uri, **{**options_for(uri), "use_listings_cache": False})[0]
-    except (ImportError, ValueError) as error:
-        raise BadInput(f"{uri}: {error}") from None
+    return locate(uri)[0]
 
 
-def patiently(uri: str, request: Callable[[], Result]) -> Result:
-    """Repeat a request through an outage. A task's retries would not cover the flow's own."""
-    deadline = None
+def ask(uri: str, method: str, *args: Any, **kwargs: Any) -> Any:
+    """Call a method of fsspec on a URI."""
+    request = getattr(filesystem(uri), method)
+    return with_retries(uri, lambda: request(urls.whole(uri), *args, **kwargs))
+
+
+def with_retries(uri: str, request: Callable[[], Result]) -> Result:
+    """Repeat a request while the storage is away or busy, with exponential back-off and jitter.
+
+    A task's retries would not cover the flow's own requests.
+    """
+    deadline, delay = None, FIRST_DELAY_SECONDS
     while True:
         try:
             return request()
-        except PermissionError as error:
-            raise ShardmillError(f"{uri}: {error}. Check the storage's credentials.") from None
+        except (ShardmillError, FileExistsError):
+            raise
         except Exception as error:
-            kinds = {kind.__name__ for kind in type(error).__mro__}
-            if not kinds & _OUTAGES and http_status(error) < 500:
-                if "BotoCoreError" in kinds:
-                    raise BadInput(f"{uri}: {error}. Check the URL and credentials.") from None
-                raise
-            deadline = deadline or time.monotonic() + PATIENCE_SECONDS
-            if time.monotonic() >= deadline:
-                raise ShardmillError(
-                    f"{uri}: the storage has not answered for {PATIENCE_SECONDS} s ({error}). "
-                    "Run again once it is back: finished shards are kept."
-                ) from None
-        time.sleep(1)
+            outage = _outage_or_raise(urls.public(uri), error)
+        deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+        if time.monotonic() >= deadline:
+            raise ShardmillError(
+                f"{urls.public(uri)}: the storage has been away or busy for {PATIENCE_SECONDS} s "
+                f"({outage}). Run again once it is back: finished shards are kept."
+            )
+        time.sleep(random.uniform(delay / 2, delay))
+        delay = min(2 * delay, LONGEST_DELAY_SECONDS)
 
 
-def http_status(error: Exception) -> int:
-    """s3fs raises an OSError from the error that holds the response."""
-    response = getattr(error.__cause__, "response", None)
-    status = response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
-    return int(status.get("HTTPStatusCode", 0))
+def _outage_or_raise(uri: str, error: Exception) -> str:
+    """Describe a failure that may pass. Raise any other, in words that hold no signature."""
+    # fsspec raises Python's errors from the real ones: over HTTP, FileNotFoundError from any.
+    cause = error.__cause__ or error
+    kinds = {kind.__name__ for each in (error, cause) for kind in type(each).__mro__}
+    status = _http_status(error) or _http_status(cause)
+    reason = urls.without_queries(cause).partition("\n")[0].rstrip(".") or type(cause).__name__
+    if status >= 400:
+        answer = f"HTTP {status} {responses.get(status, '')}".rstrip()
+        reason = answer if urls.is_web(uri) else f"{answer}: {reason}"
+    is_busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    is_down = status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED
+    if is_busy or is_down or kinds & _OUTAGES:
+        return reason
+    is_plainly_missing = isinstance(error, FileNotFoundError) and not kinds & _MISTAKES
+    if status == HTTPStatus.NOT_FOUND or (is_plainly_missing and not status):
+        raise FileNotFoundError(errno.ENOENT, "No such file or directory", uri) from None
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or "PermissionError" in kinds:
+        advice = "Check the storage's credentials, or whether a signed URL has expired."
+    elif status >= 400 or kinds & _MISTAKES:
+        advice = "Check the URL and credentials."
+    else:
+        raise error
+    refusal = Refused(f"{uri}: {reason}. {advice}")
+    refusal.status = status
+    raise refusal from None
+
+
+def _http_status(error: BaseException) -> int:
+    """As botocore, httpx and Azure, aiohttp, or gcsfs give it; 0 if there is none."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+    places = (response, "status_code"), (error, "status"), (error, "code")
+    given = (getattr(holder, name, None) for holder, name in places)
+    return next((status for status in given if isinstance(status, int)), 0)
 
 
 def read_range(remote: Any, uri: str, offset: int, buffer: memoryview) -> int:
     buffer, end = buffer.cast("B"), offset + buffer.nbytes
     if end == offset:  # an empty range is invalid, and a server answers it with the whole file
         return 0
+    url = urls.whole(uri)
     try:
-        content = patiently(uri, lambda: remote.cat_file(uri, start=offset, end=end))
-    except OSError as error:
-        if error.errno == errno.EINVAL and offset >= patiently(uri, lambda: remote.size(uri)):
+        content = with_retries(uri, lambda: remote.cat_file(url, start=offset, end=end))
+    except Refused as refusal:
+        is_outside = refusal.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+        if is_outside and offset >= with_retries(uri, lambda: remote.size(url)):
             return 0
         raise
     if len(content) > len(buffer):  # fsspec passes on whatever an HTTP server sends
-        raise BadInput(f"{uri}: the server does not send parts of a file. Download it first.")
+        raise BadInput(
+            f"{urls.public(uri)}: the server does not send parts of a file. Download it first."
+        )
     buffer[: len(content)] = content
     return len(content)
 
@@ -97,7 +172,7 @@ class RangedFile(io.RawIOBase):
     def __init__(self, uri: str) -> None:
         self._uri = uri
         self._remote = filesystem(uri)
-        self._size: int = patiently(uri, lambda: self._remote.size(uri))
+        self._size: int = ask(uri, "size")
         self._position = 0
 
     def readable(self) -> bool:

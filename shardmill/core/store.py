@@ -3,23 +3,27 @@
 import errno
 import glob
 import io
+import json
 import os
 import posixpath
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, BinaryIO
+from fnmatch import fnmatchcase
+from typing import BinaryIO
 
 from pydantic import BaseModel, ConfigDict
 
 from shardmill.core.errors import BadInput
-from shardmill.core.remote import RangedFile, http_status, patiently, read_range
+from shardmill.core.remote import RangedFile, Refused, ask, locate, read_range, with_retries
 from shardmill.core.remote import filesystem as filesystem
-from shardmill.core.urls import is_web
+from shardmill.core.urls import is_web, remember, whole_urls
 from shardmill.core.urls import public as public
 
 READ_AHEAD_BYTES = 4 << 20
+# Precedes the random end of a fingerprint that the server gave too little for.
+_UNVERSIONED = " unversioned "
 
 
 class FileRef(BaseModel):
@@ -37,8 +41,11 @@ def is_local(uri: str) -> bool:
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
+    """The URI of what a user gave. A web address loses its query, which requests still carry."""
     uri = os.fspath(location).removeprefix("file://")
-    return os.path.abspath(os.path.expanduser(uri)) if is_local(uri) else uri.rstrip("/")
+    if is_local(uri):
+        return os.path.abspath(os.path.expanduser(uri))
+    return remember(uri) if is_web(uri) and "?" in uri else uri.rstrip("/")
 
 
 def join(uri: str, *names: str) -> str:
@@ -67,18 +74,23 @@ def stat(uri: str) -> FileRef:
         # The change time catches an edit that kept the size and put the old mtime back.
         fingerprint = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
         return FileRef(uri=uri, size=status.st_size, fingerprint=fingerprint)
-    info = _ask(uri, "info")
+    uri = remember(uri)
+    info = ask(uri, "info")
     if info["size"] is None:
         raise BadInput(f"{uri}: the server does not say how large it is. Download it first.")
-    # Unlike fsspec's key, an ETag outlasts the copy that publishes a file. Over HTTP that key is
-    # the URL alone.
-    fingerprint = info.get("ETag") or info.get("Last-Modified") or _ask(uri, "ukey")
-    return FileRef(uri=uri, size=info["size"], fingerprint=str(fingerprint))
+    fingerprint = info.get("ETag") or info.get("etag")
+    if not fingerprint and is_web(uri):
+        # A date does not prove that the content is the same, so no earlier scan may count.
+        fingerprint = f"{info.get('Last-Modified')}{_UNVERSIONED}{uuid.uuid4().hex}"
+    return FileRef(uri=uri, size=info["size"], fingerprint=fingerprint or ask(uri, "ukey"))
 
 
 def require_unchanged(file: FileRef) -> None:
     """Call after reading, so that rows of two versions of a file never reach the cache."""
-    if stat(file.uri) != file:
+    then, now = (
+        (each.size, each.fingerprint.partition(_UNVERSIONED)[0]) for each in (file, stat(file.uri))
+    )
+    if then != now:
         raise BadInput(f"{file.uri} changed while it was read. Run again once it is complete.")
 
 
@@ -90,7 +102,7 @@ def open_read(uri: str) -> BinaryIO:
 
 def read_bytes(uri: str) -> bytes:
     if not is_local(uri):
-        return bytes(_ask(uri, "cat_file"))
+        return bytes(ask(uri, "cat_file"))
     with open(uri, "rb") as file:
         return file.read()
 
@@ -107,7 +119,7 @@ def read_into(uri: str, offset: int, buffer: memoryview) -> int:
 def write_bytes(uri: str, content: bytes, *, scratch: str | None = None) -> None:
     """Replace a file all at once. `scratch` is a folder on the same disk for the partial file."""
     if not is_local(uri):
-        _ask(uri, "pipe_file", content)
+        ask(uri, "pipe_file", content)
         return
     aside = _aside(uri, scratch)
     try:
@@ -118,23 +130,16 @@ def write_bytes(uri: str, content: bytes, *, scratch: str | None = None) -> None
         remove(aside)
 
 
-def create(url: str, content: bytes) -> None:
-    """Write an object unless it exists. S3 checks and writes in one step."""
-    if exists(url):  # some stores ignore the condition
-        raise FileExistsError(url)
-    try:
-        _ask(url, "pipe_file", content, mode="create")
-    except OSError as error:
-        # s3fs knows a lost race only by AWS's own wording. 409 is a race still under way.
-        if http_status(error) in (409, 412):
-            raise FileExistsError(url) from None
-        raise
-
-
 def place(source: str, target: str, *, scratch: str | None = None) -> None:
-    """Make `target` a copy of `source` all at once, sharing the bytes where the disk can."""
+    """Make `target` a copy of `source` all at once, sharing the bytes where the disk can.
+
+    With a `scratch` folder, `source` is a work file, and `was_placed` will know its copy.
+    """
     if not is_local(target):
-        _ask(source, "cp_file", target)
+        ask(source, "cp_file", target)
+        # A copy has another ETag on Azure, and on S3 if either was made in parts or encrypted.
+        if scratch and len(set(both := [stat(uri).fingerprint for uri in (source, target)])) > 1:
+            write_bytes(f"{source}.placed", json.dumps(both).encode())
         return
     aside = _aside(target, scratch)
     try:
@@ -147,13 +152,20 @@ def place(source: str, target: str, *, scratch: str | None = None) -> None:
         remove(aside)
 
 
+def was_placed(source: str, fingerprint: str, copy: FileRef) -> bool:
+    """Whether `place` made this version of an object from that version of a work file."""
+    with suppress(FileNotFoundError, ValueError):
+        return bool(json.loads(read_bytes(f"{source}.placed")) == [fingerprint, copy.fingerprint])
+    return False
+
+
 def copy_in(path: str, uri: str) -> None:
     """Store a copy of a local file."""
     if is_local(uri):
         os.makedirs(parent(uri), exist_ok=True)
         shutil.copyfile(path, uri)
     else:
-        patiently(uri, lambda: filesystem(uri).put_file(path, uri))
+        with_retries(uri, lambda: filesystem(uri).put_file(path, uri))
 
 
 def sync(uris: Iterable[str]) -> None:
@@ -173,18 +185,18 @@ def sync(uris: Iterable[str]) -> None:
 def children(uri: str) -> list[str]:
     """The names in a folder; none if it does not exist."""
     try:
-        if is_local(uri):
-            return os.listdir(uri)
-        return [name(path.rstrip("/")) for path in _ask(uri, "ls", detail=False)]
+        return os.listdir(uri) if is_local(uri) else list(_listing(uri))
     except FileNotFoundError:
         return []
 
 
 def matches(pattern: str) -> list[str]:
-    """The files and folders that a glob stands for, in no order."""
+    """The files and folders that a glob stands for, in no order. Wildcards skip hidden names."""
     if is_local(pattern):
         return glob.glob(pattern, recursive=True)
-    return list(map(filesystem(pattern).unstrip_protocol, _ask(pattern, "glob")))
+    protocol, _, path = pattern.partition("://")
+    host, *parts = path.split("/")
+    return list(dict.fromkeys(_matches_below(f"{protocol}://{host}", parts)))
 
 
 def remove(uri: str) -> None:
@@ -192,24 +204,73 @@ def remove(uri: str) -> None:
     with suppress(FileNotFoundError):
         if not is_local(uri):
             # Not fsspec's `rm`, which takes brackets and stars in a name for a pattern.
-            for path in _ask(uri, "find"):
-                _ask(filesystem(uri).unstrip_protocol(path), "rm_file")
+            own_path = locate(uri)[1]
+            for path in ask(uri, "find"):
+                ask(uri + path.removeprefix(own_path), "rm_file")
         elif os.path.isdir(uri) and not os.path.islink(uri):
             shutil.rmtree(uri)
         else:
             os.remove(uri)
 
 
-def _ask(uri: str, method: str, *args: Any, **kwargs: Any) -> Any:
-    return patiently(uri, lambda: getattr(filesystem(uri), method)(uri, *args, **kwargs))
+def _listing(folder: str) -> dict[str, bool]:
+    """The names in a remote folder, and whether each is a folder."""
+    own_path, names = locate(folder)[1].rstrip("/"), {}
+    with suppress(FileNotFoundError):
+        for entry in ask(folder, "ls", detail=True):
+            path = entry["name"].rstrip("/")
+            # S3's console makes a folder as an empty object, which is listed in that folder.
+            is_marker = path == own_path
+            is_other_link = is_web(folder) and (parent(path) != own_path or "?" in path)
+            if not is_marker and not is_other_link:
+                names[name(path)] = entry["type"] == "directory"
+    return names
+
+
+def _matches_below(folder: str, parts: list[str]) -> Iterator[str]:
+    """Not fsspec's `glob`, which takes a failed listing for an empty one and renames the URL."""
+    if not any(map(glob.has_magic, parts)):
+        if exists(uri := join(folder, *parts)):
+            yield uri
+        return
+    part, *rest = parts
+    if not glob.has_magic(part):
+        yield from _matches_below(join(folder, part), rest)
+        return
+    if part == "**" and rest:
+        yield from _matches_below(folder, rest)
+    for child, is_a_folder in _listing(folder).items():
+        if not fnmatchcase(child, part) or (child.startswith(".") and not part.startswith(".")):
+            continue
+        if not rest:
+            yield join(folder, child)
+        if is_a_folder and (rest or part == "**"):
+            yield from _matches_below(join(folder, child), parts if part == "**" else rest)
 
 
 def _kind(uri: str) -> str | None:
     """Not fsspec's `exists`, which in many backends takes any error for a no."""
+    if parent(uri) in whole_urls:  # an address with a query is one file
+        return None
     try:
-        return str(_ask(uri, "info")["type"])
+        return str(ask(uri, "info")["type"])
     except FileNotFoundError:
         return None
+    except Refused:
+        # To those who may not list a bucket, S3 refuses to say that a key is missing.
+        if _is_data(parent(uri)):
+            return None
+        raise
+
+
+def _is_data(uri: str) -> bool:
+    """Whether this is surely a file, with nothing below it: not a marker or an index page."""
+    if is_local(uri):
+        return False
+    with suppress(Refused, FileNotFoundError):
+        info = ask(uri, "info")
+        return bool(info["type"] == "file" and info["size"] and info.get("mimetype") != "text/html")
+    return False
 
 
 def _aside(uri: str, scratch: str | None) -> str:

@@ -5,6 +5,7 @@ this process's memory, and is looked up for each request.
 """
 
 import re
+from urllib.parse import quote
 
 import xxhash
 
@@ -41,5 +42,16 @@ def public(uri: str) -> str:
 def remember(uri: str) -> str:
     """The public form of a URI, by which this process can reach the file from now on."""
     if (shown := public(uri)) != uri:
-        whole_urls[shown] = uri
+        # Escaped here, and no more than needed: a signature covers the very characters.
+        whole_urls[shown] = quote(uri, safe="%:/?#[]@!$&'()*+,;=")
     return shown
+
+
+def whole(uri: str) -> str:
+    """The address to request. Never show or store it."""
+    return whole_urls.get(remember(uri), uri)
+
+
+def without_queries(text: object) -> str:
+    """A library's message, made fit to show."""
+    return re.sub(r"(://[^\s?]*)\?\S+", r"\1", str(text))

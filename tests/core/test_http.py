@@ -26,10 +26,18 @@ def test_a_whole_file_is_not_taken_for_the_range_that_was_asked_for(url):
         store.read_into(url, 4, memoryview(bytearray(4)))
 
 
-def test_an_edit_that_keeps_the_size_is_noticed(url, tmp_path):
+def test_an_edit_that_keeps_the_size_is_noticed_within_a_run(url, tmp_path):
     before = store.stat(url)
+    store.require_unchanged(before)
 
     (tmp_path / "rows.csv").write_text("a,b\n5,6\n7,8\n")
     os.utime(tmp_path / "rows.csv", (10**9, 10**9))
 
-    assert store.stat(url) != before
+    with pytest.raises(BadInput, match="changed while it was read"):
+        store.require_unchanged(before)
+
+
+def test_a_glob_goes_by_the_index_page(url, tmp_path):
+    (tmp_path / ".rows.csv").touch()
+
+    assert store.matches(url.replace("rows", "*")) == [url]
