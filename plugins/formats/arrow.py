@@ -1,9 +1,11 @@
 """Arrow IPC files and streams, which is how Hugging Face datasets and Feather files are kept."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
+from pyarrow import feather
 
 from shardmill.core import store
 from shardmill.plugins.formats.columnar import ColumnarReader, skipping
@@ -24,9 +26,12 @@ class ArrowReader(ColumnarReader):
 
 def _open(uri: str) -> Any:
     source = pa.memory_map(uri) if store.is_local(uri) else store.open_read(uri)
-    is_file = source.read(6) == b"ARROW1"
+    magic = source.read(6)
     source.seek(0)
-    return pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
+    if magic.startswith(b"FEA1"):  # Feather V1 has no batches: a remote file is read whole
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return feather.read_table(source).to_reader()
+    return pa.ipc.open_file(source) if magic == b"ARROW1" else pa.ipc.open_stream(source)
 
 
 def _batches(uri: str) -> Iterator[pa.RecordBatch]:

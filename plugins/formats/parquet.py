@@ -47,7 +47,9 @@ class ParquetReader(ColumnarReader):
         return list(open_parquet(uri).schema_arrow.names)
 
     def count(self, uri: str) -> int:
-        return int(open_parquet(uri).metadata.num_rows)
+        # Some writers leave the footer's own total at 0. Arrow goes by the row groups too.
+        footer = open_parquet(uri).metadata
+        return sum(footer.row_group(group).num_rows for group in range(footer.num_row_groups))
 
     def batches(self, uri: str, columns: list[str], first_row: int) -> Iterator[pa.RecordBatch]:
         file = open_parquet(uri)

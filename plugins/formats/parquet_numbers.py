@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardmill.core.output_file import OutputFile
 from shardmill.plugins.formats.thrift import Long, struct, varint
 from shardmill.plugins.kernels.buffers import Array, allocate, values_of
-from shardmill.plugins.kernels.deltas import most_bytes, pack_deltas
+from shardmill.plugins.kernels.deltas import TOO_WIDE, most_bytes, pack_deltas
 
 MAGIC = b"PAR1"
 PAGE_VALUES = 1 << 18
@@ -28,6 +28,7 @@ class Page(NamedTuple):
     header: bytes
     body: Any
     plain_size: int
+    encoding: int
 
 
 class Pages(NamedTuple):
@@ -57,8 +58,8 @@ class _Leaf(NamedTuple):
         return cls(field.name, field.type, None)
 
     @property
-    def encoding(self) -> int:
-        return DELTA_BINARY_PACKED if pa.types.is_integer(self.item) else PLAIN
+    def codec(self) -> int:
+        return UNCOMPRESSED if pa.types.is_integer(self.item) else SNAPPY
 
     @property
     def path(self) -> list[str]:
@@ -106,9 +107,9 @@ class PageWriter:
                 self._file.write(page.body)
             metadata = {
                 1: PHYSICAL_TYPES[leaf.item],
-                2: [RLE, leaf.encoding],
+                2: [RLE, *sorted({page.encoding for page in pages})],
                 3: leaf.path,
-                4: SNAPPY if leaf.encoding == PLAIN else UNCOMPRESSED,
+                4: leaf.codec,
                 5: Long(rows * (leaf.list_size or 1)),
                 6: Long(sum(len(page.header) + page.plain_size for page in pages)),
                 7: Long(self._file.tell() - start),
@@ -136,16 +137,22 @@ class PageWriter:
 
 def _page(leaf: _Leaf, values: Array) -> Page:
     levels = _levels(len(values), leaf.list_size)
-    if leaf.encoding == PLAIN:
-        body = pa.compress(levels + values.tobytes(), "snappy")
-        size = len(levels) + values.nbytes
+    if leaf.codec == UNCOMPRESSED and (deltas := _delta_page(levels, values)):
+        encoding, plain = DELTA_BINARY_PACKED, deltas
     else:
-        out = allocate(len(levels) + most_bytes(len(values)), np.uint8)
-        out[: len(levels)] = np.frombuffer(levels, np.uint8)
-        size = pack_deltas(values, out, len(levels))
-        body = out[:size].tobytes()
-    data = {1: len(values), 2: leaf.encoding, 3: RLE, 4: RLE}
-    return Page(struct({1: DATA_PAGE, 2: size, 3: len(body), 5: data}), body, size)
+        encoding, plain = PLAIN, levels + values.tobytes()
+    body = pa.compress(plain, "snappy") if leaf.codec == SNAPPY else plain
+    data = {1: len(values), 2: encoding, 3: RLE, 4: RLE}
+    header = struct({1: DATA_PAGE, 2: len(plain), 3: len(body), 5: data})
+    return Page(header, body, len(plain), encoding)
+
+
+def _delta_page(levels: bytes, values: Array) -> bytes | None:
+    """The levels and then the integers' differences, unless those are too wide."""
+    out = allocate(len(levels) + most_bytes(len(values)), np.uint8)
+    out[: len(levels)] = np.frombuffer(levels, np.uint8)
+    size = pack_deltas(values, out, len(levels))
+    return None if size == TOO_WIDE else out[:size].tobytes()
 
 
 def _levels(count: int, list_size: int | None) -> bytes:

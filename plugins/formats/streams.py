@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng import gzip_ng, zlib_ng
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
@@ -19,6 +20,8 @@ from shardmill.plugins.kernels.delimited import PADDING
 COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
+    # A skippable frame (RFC 8878, 3.1.2), with which `pzstd` starts a file.
+    **{bytes([first]) + b"\x2a\x4d\x18": "zstd" for first in range(0x50, 0x60)},
     b"\x04\x22\x4d\x18": "lz4",
     **{b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)},
 }
@@ -102,7 +105,10 @@ class TextSource:
                 return _parked.pop(max(behind)[1])[1]
         uri = self.file.uri
         raw = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
-        stream = pa.input_stream(raw, compression=self.compression)
+        if self.compression == "gzip":  # Arrow refuses the zeros that pad a file to a block size
+            stream = pa.PythonFile(gzip_ng.open(raw), "r")
+        else:
+            stream = pa.input_stream(raw, compression=self.compression)
         return 0, pa.transcoding_input_stream(stream, self.encoding, "utf-8")
 
     @contextmanager
@@ -111,9 +117,10 @@ class TextSource:
             yield
         except UnicodeError as error:
             raise BadInput(f"{self.file.uri}: {error}. Check the `encoding` option.") from None
-        except OSError as error:
+        except (OSError, EOFError, zlib_ng.error) as error:
             # Arrow reports a codec's failure as a bare OSError with no error number.
-            if error.errno is not None or type(error) is not OSError:
+            is_damage = type(error) in (OSError, gzip_ng.BadGzipFile)
+            if isinstance(error, OSError) and (error.errno is not None or not is_damage):
                 raise
             raise BadInput(
                 f"{self.file.uri} is cut short or damaged ({error}). Fetch or compress it again."

@@ -11,10 +11,13 @@ from shardmill.plugins.kernels.machine import leading_zeros, store_word
 U = np.uint64
 BLOCK, MINIBLOCKS = 128, 4
 MINIBLOCK = BLOCK // MINIBLOCKS
+# In bits. fastparquet reads wider differences as other numbers, with no error.
+MAX_WIDTH = 28
+TOO_WIDE = -1
 
 
 def most_bytes(count: int) -> int:
-    return 64 + (count // BLOCK + 1) * (14 + 8 * BLOCK)
+    return 64 + (count // BLOCK + 1) * (14 + 4 * BLOCK)
 
 
 @inlined
@@ -34,7 +37,7 @@ def _zigzag(value: Any) -> Any:
 
 @kernel
 def pack_deltas(values: Array, out: Array, at: int) -> int:
-    """Write at least one value from `at` on, and return where they end."""
+    """Write at least one value from `at` on, and return where they end, or `TOO_WIDE`."""
     for number in (U(BLOCK), U(MINIBLOCKS), U(len(values)), _zigzag(values[0])):
         at = _put_varint(out, at, number)
     # Differences wrap around in the values' own width, as the format asks.
@@ -48,22 +51,19 @@ def pack_deltas(values: Array, out: Array, at: int) -> int:
             low, high = min(low, deltas[step]), max(high, deltas[step])
         deltas[count:] = low
         width = U(64 - leading_zeros(U(high) - U(low)))
-        # Wider values would not fit a word beside the 7 bits left over from the one before.
-        width = U(64) if width > 56 else width
+        if width > MAX_WIDTH:
+            return TOO_WIDE
         used = (count + MINIBLOCK - 1) // MINIBLOCK
         at = _put_varint(out, at, _zigzag(low))
         for miniblock in range(MINIBLOCKS):
             out[at + miniblock] = width if miniblock < used else 0
         at += MINIBLOCKS
         word = filled = U(0)
-        for step in range(used * MINIBLOCK if width < 64 else 0):
+        for step in range(used * MINIBLOCK):
             word |= (U(deltas[step]) - U(low)) << filled
             store_word(out, at, word)
             filled += width
             at += np.int64(filled >> U(3))  # type: ignore[assignment]
             word >>= filled & U(56)
             filled &= U(7)
-        for step in range(used * MINIBLOCK if width == 64 else 0):
-            store_word(out, at, U(deltas[step]) - U(low))
-            at += 8
     return at

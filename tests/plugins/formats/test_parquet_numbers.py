@@ -1,7 +1,8 @@
-"""Our Parquet pages, as Arrow reads them."""
+"""Our Parquet pages, as Arrow and fastparquet read them."""
 
 import tempfile
 
+import fastparquet
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,7 +25,13 @@ def read_back(features, batch_rows):
                 files.write("s", files.encode(part))
         file = pq.ParquetFile(f"{folder}/work/s.parquet")
         assert file.metadata.created_by == "shardmill"
-        return file.read(), file.metadata
+        table = file.read()
+        # fastparquet takes a dot in a list's name for a path, whoever wrote the file.
+        names = [name for name in features if "." not in name]
+        with open(f"{folder}/work/s.parquet", "rb") as again:
+            frame = fastparquet.ParquetFile(again).to_pandas(names)
+        assert frame.to_dict("list") == table.select(names).to_pydict()
+        return table, file.metadata
 
 
 def as_table(features):
@@ -40,6 +47,20 @@ def test_differences_of_every_width_come_back(dtype):
     features["same"] = [pa.array(np.full(300, -7, dtype))]
 
     assert read_back(features, 300)[0] == as_table(features)
+
+
+@pytest.mark.parametrize(
+    ("bits", "encodings"),
+    [(27, {"DELTA_BINARY_PACKED"}), (28, {"DELTA_BINARY_PACKED", "PLAIN"})],
+)
+def test_only_the_pages_of_widely_spread_ids_are_plain(bits, encodings):
+    ids = np.random.default_rng(0).integers(0, 1 << bits, 1000)
+    features = {"ids": [pa.array(np.concatenate([ids % 10, ids, ids % 10]))]}
+
+    table, metadata = read_back(features, 1000)
+
+    assert table == as_table(features)
+    assert set(metadata.row_group(0).column(0).encodings) == {"RLE", *encodings}
 
 
 @settings(max_examples=60)
