@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import subprocess
@@ -34,6 +35,9 @@ def files_at(branch):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests += 1
+        if self.server.requests > self.server.answers:
+            return self.reply(b"", 429)
         route = re.fullmatch(
             r"(?:/api)?/datasets/acme/wiki(?:/([\w-]+)/([^/]+)/?(.*))?",
             unquote(urlsplit(self.path).path),
@@ -75,6 +79,7 @@ class Handler(BaseHTTPRequestHandler):
 class MockHub:
     def __init__(self, home):
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server.requests, self.server.answers = 0, math.inf
         self.home = home
 
     def __enter__(self):
@@ -85,16 +90,24 @@ class MockHub:
         self.server.shutdown()
         self.server.server_close()
 
-    def run(self, code):
+    def throttle_after(self, requests):
+        self.server.requests, self.server.answers = 0, requests
+
+    def run(self, code, **variables):
         """Run code in a new process, because the Hub's client reads its address on import."""
         environment = os.environ | {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server.server_port}",
             "HF_HOME": str(self.home / "hub-home"),
             "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "HF_DATASETS_CACHE": str(self.home / "datasets"),
+            **variables,
         }
         # The dataset viewer lives on another host name, which the mock cannot answer for.
         setup = "import datasets; datasets.config.USE_PARQUET_EXPORT = False\n"
         command = [sys.executable, "-c", setup + textwrap.dedent(code)]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, env=environment, cwd=self.home, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout

@@ -15,7 +15,10 @@ def dataset_files(location: str) -> list[FileRef] | None:
     is_on_hub = name.startswith("hf://datasets/") and name.count("/") <= 4
     if not is_on_hub:
         markers = ("dataset_info.json", "dataset_dict.json")
-        if not any(store.exists(store.join(location, marker)) for marker in markers):
+        # Only in a folder: without the right to list a bucket, asking for a missing key is refused.
+        if not store.is_folder(location) or not any(
+            store.exists(store.join(location, marker)) for marker in markers
+        ):
             return None
         name, query = location, ""
     from shardmill.plugins.formats.huggingface import arrow_files

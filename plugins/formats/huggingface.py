@@ -9,6 +9,8 @@ import json
 import mmap
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -16,9 +18,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.errors import BadInput, ShardmillError, nearest_name
 from shardmill.core.extras import import_extra
-from shardmill.core.remote import options_for
+from shardmill.core.identity import digest
+from shardmill.core.remote import with_retries
 from shardmill.core.store import FileRef
 
 _HUB_NAME = re.compile(r"hf://datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)")
@@ -42,12 +45,19 @@ class Conversion(NamedTuple):
     # Changes with the files' content, or the Hub's commit.
     version: str
 
+    # Files at URLs, which we fetch for `datasets`, with our credentials and retries.
+    downloads: tuple[FileRef, ...] = ()
+
     def files(self) -> list[FileRef]:
-        with _datasets(self.dataset) as (datasets, access):
-            # In memory, as a setting of `datasets` allows, a small dataset would have no files.
-            loaded = datasets.load_dataset(
-                self.path, split=self.split, keep_in_memory=False, **self.arguments, **access
-            )
+        with _datasets(self.dataset) as datasets:
+            arguments = dict(self.arguments)
+            if self.downloads:
+                cache = os.path.join(datasets.config.HF_DATASETS_CACHE, "shardmill")
+                copies = (_downloaded(file, cache) for file in self.downloads)
+                arguments["data_files"] = list(map(glob.escape, copies))
+            builder = _load_builder(datasets, self.path, arguments)
+            builder.download_and_prepare()
+            loaded = builder.as_dataset(self.split)
         return [store.stat(file["filename"]) for file in loaded.cache_files]
 
 
@@ -70,7 +80,9 @@ def locate(
     path, a folder or a pattern. The default split is the only one, or else `train`.
     """
     if hub_name := _HUB_NAME.fullmatch(dataset):
-        return _conversion(dataset, hub_name[1], split, name=config, revision=revision)
+        commit = _commit(dataset, hub_name[1], revision)
+        # By its whole URL: a bare name would be taken for a local folder, if there is one.
+        return _conversion(dataset, dataset, split, name=config, revision=commit)
     uri = store.absolute(dataset)
     if revision is not None:
         raise BadInput(f"{uri} is not a Hub dataset, so it has no revisions. Leave out `revision`.")
@@ -81,6 +93,9 @@ def locate(
     if store.is_folder(uri) and is_saved_dataset(uri):
         return _saved_files(uri, split)
     files = _matching_files(uri)
+    if not store.is_local(uri):
+        only_split = _choose_split(uri, ["train"], split)
+        return Conversion(uri, _builder(files), only_split, {}, "", tuple(map(store.stat, files)))
     return _conversion(
         uri, _builder(files), split, data_files=[glob.escape(file) for file in files]
     )
@@ -170,7 +185,7 @@ def _matching_files(uri: str) -> list[str]:
 def _builder(files: Sequence[str]) -> str:
     builders = set()
     for file in files:
-        if not (suffix := _DATA_FILE.search(file)):
+        if not (suffix := _DATA_FILE.search(store.name(file))):
             raise BadInput(f"{file} is not named as a Parquet or JSON Lines file. Check the path.")
         builders.add(_BUILDER_OF_SUFFIX.get(suffix[1].lower(), "json"))
     if len(builders) > 1:
@@ -178,24 +193,72 @@ def _builder(files: Sequence[str]) -> str:
     return builders.pop()
 
 
+def _commit(dataset: str, name: str, revision: str | None) -> str:
+    """The commit that a revision stands for now. Only the Hub itself can say."""
+    hub = import_extra("huggingface_hub", "huggingface")
+    if hub.is_offline_mode():
+        raise BadInput(
+            f"{dataset}: HF_HUB_OFFLINE is set, and the cache of `datasets` does not tell "
+            "revisions apart. Unset it, or give a folder that `save_to_disk` wrote."
+        )
+
+    def ask_hub() -> str:
+        try:
+            return str(hub.dataset_info(name, revision=revision, timeout=30).sha)
+        except hub.errors.RevisionNotFoundError:
+            raise BadInput(f"{dataset}: the revision {revision!r} doesn't exist.") from None
+        except hub.errors.RepositoryNotFoundError:
+            raise BadInput(
+                f"{dataset} doesn't exist on the Hub, or needs an HF_TOKEN that may read it."
+            ) from None
+
+    return with_retries(dataset, ask_hub)
+
+
+def _downloaded(file: FileRef, cache: str) -> str:
+    """A local copy of this version of a file. Copies of its other versions are removed."""
+    versions = os.path.join(cache, digest(file.uri))
+    path = os.path.join(versions, digest(file), store.name(file.uri))
+    if not os.path.exists(path):
+        store.remove(versions)
+        os.makedirs(versions, exist_ok=True)
+        with store.open_read(file.uri) as source, tempfile.NamedTemporaryFile(dir=cache) as copy:
+            shutil.copyfileobj(source, copy, store.READ_AHEAD_BYTES)
+            copy.flush()
+            store.require_unchanged(file)
+            store.place(copy.name, path)
+    return path
+
+
 def _conversion(dataset: str, path: str, split: str | None, **arguments: Any) -> Conversion:
-    with _datasets(dataset) as (datasets, access):
-        builder = datasets.load_dataset_builder(path, **arguments, **access)
+    with _datasets(dataset) as datasets:
+        builder = _load_builder(datasets, path, arguments)
     split = _choose_split(dataset, [str(name) for name in builder.config.data_files], split)
     return Conversion(dataset, path, split, arguments, f"{builder.config_id} {builder.hash}")
 
 
+def _load_builder(datasets: Any, path: str, arguments: dict[str, Any]) -> Any:
+    builder = datasets.load_dataset_builder(path, **arguments)
+    # After any error from the Hub, `datasets` falls back on whichever revision it cached last.
+    if builder.config.data_files is None:
+        raise ShardmillError(
+            f"{path}: the Hub did not answer, and the cached copy may be of another revision. "
+            "Run again once it is back."
+        )
+    return builder
+
+
 @contextmanager
-def _datasets(dataset: str) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """The library and the storage's credentials for it, with its failures explained."""
+def _datasets(dataset: str) -> Iterator[Any]:
+    """The library, with its failures explained."""
     datasets = import_extra("datasets", "huggingface")
     datasets.disable_progress_bars()
     # Otherwise even a local file is announced to a download counter on the internet.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    # Without ETags, a file that was replaced in its bucket would be read from an old download.
-    download = datasets.DownloadConfig(use_etag=True, storage_options=dict(options_for(dataset)))
     try:
-        yield datasets, {"download_config": download}
+        yield datasets
+    except ShardmillError:
+        raise
     except (
         datasets.exceptions.DatasetsError,
         pa.ArrowException,
@@ -208,8 +271,7 @@ def _datasets(dataset: str) -> Iterator[tuple[Any, dict[str, Any]]]:
         cause = error.__cause__
         if isinstance(cause, OSError) and cause.errno:
             raise cause from None  # a full disk or a lost connection is worth a retry
-        hint = " No local path has that name either." if _HUB_NAME.fullmatch(dataset) else ""
         reason = str(cause or error) if "while generating" in str(error) else str(error)
         raise BadInput(
-            f"{dataset} could not be loaded: {reason.rstrip('.') or 'it has no rows'}.{hint}"
+            f"{dataset} could not be loaded: {reason.rstrip('.') or 'it has no rows'}."
         ) from None

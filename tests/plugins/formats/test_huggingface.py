@@ -138,3 +138,39 @@ def test_a_hub_name_loads_by_config_split_and_revision(tmp_path):
     assert found[:4] == ["main de train", "main fr train", "main de test", "v1 de train"]
     assert "'xx' not found" in found[4]
     assert "'v9' doesn't exist" in found[5]
+
+
+# The clock leaps, so that the waits of retries take no time.
+READ_REVISIONS = """
+    import time
+    from shardmill import ShardmillError
+    from shardmill.plugins.formats.huggingface import arrow_files, read_batches
+    waits, clock = [], time.monotonic
+    time.sleep, time.monotonic = waits.append, lambda: clock() + sum(waits)
+    for revision in {}:
+        try:
+            (file,) = arrow_files("hf://datasets/acme/wiki", revision=revision)
+            print(next(read_batches(file.uri))["text"][0])
+        except ShardmillError as error:
+            print(error)
+"""
+
+
+def test_without_the_hub_another_cached_revision_is_never_read(tmp_path):
+    with MockHub(tmp_path) as hub:
+        assert hub.run(READ_REVISIONS.format(["v1", "main"])) == "v1 de train\nmain de train\n"
+        offline = hub.run(READ_REVISIONS.format(["v1"]), HF_HUB_OFFLINE="1")
+        hub.throttle_after(1)  # the first reading still learns its commit
+        midway, at_once = hub.run(READ_REVISIONS.format(["v1", "v1"])).splitlines()
+
+    assert "HF_HUB_OFFLINE is set" in offline
+    assert "may be of another revision" in midway
+    assert "HTTP 429 Too Many Requests" in at_once
+
+
+def test_a_hub_url_is_not_taken_for_a_local_folder(tmp_path):
+    (tmp_path / "acme/wiki").mkdir(parents=True)
+    (tmp_path / "acme/wiki/train.jsonl").write_text('{"text": "local"}\n')
+
+    with MockHub(tmp_path) as hub:
+        assert hub.run(READ_REVISIONS.format([None])) == "main de train\n"
