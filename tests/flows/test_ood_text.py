@@ -86,6 +86,7 @@ def test_output_for_styletts2_is_safe_by_the_trainers_rules(tmp_path):
     assert all(title in page for title in ("Lines by length", "dropped by each rule", "Symbols"))
 
 
+@pytest.mark.usefixtures("espeak")
 def test_german_goes_through_the_real_tokenizer_to_sentences_and_phonemes(tmp_path):
     sentences = [
         "Am 3. Oktober fuhr Dr. Müller mit dem Donaudampfschiff nach Wien.",

@@ -2,16 +2,21 @@
 
 import hashlib
 import os
+import shutil
 import struct
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
+
+import pytest
 
 _JAR_PATTERNS = ("hadoop-client-*", "*slf4j-api-*", "jcl-over-*", "lz4-*", "snappy-*", "zstd-jni-*")
 
 
 def compile_reader(folder: Path) -> list[str]:
     """Compile `HadoopReader` into a folder, and return the command that runs it."""
+    if not (shutil.which("javac") and shutil.which("java")):
+        pytest.skip("needs a JDK on the PATH")
     spec = find_spec("pyspark")
     assert spec is not None, "pyspark is not installed"
     jars = Path(str(spec.origin)).parent / "jars"

@@ -164,6 +164,7 @@ def test_unknown_symbols_can_be_stripped():
     assert draw(column(["a (b) - a\tb", "12"]), rules)[0] == ["a b a b"]
 
 
+@pytest.mark.usefixtures("espeak")
 def test_a_training_list_in_ipa_excludes_the_spelling(tmp_path):
     listed = tmp_path / "train_list.txt"
     listed.write_text("a.wav|ɡˈuːtən tˈɑːk .|0\n", encoding="utf-8")
@@ -198,12 +199,14 @@ def test_german_splits_into_sentences(sentences):
     assert split_sentences("  ".join(sentences), "de") == sentences
 
 
+@pytest.mark.usefixtures("espeak")
 def test_a_sound_without_ipa_never_becomes_a_question_mark():
     assert phonemize("Wer war das?", "de").endswith("das?")
     # espeak-ng 1.51 has no IPA for the "ur" in this word.
     assert "?" not in (phonemize("Es wurde kalt.", "de") or "")
 
 
+@pytest.mark.usefixtures("espeak")
 def test_an_unknown_voice_gets_advice():
     with pytest.raises(BadInput, match="en-us"):
         espeak_version("en")
