@@ -4,7 +4,6 @@ Prefect's stock policies answer `Cached` after an edited callee or a deleted out
 task by its arguments and all our data code, and first drops a record whose files are not intact.
 """
 
-import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import xxhash
 from prefect.cache_policies import CachePolicy
 from prefect.filesystems import WritableFileSystem
 from prefect.serializers import JSONSerializer
+from pydantic import BaseModel, Json
 
 from shardmill.core import store
 from shardmill.core.base import Model
@@ -42,11 +42,19 @@ class Record(Model):
         return self.receipt.model_copy(update={"files": files})
 
     def is_intact(self, root: str) -> bool:
-        return all(
-            store.exists(file.uri(root))
-            and (_stamp(file.uri(root)) == stamp or not damage(file, root))
-            for file, stamp in zip(self.located(root).files, self.stamps, strict=True)
-        )
+        files = zip(self.receipt.files, self.stamps, strict=True)
+        return all(_is_intact(file, stamp, root) for file, stamp in files)
+
+
+class _Metadata(BaseModel):
+    serializer: dict[str, Any]
+
+
+class _PrefectRecord(BaseModel):
+    """The parts that we read of the file in which Prefect stores a result."""
+
+    metadata: _Metadata
+    result: Json[str]
 
 
 @dataclass
@@ -56,9 +64,10 @@ class IntactFiles(CachePolicy):
     ) -> str:
         call = inputs["call"]
         uri = store.join(call.workspace.records_uri, call.key)
-        # After any error here Prefect would run the task and keep no record of it.
         with call.terms.credentials.in_use():
-            with suppress(Exception):
+            # A record that is missing or damaged is a miss. Prefect logs any other error, and
+            # runs the task without the cache.
+            with suppress(OSError, ValueError):
                 if _read_record(uri).is_intact(call.workspace.root):
                     return str(call.key)
             store.remove(uri)
@@ -95,10 +104,22 @@ def code_version() -> str:
 
 def _read_record(uri: str) -> Record:
     """As plain JSON. A record names its own serializer, and Prefect would run any, even pickle."""
-    stored = json.loads(store.read_bytes(uri))
-    if stored["metadata"]["serializer"] != SERIALIZER.model_dump(mode="json"):
+    stored = _PrefectRecord.model_validate_json(store.read_bytes(uri))
+    if stored.metadata.serializer != SERIALIZER.model_dump(mode="json"):
         raise ValueError("another serializer")
-    return Record.model_validate_json(json.loads(stored["result"]))
+    return Record.model_validate_json(stored.result)
+
+
+def _is_intact(file: StoredFile, stamp: str, root: str) -> bool:
+    """The file is read only if its stamp has changed, other than by being published."""
+    located = _located(file, root)
+    if not store.exists(uri := located.uri(root)):
+        return False
+    return (
+        _stamp(uri) == stamp
+        or store.was_placed(file.uri(root), stamp, store.stat(uri))
+        or not damage(located, root)
+    )
 
 
 def _located(file: StoredFile, root: str) -> StoredFile:

@@ -2,10 +2,11 @@
 
 from contextlib import AbstractContextManager
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardmill.core.errors import BadInput
 from shardmill.core.remote import StorageOptions, storage_options
+from shardmill.core.urls import whole_urls
 
 
 class Credentials(NamedTuple):
@@ -16,6 +17,15 @@ class Credentials(NamedTuple):
 
     def in_use(self) -> AbstractContextManager[None]:
         return storage_options(_load(self.block, self.run_id) if self.block else {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """On their way to a Dask worker, they take along the queries of web addresses."""
+        return _on_a_worker, (self.block, self.run_id, dict(whole_urls))
+
+
+def _on_a_worker(block: str | None, run_id: str, urls: dict[str, str]) -> Credentials:
+    whole_urls.update(urls)
+    return Credentials(block, run_id)
 
 
 @lru_cache(maxsize=16)

@@ -1,11 +1,18 @@
-"""How every kernel is compiled."""
+"""How every kernel is compiled.
+
+The cache uses private parts of Numba, which is why pyproject.toml bounds its version above.
+"""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import config, njit
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+
+from shardmill.core.errors import ShardmillError
+from shardmill.core.home import home
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,10 +35,24 @@ class _Unrefreshed:
         return getattr(self._context, name)
 
 
+def _cache_for(function: Callable[..., Any]) -> _QuickCache | None:
+    """A cache in one of Numba's usual places, or else in our home, if any can be written."""
+    with suppress(RuntimeError):  # Numba's error for "no locator available"
+        return _QuickCache(function)
+    usual = config.CACHE_DIR
+    try:
+        config.CACHE_DIR = str(home() / "kernels")
+        return _QuickCache(function)
+    except (RuntimeError, ShardmillError):
+        return None
+    finally:
+        config.CACHE_DIR = usual
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, keep the machine code on disk, and run without the GIL."""
-    compiled = njit(cache=True, nogil=True, error_model="numpy")(function)
-    compiled._cache = _QuickCache(function)
+    compiled = njit(nogil=True, error_model="numpy")(function)
+    compiled._cache = _cache_for(function) or compiled._cache
     return cast(Function, compiled)
 
 
