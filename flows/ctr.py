@@ -3,6 +3,7 @@
 from shardmill.core.manifest import Manifest
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks.append import remember, unread
+from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.recipe_plan import plan_run
 from shardmill.tasks.recipe_publish import publish_recipe
@@ -15,7 +16,7 @@ from shardmill.tasks.write import bytes_needed, write
 @job_flow(CtrOptions)
 def ctr(run: Run, options: CtrOptions) -> Manifest:
     plan = plan_run(run, options)
-    files, published, treatment = run.inputs(options), plan.published, plan.treatment
+    files, published, treatment = list_inputs(run, options), plan.published, plan.treatment
     tables = split_tables(
         run,
         unread(run, files, published),

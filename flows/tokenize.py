@@ -2,6 +2,7 @@
 
 from shardmill.core.manifest import Manifest
 from shardmill.options.tokenize import TokenizeOptions
+from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
@@ -12,7 +13,7 @@ from shardmill.tasks.tokenize_coder import adopt, fit, plan_columns
 
 @job_flow(TokenizeOptions)
 def tokenize(run: Run, options: TokenizeOptions) -> Manifest:
-    files = run.inputs(options)
+    files = list_inputs(run, options)
     plan = plan_columns(run, files, options)
     tables = split_tables(run, files, plan.reading.table, plan.wanted, options.rows_per_shard)
     coder = adopt(run, plan.given) if plan.given else fit(run, tables.shards, plan, options.seed)

@@ -12,6 +12,7 @@ from shardmill.plugins.bag.sides import require_joinable
 from shardmill.plugins.dataset.shards import chosen_split
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.base import Wanted
+from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import split_tables
 
@@ -41,7 +42,7 @@ def split_source(run: Run, options: BagOptions) -> Source:
 def _files(run: Run, options: BagOptions) -> Source:
     if options.split:
         raise BadInput("--split is for a dataset that shardmill published. Leave it out.")
-    files, table, group = run.inputs(options), options.table_input(), options.group
+    files, table, group = list_inputs(run, options), options.table_input(), options.group
     first = next((file for file in files if file.size), files[0])
     # The options of a delimited table say that this is one.
     if table.delimiter is None and table.header is None and letor.is_letor(first, table.encoding):

@@ -10,6 +10,7 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
 from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile
+from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.work import Work
 from shardmill.plugins.report.common import with_common_sections
 from shardmill.plugins.report.markdown import as_markdown, slug
@@ -29,8 +30,12 @@ def publish(
     details: Mapping[str, Any] | None = None,
     sections: Sequence[Section] = (),
     small_files: Mapping[str, bytes] | None = None,
+    contained: Sequence[InputFile] = (),
 ) -> Manifest:
-    """Publish the receipts' files, and `small_files` as state. Their drops add to `dropped`."""
+    """Publish the receipts' files, and `small_files` as state. Their drops add to `dropped`.
+
+    `contained` has the published inputs whose rows are all within one of `inputs`, as it has grown.
+    """
     workspace = run.workspace
     files: dict[str, StoredFile] = {}
     drops = Counter(dropped or {})
@@ -45,6 +50,8 @@ def publish(
         files=tuple(files.values()),
         details=dict(details or {}),
     )
+    if note := keep_if_irreplaceable(workspace, [*inputs, *contained]):
+        run.note(note)
     sections = with_common_sections(draft, workspace.root, sections)
 
     def move_into_place() -> Manifest:

@@ -7,14 +7,10 @@ from typing import Any
 from prefect import get_run_logger
 
 from shardmill.core.crew import Crew
-from shardmill.core.inputs import find_inputs
 from shardmill.core.manifest import Receipt
 from shardmill.core.progress import listener
 from shardmill.core.sizes import size_text
-from shardmill.core.store import FileRef
 from shardmill.core.workspace import Workspace
-from shardmill.options.base import FileOptions
-from shardmill.plugins.formats.datasets import dataset_files
 from shardmill.tasks.cache import Record
 from shardmill.tasks.runners import Executor
 from shardmill.tasks.shard_task import Call, PlacedCall, Terms, prefect_task
@@ -48,17 +44,6 @@ class Run:
         self._runner = executor.runner
         self._terms = terms
         self._stages: Counter[str] = Counter()
-
-    def inputs(self, options: FileOptions) -> list[FileRef]:
-        files, notes = find_inputs(
-            options.inputs,
-            settle_seconds=options.settle_seconds,
-            is_output=self.workspace.owned_uris().__contains__,
-            dataset_files=dataset_files,
-        )
-        for note in notes:
-            self.note(note)
-        return files
 
     def note(self, note: str) -> None:
         if note not in self.notes:

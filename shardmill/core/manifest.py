@@ -79,6 +79,11 @@ class Manifest(Model):
                 return file
         raise BadInput(f"The manifest lists no {name}. Run the job again to restore it.")
 
+    def in_place(self) -> "Manifest":
+        """The same dataset, once all its staged files have been moved to their names."""
+        files = tuple(file.model_copy(update={"staged_at": None}) for file in self.files)
+        return self.model_copy(update={"files": files})
+
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 

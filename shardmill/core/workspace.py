@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from uuid import uuid4
 
 from shardmill.core import store
 from shardmill.core.crew import Crew
@@ -104,14 +105,14 @@ class Workspace:
         owned = self._owned()
         self._write_ledger([*owned, *in_place])
         if staged := [file for file in manifest.files if file.staged_at]:
-            self._write(self.manifest_uri, manifest.to_json())
+            self.write_durably(self.manifest_uri, manifest.to_json())
         self._for_each(staged, self._place)
         names = {file.name for file in in_place}
         for file in owned:
             # A file that no longer holds our bytes has become the user's.
             if file.name not in names and not damage(file, self.root):
                 store.remove(file.uri(self.root))
-        self._write(self.manifest_uri, final.to_json())
+        self.write_durably(self.manifest_uri, final.to_json())
         self._write_ledger(in_place)
         self._for_each(staged, lambda file: store.remove(file.uri(self.root)))
         return final
@@ -148,8 +149,17 @@ class Workspace:
         with closing(Crew(1 if store.is_local(self.root) else REQUESTS_AT_ONCE)) as crew:
             list(crew.map(act, files))
 
-    def _write(self, uri: str, content: bytes) -> None:
-        store.write_bytes(uri, content, scratch=self._scratch)
+    def write_durably(self, uri: str, content: bytes) -> None:
+        """Replace a file all at once, such that a power cut leaves the old bytes or the new."""
+        if not store.is_local(uri):
+            store.write_bytes(uri, content)
+            return
+        draft = store.join(self._scratch, uuid4().hex)
+        store.write_bytes(draft, content)
+        store.sync([draft])
+        store.place(draft, uri, scratch=self._scratch)
+        store.sync([uri])
+        store.remove(draft)
 
     def _owned(self) -> list[StoredFile]:
         """Every file that we may have put in place, also in a run that died while publishing."""
@@ -161,4 +171,4 @@ class Workspace:
 
     def _write_ledger(self, files: Iterable[StoredFile]) -> None:
         ledger = {"format_version": LEDGER_VERSION, "files": [file.model_dump() for file in files]}
-        self._write(self.work_uri("ledger.json"), json.dumps(ledger).encode())
+        self.write_durably(self.work_uri("ledger.json"), json.dumps(ledger).encode())

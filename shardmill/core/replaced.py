@@ -1,0 +1,41 @@
+"""Keeping a dataset that is about to be replaced, if its rows could not be made again."""
+
+from collections.abc import Sequence
+
+from shardmill.core import store
+from shardmill.core.contents import Contents
+from shardmill.core.manifest import InputFile, Manifest
+from shardmill.core.workspace import Workspace
+
+
+def keep_if_irreplaceable(workspace: Workspace, inputs: Sequence[InputFile]) -> str | None:
+    """Set the published dataset aside unless `inputs` hold all its rows. Gives a note if so."""
+    if not (old := workspace.published()):
+        return None
+    offered = Contents(inputs)
+    lost = [file.uri for file in old.inputs if file.rows != 0 and not offered.find(file)]
+    if not lost:
+        return None
+    more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
+    return (
+        f"The earlier dataset holds rows that this run's inputs do not, from {lost[0]}{more}. "
+        f"It was moved to {_set_aside(workspace, old)}: delete that if you do not need it."
+    )
+
+
+def _set_aside(workspace: Workspace, old: Manifest) -> str:
+    """Link a dataset's files into a numbered folder. Publishing then takes the originals away."""
+    parent = store.join(workspace.root, f".{workspace.prefix}replaced")
+    last = max((int(name) for name in store.children(parent) if name.isdecimal()), default=1)
+    copy = Workspace(store.join(parent, str(last)), workspace.prefix)
+    content = old.in_place().to_json()
+    # A run that was killed may have begun this very copy, or finished it.
+    if store.exists(copy.manifest_uri) and store.read_bytes(copy.manifest_uri) != content:
+        copy = Workspace(store.join(parent, str(last + 1)), workspace.prefix)
+    present = [file for file in old.files if store.exists(file.uri(workspace.root))]
+    targets = [store.join(copy.root, file.name) for file in present]
+    for file, target in zip(present, targets, strict=True):
+        store.place(file.uri(workspace.root), target)
+    store.sync([*targets, copy.root, parent])
+    workspace.write_durably(copy.manifest_uri, content)
+    return copy.manifest_uri if workspace.prefix else copy.root
