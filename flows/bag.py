@@ -23,6 +23,7 @@ def bag(run: Run, options: BagOptions) -> Manifest:
         rows=counted.bags.rows,
         receipts=[*counted.receipts, drawn, *sides],
         dropped=source.dropped,
+        contained=source.contained,
         details=counted.bags.model_dump(exclude={"format_version", "rows"}, exclude_none=True),
         sections=bag_sections(counted.bags, drawn),
     )

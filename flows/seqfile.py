@@ -6,8 +6,8 @@ from shardmill.plugins.seqfile.ranges import cut_into_ranges
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.run import Run
 from shardmill.tasks.seqfile import (
-    check_headers,
     conversion_of,
+    distinct_files,
     publish_records,
     sequence_files,
     write_range,
@@ -16,9 +16,9 @@ from shardmill.tasks.seqfile import (
 
 @job_flow(SeqfileOptions)
 def seqfile(run: Run, options: SeqfileOptions) -> Manifest:
-    conversion, files = conversion_of(options), sequence_files(run, options)
-    run.one(check_headers.on("headers", files, options.on_bad_row == "skip"))
-    ranges = cut_into_ranges(files, options.bytes_per_shard)
+    conversion = conversion_of(options)
+    files = distinct_files(run, sequence_files(run, options), options.on_bad_row == "skip")
+    ranges = cut_into_ranges(list(files), options.bytes_per_shard)
     run.require_space(sum(file.size for file in files))
     written = run.all(write_range.on(part.name, part, conversion) for part in ranges)
-    return publish_records(run, ranges, written, conversion)
+    return publish_records(run, files, ranges, written, conversion)

@@ -25,6 +25,7 @@ def tokenize(run: Run, options: TokenizeOptions) -> Manifest:
         rows=sum(piece.rows for piece in pieces),
         receipts=[coder.receipt, *pieces, *written],
         dropped=tables.dropped,
+        contained=tables.contained,
         details=stored_as | report.details(),
         sections=report.sections(),
     )

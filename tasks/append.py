@@ -1,44 +1,74 @@
-"""What a run that appends finds in its output folder."""
+"""Appending: which of a run's files are new to the published dataset."""
 
 import json
 from collections.abc import Sequence
 
 from shardmill.core import store
+from shardmill.core.contents import Contents
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Manifest
+from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.store import FileRef
+from shardmill.plugins.recipe.additions import additions_of
+from shardmill.tasks.inputs import first_of_each
+from shardmill.tasks.recipe_plan import Plan
 from shardmill.tasks.run import Run
+from shardmill.tasks.split import Tables, cut_tables, scan_tables
 
-# The versions of the inputs that were last read. They vary by machine, so the manifest lacks them.
+# Each input's size, fingerprint and checksum when it was last read. They vary by machine, so the
+# manifest lacks them.
 SEEN = "inputs.json"
 
 
-def appendable(run: Run) -> Manifest | None:
-    """The published dataset, whole and in place."""
-    manifest = run.workspace.published()
-    if manifest and any(file.staged_at for file in manifest.files):
-        manifest = run.workspace.publish(manifest)
-    for file in manifest.files if manifest else ():
-        uri = file.uri(run.workspace.root)
-        if file.role != "report" and (not store.exists(uri) or store.stat(uri).size != file.bytes):
-            raise BadInput(
-                f"{uri} is missing or damaged, and appending never rewrites it. "
-                "Restore it, or run without append to start over."
-            )
-    return manifest
+def split_new_tables(run: Run, files: Sequence[FileRef], plan: Plan, published: Manifest) -> Tables:
+    """Cut the files whose content is not yet published into shards."""
+    known = _unchanged(run, files, published)
+    unread = [file for file in files if file.uri not in known]
+    scanned = scan_tables(run, unread, plan.recipe.input, plan.wanted, plan.rows_per_shard)
+    inputs = [each.input for each in scanned]
+    fresh = set(first_of_each(run, inputs, published.inputs))
+    _refuse_changes(fresh, [*known.values(), *inputs], published)
+    remember(run, files, [*known.values(), *inputs])
+    for each in scanned:
+        if not each.scan.rows:
+            run.note(f"{each.file.uri} has no rows. It will be added once it has some.")
+    return cut_tables(
+        run,
+        [each for each in scanned if each.input in fresh and each.scan.rows],
+        plan.rows_per_shard,
+        rows_before=sum(file.rows or 0 for file in published.inputs) if plan.numbers_rows else None,
+        taken=[stem for addition in additions_of(published) for stem in addition.stems],
+    )
 
 
-def unread(run: Run, files: Sequence[FileRef], published: Manifest | None) -> list[FileRef]:
-    """The files that are new, or that must be read to tell whether they have changed."""
-    uri = run.workspace.work_uri(SEEN)
-    if not published or not store.exists(uri):
-        return list(files)
-    seen = json.loads(store.read_bytes(uri))
-    checksums = {file.uri: file.checksum for file in published.inputs}
-    return [f for f in files if seen.get(f.uri) != [f.size, f.fingerprint, checksums.get(f.uri)]]
-
-
-def remember(run: Run, files: Sequence[FileRef], manifest: Manifest) -> None:
-    checksums = {file.uri: file.checksum for file in manifest.inputs}
-    seen = {file.uri: [file.size, file.fingerprint, checksums[file.uri]] for file in files}
+def remember(run: Run, files: Sequence[FileRef], inputs: Sequence[InputFile]) -> None:
+    """Record what each file held, so that a later run need not read it while it is untouched."""
+    checksums = {file.uri: file.checksum for file in inputs}
+    seen = {file.uri: [file.size, file.fingerprint, checksums.get(file.uri)] for file in files}
     store.write_bytes(run.workspace.work_uri(SEEN), json.dumps(seen).encode())
+
+
+def _unchanged(run: Run, files: Sequence[FileRef], published: Manifest) -> dict[str, InputFile]:
+    """The files that are untouched since their content was found to be published."""
+    try:
+        seen = json.loads(store.read_bytes(run.workspace.work_uri(SEEN)))
+        found = [
+            InputFile(uri=file.uri, checksum=seen[file.uri][2])
+            for file in files
+            if seen.get(file.uri, [])[:2] == [file.size, file.fingerprint]
+        ]
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+        return {}  # it is only a cache
+    contents = Contents(published.inputs)
+    return {file.uri: file for file in found if contents.find(file)}
+
+
+def _refuse_changes(fresh: set[InputFile], offered: list[InputFile], published: Manifest) -> None:
+    """Refuse new content at a published path, unless the old content has moved, as logs rotate."""
+    contents = Contents(offered)
+    latest = {file.uri: file for file in published.inputs if file.rows}
+    for uri in sorted(file.uri for file in fresh):
+        if uri in latest and not contents.find(latest[uri]):
+            raise BadInput(
+                f"{uri} has changed since its rows were published, and appending never "
+                "rewrites shards. Put new rows in a new file, or run without append to start over."
+            )

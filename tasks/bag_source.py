@@ -24,6 +24,7 @@ class Source(NamedTuple):
     split: str | None
     inputs: list[InputFile]
     dropped: dict[str, int]
+    contained: list[InputFile]
 
 
 def split_source(run: Run, options: BagOptions) -> Source:
@@ -62,7 +63,9 @@ def _files(run: Run, options: BagOptions) -> Source:
                 f"The first row of {shard.file.uri} {found}. If not, use --header or --no-header."
             )
             break
-    return Source([*tables.shards], table, group, None, tables.inputs, tables.dropped)
+    return Source(
+        [*tables.shards], table, group, None, tables.inputs, tables.dropped, tables.contained
+    )
 
 
 def _dataset(root: str, options: BagOptions) -> Source:
@@ -80,4 +83,4 @@ def _dataset(root: str, options: BagOptions) -> Source:
         for shard in shards
         for file in shard.files
     ]
-    return Source([*shards], options.table_input(), options.group, split, inputs, {})
+    return Source([*shards], options.table_input(), options.group, split, inputs, {}, [])

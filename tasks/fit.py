@@ -68,16 +68,18 @@ def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], treatment: Treatment
 
 
 def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
+    """Store each side table as it is now. If one is gone, an earlier copy of it stands in."""
     numeric = sorted(fitted.graph.wanted(labelled=True).numeric)
     calls = []
     for index, join in enumerate(fitted.recipe.join):
-        if not store.exists(join.path):
+        if store.exists(join.path):
+            name, file = store.name(join.path), store.stat(join.path)
+            calls.append(store_side_table.on(name, index, join, file, numeric))
+        elif side_table.side_table_name(index) in fitted.files:
+            run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
+        else:
             raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")
-        name, file = store.name(join.path), store.stat(join.path)
-        calls.append(store_side_table.on(name, index, join, file, numeric))
-    for receipt in run.all(calls):
-        fitted = fitted.learnt(receipt)
-    return fitted
+    return reduce(Fitted.learnt, run.all(calls), fitted)
 
 
 def _learn(run: Run, plan: Round, shards: Sequence[Shard], spare_ids: dict[str, int]) -> Fitted:

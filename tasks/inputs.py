@@ -1,10 +1,21 @@
 """The files that a run reads."""
 
+import os
+from collections.abc import Sequence
+
+import xxhash
+
+from shardmill.core import store
+from shardmill.core.contents import Contents
+from shardmill.core.home import home
 from shardmill.core.inputs import find_inputs
+from shardmill.core.manifest import InputFile
 from shardmill.core.store import FileRef
 from shardmill.options.base import FileOptions
 from shardmill.plugins.formats.datasets import dataset_files
 from shardmill.tasks.run import Run
+
+NAMED_DUPLICATES = 5
 
 
 def list_inputs(run: Run, options: FileOptions) -> list[FileRef]:
@@ -17,4 +28,37 @@ def list_inputs(run: Run, options: FileOptions) -> list[FileRef]:
     )
     for note in notes:
         run.note(note)
-    return files
+    return [with_storable_name(run, file) for file in files]
+
+
+def with_storable_name(run: Run, file: FileRef) -> FileRef:
+    """The file, or if its path is not UTF-8, a link to it that JSON and Arrow can name."""
+    path = os.fsencode(file.uri)
+    if (readable := path.decode(errors="replace")) == file.uri:
+        return file
+    folder = home() / "links" / xxhash.xxh3_64_hexdigest(path)
+    link = folder / store.name(readable).replace("\ufffd", "_")
+    if not link.is_symlink():
+        folder.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file.uri)
+    run.note(f"The name of {readable} is not UTF-8, so it is read through the link {link}.")
+    return file.model_copy(update={"uri": str(link)})
+
+
+def first_of_each(
+    run: Run, inputs: Sequence[InputFile], published: Sequence[InputFile] = ()
+) -> list[InputFile]:
+    """The inputs whose content is neither published nor that of an earlier one."""
+    known, fresh, duplicates = Contents(published), [], []
+    for file in inputs:
+        first = known.find(file) if file.rows != 0 else None
+        if not first:
+            known.add(file)
+            fresh.append(file)
+        elif first.uri != file.uri:
+            duplicates.append(f"{file.uri} has the same content as {first.uri}")
+    if duplicates:
+        rest = len(duplicates) - NAMED_DUPLICATES
+        more = f"; and so for {rest:,} more" if rest > 0 else ""
+        run.note(f"Not added twice: {'; '.join(duplicates[:NAMED_DUPLICATES])}{more}.")
+    return fresh

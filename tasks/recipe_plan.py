@@ -1,6 +1,7 @@
 """What a click-log run starts from: its recipe, and any state that it must keep to."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
@@ -14,7 +15,6 @@ from shardmill.plugins.recipe.graph import Graph
 from shardmill.plugins.recipe.loading import load_recipe
 from shardmill.plugins.recipe.model import Recipe
 from shardmill.plugins.recipe.state import Fitted, load_fitted
-from shardmill.tasks.append import appendable
 from shardmill.tasks.run import Run
 
 WHOLE_FILE = 1 << 60
@@ -39,9 +39,16 @@ class Plan:
     def wanted(self) -> Wanted:
         return self.graph.wanted(labelled=self.treatment.samples, whole=self.treatment.samples)
 
+    @property
+    def numbers_rows(self) -> bool:
+        """Whether a row's result depends on the rows of the inputs before its own."""
+        return self.recipe.draws_by_row and self.treatment.samples
+
 
 def plan_run(run: Run, options: CtrOptions) -> Plan:
     root = run.workspace.root
+    if note := run.workspace.recover():
+        run.note(note)
     earlier = None
     profiles: dict[str, profile.Profile] = {}
     if options.fitted and not store.exists(options.fitted):
@@ -56,8 +63,8 @@ def plan_run(run: Run, options: CtrOptions) -> Plan:
 
     if earlier:
         recipe = earlier.recipe
-        if options.recipe and load_recipe(options.recipe).features != recipe.features:
-            raise BadInput(f"{options.fitted} was fitted with another recipe. Leave out `recipe`.")
+        if options.recipe:
+            recipe = _with_fitted_features(run, load_recipe(options.recipe), recipe, options)
     else:
         recipe = load_recipe(options.recipe or ("criteo-kaggle" if options.fitted else "criteo"))
     recipe = recipe.model_copy(update={"input": options.table_input(recipe.input)})
@@ -65,7 +72,7 @@ def plan_run(run: Run, options: CtrOptions) -> Plan:
     if options.fea_map:
         require_script_ops(graph)
 
-    if published := appendable(run) if options.append else None:
+    if published := run.workspace.published() if options.append else None:
         given = earlier
         earlier, profiles = _state_of(root, published)
         _require_same(root, graph.recipe, earlier, given)
@@ -79,6 +86,17 @@ def plan_run(run: Run, options: CtrOptions) -> Plan:
     return Plan(graph, treatment, rows_per_shard, published, earlier, profiles)
 
 
+def _with_fitted_features(run: Run, given: Recipe, fitted: Recipe, options: CtrOptions) -> Recipe:
+    """A recipe for later data: its own row rules, and the features and output that were fitted."""
+    if given.features != fitted.features:
+        raise BadInput(f"{options.fitted} was fitted with another recipe. Leave out `recipe`.")
+    if given.with_format(fitted.output.format).output != fitted.output:
+        run.note(f"The recipe's `output` was not used: ids are laid out as in {options.fitted}.")
+    reading = fitted.input.model_copy(update=given.input.model_dump(exclude_unset=True))
+    update = {"input": reading, "output": fitted.output, "join": given.join or fitted.join}
+    return given.model_copy(update=update)
+
+
 def _state_of(root: str, manifest: Manifest) -> tuple[Fitted, dict[str, profile.Profile]]:
     fitted = load_fitted(root, manifest)
     return fitted, profile.from_json(
@@ -87,7 +105,9 @@ def _state_of(root: str, manifest: Manifest) -> tuple[Fitted, dict[str, profile.
 
 
 def _require_same(root: str, recipe: Recipe, published: Fitted, given: Fitted | None) -> None:
-    same_recipe = recipe.model_copy(update={"input": published.recipe.input}) == published.recipe
+    # How files are read, and where side tables lie, may change from day to day.
+    free: Any = {"input": True, "join": {"__all__": {"path", "input"}}}
+    same_recipe = recipe.model_dump(exclude=free) == published.recipe.model_dump(exclude=free)
     if not same_recipe or (given and given.steps != published.steps):
         raise BadInput(
             f"{root} was written with another recipe, format or fitted state. "

@@ -7,6 +7,7 @@ from shardmill.core import store
 from shardmill.core.manifest import Manifest, Receipt, StoredFile
 from shardmill.plugins.formats.shard_files import shard_details
 from shardmill.plugins.recipe import profile, report
+from shardmill.plugins.recipe.additions import Addition, additions_of
 from shardmill.plugins.recipe.sidecars import sidecars
 from shardmill.plugins.recipe.state import STATE_FILE, Fitted
 from shardmill.plugins.table.totals import bad_rows_in, require_good_rows
@@ -26,12 +27,18 @@ def publish_recipe(
         run.note(warning)
     profiles = _profiles(run, plan, written)
     details = shard_details(fitted.recipe.output.format, receipts)
+    additions = additions_of(plan.published) if plan.published else []
+    if tables.inputs:
+        files = sum(file.role == "shard" for receipt in written for file in receipt.files)
+        stems = tuple(tables.stems)
+        additions.append(Addition(stems=stems, files=files, rows_per_shard=plan.rows_per_shard))
     return publish(
         run,
         inputs=[*(plan.published.inputs if plan.published else ()), *tables.inputs],
         rows=rows,
         receipts=receipts,
         dropped=tables.dropped,
+        contained=tables.contained,
         details={
             **details,
             "splits": _rows_by_split(receipts),
@@ -39,6 +46,7 @@ def publish_recipe(
                 name: slot.model_dump(exclude_none=True) for name, slot in fitted.slots.items()
             },
             "embedding_sizes": fitted.embedding_sizes(),
+            "additions": [each.model_dump(exclude_none=True) for each in additions],
             "recipe": fitted.recipe.model_dump(mode="json", exclude_defaults=True),
         },
         sections=report.sections_of(fitted, profiles),
@@ -79,6 +87,8 @@ def _profiles(run: Run, plan: Plan, written: Sequence[Receipt]) -> dict[str, pro
     latest = profile.summed(profile.from_json(content)["rows"] for content in contents)
     if not plan.profiles:
         return {"rows": latest}
+    if not latest:  # only a side table is new
+        return plan.profiles
     return {
         "rows": profile.summed([plan.profiles["rows"] if plan.published else {}, latest]),
         "baseline": plan.profiles.get("baseline", plan.profiles["rows"]),

@@ -1,9 +1,10 @@
 """The stages of the SequenceFile job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from shardmill.core import store
 from shardmill.core.inputs import find_inputs
-from shardmill.core.manifest import InputFile, Manifest, Receipt
+from shardmill.core.manifest import InputFile, Manifest, Receipt, checksum_of
 from shardmill.core.store import FileRef
 from shardmill.core.work import Work
 from shardmill.options.seqfile import SeqfileOptions
@@ -14,6 +15,7 @@ from shardmill.plugins.seqfile.convert import Conversion, convert_range
 from shardmill.plugins.seqfile.images import pillow
 from shardmill.plugins.seqfile.ranges import Range, check_header
 from shardmill.plugins.table.totals import require_good_rows
+from shardmill.tasks.inputs import first_of_each, with_storable_name
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -35,14 +37,30 @@ def sequence_files(run: Run, options: SeqfileOptions) -> list[FileRef]:
         more = f" and {len(others) - 3:,} more" * (len(others) > 3)
         run.note(f"Not read, as empty, unfinished or no part: {', '.join(others[:3])}{more}.")
     uris = [file.uri for file in listing.files if file.uri not in ours]
-    return find_inputs(uris, settle_seconds=options.settle_seconds).files
+    files, notes = find_inputs(uris, settle_seconds=options.settle_seconds)
+    for note in notes:
+        run.note(note)
+    return [with_storable_name(run, file) for file in files]
 
 
 @shard_task("split")
-def check_headers(work: Work, files: Sequence[FileRef], skip_damage: bool) -> Receipt:
-    for _ in work.map(lambda file: check_header(file.uri, skip_damage=skip_damage), files):
-        work.advance(1 / len(files))
-    return work.receipt()
+def check_file(work: Work, file: FileRef, skip_damage: bool) -> Receipt:
+    check_header(file.uri, skip_damage=skip_damage)
+    checksum = checksum_of(file.uri)
+    store.require_unchanged(file)
+    return work.receipt(checksum=checksum)
+
+
+def distinct_files(
+    run: Run, files: Sequence[FileRef], skip_damage: bool
+) -> dict[FileRef, InputFile]:
+    """Check each file's header, and leave out those that repeat another's content."""
+    checked = run.all(check_file.on(store.name(file.uri), file, skip_damage) for file in files)
+    by_input = {
+        InputFile(uri=file.uri, bytes=file.size, checksum=receipt.facts["checksum"]): file
+        for file, receipt in zip(files, checked, strict=True)
+    }
+    return {by_input[each]: each for each in first_of_each(run, list(by_input))}
 
 
 @shard_task("write")
@@ -51,7 +69,11 @@ def write_range(work: Work, part: Range, conversion: Conversion) -> Receipt:
 
 
 def publish_records(
-    run: Run, ranges: Sequence[Range], written: Sequence[Receipt], conversion: Conversion
+    run: Run,
+    inputs: Mapping[FileRef, InputFile],
+    ranges: Sequence[Range],
+    written: Sequence[Receipt],
+    conversion: Conversion,
 ) -> Manifest:
     read = dict.fromkeys((part.file for part in ranges), 0)
     for part, receipt in zip(ranges, written, strict=True):
@@ -64,7 +86,7 @@ def publish_records(
     details = {"lost_bytes": lost, "label_counts": report.label_counts(written)}
     return publish(
         run,
-        inputs=[InputFile(uri=file.uri, bytes=file.size, rows=n) for file, n in read.items()],
+        inputs=[inputs[file].model_copy(update={"rows": rows}) for file, rows in read.items()],
         rows=rows,
         receipts=written,
         details=shard_details(conversion.format, written) | details,

@@ -47,26 +47,38 @@ def saver_of(parameter: Any) -> Callable[[Any, Workspace], str] | None:
 
 
 def _saved_recipe(recipe: Any, workspace: Workspace) -> str:
-    store.write_bytes(uri := workspace.work_uri("recipe.yaml"), recipe.to_yaml().encode())
-    return uri
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "recipe.yaml")
+        path.write_text(recipe.to_yaml(), encoding="utf-8")
+        return _saved(path, workspace)
 
 
 def _saved_table(table: Any, workspace: Workspace) -> str:
     """A pandas DataFrame or a `datasets.Dataset`."""
-    uri = workspace.work_uri("dataframe.parquet")
     with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "table.parquet")
+        path = Path(folder, "dataframe.parquet")
         try:
-            table.to_parquet(path)
+            table.to_parquet(str(path))
         except (TypeError, ValueError, NotImplementedError) as error:
             raise BadInput(
                 f"The table cannot be stored: {error}. Give each column one type."
             ) from None
-        if not store.exists(uri) or checksum_of(uri) != checksum_of(path):
-            with workspace.locked():
-                store.copy_in(path, uri)
-            if store.is_local(uri):
-                _mark_complete(Path(uri))
+        return _saved(path, workspace)
+
+
+def _saved(path: Path, workspace: Workspace) -> str:
+    """Store a file in place of the last one of its name, at a path that its content decides.
+
+    Another object is then another input, and no run can read what a second caller saved.
+    """
+    folder, checksum = workspace.work_uri(path.stem), checksum_of(str(path))
+    uri = store.join(folder, f".{checksum.partition(':')[2]}", path.name)
+    if not store.exists(uri) or checksum_of(uri) != checksum:
+        with workspace.locked():
+            store.remove(folder)
+            store.copy_in(str(path), uri)
+        if store.is_local(uri):
+            _mark_complete(Path(uri))
     return uri
 
 

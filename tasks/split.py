@@ -1,10 +1,11 @@
 """Planning shards: runs of a table's rows, which are never copied."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from shardmill.core import store
+from shardmill.core.contents import Contents
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Receipt
 from shardmill.core.store import FileRef
@@ -12,6 +13,7 @@ from shardmill.core.table import Layout, Scan, Shard, TableInput
 from shardmill.core.work import Work
 from shardmill.plugins.formats.base import Wanted
 from shardmill.plugins.table import source
+from shardmill.tasks.inputs import first_of_each
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 
@@ -19,14 +21,33 @@ MAX_SHARDS = 100_000
 
 
 class Tables(NamedTuple):
+    """The shards of a run's new inputs."""
+
     shards: list[Shard]
     inputs: list[InputFile]
+    # What each input's shards are named after.
+    stems: list[str]
     # Lines that are not rows, such as blank ones, by reason.
     dropped: dict[str, int]
+    # The published inputs that one of these begins with, since it has grown.
+    contained: list[InputFile]
 
     @property
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards)
+
+
+class Scanned(NamedTuple):
+    """One file, and how it divides into blocks."""
+
+    file: FileRef
+    layout: Layout
+    scan: Scan
+
+    @property
+    def input(self) -> InputFile:
+        file, scan = self.file, self.scan
+        return InputFile(uri=file.uri, bytes=file.size, rows=scan.rows, checksum=scan.checksum)
 
 
 @shard_task("split")
@@ -38,6 +59,23 @@ def scan_table(
     return work.receipt(scan.rows, layout=layout.model_dump(), scan=scan.model_dump())
 
 
+@shard_task("split")
+def sum_start(work: Work, file: FileRef, size: int, layout: Layout, options: TableInput) -> Receipt:
+    return work.receipt(checksum=source.checksum_of_start(file, size, layout, options, work.crew))
+
+
+def scan_tables(
+    run: Run, files: Sequence[FileRef], options: TableInput, wanted: Wanted, rows_per_shard: int
+) -> list[Scanned]:
+    receipts = run.all(
+        scan_table.on(store.name(file.uri), file, options, wanted, rows_per_shard) for file in files
+    )
+    return [
+        Scanned(file, Layout(**receipt.facts["layout"]), Scan(**receipt.facts["scan"]))
+        for file, receipt in zip(files, receipts, strict=True)
+    ]
+
+
 def split_tables(
     run: Run,
     files: Sequence[FileRef],
@@ -45,49 +83,65 @@ def split_tables(
     wanted: Wanted,
     rows_per_shard: int,
     *,
-    published: Sequence[InputFile] = (),
     number_rows: bool = True,
 ) -> Tables:
-    """Shards of the files that are not among those `published`, which must not have changed.
-
-    Without `number_rows`, a shard does not know the rows of other files, so it outlives them.
-    """
-    receipts = run.all(
-        scan_table.on(store.name(file.uri), file, options, wanted, rows_per_shard) for file in files
-    )
-    known = {file.uri: file for file in published}
-    new = [file.uri for file in files if file.uri not in known]
-    stems = dict(zip([*known, *new], source.distinct_stems([*known, *new]), strict=True))
-    tables, dropped = Tables([], [], {}), Counter[str]()
-    rows_before = sum(file.rows or 0 for file in published)
-    for file, receipt in zip(files, receipts, strict=True):
-        layout, scan = Layout(**receipt.facts["layout"]), Scan(**receipt.facts["scan"])
-        if file.uri in known:
-            _require_same(known[file.uri], scan)
-            continue
-        for note in layout.notes:
-            run.note(note)
-        first_row = rows_before if number_rows else 0
-        stem = stems[file.uri]
-        tables.shards.extend(
-            source.cut_into_shards(stem, file, layout, scan, rows_per_shard, first_row)
-        )
-        tables.inputs.append(
-            InputFile(uri=file.uri, bytes=file.size, rows=scan.rows, checksum=scan.checksum)
-        )
-        dropped += scan.dropped
-        rows_before += scan.rows
-    if not rows_before:
+    """Scan files and cut them into shards, for a dataset that replaces any earlier one."""
+    scanned = scan_tables(run, files, options, wanted, rows_per_shard)
+    fresh = set(first_of_each(run, [each.input for each in scanned]))
+    scanned = [each for each in scanned if each.input in fresh]
+    tables = cut_tables(run, scanned, rows_per_shard, rows_before=0 if number_rows else None)
+    if not tables.rows:
         more = f" or the {len(files) - 1} other files" if len(files) > 1 else ""
         raise BadInput(f"No rows in {files[0].uri}{more}.")
-    if len(tables.shards) > MAX_SHARDS:
+    return tables._replace(contained=_grown_inputs(run, scanned, options))
+
+
+def cut_tables(
+    run: Run,
+    scanned: Sequence[Scanned],
+    rows_per_shard: int,
+    *,
+    rows_before: int | None,
+    taken: Collection[str] = (),
+) -> Tables:
+    """Cut scanned files into shards, named after stems that are not `taken`.
+
+    Rows are numbered on from `rows_before`. With None, each file's are numbered from 0, so that
+    its shards stay cached when other files change.
+    """
+    stems = source.distinct_stems([each.file.uri for each in scanned], taken)
+    shards, dropped = [], Counter[str]()
+    for (file, layout, scan), stem in zip(scanned, stems, strict=True):
+        for note in layout.notes:
+            run.note(note)
+        if not scan.rows and len(scanned) > 1:
+            run.note(f"{file.uri} has no rows.")
+        shards += source.cut_into_shards(stem, file, layout, scan, rows_per_shard, rows_before or 0)
+        dropped += scan.dropped
+        if rows_before is not None:
+            rows_before += scan.rows
+    if len(shards) > MAX_SHARDS:
         raise BadInput(f"That makes over {MAX_SHARDS:,} shards. Raise the rows per shard.")
-    return tables._replace(dropped=dict(dropped))
+    return Tables(shards, [each.input for each in scanned], stems, dict(dropped), [])
 
 
-def _require_same(published: InputFile, scan: Scan) -> None:
-    if published.checksum != scan.checksum:
-        raise BadInput(
-            f"{published.uri} has changed since its rows were published, and appending never "
-            "rewrites shards. Put new rows in a new file, or run without append to start over."
+def _grown_inputs(run: Run, scanned: Sequence[Scanned], options: TableInput) -> list[InputFile]:
+    """The published inputs that have only had rows added at their ends."""
+    published = run.workspace.published()
+    now = {each.file.uri: each for each in scanned}
+    shorter = [
+        (old, now[old.uri])
+        for old in (published.inputs if published else ())
+        if old.uri in now and old.rows and old.rows < now[old.uri].scan.rows
+    ]
+    receipts = run.all(
+        sum_start.on(
+            f"{store.name(old.uri)} as it was", new.file, old.bytes or 0, new.layout, options
         )
+        for old, new in shorter
+    )
+    return [
+        old
+        for (old, _), receipt in zip(shorter, receipts, strict=True)
+        if Contents([old.model_copy(update=receipt.facts)]).find(old)
+    ]

@@ -37,9 +37,10 @@ def export_fea_map(work: Work, fitted: Fitted) -> Receipt:
 
 def fit_or_adopt(run: Run, plan: Plan, shards: Sequence[Shard], options: CtrOptions) -> Fitted:
     if plan.earlier and plan.published:
-        return plan.earlier if options.fitted else grow(run, plan.earlier, shards, plan.treatment)
+        fitted = with_side_tables(run, plan.earlier)
+        return fitted if options.fitted else grow(run, fitted, shards, plan.treatment)
     if plan.earlier:
-        return _adopt(run, plan.earlier)
+        return with_side_tables(run, _adopt(run, plan.earlier))
     if options.fitted:
         return _adopt_fea_map(run, plan.graph, options.fitted).with_slots(0)
     fitted = fit(run, plan.graph, shards, plan.treatment)

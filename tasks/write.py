@@ -1,6 +1,5 @@
 """Writing a recipe's features: shard by shard, or through a global shuffle."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from shardmill.core import store
@@ -9,11 +8,11 @@ from shardmill.core.table import Shard
 from shardmill.core.work import Work
 from shardmill.plugins.formats.base import WRITERS
 from shardmill.plugins.recipe import shuffling, writing
+from shardmill.plugins.recipe.additions import SplitNames
 from shardmill.plugins.recipe.engine import Treatment
 from shardmill.plugins.recipe.model import Recipe
 from shardmill.plugins.recipe.state import Fitted
 from shardmill.plugins.recipe.writing import Pass
-from shardmill.plugins.table.source import numbered
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 from shardmill.tasks.vocabulary import for_each_shard
@@ -51,20 +50,21 @@ def write(
     treatment: Treatment,
     rows_per_shard: int,
     published: Sequence[StoredFile],
+    *,
+    places: Sequence[int] | None = None,
+    count: int | None = None,
 ) -> list[Receipt]:
-    """New shards are numbered after those `published`."""
-    recipe, splits = fitted.recipe, writing.split_names(fitted, treatment)
-    numbers = (re.match(r"[^_]*_(\d+)", file.name) for file in published)
-    before = max((int(number[1]) if number else 1 for number in numbers), default=0)
+    """Write each shard's features. New shards are numbered after those `published`.
 
-    def stem(split: str, index: int, count: int) -> str:
-        if recipe.output.whole_files and before + count == 1:
-            return split or "train"
-        return numbered(split or "train", before + index + 1, before + count)
+    To write only some of a run's shards, give their `places` among the `count` that it had.
+    """
+    recipe, splits = fitted.recipe, writing.split_names(fitted, treatment)
+    stem = SplitNames(published, recipe.output.whole_files).stem
+    places, total = places or range(len(shards)), count or len(shards)
 
     def stems_of(shard: Shard, index: int) -> dict[str, str]:
         own = shard.name.rpartition("_")[0] if recipe.output.whole_files else shard.name
-        return {split: stem(split, index, len(shards)) if split else own for split in splits}
+        return {split: stem(split, index, total) if split else own for split in splits}
 
     states = for_each_shard(run, shards, fitted, treatment)
     spools = run.kept.get("spools") or [None] * len(shards)
@@ -74,7 +74,7 @@ def write(
     else:
         written = run.all(
             write_shard.on(each.shard.name, each, stems_of(each.shard, index))
-            for index, each in enumerate(passes)
+            for index, each in zip(places, passes, strict=True)
         )
     for spool in filter(None, spools):  # of shards that were cached
         store.remove(spool.uri)

@@ -1,5 +1,6 @@
 """Cutting a text file into blocks on row boundaries."""
 
+import json
 from abc import ABC
 from collections.abc import Callable, Iterator
 from itertools import count, pairwise
@@ -8,6 +9,7 @@ import numpy as np
 import xxhash
 
 from shardmill.core.base import Model
+from shardmill.core.contents import HEADER_MARK
 from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
@@ -39,7 +41,12 @@ class LineReader(Reader, ABC):
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
         source = TextSource(file, self.options.encoding)
-        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, crew)
+        dialect = Dialect(**layout.dialect)
+        found = scan_lines(source, dialect, rows_per_shard, crew)
+        if dialect.lines_before <= dialect.title_lines:
+            return found
+        header = xxhash.xxh3_64_hexdigest(json.dumps(layout.columns).encode())
+        return found.model_copy(update={"checksum": f"{found.checksum}{HEADER_MARK}{header}"})
 
     def scan_start(self, file: FileRef, layout: Layout, rows: int) -> Scan:
         source = TextSource(file, self.options.encoding)

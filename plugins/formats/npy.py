@@ -9,10 +9,17 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from shardmill.core import store
+from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.output_file import OutputFile
 from shardmill.plugins.formats.base import Features, Writer
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
 from shardmill.plugins.kernels.buffers import Array, batch_of, matrix_of
+
+
+def _file_name_part(feature: str) -> str:
+    """A feature's name, cut short only if no file name could hold it."""
+    part = quote(feature, safe=" ")
+    return part if len(f"x_{part}.npy") <= MAX_FILE_NAME else shortened(part, 64)
 
 
 class Npy(Writer):
@@ -20,7 +27,7 @@ class Npy(Writer):
     fixed_numbers_only = True
 
     def suffixes(self, names: Sequence[str]) -> list[str]:
-        return [f"_{quote(name, safe=' ')}.npy" for name in names]
+        return [f"_{_file_name_part(name)}.npy" for name in names]
 
     def encode(self, features: Features) -> list[Array]:
         return list(map(matrix_of, features.values()))

@@ -14,6 +14,7 @@ from shardmill.core import store
 from shardmill.core.base import Model, explain, require_readable
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, Receipt, StoredFile, damage
+from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.work import Work
 from shardmill.plugins.formats.parquet import open_parquet, parquet_writer
 from shardmill.plugins.ops.base import GrowingOp, IdSpace, Op, State
@@ -73,6 +74,11 @@ class Fitted:
         steps = {name: StoredStep(**step) for name, step in receipt.facts.get("steps", {}).items()}
         files = {file.name: file for file in receipt.files if file.role != "work"}
         return replace(self, steps=self.steps | steps, files=self.files | files)
+
+    def is_part_of(self, manifest: Manifest) -> bool:
+        """Whether a dataset holds these very tables."""
+        checksums = {file.name: file.checksum for file in manifest.files}
+        return all(checksums.get(name) == file.checksum for name, file in self.files.items())
 
     def table(self, name: str) -> pa.Table:
         return open_parquet(self.files[name].uri(self.root)).read(use_threads=False)
@@ -152,7 +158,7 @@ class Fitted:
 
 
 def table_name(name: str) -> str:
-    return f"fitted/{quote(name, safe=' ')}.parquet"
+    return f"fitted/{shortened(quote(name, safe=' '), MAX_FILE_NAME - len('.parquet'))}.parquet"
 
 
 def save_table(work: Work, name: str, table: pa.Table) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from shardmill.core import store
 from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.names import positions
+from shardmill.core.names import positions, shortened
 from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Scan, Shard, TableInput
 from shardmill.core.work import Work
@@ -18,6 +18,8 @@ from shardmill.plugins.table.rows import Rows
 from shardmill.plugins.table.values import Notation
 
 Result = TypeVar("Result")
+# Leaves room in a file name for the number and the suffix of a shard.
+MAX_STEM_BYTES = 230
 _BINARY_FORMATS = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 
@@ -54,6 +56,17 @@ def scan(
     return found
 
 
+def checksum_of_start(
+    file: FileRef, size: int, layout: Layout, options: TableInput, crew: Crew
+) -> str | None:
+    """The checksum that a text file had when it was `size` bytes long, if it has only grown."""
+    start = file.model_copy(update={"size": min(size, file.size)})
+    try:
+        return reader_of(layout.format, options).scan(start, layout, 1 << 60, crew).checksum
+    except BadInput:  # the cut lies inside a quote, so that was never the whole file
+        return None
+
+
 def cut_into_shards(
     stem: str, file: FileRef, layout: Layout, found: Scan, rows_per_shard: int, rows_before: int
 ) -> list[Shard]:
@@ -85,8 +98,11 @@ def distinct_stems(uris: Sequence[str], taken: Collection[str] = ()) -> list[str
         name = store.name(uri)
         name = name.rpartition(".")[0] if name.lower().endswith(COMPRESSED_SUFFIXES) else name
         stem = re.sub(r"(?<=.)\.[A-Za-z]\w*$", "", name).lstrip(".") or "input"
-        choices = [stem, f"{store.name(store.parent(uri))}-{stem}"]
-        if choices[0].casefold() in used and choices[1].casefold() in used:
+        folder = store.name(store.parent(uri))
+        choices = [stem] if folder.startswith(".") else [stem, f"{folder}-{stem}"]
+        choices = [shortened(choice, MAX_STEM_BYTES) for choice in choices]
+        if all(choice.casefold() in used for choice in choices):
+            stem = choices[0]
             choices += [f"{stem}-{number}" for number in range(2, len(used) + 3)]
         stems.append(next(choice for choice in choices if choice.casefold() not in used))
         used.add(stems[-1].casefold())

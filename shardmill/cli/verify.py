@@ -1,9 +1,15 @@
+"""Check every file of a dataset against its checksum."""
+
 import argparse
 from typing import Any
 
 from shardmill.core import store
 from shardmill.core.crew import Crew, usable_cores
-from shardmill.core.manifest import damage, manifest_uri, read_manifest
+from shardmill.core.errors import ShardmillError
+from shardmill.core.manifest import MANIFEST, damage, manifest_uri, read_manifest
+from shardmill.core.workspace import Workspace
+
+ADVICE = "Run the job again: it restores each shard whose input still exists."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,17 +18,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     location = store.absolute(args.dataset)
-    manifest, root = read_manifest(location), store.parent(manifest_uri(location))
+    manifest, uri = read_manifest(location), manifest_uri(location)
+    root = store.parent(uri)
     found = Crew(usable_cores()).map(lambda file: damage(file, root), manifest.files)
-    problems = [
-        f"{file.uri(root)} {problem}"
-        for file, problem in zip(manifest.files, found, strict=True)
-        if problem
-    ]
-    return {"files": len(manifest.files), "rows": manifest.rows, "problems": problems}
+    damaged = {file: why for file, why in zip(manifest.files, found, strict=True) if why}
+    result = {"files": len(manifest.files), "rows": manifest.rows, "problems": []}
+    if not damaged:
+        return result
+    advice = ADVICE
+    try:
+        Workspace(root, store.name(uri).removesuffix(MANIFEST)).suspect(damaged)
+    except (OSError, ShardmillError):  # the folder is read-only for this user
+        advice = f"Move those files away. {ADVICE}"
+    problems = [f"{file.uri(root)} {why}" for file, why in damaged.items()]
+    return result | {"problems": problems, "advice": advice}
 
 
 def render(result: dict[str, Any]) -> str:
     if result["problems"]:
-        return "\n".join([*result["problems"], "Run the job again to restore them."])
+        return "\n".join([*result["problems"], result["advice"]])
     return f"All {result['files']:,} files match their checksums."

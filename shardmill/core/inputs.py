@@ -1,24 +1,26 @@
 """From the files, folders and globs that a user names to the files to read."""
 
-import fcntl
 import glob
 import os
 import re
-import signal
-import sys
-import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.core.errors import BadInput, ShardmillError
+from shardmill.core.manifest import MANIFEST, read_manifest
+from shardmill.core.settling import UNFINISHED_SUFFIXES, settled
 from shardmill.core.store import FileRef
 
-UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "._copying_", "~")
-NOTE_SUFFIXES = (".md", ".html", ".crc", ".md5", ".sha256", ".yaml", ".yml", ".py", ".pkl")
-NOTE_NAMES = ("readme", "license", "thumbs", "desktop", "manifest")
-# A file that needs at most this much longer to settle is waited for. Others wait for the next run.
-LONGEST_WAIT_SECONDS = 5
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e)(\.txt|\.rst)?|thumbs\.db|desktop\.ini|(.*\.)?manifest\.json"
+    r"|.*\.(md|html|crc|md5|sha256|ya?ml|py|pkl)",
+    re.IGNORECASE,
+)
+_LIKE_A_TABLE = re.compile(r"[^.].*\.([ct]sv|txt|jsonl|parquet)(\.\w+)?", re.IGNORECASE)
+# Tables whose folders keep superseded files, by the subfolder that says which files count.
+_SNAPSHOT_MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
 
 
 class Inputs(NamedTuple):
@@ -33,41 +35,41 @@ def find_inputs(
     is_output: Callable[[str], bool] = lambda uri: False,
     dataset_files: Callable[[str], list[FileRef] | None] = lambda location: None,
 ) -> Inputs:
-    """Files in the order given, and a folder's or glob's in natural order (day_2, day_10)."""
+    """Files in the order given, and a folder's or glob's in natural order (day_2, day_10).
+
+    The notes name every file that looks like data and is left out.
+    """
     locations = list(locations)
     files: dict[str, FileRef] = {}
-    notes = []
+    notes: list[str] = []
     for location in locations:
         if (listed := dataset_files(location)) is not None:
             files |= {file.uri: file for file in listed}
-            continue
-        require_present(location)
-        named = store.exists(location) and not store.is_folder(location)
-        if named and store.is_local(location) and not os.path.isfile(location):
-            raise BadInput(
-                f"{location} is a pipe or device, and input is read twice. Save it first."
-            )
-        for uri in [location] if named else sorted(_expand(location), key=natural_order):
-            if not named and is_output(uri):
-                continue
-            if not named and _is_note(uri):
-                notes.append(f"{uri} is not data and was not read.")
-            elif (named or not uri.lower().endswith(UNFINISHED_SUFFIXES)) and (
-                file := _settled(uri, settle_seconds)
-            ):
-                files[uri] = file
-            elif named:
-                raise BadInput(f"{uri} is still being written. Run again once it is complete.")
-            else:
-                notes.append(f"{uri} is still being written and was left for a later run.")
+        elif store.exists(location) and not store.is_folder(location):
+            file = _named_file(location, settle_seconds)
+            files[file.uri] = file
+        else:
+            for uri in _data_files(location, is_output, notes):
+                is_unfinished = uri.lower().endswith(UNFINISHED_SUFFIXES)
+                if found := None if is_unfinished else settled(uri, settle_seconds):
+                    files[found.uri] = found
+                else:
+                    notes.append(f"{uri} is still being written and was left for a later run.")
     if not files:
         raise BadInput(" ".join([f"No rows: no files to read in {', '.join(locations)}.", *notes]))
-    return Inputs(list(files.values()), notes)
+    if list(files) != locations[:1]:  # one file that is named can mean nothing else
+        _refuse_snapshot_tables(files, locations)
+    return Inputs(_without_links(list(files.values()), notes), notes)
 
 
 def require_present(location: str) -> None:
-    if not glob.has_magic(location) and not store.exists(location):
+    """Refuse a path that does not exist, or a pattern that matches nothing."""
+    if store.exists(location):
+        return
+    if not glob.has_magic(store.public(location)):
         raise BadInput(f"{location} does not exist. Check the path.")
+    if not store.matches(location):
+        raise BadInput(f"{location} does not exist, and matches no file. Check the path.")
 
 
 def natural_order(uri: str) -> list[tuple[int, str]]:
@@ -75,55 +77,98 @@ def natural_order(uri: str) -> list[tuple[int, str]]:
     return [(int(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
 
 
-def _expand(location: str) -> list[str]:
-    if store.is_folder(location):
-        visible = (name for name in store.children(location) if not name.startswith((".", "_")))
-        matches = [store.join(location, name) for name in visible]
-    else:
-        matches = store.matches(location)
-    return [
-        uri for match in matches for uri in (_expand(match) if store.is_folder(match) else [match])
-    ]
+def _named_file(uri: str, settle_seconds: float) -> FileRef:
+    if store.is_local(uri) and not os.path.isfile(uri):
+        raise BadInput(f"{uri} is a pipe or device, and input is read twice. Save it first.")
+    if not (file := settled(uri, settle_seconds)):
+        raise BadInput(f"{uri} is still being written. Run again once it is complete.")
+    return file
 
 
-def _is_note(uri: str) -> bool:
-    name = store.name(uri).lower()
-    return name.endswith(NOTE_SUFFIXES) or name.split(".")[0] in NOTE_NAMES
+def _data_files(location: str, is_output: Callable[[str], bool], notes: list[str]) -> list[str]:
+    """The files in a folder or under a pattern, but for notes and the outputs of runs."""
+    require_present(location)
+    tops = [location] if store.is_folder(location) else store.matches(location)
+    walked: set[str] = set()
+    found = {uri for top in tops for uri in _walk(top, walked, notes) if not is_output(uri)}
+    for manifest in sorted(uri for uri in found if uri.endswith(MANIFEST)):
+        found -= _other_output(manifest, found, location, notes)
+    data = []
+    for uri in sorted(found, key=natural_order):
+        if _NOT_DATA.fullmatch(store.name(uri)):
+            notes.append(f"{uri} is not data and was not read.")
+        else:
+            data.append(uri)
+    if not data:
+        notes.append(f"{location} holds no data files.")
+    return data
 
 
-def _settled(uri: str, settle_seconds: float) -> FileRef | None:
-    """The file, unless it is open for writing or has changed too recently."""
-    file = store.stat(uri)
-    if not store.is_local(uri):  # an object appears only when its upload is complete
-        return file
-    age = time.time() - os.path.getmtime(uri)
-    # A time well in the future comes from a wrong clock, not from a writer.
-    if -LONGEST_WAIT_SECONDS < age < settle_seconds and settle_seconds:
-        remaining = settle_seconds - max(age, 0)
-        if remaining > LONGEST_WAIT_SECONDS:
-            return None
-        time.sleep(remaining)
-    return file if store.stat(uri) == file and not _is_open_for_writing(uri) else None
+def _walk(uri: str, walked: set[str], notes: list[str]) -> list[str]:
+    if not store.is_folder(uri):
+        return [uri]
+    real = os.path.realpath(uri) if store.is_local(uri) else uri
+    if real in walked:  # a link may lead back up
+        return []
+    walked.add(real)
+    files = []
+    for name in sorted(store.children(uri)):
+        child = store.join(uri, name)
+        if not name.startswith((".", "_")):
+            files += _walk(child, walked, notes)
+        elif _LIKE_A_TABLE.fullmatch(name):
+            notes.append(f"{child} was not read, as its name starts with _. Name it to read it.")
+    return files
 
 
-def _is_open_for_writing(path: str) -> bool:
-    """Linux refuses a read lease on a file that any process has open for writing."""
-    if sys.platform != "linux" or _is_on_network(path):
-        return False
-    with open(path, "rb") as file:
-        try:
-            # A writer that arrives during the lease signals us; this signal is ignored.
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        except OSError as error:  # any other refusal: not our file, or no leases on this disk
-            return isinstance(error, BlockingIOError)
-    return False
+def _other_output(uri: str, found: set[str], location: str, notes: list[str]) -> set[str]:
+    """The files to leave out because a manifest says that another run wrote them."""
+    try:
+        manifest = read_manifest(uri)
+    except BadInput:
+        return set()
+    root = store.parent(uri)
+    written = {uri, *(store.join(root, file.name) for file in manifest.files)}
+    if root == location and all(_NOT_DATA.fullmatch(store.name(f)) for f in found - written):
+        # The dataset itself is the input.
+        return written - {store.join(root, file.name) for file in manifest.shards}
+    notes.append(f"The files that {uri} lists are another run's output, and were not read.")
+    return written
 
 
-def _is_on_network(path: str) -> bool:
-    """NFS and SMB refuse leases for reasons of their own."""
-    with open("/proc/self/mounts", errors="surrogateescape") as mounts:
-        types = {point.rstrip("/") + "/": kind for _, point, kind, *_ in map(str.split, mounts)}
-    real = os.path.realpath(path)
-    mount = max((point for point in types if real.startswith(point)), key=len, default="")
-    return types.get(mount, "").startswith(("nfs", "cifs", "smb"))
+def _without_links(files: list[FileRef], notes: list[str]) -> list[FileRef]:
+    """Each file once, under its own name rather than that of a link to it."""
+    chosen: dict[str, FileRef] = {}
+    for file in sorted(files, key=lambda file: os.path.islink(file.uri)):
+        real = os.path.realpath(file.uri) if store.is_local(file.uri) else file.uri
+        if (first := chosen.setdefault(real, file)) is not file:
+            notes.append(f"{file.uri} is the same file as {first.uri}, which was read once.")
+    kept = set(chosen.values())
+    return [file for file in files if file in kept]
+
+
+def _refuse_snapshot_tables(uris: Iterable[str], locations: list[str]) -> None:
+    """Refuse files that lie in a table whose deleted rows stay in its folder."""
+    folders: dict[str, None] = {}
+    for uri in uris:
+        if not store.is_local(uri) and uri in locations:
+            continue  # whoever names an object may have no right to list its folder
+        folder = store.parent(uri)
+        while folder not in folders and store.name(folder) and not folder.endswith(":"):
+            folders[folder] = None
+            folder = store.parent(folder)
+    for folder in folders:
+        if kind := _snapshot_format(folder):
+            raise BadInput(
+                f"{folder} is a table in {kind}'s format, whose files also hold deleted and "
+                "superseded rows. Export its current snapshot to Parquet, and give that."
+            )
+
+
+def _snapshot_format(folder: str) -> str | None:
+    with suppress(OSError, ShardmillError):  # a folder above the input may be closed to us
+        for marker, kind in _SNAPSHOT_MARKERS.items():
+            log = store.children(store.join(folder, marker))
+            if log and (kind != "Iceberg" or any(".metadata.json" in name for name in log)):
+                return kind
+    return None

@@ -106,7 +106,10 @@ def read_manifest(location: str) -> Manifest:
             f"{location} has no {MANIFEST}. Give the output of a finished run."
         ) from None
     except ValueError as error:
-        raise BadInput(f"{uri} is not a shardmill manifest: {error}.") from None
+        raise BadInput(
+            f"{uri} is not a shardmill manifest: {error}. If shardmill wrote it, run the job "
+            "again, which restores it from its copy. Failing that, restore it from a backup."
+        ) from None
     version = document.get("format_version") if isinstance(document, dict) else None
     require_readable(uri, version, FORMAT_VERSION)
     try:

@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
+import xxhash
 from pydantic import BeforeValidator
 
+# In bytes, on the usual file systems.
+MAX_FILE_NAME = 255
 _RANGE = re.compile(r"(.*?)(\d{1,4})\.\.\1(\d{1,4})")
 
 
@@ -50,3 +53,11 @@ def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[i
 def names_a_file(name_or_path: str) -> bool:
     """As opposed to something built in, whose name has no dot or slash."""
     return any(mark in name_or_path for mark in "./\\")
+
+
+def shortened(name: str, most_bytes: int) -> str:
+    """A part of a file name. One that is too long is cut, and ends in a digest of the whole."""
+    if len(name.encode()) <= most_bytes:
+        return name
+    start = name.encode()[: most_bytes - 17].decode(errors="ignore")
+    return f"{start}~{xxhash.xxh3_64_hexdigest(name.encode())}"

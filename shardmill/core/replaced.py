@@ -33,9 +33,9 @@ def _set_aside(workspace: Workspace, old: Manifest) -> str:
     if store.exists(copy.manifest_uri) and store.read_bytes(copy.manifest_uri) != content:
         copy = Workspace(store.join(parent, str(last + 1)), workspace.prefix)
     present = [file for file in old.files if store.exists(file.uri(workspace.root))]
-    targets = [store.join(copy.root, file.name) for file in present]
-    for file, target in zip(present, targets, strict=True):
-        store.place(file.uri(workspace.root), target)
-    store.sync([*targets, copy.root, parent])
+    for file in present:
+        store.place(file.uri(workspace.root), store.join(copy.root, file.name))
+    copy.sync(file.name for file in present)
+    store.sync([parent] if present else [])
     workspace.write_durably(copy.manifest_uri, content)
     return copy.manifest_uri if workspace.prefix else copy.root

@@ -5,19 +5,23 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from uuid import uuid4
 
 from shardmill.core import store
 from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput, ShardmillError
-from shardmill.core.lease import leased
+from shardmill.core.lease import leased, require_held
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, damage, read_manifest
 
 REPORT = "report.html"
-LEDGER_VERSION = 1
+LIST_VERSION = 1
 REQUESTS_AT_ONCE = 8
+# Lists the files that `verify` found damaged. A run looks closer only at files that have changed.
+SUSPECTS = "damaged.json"
+LEDGER = "ledger.json"
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,46 @@ class Workspace:
             finally:
                 lock.truncate(0)
 
+    def recover(self) -> str | None:
+        """Undo what a kill or a slip of the hand did to the folder. Gives a note if it must."""
+        note = None if _holds_json(self.manifest_uri) else self._restore_manifest()
+        if not (published := self.published()):
+            return None
+        if staged := [file for file in published.files if file.staged_at]:
+            # Those whose staged copy is gone had better be in place already.
+            gone = [file for file in staged if not store.exists(file.uri(self.root))]
+            in_place = {file: file.model_copy(update={"staged_at": None}) for file in gone}
+            self.suspect([*self.suspects(), *in_place.values()])
+            files = tuple(in_place.get(file, file) for file in published.files)
+            self.publish(published.model_copy(update={"files": files}))
+        elif not _holds_json(self.work_uri(MANIFEST)):
+            self._write_manifest(published)
+        for file in self.suspects() if store.is_local(self.root) else []:
+            with suppress(FileNotFoundError):
+                os.utime(file.uri(self.root))  # the cache then checks its bytes
+        return note
+
+    def _restore_manifest(self) -> str | None:
+        copy = self.work_uri(MANIFEST)
+        manifest = read_manifest(copy) if _holds_json(copy) else None
+        named = manifest.files if manifest else self._read_list(LEDGER)
+        if not any(store.exists(file.uri(self.root)) for file in named):
+            return None  # nothing was published, or all of it was deleted
+        if not manifest:
+            raise BadInput(
+                f"{self.manifest_uri} is missing or damaged, and so is its copy. Nothing was "
+                "deleted. Restore it from a backup, or choose another output."
+            )
+        self._write_manifest(manifest)
+        return f"{self.manifest_uri} was missing or damaged, and has been restored from its copy."
+
+    def suspects(self) -> list[StoredFile]:
+        """The files that `verify` found damaged since the last publication."""
+        return self._read_list(SUSPECTS)
+
+    def suspect(self, files: Iterable[StoredFile]) -> None:
+        self._write_list(SUSPECTS, files)
+
     def owned_uris(self) -> set[str]:
         return {self.manifest_uri, *(file.uri(self.root) for file in self._owned())}
 
@@ -99,26 +143,33 @@ class Workspace:
         Files keep their names from run to run, so they cannot all change at once. While they are
         moved into place, an interim manifest points to their staged copies.
         """
+        require_held(self.lock_uri)
         self.require_ours(file.name for file in manifest.files)
-        in_place = tuple(file.model_copy(update={"staged_at": None}) for file in manifest.files)
-        final = manifest.model_copy(update={"files": in_place})
-        owned = self._owned()
-        self._write_ledger([*owned, *in_place])
+        final, owned = manifest.in_place(), self._owned()
+        self._write_list(LEDGER, [*owned, *final.files])
         if staged := [file for file in manifest.files if file.staged_at]:
-            self.write_durably(self.manifest_uri, manifest.to_json())
+            self.sync(file.staged_at or "" for file in staged)
+            self._write_manifest(manifest)
         self._for_each(staged, self._place)
-        names = {file.name for file in in_place}
+        self.sync(file.name for file in staged)
+        require_held(self.lock_uri)
+        names = {file.name for file in final.files}
         for file in owned:
             # A file that no longer holds our bytes has become the user's.
             if file.name not in names and not damage(file, self.root):
                 store.remove(file.uri(self.root))
-        self.write_durably(self.manifest_uri, final.to_json())
-        self._write_ledger(in_place)
+        self._write_manifest(final)
+        self._write_list(LEDGER, final.files)
+        if still_damaged := [file for file in self.suspects() if damage(file, self.root)]:
+            self.suspect(file for file in still_damaged if file in final.files)
+        else:
+            store.remove(self.work_uri(SUSPECTS))
         self._for_each(staged, lambda file: store.remove(file.uri(self.root)))
         return final
 
     def prune(self, keep: Collection[str], prefix: str = "") -> None:
         """Remove the records and work files of the tasks under a key prefix, but for `keep`."""
+        require_held(self.lock_uri)
         published = self.published()
         staged = [file.staged_at for file in published.files if file.staged_at] if published else []
         for folder in (self.records_uri, self.work_uri("tasks")):
@@ -149,6 +200,17 @@ class Workspace:
         with closing(Crew(1 if store.is_local(self.root) else REQUESTS_AT_ONCE)) as crew:
             list(crew.map(act, files))
 
+    def sync(self, paths: Iterable[str]) -> None:
+        """Put files on disk, with every folder on the way to them from the root."""
+        steps = {
+            str(step): None for path in map(PurePosixPath, paths) for step in (path, *path.parents)
+        }
+        store.sync(store.join(self.root, step) for step in steps)
+
+    def _write_manifest(self, manifest: Manifest) -> None:
+        for uri in (self.manifest_uri, self.work_uri(MANIFEST)):
+            self.write_durably(uri, manifest.to_json())
+
     def write_durably(self, uri: str, content: bytes) -> None:
         """Replace a file all at once, such that a power cut leaves the old bytes or the new."""
         if not store.is_local(uri):
@@ -165,10 +227,24 @@ class Workspace:
         """Every file that we may have put in place, also in a run that died while publishing."""
         published = self.published()
         files = list(published.files) if published else []
-        if store.exists(ledger := self.work_uri("ledger.json")):
-            files += map(StoredFile.model_validate, json.loads(store.read_bytes(ledger))["files"])
+        files += self._read_list(LEDGER)
         return list(dict.fromkeys(file.model_copy(update={"staged_at": None}) for file in files))
 
-    def _write_ledger(self, files: Iterable[StoredFile]) -> None:
-        ledger = {"format_version": LEDGER_VERSION, "files": [file.model_dump() for file in files]}
-        self.write_durably(self.work_uri("ledger.json"), json.dumps(ledger).encode())
+    def _read_list(self, name: str) -> list[StoredFile]:
+        """A list of files in the work folder. It is a cache, so if damaged it is empty."""
+        try:
+            listed = json.loads(store.read_bytes(self.work_uri(name)))["files"]
+            return [StoredFile.model_validate(file) for file in listed]
+        except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+            return []
+
+    def _write_list(self, name: str, files: Iterable[StoredFile]) -> None:
+        listed = {"format_version": LIST_VERSION, "files": [file.model_dump() for file in files]}
+        self.write_durably(self.work_uri(name), json.dumps(listed).encode())
+
+
+def _holds_json(uri: str) -> bool:
+    try:
+        return isinstance(json.loads(store.read_bytes(uri)), dict)
+    except (FileNotFoundError, ValueError):
+        return False

@@ -114,7 +114,7 @@ def test_without_append_a_new_day_is_the_only_one_scanned(ctr, tmp_path):
 def test_a_file_still_being_written_is_left_for_later(ctr, tmp_path):
     write_log(tmp_path / "days/day_1", 10)
     write_log(tmp_path / "days/day_3.part", 10)
-    with open(write_log(tmp_path / "days/day_2", 10), "a"):
+    with open(write_log(tmp_path / "days/day_2", click_rows(10, 2)), "a"):
         summary = ctr(tmp_path / "days", append=True)
 
     assert summary.rows == 10

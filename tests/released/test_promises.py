@@ -58,6 +58,14 @@ def test_stored_outputs_open_whole(release):
 def test_a_stored_recipe_and_dataset_can_be_appended_to(ctr, release, tmp_path):
     shutil.copytree(release / "ctr", tmp_path / "out")
 
-    summary = ctr(release / "table.csv", recipe=release / "recipe.yaml", append=True)
+    header, *rows = (release / "table.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "next.csv").write_text("".join([header, *reversed(rows)]))
+    inputs = [release / "table.csv", tmp_path / "next.csv"]
+
+    summary = ctr(inputs, recipe=release / "recipe.yaml", append=True)
 
     assert summary.rows == 24
+    assert [file.name for file in summary.manifest.shards] == [
+        "table_01.tfrecord",
+        "next_01.tfrecord",
+    ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.inputs import UNFINISHED_SUFFIXES
+from shardmill.core.settling import UNFINISHED_SUFFIXES
 from shardmill.core.store import FileRef
 
 
