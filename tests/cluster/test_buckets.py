@@ -217,3 +217,18 @@ def test_removing_takes_a_name_as_it_stands(stack):
     store.remove("s3://raw/names/day[12]")
 
     assert stack.filesystem().find("raw/names") == ["raw/names/day1/a", "raw/names/day[12]x"]
+
+
+def test_workers_read_a_presigned_url(stack, ctr, tmp_path):
+    log, out = write_log(tmp_path / "train.txt", 100), "s3://shards/presigned"
+    remote = stack.filesystem()
+    remote.put_file(str(log), "raw/presigned/train.txt")
+    url = remote.url("raw/presigned/train.txt")
+    signature = re.search(r"Signature=([^&]+)", url)[1]
+    ctr(log, rows_per_shard=50)
+
+    summary = ctr(url, out, rows_per_shard=50, executor=stack.address)
+
+    assert data_of(in_bucket(stack, out)) == data_of(published(tmp_path / "out"))
+    files = [remote.cat_file(path) for path in remote.find("shards/presigned")]
+    assert signature not in repr([summary, files, [each.log() for each in stack.workers]])

@@ -3,8 +3,8 @@ import runpy
 import sys
 from pathlib import Path
 
-import lightgbm as lgb
 import numpy as np
+import pytest
 from sklearn.datasets import load_svmlight_file
 
 from shardmill import RankingBaggingProvider
@@ -13,6 +13,10 @@ EXAMPLE = Path(__file__).parents[2] / "examples/bagged_ranker.py"
 
 
 def test_the_saved_model_scores_the_mean_of_its_bags(shared, tmp_path, monkeypatch, capsys):
+    try:
+        import lightgbm as lgb
+    except OSError:
+        pytest.skip("LightGBM needs the system's OpenMP library")
     sample, saved = str(shared / "bagging/trec_news_2018.train"), str(tmp_path / "model.txt")
     monkeypatch.setattr(sys, "argv", ["example", sample, "--bags", "3", "--save", saved])
 

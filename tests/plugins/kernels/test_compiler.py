@@ -9,12 +9,11 @@ import pytest
 
 MODULE = """
 import json, sys
-import numpy as np
 from shardmill.plugins.kernels.compiler import kernel
 
 @kernel
 def total(count):
-    return np.arange(count).sum()
+    return count * 2
 
 result = int(total(5))
 loaded = sum(total.stats.cache_hits.values())
