@@ -3,11 +3,14 @@
 import re
 from typing import Any
 
+from shardmill.core.errors import readable
+
 MAX_LINE = 100
 
 
 def printable(text: str) -> str:
     """Data must not be able to steer the terminal."""
+    text = readable(text)
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda odd: f"\\u{ord(odd[0]):04x}", text)
 
 

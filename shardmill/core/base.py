@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.errors import BadInput, nearest_name, readable
 
 
 class Model(BaseModel):
@@ -25,7 +25,8 @@ class Model(BaseModel):
 
 def mistake_at(place: tuple[str | int, ...], message: str) -> PydanticCustomError:
     """An error for a validator to raise about something inside the value that it checks."""
-    return PydanticCustomError("mistake", "{message}", {"message": message, "place": place})
+    context = {"message": readable(message), "place": place}
+    return PydanticCustomError("mistake", "{message}", context)
 
 
 def mistakes(error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:

@@ -1,6 +1,7 @@
 """The errors that reach users as one message, without a traceback or a retry."""
 
 import errno
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -9,6 +10,9 @@ from difflib import get_close_matches
 class ShardmillError(Exception):
     """A failure that the user can mend. The message says where, what was found and what to do."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(readable(arg) if isinstance(arg, str) else arg for arg in args))
+
 
 class BadInput(ShardmillError, ValueError):
     """The data, a recipe or an option is wrong, so trying again cannot help."""
@@ -16,6 +20,17 @@ class BadInput(ShardmillError, ValueError):
 
 class Stopped(ShardmillError):
     """The run was interrupted or cancelled."""
+
+
+def readable(text: str) -> str:
+    r"""Text that JSON, UTF-8 and any database can hold: an undecodable byte becomes `\xe9`."""
+
+    def escaped(odd: re.Match[str]) -> str:
+        code = ord(odd[0])
+        is_byte = not code or 0xDC80 <= code <= 0xDCFF  # see PEP 383
+        return f"\\x{code & 0xFF:02x}" if is_byte else f"\\u{code:04x}"
+
+    return re.sub(r"[\x00\ud800-\udfff]", escaped, text)
 
 
 @contextmanager
@@ -30,6 +45,9 @@ def explained() -> Iterator[None]:
         raise ShardmillError(
             f"{place}{error.strerror or error}. {advice}, then run again: finished shards are kept."
         ) from None
+    except UnicodeDecodeError as error:
+        found = error.object[max(error.start - 20, 0) : error.end + 20]
+        raise BadInput(f"Found bytes that are not {error.encoding} text: {found!r}.") from None
     except MemoryError:
         raise ShardmillError("Out of memory. Use fewer workers or smaller shards.") from None
 
