@@ -17,7 +17,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if args.action == "env":
         return {"environment": control.ensure_running().client_environment | NO_TELEMETRY}
     if args.action == "stop":
-        control.stop()
+        return {"running": False, "stopped": control.stop()}
     server = control.ensure_running() if args.action == "start" else control.running()
     if not server:
         return {"running": False}
@@ -28,6 +28,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 def render(result: dict[str, Any]) -> str:
     if "environment" in result:
         return "\n".join(f"export {name}={value}" for name, value in result["environment"].items())
+    if result.get("stopped"):
+        return "Stopped the local server."
     if not result["running"]:
         return "The local server is not running."
     return (

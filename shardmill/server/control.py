@@ -7,14 +7,16 @@ stranger on its old port is ever sent the password.
 import fcntl
 import json
 import os
+import re
 import secrets
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +45,11 @@ class Server(NamedTuple):
         return f"http://{HOST}:{self.port}"
 
     @property
+    def ui_url(self) -> str:
+        """Without the last part, links open Prefect's older UI."""
+        return f"{self.url}/v2"
+
+    @property
     def client_environment(self) -> dict[str, str]:
         return {"PREFECT_API_URL": f"{self.url}/api", "PREFECT_API_AUTH_STRING": password()}
 
@@ -66,8 +73,15 @@ def running() -> Server | None:
         return _find()
 
 
-def ensure_running() -> Server:
-    """The server, once it answers. One that has died or hangs is replaced."""
+def is_ours(api_url: str | None) -> bool:
+    """Whether an API's address is the one that the local server has, or had when it died."""
+    with suppress(FileNotFoundError):
+        return api_url == f"{_address().url}/api"
+    return False
+
+
+def ensure_running(port: int | None = None) -> Server:
+    """The server, once it answers. One that has died or hangs is replaced, at `port` if free."""
     with _in_turn():
         if server := _find():
             patience = max(ANSWER_SECONDS, server.started + START_SECONDS - time.time())
@@ -75,13 +89,39 @@ def ensure_running() -> Server:
                 return server
             _end(server)
         listener.get().server_starting()
-        server = _start()
+        server = _start(port)
         if not _answers(server, START_SECONDS):
             _end(server)
-            raise ShardmillError(
-                f"The local Prefect server did not start. Its log is {folder() / 'log'}."
-            )
+            raise ShardmillError(database_damage() or _failed_start())
         return server
+
+
+def database_damage() -> str | None:
+    """If the server's database is corrupt, a message with the cause and the cure."""
+    database = folder() / "prefect" / "prefect.db"
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
+            (finding,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.OperationalError:  # missing or busy
+        return None
+    except sqlite3.DatabaseError as error:
+        finding = str(error)
+    if finding == "ok":
+        return None
+    return (
+        f"The local Prefect server's database, {database}, is corrupt "
+        f"({finding.splitlines()[-1]}). Run `shardmill server stop`, move the folder "
+        f"{database.parent} away, and run again. That loses the history of runs and what was set "
+        "in the UI, but no output or finished shard."
+    )
+
+
+def _failed_start() -> str:
+    log = folder() / "log"
+    lines = log.read_text(errors="replace").splitlines()
+    causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+    cause = f" ({causes[-1]})" if causes else ""
+    return f"The local Prefect server did not start{cause}. Its log is {log}."
 
 
 def stop() -> bool:
@@ -99,7 +139,7 @@ def _in_turn() -> Iterator[None]:
         yield
 
 
-def _is_alive() -> bool:
+def is_alive() -> bool:
     with open(folder() / "alive.lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -108,11 +148,15 @@ def _is_alive() -> bool:
     return False
 
 
+def _address() -> Server:
+    return Server(**json.loads((folder() / "address.json").read_text()))
+
+
 def _find() -> Server | None:
-    while _is_alive():
+    while is_alive():
         # The server writes its own address, a moment after it is started.
         with suppress(FileNotFoundError):
-            return Server(**json.loads((folder() / "address.json").read_text()))
+            return _address()
         time.sleep(0.02)
     return None
 
@@ -132,20 +176,20 @@ def _answers(server: Server, seconds: float) -> bool:
 def _end(server: Server) -> None:
     for ending in (signal.SIGTERM, signal.SIGKILL):
         deadline = time.monotonic() + STOP_SECONDS
-        if _is_alive():
+        if is_alive():
             with suppress(ProcessLookupError):
                 os.kill(server.pid, ending)
-        while _is_alive() and time.monotonic() < deadline:
+        while is_alive() and time.monotonic() < deadline:
             time.sleep(0.05)
 
 
-def _start() -> Server:
+def _start(port: int | None) -> Server:
     if not password_file().exists():
         store.write_bytes(str(password_file()), f"shardmill:{secrets.token_urlsafe(18)}\n".encode())
     password_file().chmod(0o600)
     store.remove(str(folder() / "address.json"))
     with (
-        _listen() as listening,
+        _listen(port) as listening,
         open(folder() / "alive.lock", "w") as alive,
         open(folder() / "log", "w") as log,
     ):
@@ -165,9 +209,10 @@ def _start() -> Server:
     return _find() or Server(0, 0, 0)
 
 
-def _listen() -> socket.socket:
+def _listen(port: int | None) -> socket.socket:
+    port = port or int(os.environ.get("SHARDMILL_PORT", USUAL_PORT))
     try:
-        return socket.create_server((HOST, int(os.environ.get("SHARDMILL_PORT", USUAL_PORT))))
+        return socket.create_server((HOST, port))
     except OSError:
         return socket.create_server((HOST, 0))
 

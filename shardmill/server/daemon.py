@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+from shardmill.server.busy import RetryWhenBusy
 from shardmill.server.guard import Guard
 
 IDLE_SECONDS = 3600
@@ -32,7 +33,7 @@ def serve(listening: socket.socket) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    guard = Guard(create_app(final=True))
+    guard = Guard(RetryWhenBusy(create_app(final=True)))
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(guard, log_level="warning", lifespan="on", timeout_graceful_shutdown=2)
