@@ -1,23 +1,26 @@
 """Making a job's flow, whose parameters are the fields of its options."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import update_wrapper
-from typing import Annotated, Any
+from typing import Any
 from uuid import uuid4
 
+import httpx
 from prefect import Flow, State
-from pydantic import Field
 
 from shardmill.core import store
-from shardmill.core.summary import Summary
+from shardmill.core.errors import readable
 from shardmill.core.workspace import Workspace
 from shardmill.options.base import JobOptions
-from shardmill.tasks.connection import connected
+from shardmill.options.form import flow_signature, form_signature
+from shardmill.tasks.connection import ServerLost, connected, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
-from shardmill.tasks.lifecycle import Body, run_body, workspace_of
+from shardmill.tasks.lifecycle import Body, final_state, run_body, workspace_of
 from shardmill.tasks.sources import Options, saver_of
+
+# Prefect refuses parameters past 512 KiB, which a shell's glob can reach.
+RECORDED_ITEMS = 100
 
 
 class JobFlow(Flow[..., Any]):
@@ -36,9 +39,21 @@ class JobFlow(Flow[..., Any]):
             if save := saver_of(value):
                 with _opened(kind, given) as workspace:
                     given[name] = save(value, workspace)
-        parameters = kind.parse(given).model_dump(mode="json", exclude_unset=True)
+        parameters = kind.parse(given).model_dump(exclude_unset=True)
+        final_state.set(None)
         with connected():
-            return super().__call__(return_state=return_state, wait_for=wait_for, **parameters)
+            try:
+                return super().__call__(return_state=return_state, wait_for=wait_for, **parameters)
+            except (ServerLost, httpx.HTTPError):
+                # The outcome stands, though the server could not be told of it.
+                if not (state := final_state.get()):
+                    raise
+                drop_unsent_history()
+                return state if return_state else state.result()
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """What the server records of a direct call. The run itself gets every value whole."""
+        return {name: _recorded(value) for name, value in parameters.items()}
 
 
 def job_flow(options_type: type[Options]) -> Callable[[Body[Options]], JobFlow]:
@@ -46,9 +61,9 @@ def job_flow(options_type: type[Options]) -> Callable[[Body[Options]], JobFlow]:
 
     def decorate(body: Body[Options]) -> JobFlow:
         job = body.__name__.replace("_", "-")
-        signature = _signature_of(options_type)
+        signature = flow_signature(options_type)
 
-        def run_job(*args: Any, **given: Any) -> Summary | State[Any]:
+        def run_job(*args: Any, **given: Any) -> State[Any]:
             return run_body(job, body, options_type, signature.bind(*args, **given).arguments)
 
         update_wrapper(run_job, body, assigned=("__module__", "__name__", "__qualname__"))
@@ -57,27 +72,18 @@ def job_flow(options_type: type[Options]) -> Callable[[Body[Options]], JobFlow]:
         run_job.__doc__ = options_type.__doc__
         flow = JobFlow(run_job, name=job, validate_parameters=False, persist_result=False)
         flow.options_type = options_type
+        # Prefect binds calls to the function's signature, and makes the form from the flow's.
+        flow.__signature__ = form_signature(options_type)  # type: ignore[attr-defined]
         return flow
 
     return decorate
 
 
-def _signature_of(options_type: type[JobOptions]) -> inspect.Signature:
-    parameters = []
-    for place, name in enumerate(options_type.in_order()):
-        field = options_type.model_fields[name]
-        described = Field(description=field.description)
-        parameters.append(
-            inspect.Parameter(
-                name,
-                inspect.Parameter.POSITIONAL_OR_KEYWORD
-                if place < 2
-                else inspect.Parameter.KEYWORD_ONLY,
-                default=inspect.Parameter.empty if field.is_required() else field.get_default(),
-                annotation=Annotated[field.annotation, *field.metadata, described],
-            )
-        )
-    return inspect.Signature(parameters)
+def _recorded(value: Any) -> Any:
+    if not isinstance(value, list):
+        return readable(value) if isinstance(value, str) else value
+    rest = [f"... and {len(value) - RECORDED_ITEMS:,} more"] if value[RECORDED_ITEMS:] else []
+    return [*map(_recorded, value[:RECORDED_ITEMS]), *rest]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The last stage of every job: the report, the manifest, and the run's artifacts."""
+"""The last stage of every job: the report and the manifest."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,18 +6,19 @@ from typing import Any
 from uuid import uuid4
 
 from prefect import Task
-from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
-from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile
+from shardmill.core import store
+from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile, damage
 from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.work import Work
 from shardmill.plugins.report.common import with_common_sections
-from shardmill.plugins.report.markdown import as_markdown, slug
-from shardmill.plugins.report.model import Section, Table
-from shardmill.plugins.report.page import as_page
+from shardmill.plugins.report.model import Section
+from shardmill.plugins.report.page import as_page, with_latest_warnings
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import RETRIES
+
+NOTHING_NEW = "Nothing new"
 
 
 def publish(
@@ -51,7 +52,7 @@ def publish(
         details=dict(details or {}),
     )
     if note := keep_if_irreplaceable(workspace, [*inputs, *contained]):
-        run.note(note)
+        run.remark(note)
     sections = with_common_sections(draft, workspace.root, sections)
 
     def move_into_place() -> Manifest:
@@ -59,7 +60,7 @@ def publish(
         work = Work(workspace.root, workspace.task_folder(f"publish.{uuid4().hex}"))
         for name, content in (small_files or {}).items():
             work.write(name, "state", content)
-        work.write(workspace.report_name, "report", as_page(draft, sections).encode())
+        work.write(workspace.report_name, "report", as_page(draft, sections, run.warnings).encode())
         added = {file.name: file for file in work.receipt().files}
         return workspace.publish(draft.model_copy(update={"files": (*(files | added).values(),)}))
 
@@ -76,15 +77,25 @@ def publish(
     manifest: Manifest = task()
     workspace.prune(run.keys)
     if before and before.files == manifest.files and not run.ran:
-        run.note("Nothing new: the output was up to date.")
-    _create_artifacts(run.job, sections)
+        run.remark(f"{NOTHING_NEW}: the output was up to date.")
+    run.page.sections = sections
     return manifest
 
 
-def _create_artifacts(job: str, sections: Sequence[Section]) -> None:
-    for section in sections:
-        if isinstance(section, Table) and section.rows:
-            key = f"{job}-{slug(section.title)}"
-            create_table_artifact(section.shown_rows, key=key, description=as_markdown(section))
-    if others := [as_markdown(section) for section in sections if not isinstance(section, Table)]:
-        create_markdown_artifact("\n\n".join(others), key=f"{job}-plots", description="Plots")
+def report_latest_warnings(run: Run, manifest: Manifest) -> Manifest:
+    """Put the warnings of a run that published nothing in the dataset's report."""
+    workspace = run.workspace
+    old = next((file for file in manifest.files if file.role == "report"), None)
+    if not old or damage(old, workspace.root):
+        return manifest
+    page = store.read_bytes(old.uri(workspace.root)).decode()
+    warnings = [each for each in run.warnings if not each.startswith(NOTHING_NEW)]
+    if (latest := with_latest_warnings(page, warnings)) == page:
+        return manifest
+    key = f"publish.{uuid4().hex}"
+    work = Work(workspace.root, workspace.task_folder(key))
+    work.write(old.name, "report", latest.encode())
+    files = tuple(work.receipt().file(old.name) if f == old else f for f in manifest.files)
+    manifest = workspace.publish(manifest.model_copy(update={"files": files}))
+    workspace.prune((), key)
+    return manifest

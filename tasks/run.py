@@ -4,17 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from prefect import get_run_logger
-
 from shardmill.core.crew import Crew
+from shardmill.core.errors import readable
 from shardmill.core.manifest import Receipt
-from shardmill.core.progress import listener
 from shardmill.core.sizes import size_text
 from shardmill.core.workspace import Workspace
 from shardmill.tasks.cache import Record
+from shardmill.tasks.run_page import RunPage
 from shardmill.tasks.runners import Executor
 from shardmill.tasks.shard_task import Call, PlacedCall, Terms, prefect_task
-from shardmill.tasks.watch import Watch
 
 
 class Run:
@@ -24,7 +22,7 @@ class Run:
         workspace: Workspace,
         crew: Crew,
         executor: Executor,
-        watch: Watch,
+        page: RunPage,
         terms: Terms,
     ) -> None:
         self.job = job
@@ -32,8 +30,11 @@ class Run:
         self.workers = crew.workers
         self.cluster_size = executor.cluster_size
         self.memory = terms.memory
-        self.watch = watch
-        self.notes: list[str] = []
+        self.page = page
+        self.watch = page.watch
+        self.notes = page.notes
+        # The notes that are about the data, which the report has too.
+        self.warnings: list[str] = []
         self.ran: list[str] = []
         self.cached: list[str] = []
         # The cache keys in use. A finished run removes the work of all others.
@@ -46,16 +47,20 @@ class Run:
         self._stages: Counter[str] = Counter()
 
     def note(self, note: str) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
-            get_run_logger().warning("%s", note)
-            listener.get().noted(note)
+        """Warn of something in the data: in the terminal, the result, the UI and the report."""
+        if readable(note) not in self.warnings:
+            self.warnings.append(readable(note))
+        self.remark(note)
+
+    def remark(self, note: str) -> None:
+        """Note something of this attempt alone. The report omits it, so that reruns match."""
+        self.page.say(readable(note))
 
     def require_space(self, needed: float) -> None:
         """Only a warning, since the need is an estimate and a full disk loses no finished shard."""
         free = self.workspace.free_bytes()
         if free is not None and free < needed:
-            self.note(
+            self.remark(
                 f"The output may need about {size_text(needed)}, but {self.workspace.root} has "
                 f"{size_text(free)} free. If the disk fills, free some and run again to resume."
             )

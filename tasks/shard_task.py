@@ -1,6 +1,7 @@
 """The one place that knows about retries, cache keys and receipts."""
 
 import errno
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, update_wrapper
@@ -11,12 +12,13 @@ from prefect import Task
 
 from shardmill.core import store
 from shardmill.core.crew import Crew
-from shardmill.core.errors import ShardmillError
+from shardmill.core.errors import ShardmillError, readable
 from shardmill.core.identity import digest
 from shardmill.core.manifest import Receipt
 from shardmill.core.memory import MemoryBound
 from shardmill.core.work import Work
 from shardmill.core.workspace import Workspace
+from shardmill.options import JOBS
 from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords, code_version
 from shardmill.tasks.credentials import Credentials
 
@@ -62,7 +64,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        return f"{self.task.stage} {self.label}".strip()
+        return readable(f"{self.task.stage} {self.label}".strip())
 
 
 class Terms(NamedTuple):
@@ -135,6 +137,18 @@ def is_transient(task: Any, task_run: Any, state: Any) -> bool:
     is_lasting = isinstance(error, _LASTING_ERRORS)
     return not is_lasting and getattr(error, "errno", None) not in _LASTING_ERROR_NUMBERS
 
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Keeps a run's summary, or the cause of its failure, from being buried in Prefect's lines."""
+    if str(record.msg).startswith("Engine execution exited") and record.exc_info:
+        return not isinstance(record.exc_info[1], ShardmillError)
+    # The list of task runs has their states.
+    is_our_task = record.name == "prefect.task_runs" and getattr(record, "flow_name", "") in JOBS
+    return not (is_our_task and str(record.msg).startswith("Finished in state"))
+
+
+for _name in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_name).addFilter(_is_worth_logging)
 
 RETRIES: dict[str, Any] = {
     "retries": len(RETRY_DELAYS),

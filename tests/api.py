@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from uuid import UUID
 
 from shardmill.tasks.connection import connected
 
@@ -30,3 +31,27 @@ def finished_run(api, deployment):
     return next(
         (run for run in runs if run.state.is_final() and not run.state.is_cancelled()), None
     )
+
+
+def run_id_in(run_url):
+    return UUID(run_url.rpartition("/")[2])
+
+
+def artifacts_of(api, run_id):
+    """The data of a run's artifacts, by key."""
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    found = api.read_artifacts(flow_run_filter=FlowRunFilter(id={"any_": [run_id]}))
+    return {artifact.key: artifact.data for artifact in found}
+
+
+def logs_of(api, run_id):
+    """The log of a run that has ended, once the server has all of it."""
+    from prefect.client.schemas.filters import LogFilter
+
+    def whole():
+        logs = api.read_logs(LogFilter(flow_run_id={"any_": [run_id]}))
+        ends = [log for log in logs if "Finished in state" in log.message and not log.task_run_id]
+        return ends and logs
+
+    return wait_for(whole)

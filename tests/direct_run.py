@@ -2,22 +2,26 @@
 
 import tempfile
 from pathlib import Path
+from uuid import uuid4
 
 from shardmill.core.crew import Crew
 from shardmill.core.identity import digest
 from shardmill.core.work import Work
 from shardmill.core.workspace import Workspace
 from shardmill.tasks.run import Run
+from shardmill.tasks.run_page import RunPage
 from shardmill.tasks.runners import Executor
 from shardmill.tasks.shard_task import Terms
+from shardmill.tasks.watch import Watch
 
 
 class DirectRun(Run):
     def __init__(self, folder, workers=1):
         workspace = Workspace(tempfile.mkdtemp(dir=folder))
-        super().__init__("test", workspace, Crew(workers), Executor(None), None, Terms())
+        page = RunPage("test", Watch(uuid4()), str)
+        super().__init__("test", workspace, Crew(workers), Executor(None), page, Terms())
 
-    def note(self, note):
+    def remark(self, note):
         self.notes.append(note)
 
     def all(self, calls):

@@ -18,7 +18,8 @@ def bag_sections(bags: Bags, drawn: Receipt) -> list[Section]:
         table.append(line)
     charted = rows[:_CHARTED_BAGS]
     labels = [f"bag {bag}" for bag in range(len(charted))]
-    return [Table("Bags", table), Bars("Train rows", labels, charted)]
+    title = "Train rows" if charted == rows else f"Train rows of the first {len(charted)} bags"
+    return [Table("Bags", table), Bars(title, labels, charted)]
 
 
 def bag_notes(bags: Bags, drawn: Receipt) -> list[str]:

@@ -3,7 +3,7 @@
 import unicodedata
 
 from shardmill.plugins.ood_text.sample import Summary
-from shardmill.plugins.report.model import Bars, Notes, Section, Table
+from shardmill.plugins.report.model import Bars, Section, Table
 
 
 def notes(summary: Summary, *, limit: int, total: int) -> list[str]:
@@ -23,7 +23,7 @@ def notes(summary: Summary, *, limit: int, total: int) -> list[str]:
     return said
 
 
-def sections(summary: Summary, said: list[str]) -> list[Section]:
+def sections(summary: Summary, _notes: object = None) -> list[Section]:
     found = summary.findings
     # Unknown symbols come first, since only they call for action.
     symbols = [
@@ -37,9 +37,4 @@ def sections(summary: Summary, said: list[str]) -> list[Section]:
     ]
     lengths = Bars("Lines by length in characters", [*found.lengths], [*found.lengths.values()])
     drops = Bars("Texts dropped by each rule", [*summary.dropped], [*summary.dropped.values()])
-    return [
-        Notes("Warnings", said),
-        lengths,
-        *[drops] * bool(summary.dropped),
-        Table("Symbols", symbols),
-    ]
+    return [lengths, *([drops] if summary.dropped else []), Table("Symbols", symbols)]

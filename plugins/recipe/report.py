@@ -37,7 +37,8 @@ def sections_of(fitted: Fitted, profiles: dict[str, Profile]) -> list[Section]:
         if tally.values:
             slot = fitted.slots.get(outlet.name)
             plots.append(_id_bars(outlet.name, tally) if slot else _float_bars(outlet.name, tally))
-    return [Notes("Warnings", warnings_of(fitted)), Table("Columns", rows), *plots[:MOST_PLOTS]]
+    cut = Notes("Plots", [f"The first {MOST_PLOTS} of {len(plots):,} columns are plotted."])
+    return [Table("Columns", rows), *([cut] if plots[MOST_PLOTS:] else []), *plots[:MOST_PLOTS]]
 
 
 def _column_row(fitted: Fitted, outlet: Outlet, tally: Tally) -> dict[str, Any]:
@@ -62,13 +63,12 @@ def _id_bars(name: str, tally: Tally) -> Bars:
     if not tally.bins[EXACT_BINS:].any():
         used = int(np.flatnonzero(tally.bins)[-1]) + 1
         starts = np.arange(0, used, -(-used // MOST_BARS))
-        return Bars(
-            f"{name}: rows by id", starts.tolist(), np.add.reduceat(tally.bins, starts).tolist()
-        )
+        counts = np.add.reduceat(tally.bins, starts).tolist()
+        return Bars(f"{name}: rows by id", starts.tolist(), counts, is_histogram=True)
     starts = np.array([0, *2 ** np.arange(10), *range(EXACT_BINS, BINS)])
     counts = np.trim_zeros(np.add.reduceat(tally.bins, starts), "b").tolist()
     labels = [f"{2**power // 2:,}" for power in range(len(counts))]
-    return Bars(f"{name}: rows by id, doubling", labels, counts)
+    return Bars(f"{name}: rows by id, doubling", labels, counts, is_histogram=True)
 
 
 def _float_bars(name: str, tally: Tally) -> Bars:
@@ -77,4 +77,5 @@ def _float_bars(name: str, tally: Tally) -> Bars:
     octaves, halves = np.divmod(np.abs(steps) - 1, 2)
     edges = np.sign(steps) * 2.0 ** (octaves - 8) * (1 + halves / 2)
     labels = [f"{edge:.3g}" for edge in edges]
-    return Bars(f"{name}: rows by value, log scale", labels, tally.bins[first : last + 1].tolist())
+    counts = tally.bins[first : last + 1].tolist()
+    return Bars(f"{name}: rows by value, log scale", labels, counts, is_histogram=True)

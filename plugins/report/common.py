@@ -6,40 +6,49 @@ from itertools import islice
 from typing import Any
 
 from shardmill.core import store
-from shardmill.core.manifest import Manifest
-from shardmill.plugins.report.model import Notes, Section, Table
+from shardmill.core.manifest import Manifest, StoredFile
+from shardmill.plugins.report.model import Section, Table
+from shardmill.plugins.report.outcome import unit_of_shards
 
 SHOWN_REJECTS = 100
 SHOWN_CHARACTERS = 300
 
 
 def with_common_sections(manifest: Manifest, root: str, own: Sequence[Section]) -> list[Section]:
+    """A job's own sections, after the rejected rows and the shards and before the inputs."""
     shards = [
         {
             "shard": file.name,
-            **file.model_dump(include={"split", "rows", "bytes", "checksum"}, exclude_none=True),
+            **({"split": file.split} if file.split else {}),
+            f"{unit_of_shards(manifest)}s": file.rows,
+            "bytes": file.bytes,
+            "checksum": file.checksum,
         }
         for file in manifest.shards
     ]
     inputs = [
         {"input": file.uri, "rows": file.rows, "bytes": file.bytes} for file in manifest.inputs
     ]
-    rejects = list(islice(_rejects(manifest, root), SHOWN_REJECTS))
-    filled = [section for section in own if not isinstance(section, Notes) or section.lines]
+    files = [f for f in manifest.files if f.role == "rejects" and f.name.endswith(".jsonl")]
+    rejects = list(islice(_rejects(files, root), SHOWN_REJECTS))
     return [
+        Table("Rejected rows", rejects, total=sum(file.rows or 0 for file in files)),
         Table("Shards", shards),
-        Table("Rejected rows", rejects),
-        *filled,
+        *own,
         Table("Inputs", inputs),
     ]
 
 
-def _rejects(manifest: Manifest, root: str) -> Iterator[dict[str, Any]]:
-    for file in manifest.files:
-        if file.role == "rejects" and file.name.endswith(".jsonl"):
-            with store.open_read(file.uri(root)) as lines:
-                for line in lines:
-                    yield {
-                        name: value[:SHOWN_CHARACTERS] if isinstance(value, str) else value
-                        for name, value in json.loads(line).items()
-                    }
+def _rejects(files: Sequence[StoredFile], root: str) -> Iterator[dict[str, Any]]:
+    for file in files:
+        with store.open_read(file.uri(root)) as lines:
+            for line in lines:
+                row = json.loads(line)
+                # The file's path is long and repeats, so a narrow screen should show it last.
+                names = sorted(row, key=lambda name: name == "file")
+                yield {name: _shortened(row[name]) for name in names}
+
+
+def _shortened(value: object) -> object:
+    is_long = isinstance(value, str) and len(value) > SHOWN_CHARACTERS
+    return f"{str(value)[:SHOWN_CHARACTERS]}…" if is_long else value

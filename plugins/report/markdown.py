@@ -2,6 +2,7 @@
 
 import re
 
+from shardmill.core.errors import readable
 from shardmill.plugins.report.drawing import as_svg, data_uri
 from shardmill.plugins.report.model import Bars, Notes, Section, Table
 
@@ -15,8 +16,9 @@ def as_markdown(section: Section) -> str:
     elif isinstance(section, Bars):
         body = f"![]({data_uri(as_svg(section).encode())})"
     else:
-        body = " ".join(
-            f"![{_escaped(text)}]({data_uri(image)})" for text, image in section.pictures
+        body = "\n".join(
+            f"- {_escaped(text)} ![{_escaped(text)}]({data_uri(image)})"
+            for text, image in section.pictures
         )
     return f"#### {_escaped(section.title)}\n\n{body}"
 
@@ -26,4 +28,4 @@ def slug(title: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(readable(text).split()))

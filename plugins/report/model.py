@@ -4,22 +4,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardmill.core.errors import readable
+
 MAX_TABLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Table:
+    """`total` is how many rows there are, if `rows` holds only the first."""
+
     title: str
     rows: Sequence[dict[str, Any]]
+    total: int = 0
 
     @property
     def shown_rows(self) -> list[dict[str, Any]]:
-        return list(self.rows[:MAX_TABLE_ROWS])
+        return [
+            {
+                readable(name): readable(cell) if isinstance(cell, str) else cell
+                for name, cell in row.items()
+            }
+            for row in self.rows[:MAX_TABLE_ROWS]
+        ]
 
     @property
     def heading(self) -> str:
-        is_cut = len(self.rows) > MAX_TABLE_ROWS
-        return self.title + f" (the first {MAX_TABLE_ROWS:,} of {len(self.rows):,})" * is_cut
+        shown, total = min(len(self.rows), MAX_TABLE_ROWS), max(len(self.rows), self.total)
+        return f"{self.title} (the first {shown:,} of {total:,})" if shown < total else self.title
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,8 @@ class Bars:
     title: str
     labels: Sequence[object]
     values: Sequence[float]
+    # Whether the labels are the lower edges of adjacent ranges, rather than names.
+    is_histogram: bool = False
 
 
 @dataclass(frozen=True)

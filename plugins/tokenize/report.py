@@ -56,7 +56,7 @@ class ColumnReport:
         sizes = [code.end_id - code.start_id for code in self._codes.column_codes.values()]
         sections: list[Section] = [
             Table("Columns and their worst round-trip error", columns),
-            Bars("Vocabulary by column", self._codes.columns, sizes),
+            Bars("Ids by column", self._codes.columns, sizes),
         ]
         if findings := self._findings():
             sections.append(Table("Values that were changed", findings))

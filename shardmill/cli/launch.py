@@ -1,6 +1,7 @@
 """Running a flow from a terminal: a progress bar and a short summary in place of Prefect's log."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -11,9 +12,9 @@ from typing import Any
 from shardmill.cli.text import printable
 from shardmill.core.errors import ShardmillError, Stopped
 from shardmill.core.progress import Listener, listener
-from shardmill.core.sizes import size_text
 from shardmill.core.summary import Summary
 from shardmill.options import JOBS
+from shardmill.plugins.report.outcome import losses, totals
 
 BAR_WIDTH = 30
 
@@ -23,6 +24,7 @@ class Terminal(Listener):
         self._job = job
         self._has_started_server = False
         self._bar = ""
+        self.notes: list[str] = []
 
     def server_starting(self) -> None:
         self._has_started_server = True
@@ -32,15 +34,19 @@ class Terminal(Listener):
 
     def started(self, run_url: str | None) -> None:
         news = "Started a local Prefect server (see `shardmill server status`). "
-        self.noted(f"{news * self._has_started_server}Run: {run_url}")
+        self._print(f"{news * self._has_started_server}Run: {run_url}")
 
     def advanced(self, stage: str, share: float) -> None:
         done = round(share * BAR_WIDTH)
         self._draw(f"{stage:8} [{'#' * done:{BAR_WIDTH}}] {share:4.0%}")
 
     def noted(self, note: str) -> None:
+        self.notes.append(note)
+        self._print(note)
+
+    def _print(self, line: str) -> None:
         self.clear()
-        print(printable(note), file=sys.stderr)
+        print(printable(line), file=sys.stderr)
 
     def clear(self) -> None:
         self._draw("")
@@ -54,6 +60,9 @@ class Terminal(Listener):
 def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     # The log still reaches the UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    # A lost server gets one note, in place of a complaint for each event and log that it misses.
+    os.environ.setdefault("PREFECT_LOGGING_INTERNAL_LEVEL", "CRITICAL")
+    logging.raiseExceptions = False
     # No job multiplies matrices, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make only objects that stay, so collecting during them is a fifth of their time lost.
@@ -68,8 +77,8 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     stop_on_sigterm(TerminationSignal)
     try:
         state = flow(**parameters, return_state=True)
-    except TerminationSignal:
-        raise KeyboardInterrupt from None
+    except (TerminationSignal, KeyboardInterrupt):
+        raise _stopped("Stopped.", terminal) from None
     except RuntimeError as error:
         if "Failed to reach API" not in str(error):
             raise
@@ -77,8 +86,15 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     finally:
         terminal.clear()
     if state.is_cancelled():
-        raise Stopped("The run was cancelled. The same command resumes it.")
+        raise _stopped("The run was cancelled.", terminal)
     return _result(state.result())
+
+
+def _stopped(cause: str, terminal: Terminal) -> Stopped:
+    error = Stopped(f"{cause} The same command resumes the run.")
+    for note in terminal.notes:
+        error.add_note(note)
+    return error
 
 
 def stop_on_sigterm(*also_raised: type[BaseException]) -> None:
@@ -95,15 +111,14 @@ def stop_on_sigterm(*also_raised: type[BaseException]) -> None:
 
 
 def render(result: dict[str, Any]) -> str:
-    shards = f"{result['shards']:,} shard{'s' * (result['shards'] != 1)}"
-    dropped = ", ".join(f"{rows:,} {reason}" for reason, rows in result["dropped"].items())
+    first, *rest = result["outcome"]
     lines = [
-        f"{result['rows']:,} rows in {shards} ({size_text(result['bytes'])}): {result['out']}",
-        f"Dropped: {dropped}" if dropped else "",
+        f"{first.removesuffix('.')}: {result['out']}",
+        *rest,
         f"{len(result['ran'])} tasks ran and {len(result['cached'])} were cached, "
         f"in {result['seconds']:.1f} s. Report: {result['report']}",
     ]
-    return "\n".join(filter(None, lines))
+    return "\n".join(lines)
 
 
 def _result(summary: Summary) -> dict[str, Any]:
@@ -114,5 +129,6 @@ def _result(summary: Summary) -> dict[str, Any]:
         "shards": len(manifest.shards),
         "bytes": sum(file.bytes for file in manifest.shards),
         "dropped": manifest.dropped,
+        "outcome": [totals(manifest), *losses(manifest)],
         **summary.model_dump(exclude={"manifest"}),
     }

@@ -88,7 +88,7 @@ def parser_of(name: str) -> Parser:
 def _refuse(error: ShardmillError, argv: list[str]) -> int:
     print(printable(f"shardmill: {error}"), file=sys.stderr)
     if "--json" in argv:
-        print(json.dumps({"error": str(error)}))
+        print(json.dumps({"error": str(error), "notes": getattr(error, "__notes__", [])}))
     return (
         STOPPED
         if isinstance(error, Stopped)

@@ -13,9 +13,12 @@ class BagOptions(TableOptions):
 
     demo_data: ClassVar[str] = "shardmill.plugins.demo.ranking:write_ranking"
     demo_parameters: ClassVar[dict[str, Any]] = {"bags": 3, "write_files": True}
+    common: ClassVar[tuple[str, ...]] = ("bags", "fraction", "seed", "group", "write_files")
 
     fraction: float = Field(0.7, ge=0, le=1, description="The chance that a row or query trains.")
-    seed: int = Field(123, ge=-(2**31), lt=2**31, description="The seed of .NET's generator.")
+    seed: int = Field(
+        123, ge=-(2**31), lt=2**31, description="The same data and seed give the same bags."
+    )
     bags: int = Field(1, ge=1, le=10_000, description="How many bags to draw, from bag 0.")
     group: str | None = Field(
         None,

@@ -46,6 +46,10 @@ class JobOptions(Model):
     # The field that the command line takes without a flag.
     positional: ClassVar[str] = "inputs"
     out_is_file: ClassVar[bool] = False
+    # The fields that most runs set, which come first in the help and the form.
+    common: ClassVar[tuple[str, ...]] = ()
+    # The fields that may hold a path.
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out")
     # "module:function", where function(folder, rows) writes the input `demo:ROWS` and returns it.
     demo_data: ClassVar[str]
     demo_parameters: ClassVar[dict[str, Any]] = {}
@@ -60,14 +64,16 @@ class JobOptions(Model):
         None, description="How many cores to use. Default: all."
     )
     executor: Annotated[str, AfterValidator(_executor)] = Field(
-        THREADS, description="threads, dask for a local cluster, or a Dask scheduler's address."
+        THREADS,
+        description="Where tasks run: threads, dask for a local cluster, "
+        "or a Dask scheduler's address.",
     )
     memory: Annotated[str, AfterValidator(_size)] | None = Field(
         None, description="The most memory for each worker, such as 2GB. Default: no bound."
     )
     credentials: Annotated[str, AfterValidator(_block_name)] | None = Field(
         None,
-        description="The name of a Secret block with the storage's options. "
+        description="The name of a Prefect Secret block that holds the keys to object storage. "
         "Default: the environment's.",
     )
 
@@ -93,9 +99,9 @@ class JobOptions(Model):
 
     @classmethod
     def in_order(cls) -> list[str]:
-        """Input and output, then the job's own options, then those that it shares."""
+        """Input and output, the common options, the job's own, then those that it shares."""
         declared = [name for kind in cls.__mro__ for name in vars(kind).get("__annotations__", ())]
-        ordered = dict.fromkeys([cls.positional, "out", *declared, *cls.model_fields])
+        ordered = dict.fromkeys([cls.positional, "out", *cls.common, *declared, *cls.model_fields])
         return [name for name in ordered if name in cls.model_fields]
 
 
@@ -125,16 +131,21 @@ class TableOptions(FileOptions):
     )
     quoted: bool | None = Field(
         None,
-        description="Whether double quotes enclose fields. Default: unless tabs separate them.",
+        description="Whether double quotes enclose a field that holds the delimiter, as in CSV. "
+        "Default: yes, but no for tab-separated files.",
     )
-    encoding: str | None = Field(None, description="Such as cp1252 or utf-16. Default: utf-8.")
+    encoding: str | None = Field(
+        None, description="The input's text encoding, such as cp1252 or utf-16. Default: utf-8."
+    )
     missing: Annotated[list[str], BeforeValidator(as_list)] = Field(
         [], description="Values that mean missing, besides an empty field."
     )
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark. Default: detected."
     )
-    thousands: Literal[",", ".", " ", "'"] | None = Field(None, description="The thousands mark.")
+    thousands: Literal[",", ".", " ", "'"] | None = Field(
+        None, description="The mark between groups of digits. Default: none."
+    )
     max_bad_rows: Annotated[int, Field(ge=1)] | None = Field(
         None, description="The most bad rows that may be set aside. Default: 100,000."
     )

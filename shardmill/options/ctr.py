@@ -6,7 +6,7 @@ from shardmill.core.names import names_a_file
 from shardmill.options.base import TableOptions
 from shardmill.options.locations import Location, anchored, as_text
 from shardmill.plugins.formats.registry import WRITERS
-from shardmill.plugins.recipe.built_in import built_in_recipe
+from shardmill.plugins.recipe.built_in import built_in_recipe, built_in_recipes
 
 Format = Annotated[
     str,
@@ -30,18 +30,33 @@ class CtrOptions(TableOptions):
 
     demo_data: ClassVar[str] = "shardmill.plugins.demo.click_log:write_click_log"
     warm_up: ClassVar[str] = "shardmill.plugins.recipe.warm_up:warm_up"
+    common: ClassVar[tuple[str, ...]] = (
+        "recipe",
+        "format",
+        "append",
+        "on_bad_row",
+        "rows_per_shard",
+    )
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "recipe", "fitted")
     script_flags: ClassVar[dict[str, str]] = {"data_path": "inputs", "output_path": "out"}
     script_parameters: ClassVar[dict[str, Any]] = {"recipe": "criteo-kaggle", "fea_map": True}
 
     recipe: Annotated[str, BeforeValidator(as_text), AfterValidator(_name_or_location)] | None = (
-        Field(None, description="A built-in recipe's name, or a YAML file. Default: criteo.")
+        Field(
+            None,
+            description="Which columns to read and how to encode them: a YAML file, or one of "
+            f"{', '.join(built_in_recipes())}. Default: criteo.",
+        )
     )
     format: Format | None = Field(
         None,
-        description=f"{', '.join(WRITERS.built_in)} or a plugin's format. Default: the recipe's.",
+        description=f"The shards' format: {', '.join(WRITERS.built_in)} or a plugin's. "
+        "Default: the recipe's.",
     )
     fitted: Location | None = Field(
-        None, description="Encode with the state of an earlier output, or of a fea_map.pkl."
+        None,
+        description="An earlier output folder, or a fea_map.pkl, whose vocabularies and statistics "
+        "encode these rows, as for a test set. Default: fit new ones.",
     )
     append: bool = Field(
         False,
@@ -51,6 +66,10 @@ class CtrOptions(TableOptions):
         0.25,
         ge=0,
         le=100,
-        description="With append: ids kept for later tokens, as a share of each vocabulary.",
+        description="With append: room in each vocabulary for values that first appear in later "
+        "files. 0.25 adds a quarter to its ids.",
     )
-    fea_map: bool = Field(False, description="Also write fea_map.pkl, as the pandas script does.")
+    fea_map: bool = Field(
+        False,
+        description="Also write fea_map.pkl: a pickled dict of each column's values and their ids.",
+    )

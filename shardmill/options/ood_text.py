@@ -32,6 +32,14 @@ class OodTextOptions(JobOptions):
 
     positional: ClassVar[str] = "dataset"
     out_is_file: ClassVar[bool] = True
+    common: ClassVar[tuple[str, ...]] = (
+        "limit",
+        "column",
+        "for_styletts2",
+        "phonemize",
+        "language",
+    )
+    paths: ClassVar[tuple[str, ...]] = ("dataset", "out", "exclude", "symbols")
     demo_data: ClassVar[str] = "shardmill.plugins.ood_text.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {
         "limit": 1000,
@@ -48,14 +56,18 @@ class OodTextOptions(JobOptions):
     out: Location = Field(description="The text file to write.")
     limit: int = Field(100_000, ge=1, le=1 << 60, description="How many lines to write.")
     seed: int = Field(0, ge=0, description="The same data and seed give the same lines.")
-    column: str = Field("inputs", description="Holds WordPiece tokens, phonemes or plain text.")
+    column: str = Field(
+        "inputs", description="The column to sample: WordPiece tokens, phonemes or plain text."
+    )
     pieces_from: str | None = Field(
         None, description="A parallel column whose ## marks say which items join without a space."
     )
     speaker: Annotated[str, AfterValidator(_one_field)] = Field(
         "anything", description="What follows the | on every line."
     )
-    config: str | None = Field(None, description="The dataset's config.")
+    config: str | None = Field(
+        None, description="Which subset of the dataset to read, if it has several."
+    )
     split: str | None = Field(None, description="The dataset's split. Default: train.")
     revision: str | None = Field(None, description="A branch, tag or commit on the Hub.")
     for_styletts2: bool = Field(

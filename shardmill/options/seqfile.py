@@ -10,12 +10,15 @@ class SeqfileOptions(FileOptions):
 
     demo_data: ClassVar[str] = "shardmill.plugins.seqfile.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {"inputs": "demo:2000"}
+    common: ClassVar[tuple[str, ...]] = ("format", "decode", "quality", "on_bad_row")
 
     format: Literal["tfrecord", "tfrecord-gzip", "parquet"] = Field(
         "tfrecord", description="The shards' format."
     )
     decode: Literal["jpeg", "png"] | None = Field(
-        None, description="Store BigDL's raw BGR values as images, in the ImageNet layout."
+        None,
+        description="Store BigDL's raw BGR values as images, in the ImageNet layout. "
+        "Default: copy each value's bytes.",
     )
     quality: int = Field(95, ge=1, le=100, description="With decode jpeg: the quality.")
     bytes_per_shard: int = Field(

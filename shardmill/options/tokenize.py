@@ -10,6 +10,8 @@ class TokenizeOptions(TableOptions):
 
     demo_data: ClassVar[str] = "shardmill.plugins.demo.payments:write_payments"
     demo_parameters: ClassVar[dict[str, Any]] = {"document_by": "card"}
+    common: ClassVar[tuple[str, ...]] = ("document_by", "format", "columns", "coder", "on_bad_row")
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "columns", "coder")
 
     columns: Location | None = Field(
         None,

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import socket
@@ -13,6 +14,8 @@ import pytest
 from shardmill.core.telemetry import NO_TELEMETRY
 from shardmill.server import control
 from tests.api import wait_for
+
+LOST = "The Prefect server stopped answering, so its record of this run is partial."
 
 
 def status_of(server, **options):
@@ -64,7 +67,40 @@ def own_home(server, monkeypatch, tmp_path):
     control.stop()
 
 
-def test_a_servers_life(own_home, cli, monkeypatch):
+def kill_during_a_run(server, folder, ending=signal.SIGKILL):
+    """The server is signalled as the first of 18 shards is fitted."""
+    script = f"""
+import os, sys
+from shardmill.cli.main import run
+from shardmill.plugins.recipe import fitting
+
+def gather(work, shard, *args, original=fitting.gather):
+    if getattr(shard, "shard", shard).name == "train_01":
+        os.kill({server.pid}, {int(ending)})
+    return original(work, shard, *args)
+
+fitting.gather = gather
+sys.exit(run("ctr demo:180 --out out --rows-per-shard 10 --json".split()))
+"""
+    # Prefect alone would try its queued events for a quarter of an hour.
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=150)
+
+
+def test_a_corrupt_database_is_named_with_its_cure(own_home, cli, tmp_path):
+    database = tmp_path / "server/prefect/prefect.db"
+    database.parent.mkdir(parents=True)
+    database.write_bytes(b"not a database" * 1000)
+
+    done = cli("server", "start")
+
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert f"{database}, is corrupt (file is not a database)" in line
+    assert f"move the folder {database.parent} away" in line
+
+
+def test_a_servers_life(own_home, cli, monkeypatch, tmp_path):
     """One test, since each start takes seconds."""
     assert cli("server", "status").stdout == "The local server is not running.\n"
     with socket.create_server(("127.0.0.1", 0)) as taken, ThreadPoolExecutor() as pool:
@@ -74,13 +110,24 @@ def test_a_servers_life(own_home, cli, monkeypatch):
         assert first.port != taken.getsockname()[1]
     assert f"{first.url} (process {first.pid})" in cli("server", "status").stdout
 
-    os.kill(first.pid, signal.SIGKILL)
+    killed = kill_during_a_run(first, tmp_path)
+    assert killed.returncode == 0
+    assert killed.stderr.splitlines()[1:] == [LOST]
+    assert json.loads(killed.stdout)["notes"] == [LOST]
+    assert cli("verify", "out").returncode == 0
     monkeypatch.setenv("SHARDMILL_IDLE_SECONDS", "1")
     replacement = control.ensure_running()
     assert replacement.pid != first.pid
 
     wait_for(lambda: control.running() is None)
-    assert cli("server", "stop").returncode == 0
+    assert cli("server", "stop").stdout == "The local server is not running.\n"
+
+
+def test_stop_says_that_it_stopped_the_server(own_home, cli):
+    control.ensure_running()
+
+    assert cli("server", "stop").stdout == "Stopped the local server.\n"
+    assert control.running() is None
 
 
 @pytest.mark.parametrize("module", ["flows.ctr", "tasks.run", "deployments.serving"])

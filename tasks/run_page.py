@@ -1,0 +1,87 @@
+"""What a run says: its notes as they arise, and at its end a summary and the report's sections."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from prefect import get_run_logger
+from prefect.artifacts import Artifact, MarkdownArtifact, TableArtifact
+
+from shardmill.core.errors import ShardmillError, readable
+from shardmill.core.manifest import Manifest
+from shardmill.core.progress import listener
+from shardmill.plugins.report.markdown import as_markdown, slug
+from shardmill.plugins.report.model import Notes, Section, Table
+from shardmill.plugins.report.outcome import losses, totals
+from shardmill.tasks.watch import Watch
+
+# A state's message is a line or two above the log, which has every note.
+NOTES_IN_MESSAGE = 3
+
+
+class RunPage:
+    """`reword` puts a message in the terms of whoever reads the page: flags, or the form's."""
+
+    def __init__(self, job: str, watch: Watch, reword: Callable[[str], str]) -> None:
+        self.watch = watch
+        self.notes: list[str] = []
+        self.sections: Sequence[Section] = ()
+        self.is_server_lost = False
+        self._job = job
+        self._reword = reword
+
+    def say(self, note: str) -> None:
+        """Add a note to the one list that the terminal, the result and the page all show."""
+        if note not in self.notes:
+            self.notes.append(note)
+            get_run_logger().warning("%s", self._reword(note))
+            listener.get().noted(note)
+
+    def show_result(self, manifest: Manifest, out: str, report: str) -> str:
+        """Gives the message of the run's final state."""
+        lines = [totals(manifest), *losses(manifest)]
+        paths = [readable(f"Output: {out}"), readable(f"Report: {report}")]
+        get_run_logger().info("%s", "\n".join([*lines, *paths]))
+        self._send([*lines, *paths], is_done=True)
+        shown = [f"Warning: {self._reword(note)}" for note in self.notes[:NOTES_IN_MESSAGE]]
+        if more := len(self.notes[NOTES_IN_MESSAGE:]):
+            shown.append(f"And {more:,} more in the log.")
+        return " ".join([*lines, *shown, " ".join(paths)])
+
+    def show_failure(self, error: ShardmillError) -> str:
+        """Gives the message of the run's final state."""
+        message = self._reword(str(error))
+        level = logging.INFO if self.watch.was_cancelled else logging.ERROR
+        get_run_logger().log(level, "%s", message)
+        self._send([message], is_done=False)
+        return message
+
+    def _send(self, summary: list[str], *, is_done: bool) -> None:
+        lead = [Notes("Summary", summary), Notes("Warnings", list(map(self._reword, self.notes)))]
+        text = "\n\n".join(as_markdown(part) for part in lead if part.lines)
+        # The UI lists the newest artifact first.
+        artifacts = [
+            *_artifacts(self._job, self.sections),
+            MarkdownArtifact(markdown=text, key=f"{self._job}-summary", description="Summary"),
+        ]
+        trouble = self.watch.finish(artifacts, is_done=is_done)
+        self.is_server_lost = not self.watch.server_answers()
+        if self.is_server_lost:
+            self.say("The Prefect server stopped answering, so its record of this run is partial.")
+        elif trouble:
+            self.say(f"Prefect did not store all of this run's artifacts ({readable(trouble)}).")
+
+
+def _artifacts(job: str, sections: Sequence[Section]) -> list[Artifact]:
+    artifacts: list[Artifact] = [
+        TableArtifact(
+            table=section.shown_rows,
+            key=f"{job}-{slug(section.title)}",
+            description=as_markdown(section),
+        )
+        for section in sections
+        if isinstance(section, Table) and section.rows
+    ]
+    if others := [as_markdown(section) for section in sections if not isinstance(section, Table)]:
+        plots = "\n\n".join(others)
+        artifacts.append(MarkdownArtifact(markdown=plots, key=f"{job}-plots", description="Plots"))
+    return artifacts
