@@ -7,21 +7,26 @@ from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate
-from prefect.client.schemas.objects import ConcurrencyLimitConfig
-from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule, RRuleSchedule
+from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
-from prefect.types.entrypoint import EntrypointType
-from pydantic import ValidationError
 
-from shardmill.core.base import explain
-from shardmill.core.errors import BadInput
-from shardmill.deployments.loading import Deployment, Schedule
-from shardmill.options import JOBS
+from shardmill.core.errors import ShardmillError
+from shardmill.deployments.loading import Deployment
+from shardmill.deployments.registering import for_prefect, register
+from shardmill.server import control
 from shardmill.tasks.connection import connected
 
 POLL_SECONDS = 2
+
+
+class _Applied(RunnerDeployment):
+    """A deployment that is on the server already. The runner would apply it over the UI's edits."""
+
+    id: UUID
+
+    async def aapply(self, *args: Any, **kwargs: Any) -> UUID:
+        return self.id
 
 
 class _StoppableRunner(Runner):
@@ -38,59 +43,42 @@ class _StoppableRunner(Runner):
             raise KeyboardInterrupt
         self.is_asked_to_stop = True
 
-    async def run_until_asked(self) -> None:
+    async def run_until_asked(self, server: control.Server | None) -> None:
         running = asyncio.create_task(self.start())
         while not running.done():
             await asyncio.wait([running], timeout=0.1)
             if self.is_asked_to_stop and self.started:
                 await self.astop()
+            elif server and not control.is_alive():
+                await asyncio.to_thread(_restart, server)
         await running
 
 
-def serve(deployments: Sequence[Deployment], announce: Callable[[str | None, bool], None]) -> None:
-    """Until interrupted. `announce` is given the UI's address, and whether the server is ours."""
-    prepared = [_for_prefect(deployment) for deployment in deployments]
-    with connected() as server:
+def serve(
+    deployments: Sequence[Deployment], announce: Callable[[str | None, bool, list[str]], None]
+) -> None:
+    """Serve until interrupted.
+
+    `announce` is given the UI's address, whether the server is ours, and any notes.
+    """
+    for deployment in deployments:  # a mistake in any is refused before the first is applied
+        for_prefect(deployment)
+    with connected() as server, get_client(sync_client=True) as client:
         # Schedules stay on when this stops, so the runs that it missed start when it is back.
         runner = _StoppableRunner(query_seconds=POLL_SECONDS, pause_on_shutdown=False)
-        for deployment in prepared:
-            _refuse_unknown_parameters(runner.add_deployment(deployment))
+        notes = []
+        for deployment in deployments:
+            id_, kept = register(client, deployment)
+            runner.add_deployment(_Applied(id=id_, name=deployment.name))
+            if kept:
+                notes.append(f"{deployment.name} keeps the UI's settings for {', '.join(kept)}.")
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, runner.handle_sigterm)
-        announce(get_current_settings().ui_url, server is not None)
-        asyncio.run(runner.run_until_asked())
+        announce(get_current_settings().ui_url, server is not None, notes)
+        asyncio.run(runner.run_until_asked(server))
 
 
-def _for_prefect(deployment: Deployment) -> Any:
-    flow, limit = JOBS[deployment.job].flow(), deployment.concurrency_limit
-    try:
-        return flow.to_deployment(
-            deployment.name,
-            description=deployment.description,
-            version=deployment.version and str(deployment.version),
-            tags=list(deployment.tags),
-            paused=deployment.paused,
-            parameters=deployment.parameters,
-            schedules=list(map(_schedule, deployment.all_schedules)),
-            concurrency_limit=limit and ConcurrencyLimitConfig(**limit.model_dump()),
-            triggers=list(deployment.triggers),
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
-    except ValidationError as error:
-        raise BadInput(f"Deployment {deployment.name}: {explain(error)}") from None
-
-
-def _schedule(schedule: Schedule) -> DeploymentScheduleCreate:
-    kind = CronSchedule if schedule.cron else RRuleSchedule if schedule.rrule else IntervalSchedule
-    own = {"active", "slug", "parameters"}
-    rule = kind(**schedule.model_dump(exclude=own, exclude_none=True))
-    return DeploymentScheduleCreate(schedule=rule, **schedule.model_dump(include=own))
-
-
-def _refuse_unknown_parameters(deployment_id: Any) -> None:
-    """Prefect's own schema lets a misspelt name through, and the run then crashes."""
-    assert isinstance(deployment_id, UUID)
-    with get_client(sync_client=True) as client:
-        schema = client.read_deployment(deployment_id).parameter_openapi_schema or {}
-        strict = DeploymentUpdate(parameter_openapi_schema=schema | {"additionalProperties": False})
-        client.update_deployment(deployment_id, strict)
+def _restart(server: control.Server) -> None:
+    """No schedule fires without the local server, and nobody may be there to start it."""
+    if control.ensure_running(server.port).port != server.port:
+        raise ShardmillError("The local Prefect server moved to another port. Start `serve` again.")

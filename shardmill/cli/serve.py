@@ -17,10 +17,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     names = [f"{each.job}/{each.name}" for each in deployments]
     from shardmill.deployments.serving import serve
 
-    def announce(ui_url: str | None, is_ours: bool) -> None:
+    def announce(ui_url: str | None, is_ours: bool, notes: list[str]) -> None:
         lines = [f"Serving {', '.join(names)}", f"UI: {ui_url}"]
         lines += [f"Its password is the line in {password_file()}"] * is_ours
-        text = json.dumps({"serving": names, "ui": ui_url}) if args.json else "\n".join(lines)
+        result = {"serving": names, "ui": ui_url, "notes": notes}
+        text = json.dumps(result) if args.json else "\n".join(lines + notes)
         print(printable(text), flush=True)
 
     with suppress(KeyboardInterrupt):

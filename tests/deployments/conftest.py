@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from tests.browser import page  # noqa: F401
+
 
 @pytest.fixture
 def background(server, tmp_path):

@@ -1,50 +1,28 @@
 """Set SCREENSHOTS to a folder to take the pictures of the docs again."""
 
-import os
 import re
-import shutil
 import sys
 from contextlib import suppress
+from pathlib import Path
 
-import pytest
-from playwright.sync_api import TimeoutError as PlaywrightTimeout
-from playwright.sync_api import expect, sync_playwright
+import psutil
+from playwright.sync_api import expect
 
 from shardmill.deployments.loading import SHIPPED
+from shardmill.options import JOBS
 from shardmill.server import control
-from tests.api import client, finished_run, wait_for
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = browser.new_page(viewport={"width": 1200, "height": 1000})
-        page.set_default_timeout(120_000)
-        yield page
-        browser.close()
+from tests.api import client, finished_run, logs_of, wait_for
+from tests.browser import log_in, quick_run, saved, submit, take_picture
+from tests.clicks import click_rows, write_log
 
 
-def take_picture(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png")
-
-
-def submit(page):
-    """The new run's id. On a busy machine a click can come to nothing, so it is repeated."""
-    for _ in range(8):
-        with suppress(PlaywrightTimeout):
-            with page.expect_response("**/create_flow_run", timeout=15_000) as answer:
-                page.get_by_role("button", name="Submit").click()
-            if answer.value.ok:
-                return answer.value.json()["id"]
-            print(answer.value.status, answer.value.text())
-    pytest.fail("the form started no run")
+def serving(background, tmp_path, job):
+    """Starts `serve` on a shipped file, under other names since a worker's test deploys it too."""
+    served = tmp_path / "prefect.yaml"
+    served.write_text(
+        (SHIPPED / f"{job}.yaml").read_text().replace(f"name: {job}-", f"name: my-{job}-")
+    )
+    return background(sys.executable, "-m", "shardmill", "serve", served, HOME=str(tmp_path))
 
 
 def task_runs_of(api, run_url):
@@ -56,45 +34,152 @@ def task_runs_of(api, run_url):
 
 
 def test_a_newcomer_runs_the_demo_from_the_form(page, background, tmp_path):
-    # Under another name, since a worker's test deploys this file too.
-    served = tmp_path / "prefect.yaml"
-    served.write_text((SHIPPED / "ctr.yaml").read_text().replace("name: ctr-", "name: my-"))
     requested = set()
     page.on("request", lambda request: requested.add(request.url))
 
-    with background(sys.executable, "-m", "shardmill", "serve", served, HOME=str(tmp_path)) as said:
-        address = wait_for(lambda: re.search(r"UI: (\S+)", said()))[1]
-        page.goto(address)
-        page.get_by_placeholder("admin:pass").fill(control.password())
-        page.get_by_role("button", name="Login").click()
+    with serving(background, tmp_path, "ctr") as said:
+        address = log_in(page, said)
         page.get_by_role("link", name="Deployments").first.click()
-        page.get_by_role("link", name="my-demo").first.click()
+        page.get_by_role("link", name="my-ctr-demo").first.click()
         page.get_by_role("button", name="Run", exact=True).first.click()
         page.get_by_role("menuitem", name="Custom run").click()
         expect(page.get_by_text("The most rows in one shard.")).to_be_visible()
         expect(page.get_by_role("button", name="Select on_bad_row")).to_have_text("stop")
+        expect(page.get_by_role("tab", name="None")).to_have_count(0)
         page.get_by_role("spinbutton", name="rows_per_shard").fill("40000")
         page.get_by_role("heading", name="Parameters").scroll_into_view_if_needed()
         take_picture(page, "form")
-        page.goto(f"{address}/v2/runs/flow-run/{submit(page)}")
+        page.goto(f"{address}/runs/flow-run/{submit(page)}")
         expect(page.get_by_text("Completed", exact=True).first).to_be_visible()
         with client() as api:
-            assert wait_for(lambda: finished_run(api, "my-demo")).state.is_completed()
+            assert wait_for(lambda: finished_run(api, "my-ctr-demo")).state.is_completed()
             # The server records task runs a moment after they end.
             wait_for(lambda: len(task_runs_of(api, page.url)) == 9)
+            assert f"{address}/runs/flow-run/" in said()
     page.reload()
+    expect(page.get_by_text("100,000 rows in 3 shards").first).to_be_in_viewport()
+    take_picture(page, "run")
 
     page.get_by_role("tab", name="Task Runs").click()
     for name in ("split train.txt", "fit train_02", "merge state", "write train_03", "publish"):
         expect(page.get_by_role("link", name=name, exact=True)).to_be_visible()
     page.get_by_role("tab", name="Artifacts").click()
-    for key in ("ctr-columns", "ctr-plots"):
+    for key in ("ctr-summary", "ctr-columns", "ctr-plots"):
         expect(page.get_by_text(key).first).to_be_visible()
     page.get_by_text("ctr-shards").first.click()
     expect(page.get_by_role("row").filter(has_text="train_03.tfrecord")).to_contain_text("20000")
-    assert all(url.startswith((address, "data:", "blob:")) for url in requested)
+    assert all(url.startswith((control.running().url, "data:", "blob:")) for url in requested)
 
     page.goto((tmp_path / "shardmill-demo/ctr/report.html").as_uri())
     expect(page.get_by_role("img")).to_have_count(39)
     page.set_viewport_size({"width": 1200, "height": 1400})
     take_picture(page, "report")
+
+
+def test_a_schedule_and_an_edit_survive_a_restart(page, background, tmp_path):
+    with client() as api:
+        with serving(background, tmp_path, "tokenize") as said:
+            address = log_in(page, said)
+            demo = api.read_deployment_by_name("tokenize/my-tokenize-demo")
+            nightly = api.read_deployment_by_name("tokenize/my-tokenize-nightly")
+
+            page.goto(f"{address}/deployments/deployment/{demo.id}/edit")
+            page.get_by_role("textbox", name="out", exact=True).fill(str(tmp_path / "mine"))
+            page.get_by_role("textbox").filter(has_text="demo:100000").fill("demo:400")
+            saved(page, "Save", "PATCH", "/deployments/")
+            page.get_by_role("button", name="Schedule", exact=True).click()
+            expect(page.get_by_text("Parameter Overrides")).to_be_visible()
+            page.get_by_role("dialog").get_by_label("Value", exact=True).fill("1")
+            take_picture(page, "schedule")
+            saved(page, "Save", "POST", "/schedules")
+
+            page.goto(f"{address}/deployments/deployment/{nightly.id}")
+            with page.expect_response("**/schedules/*"):
+                page.get_by_role("switch", name=re.compile("^toggle")).click()
+
+        with serving(background, tmp_path, "tokenize") as said:
+            wait_for(lambda: "UI: " in said())
+            page.reload()
+            expect(page.get_by_role("switch", name=re.compile("^toggle"))).to_be_checked()
+            page.goto(f"{address}/deployments/deployment/{demo.id}?tab=Parameters")
+            expect(page.get_by_text(str(tmp_path / "mine"))).to_be_visible()
+            expect(page.get_by_role("switch", name="toggle Every 1 minute")).to_be_checked()
+            assert "keeps the UI's settings for parameters.inputs, parameters.out." in said()
+
+            quick = api.read_flow_run(quick_run(page))
+            failing = api.create_flow_run_from_deployment(nightly.id)
+            scheduled = wait_for(lambda: scheduled_runs_of(api, demo.id))[0]
+            wait_for(lambda: api.read_flow_run(quick.id).state.is_final())
+            wait_for(lambda: api.read_flow_run(failing.id).state.is_final())
+            wait_for(lambda: not is_running(failing.id))  # its last words come as it exits
+            logs = logs_of(api, failing.id)
+        message = api.read_flow_run(quick.id).state.message
+        for deployment in (demo, nightly):
+            api.delete_deployment(deployment.id)
+
+    options = JOBS["tokenize"].options()
+    assert options.parse(scheduled.parameters) == options.parse(quick.parameters)
+    assert (scheduled.parameters["document_by"], scheduled.parameters["inputs"]) == (
+        "card",
+        ["demo:400"],
+    )
+    assert message.startswith("400 rows as 10 documents")
+    assert [log.message for log in logs if log.level > 20] == [
+        "/data/payments does not exist. Check the path."
+    ]
+
+
+def scheduled_runs_of(api, deployment_id):
+    from prefect.client.schemas.filters import DeploymentFilter
+
+    runs = api.read_flow_runs(deployment_filter=DeploymentFilter(id={"any_": [deployment_id]}))
+    return [run for run in runs if run.auto_scheduled]
+
+
+def is_running(run_id):
+    """Whether a process that this test started still works on the run."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.environ().get("PREFECT__FLOW_RUN_ID") == str(run_id):
+                return True
+    return False
+
+
+# The words of the page that a line break cuts, though they would fit on a line of their own.
+BROKEN_WORDS = """() => {
+    const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+        for (const word of texts.currentNode.data.matchAll(/\\w{2,30}/g)) {
+            const range = document.createRange();
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            const isInPath = /\\S{40}/.test(texts.currentNode.data);
+            if (range.getClientRects().length > 1 && !isInPath) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
+
+
+def test_every_jobs_report_is_readable_on_a_phone_and_a_desktop(page, server, tmp_path):
+    write_log(tmp_path / "days/day_1", [*click_rows(500), *[["1", "x"]] * 250])
+    (tmp_path / "days/day_2.part").write_text("late")
+    given = {"ctr": {"inputs": tmp_path / "days", "on_bad_row": "skip", "settle_seconds": 0}}
+    # Only a phone's browser lays out a page with no viewport as if it were 980 pixels wide.
+    phone = page.context.browser.new_page(viewport={"width": 390, "height": 1400}, is_mobile=True)
+    page.set_viewport_size({"width": 1280, "height": 1000})
+
+    for name, job in JOBS.items():
+        options = job.options()
+        demo = options.demo_parameters | {options.positional: "demo:200"}
+        summary = job.flow()(**demo | given.get(name, {}), out=tmp_path / name)
+        for screen, width in ((phone, 390), (page, 1280)):
+            screen.goto(Path(summary.report).as_uri())
+            take_picture(screen, f"{name}-{width}")
+
+            assert screen.evaluate("document.documentElement.scrollWidth") == width, name
+            assert screen.evaluate(BROKEN_WORDS) == [], name
+            pictures = screen.get_by_role("img")
+            assert screen.get_by_role("img", name=re.compile(r"\w")).count() == pictures.count() > 0
+            for note in summary.notes:
+                expect(screen.get_by_text(note)).to_be_in_viewport()
