@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 NAMES = (
+    "polars",
     "ctr",
     "side_by_side",
     "small_jobs",

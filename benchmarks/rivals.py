@@ -34,7 +34,6 @@ class Peer(NamedTuple):
 SCRIPT = Peer("pandas + TensorFlow script", "script", (), 300_000)
 PEERS = [
     SCRIPT,
-    Peer("Polars", "polars", ("polars==2.2.0", "numpy"), 10_000_000),
     Peer("DuckDB", "duckdb", ("duckdb==2.0.1",), 3_000_000),
     Peer("Ray Data", "ray", ("ray[data]==2.61.0",), 300_000, is_exact=False),
     Peer(
@@ -57,7 +56,8 @@ def time_peer(peer: Peer, log: Path, log_rows: int) -> Timed:
     """On a slice, the peer's start-up is left out of its rate, as a full run would dilute it."""
     rows = min(peer.most_rows, log_rows)
     source = slice_of(log, rows) if rows < log_rows else log
-    command = [_python_of(peer), Path(__file__).with_name("peers") / f"with_{peer.module}.py"]
+    python = python_with(peer.module, peer.requirements)
+    command = [python, Path(__file__).with_name("peers") / f"with_{peer.module}.py"]
     start_up = 0.0
     if rows < log_rows:
         measure([command[0], "-c", f"import runpy; runpy.run_path({str(command[1])!r})"])  # warm
@@ -71,13 +71,14 @@ def time_peer(peer: Peer, log: Path, log_rows: int) -> Timed:
     return Timed(rows, run, (rows - START_UP_ROWS * bool(start_up)) / (run.wall - start_up))
 
 
-def _python_of(peer: Peer) -> Path:
-    if not peer.requirements:
+def python_with(name: str, requirements: tuple[str, ...]) -> Path:
+    """The Python of an environment that has these requirements, made on first use."""
+    if not requirements:
         return Path(sys.executable)
-    python = DATA / f"env-{peer.module}/bin/python"
+    python = DATA / f"env-{name}/bin/python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *peer.requirements], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
     return python
 
 

@@ -70,9 +70,9 @@ def _our_runs(log: Path, rows: int) -> dict[str, Measured]:
 def _against_others(
     log: Path, rows: int, name: str, ours: Measured, peers: dict[str, float]
 ) -> None:
-    rate, script, fastest = rows / ours.wall, peers[SCRIPT.name], max(peers.values())
-    ratios = f"{rate / script:.0f} times the script, {rate / fastest:.1f} times the fastest peer"
-    line(f"shardmill, {name}", rows, ours, f"{rate:,.0f} rows/s, {ratios}")
+    rate = rows / ours.wall
+    remark = f"{rate:,.0f} rows/s, {rate / peers[SCRIPT.name]:.0f} times the script's on its slice"
+    line(f"shardmill, {name}", rows, ours, remark)
     level_the_ground(log)
     size = json.loads(ours.stdout)["bytes"]
     floor = measure([sys.executable, FLOOR, log, OUT, size])
@@ -88,7 +88,9 @@ def _against_itself(log: Path, rows: int, ours: dict[str, Measured]) -> None:
     shutil.rmtree(copies, ignore_errors=True)
     copies.mkdir()
     for number in range(10):
-        (copies / f"day_{number}").symlink_to(tenth)
+        # A row more each, since inputs with the same content are read once.
+        with shutil.copyfile(tenth, copies / f"day_{number}").open("ab") as copy:
+            copy.write(slice_of(log, number + 1).read_bytes())
     line("a tenth of the rows", rows // 10, run_ours(tenth))
     line("that tenth, ten times", rows, run_ours(copies), "the same vocabulary")
 

@@ -4,6 +4,8 @@ import gzip
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -398,3 +400,12 @@ def test_another_output_among_the_inputs_is_left_out(run, days, out, inputs):
 
     assert numbers(out) == [10, 11]
     assert said(summary, "another run's output")
+
+
+def test_random_histories_lose_and_double_no_row():
+    # In a process of its own, since it forks.
+    command = [sys.executable, "-m", "tests.fuzz.repeated_runs", "--sequences", "20"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["steps"]["kill (append) landed"] > 10
