@@ -65,8 +65,6 @@ def run_job(**given):
     with (
         workspace.locked(),
         closing(Crew()) as crew,
-        mock.patch.object(publish, "_create_artifacts", create=True),  # TEMP
-        mock.patch.object(Run, "note"),  # TEMP
         mock.patch.object(publish, "Task", lambda function, **settings: function),
     ):
         workspace.recover()
