@@ -1,12 +1,15 @@
-"""Every job, with input from a web server or a bucket that gives the least it can."""
+"""The jobs, with a web server or a bucket that gives the least it can."""
 
+import json
 import os
+import time
 from pkgutil import resolve_name
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from shardmill import ShardmillError
 from shardmill.options import JOBS
 from shardmill.tasks.connection import connected
 from tests.api import client
@@ -108,3 +111,19 @@ def test_a_rerun_downloads_no_shard_though_copies_get_new_etags(storage, block, 
     storage.objects[key] = bytes(len(content))
     ctr(log, "s3://b/out", credentials=block)
     assert storage.objects[key] == content
+
+
+def test_a_run_that_loses_its_lease_publishes_nothing(storage, block, ctr, tmp_path):
+    lock = "b/out/.shardmill/lock"
+    theirs = json.dumps({"holder": "second", "token": "second", "until": time.time() + 600})
+
+    def take_over_during_the_write(request):
+        if request.command == "PUT" and request.key.endswith(".tfrecord"):
+            storage.objects[lock] = theirs.encode()
+
+    storage.intercept = take_over_during_the_write
+    with pytest.raises(ShardmillError, match="stalled"):
+        ctr(write_log(tmp_path / "log.txt", 20), "s3://b/out", credentials=block)
+
+    assert storage.objects[lock] == theirs.encode()
+    assert [key for key in storage.objects if "/.shardmill/" not in key] == []
