@@ -106,7 +106,7 @@ class TextSource:
         uri = self.file.uri
         raw = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
         if self.compression == "gzip":  # Arrow refuses the zeros that pad a file to a block size
-            stream = pa.PythonFile(gzip_ng.open(raw), "r")
+            stream = pa.PythonFile(gzip_ng.open(raw), "r")  # type: ignore[no-untyped-call]
         else:
             stream = pa.input_stream(raw, compression=self.compression)
         return 0, pa.transcoding_input_stream(stream, self.encoding, "utf-8")
@@ -117,7 +117,7 @@ class TextSource:
             yield
         except UnicodeError as error:
             raise BadInput(f"{self.file.uri}: {error}. Check the `encoding` option.") from None
-        except (OSError, EOFError, zlib_ng.error) as error:
+        except (OSError, EOFError, zlib_ng.error) as error:  # type: ignore[misc]
             # Arrow reports a codec's failure as a bare OSError with no error number.
             is_damage = type(error) in (OSError, gzip_ng.BadGzipFile)
             if isinstance(error, OSError) and (error.errno is not None or not is_damage):
