@@ -77,7 +77,7 @@ def test_a_hadoop_folder_resumes_retries_and_counts_damage(tmp_path, monkeypatch
     monkeypatch.setattr(stages, "convert_range", flaky)
     mended = seqfile(folder, out, **settings)
 
-    assert (mended.ran, failures) == (["split headers", "write part-2_01"], [])
+    assert (mended.ran, failures) == (["split part-2", "write part-2_01"], [])
     assert pq.read_table(shard_paths(mended)).to_pylist() == [
         {"bytes": b"\xff", "label": 1, "name": "a"},
         {"bytes": b"", "label": 2, "name": ""},
