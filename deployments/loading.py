@@ -1,5 +1,6 @@
 """Prefect's deployment YAML, checked before anything runs. Reading it needs no Prefect."""
 
+import json
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,7 +9,7 @@ from pydantic import Field, PositiveInt, ValidationError, field_validator, model
 
 from shardmill.core import store
 from shardmill.core.base import Model, mistake_at, mistakes
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.errors import BadInput, nearest_name, readable
 from shardmill.core.names import Texts
 from shardmill.core.yaml_file import read_yaml
 from shardmill.options import JOBS
@@ -77,6 +78,10 @@ class Deployment(Model):
     @model_validator(mode="after")
     def _has_valid_parameters(self) -> Self:
         for added in ({}, *(schedule.parameters for schedule in self.all_schedules)):
+            for name, value in (self.parameters | added).items():
+                if (text := json.dumps(value, ensure_ascii=False, default=str)) != readable(text):
+                    message = "Prefect stores no name that is not UTF-8. Name its folder"
+                    raise mistake_at(("parameters", name), message)
             try:
                 JOBS[self.job].options().model_validate(self.parameters | added, context=DEPLOYED)
             except ValidationError as error:

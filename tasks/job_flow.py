@@ -52,7 +52,7 @@ class JobFlow(Flow[..., Any]):
                 return state if return_state else state.result()
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """What the server records of a direct call. The run itself gets every value whole."""
+        """What the server records of a direct call: no URL's signature, and no endless list."""
         return {name: _recorded(value) for name, value in parameters.items()}
 
 
@@ -81,7 +81,7 @@ def job_flow(options_type: type[Options]) -> Callable[[Body[Options]], JobFlow]:
 
 def _recorded(value: Any) -> Any:
     if not isinstance(value, list):
-        return readable(value) if isinstance(value, str) else value
+        return readable(store.public(value)) if isinstance(value, str) else value
     rest = [f"... and {len(value) - RECORDED_ITEMS:,} more"] if value[RECORDED_ITEMS:] else []
     return [*map(_recorded, value[:RECORDED_ITEMS]), *rest]
 

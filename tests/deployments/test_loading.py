@@ -35,6 +35,7 @@ def test_every_job_ships_a_demo_and_no_schedule_is_on():
         ("      out", "      inputs", "line 7: 'inputs' is given twice"),
         ("/data/out", "s3://key:secret@bucket/out", "may not hold a password"),
         ("/data/out", "!!python/object/apply:os.getcwd []", "line 7: could not determine"),
+        ("/data/logs", r'"/data/caf\udce9"', r"line 6, .*not UTF-8. Name its folder"),
         (GOOD, "", "line 1"),
     ],
 )

@@ -135,6 +135,12 @@ def test_paths_past_prefects_limit_on_parameters_all_reach_the_run(ctr, tmp_path
     assert recorded == [str(first)] * 100 + ["... and 5,900 more"]
 
 
+def test_a_urls_signature_is_not_recorded_with_the_run():
+    signed = {"inputs": ["http://127.0.0.1/day_1?X-Amz-Signature=secret"]}
+
+    assert JOBS["ctr"].flow().serialize_parameters(signed) == {"inputs": ["http://127.0.0.1/day_1"]}
+
+
 def test_a_failed_artifact_is_a_warning(ctr, tmp_path, monkeypatch):
     def refuse(*args, **kwargs):
         httpx.Response(500, request=httpx.Request("POST", "/artifacts/")).raise_for_status()
