@@ -31,10 +31,12 @@ class Record(Model):
 
     receipt: Receipt
     stamps: list[str]
+    boot: str
 
     @classmethod
     def of(cls, receipt: Receipt, root: str) -> "Record":
-        return cls(receipt=receipt, stamps=[_stamp(file.uri(root)) for file in receipt.files])
+        stamps = [_stamp(file.uri(root)) for file in receipt.files]
+        return cls(receipt=receipt, stamps=stamps, boot=_boot())
 
     def located(self, root: str) -> Receipt:
         """The receipt, pointing to the published place of files that have moved there."""
@@ -43,7 +45,8 @@ class Record(Model):
 
     def is_intact(self, root: str) -> bool:
         files = zip(self.receipt.files, self.stamps, strict=True)
-        return all(_is_intact(file, stamp, root) for file, stamp in files)
+        may_be_lost = store.is_local(root) and self.boot != _boot()
+        return all(_is_intact(file, stamp, root, may_be_lost) for file, stamp in files)
 
 
 class _Metadata(BaseModel):
@@ -110,11 +113,14 @@ def _read_record(uri: str) -> Record:
     return Record.model_validate_json(stored.result)
 
 
-def _is_intact(file: StoredFile, stamp: str, root: str) -> bool:
+def _is_intact(file: StoredFile, stamp: str, root: str, may_be_lost: bool) -> bool:
     """The file is read only if its stamp has changed, other than by being published."""
     located = _located(file, root)
     if not store.exists(uri := located.uri(root)):
         return False
+    if may_be_lost and located.staged_at:
+        # Only publishing syncs a file. A power cut can keep the stamp of bytes that it lost.
+        return not damage(located, root)
     return (
         _stamp(uri) == stamp
         or store.was_placed(file.uri(root), stamp, store.stat(uri))
@@ -132,3 +138,11 @@ def _stamp(uri: str) -> str:
         return store.stat(uri).fingerprint
     status = os.stat(uri)  # not the change time, which publishing moves
     return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+@cache
+def _boot() -> str:
+    """What tells this start of the machine from the last, where the system says."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return ""

@@ -20,7 +20,12 @@ from shardmill.plugins.table.values import Notation
 Result = TypeVar("Result")
 # Leaves room in a file name for the number and the suffix of a shard.
 MAX_STEM_BYTES = 230
-_BINARY_FORMATS = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_BINARY_FORMATS = {
+    b"PAR1": "parquet",
+    b"FEA1": "arrow",
+    b"ARROW1": "arrow",
+    b"\xff\xff\xff\xff": "arrow",
+}
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pyarrow as pa
@@ -18,6 +19,7 @@ from shardmill import BadInput, Recipe
 from shardmill.cli.main import run as command
 from shardmill.core import store
 from shardmill.core.manifest import read_manifest
+from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
 from tests.clicks import published, read_all
 
@@ -354,6 +356,20 @@ def test_what_a_manifest_names_is_on_disk_before_it_is(run, days, out, monkeypat
     run()
 
     assert checked == [[], []]
+
+
+def test_unsynced_work_is_checked_after_a_restart(run, days, out, monkeypatch):
+    day(days, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Workspace, "publish", mock.Mock(side_effect=BadInput("power cut")))
+        with pytest.raises(BadInput, match="power cut"):
+            run()
+    [shard] = out.glob(".shardmill/tasks/write*/*.tfrecord")
+    zero(shard)
+    monkeypatch.setattr("shardmill.tasks.cache._boot", lambda: "the next boot")
+
+    assert run().ran == ["write day1_01"]
+    assert numbers(out) == [10, 11]
 
 
 @pytest.mark.parametrize("content", ["", '{"files": [{"na', "[]"])

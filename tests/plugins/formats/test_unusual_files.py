@@ -57,7 +57,7 @@ def test_padding_hides_no_damage(damage):
 def test_feather_version_1_is_read(tmp_path):
     feather.write_feather(TABLE, tmp_path / "table", version=1)
 
-    assert xs(tmp_path / "table", format="arrow") == TABLE["x"].to_pylist()
+    assert xs(tmp_path / "table") == TABLE["x"].to_pylist()
 
 
 def test_parquet_rows_are_counted_by_their_groups(tmp_path):
