@@ -48,6 +48,9 @@ def explained() -> Iterator[None]:
     except UnicodeDecodeError as error:
         found = error.object[max(error.start - 20, 0) : error.end + 20]
         raise BadInput(f"Found bytes that are not {error.encoding} text: {found!r}.") from None
+    except UnicodeEncodeError as error:
+        text = error.object[max(error.start - 200, 0) : error.end + 40]
+        raise BadInput(f"{text} is not {error.encoding}. If it is a name, change it.") from None
     except MemoryError:
         raise ShardmillError("Out of memory. Use fewer workers or smaller shards.") from None
 

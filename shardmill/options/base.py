@@ -9,11 +9,12 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
-from shardmill.core.base import Model, explain
-from shardmill.core.errors import BadInput
+from shardmill.core.base import Model, explain, mistake_at
+from shardmill.core.errors import BadInput, readable
 from shardmill.core.memory import bytes_in
 from shardmill.core.table import Separator, TableInput
 from shardmill.options.locations import DEPLOYED, as_list
@@ -89,6 +90,14 @@ class JobOptions(Model):
             return given
         blank = {name for name in cls.model_fields if given.get(name) in (None, "")}
         return {name: value for name, value in given.items() if name not in blank}
+
+    @field_validator("out")
+    @classmethod
+    def _is_utf_8(cls, out: str) -> str:
+        """Arrow opens no other path, and would say so only after the fit."""
+        if readable(out) != out:
+            raise mistake_at((), f"{out} is not a UTF-8 path. Choose another")
+        return out
 
     @classmethod
     def parse(cls, given: dict[str, Any], *, deployed: bool = False) -> Self:

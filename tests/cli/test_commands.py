@@ -59,6 +59,7 @@ def test_a_later_format_version_is_refused(out, tmp_path, capsys):
         ("ctr in --out o --on-bad-row skp", "Did you mean 'skip'?"),
         ("ctr nowhere.txt --out o", "nowhere.txt does not exist"),
         ("ctr demo:5 --out o --recipe critoe", "Did you mean 'criteo'?"),
+        ("ctr demo:5 --out caf\udce9", r"caf\xe9 is not a UTF-8 path"),
         ("run ctr-dmeo", "Did you mean 'ctr-demo'?"),
         ("verify .", "has no manifest.json"),
     ],

@@ -124,6 +124,14 @@ def test_only_what_utf_8_cannot_hold_is_escaped():
     assert readable(f"{LATIN_1} café 字 \ud800 \0") == r"caf\xe9 café 字 \ud800 \x00"
 
 
+@pytest.mark.parametrize("fail", [b"caf\xe9".decode, LATIN_1.encode])
+def test_a_librarys_unicode_error_is_a_message(ctr, monkeypatch, fail):
+    before_each_fit(monkeypatch, fail)
+
+    with pytest.raises(BadInput, match=r"caf\\xe9"):
+        ctr("demo:50")
+
+
 def test_paths_past_prefects_limit_on_parameters_all_reach_the_run(ctr, tmp_path):
     first, last = (write_log(tmp_path / ("d" * 100) / f"day_{n}", click_rows(3, n)) for n in (1, 2))
 
