@@ -38,7 +38,7 @@ def ctr(run: Run, options: CtrOptions) -> Manifest:
 
     fitted = fit_or_adopt(run, plan, tables.shards, options)
     if published and not tables.inputs and fitted.is_part_of(published):
-        run.note("Nothing new: every input is already in the output.")
+        run.remark("Nothing new: every input is already in the output.")
         return published
     before = published.shards if published else []
     written = write(run, tables.shards, fitted, plan.treatment, plan.rows_per_shard, before)

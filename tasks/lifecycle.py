@@ -105,6 +105,8 @@ def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Itera
                 executor_for(options, crew, run_id) as executor,
             ):
                 run = Run(job, workspace, crew, executor, page, terms)
+                if note := workspace.recover():
+                    run.remark(note)
                 if executor.cluster_size == 0:
                     run.remark(
                         f"The cluster at {options.executor} has no workers yet. Waiting for one."

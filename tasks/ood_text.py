@@ -121,5 +121,5 @@ def publish_lines(
             **options.model_dump(include={"dataset", "seed", "limit"}),
             **summary.model_dump(exclude={"dropped"}),
         },
-        sections=report.sections(summary, notes),
+        sections=report.sections(summary),
     )

@@ -18,8 +18,6 @@ from shardmill.plugins.report.page import as_page, with_latest_warnings
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import RETRIES
 
-NOTHING_NEW = "Nothing new"
-
 
 def publish(
     run: Run,
@@ -52,7 +50,7 @@ def publish(
         details=dict(details or {}),
     )
     if note := keep_if_irreplaceable(workspace, [*inputs, *contained]):
-        run.remark(note)
+        run.note(note)
     sections = with_common_sections(draft, workspace.root, sections)
 
     def move_into_place() -> Manifest:
@@ -77,7 +75,7 @@ def publish(
     manifest: Manifest = task()
     workspace.prune(run.keys)
     if before and before.files == manifest.files and not run.ran:
-        run.remark(f"{NOTHING_NEW}: the output was up to date.")
+        run.remark("Nothing new: the output was up to date.")
     run.page.sections = sections
     return manifest
 
@@ -89,8 +87,7 @@ def report_latest_warnings(run: Run, manifest: Manifest) -> Manifest:
     if not old or damage(old, workspace.root):
         return manifest
     page = store.read_bytes(old.uri(workspace.root)).decode()
-    warnings = [each for each in run.warnings if not each.startswith(NOTHING_NEW)]
-    if (latest := with_latest_warnings(page, warnings)) == page:
+    if (latest := with_latest_warnings(page, run.warnings)) == page:
         return manifest
     key = f"publish.{uuid4().hex}"
     work = Work(workspace.root, workspace.task_folder(key))

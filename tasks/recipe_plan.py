@@ -47,8 +47,6 @@ class Plan:
 
 def plan_run(run: Run, options: CtrOptions) -> Plan:
     root = run.workspace.root
-    if note := run.workspace.recover():
-        run.note(note)
     earlier = None
     profiles: dict[str, profile.Profile] = {}
     if options.fitted and not store.exists(options.fitted):

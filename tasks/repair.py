@@ -28,7 +28,7 @@ def repair(run: Run, files: Sequence[FileRef], plan: Plan, published: Manifest) 
     }
     for old, new in restored.items():
         differs = " Its rows now use today's fitted state." if new.checksum != old.checksum else ""
-        run.note(f"{old.name} was missing or damaged, and was written again.{differs}")
+        run.remark(f"{old.name} was missing or damaged, and was written again.{differs}")
     if restored:
         mended = tuple(restored.get(file, file) for file in published.files)
         published = run.workspace.publish(published.model_copy(update={"files": mended}))

@@ -23,7 +23,7 @@ def notes(summary: Summary, *, limit: int, total: int) -> list[str]:
     return said
 
 
-def sections(summary: Summary, _notes: object = None) -> list[Section]:
+def sections(summary: Summary) -> list[Section]:
     found = summary.findings
     # Unknown symbols come first, since only they call for action.
     symbols = [

@@ -12,6 +12,7 @@ from shardmill.core.base import Model
 from shardmill.core.crew import Crew, usable_cores
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Manifest
+from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.work import Work
 from shardmill.core.workspace import Workspace
 from shardmill.plugins.formats.sequencefile.codecs import CODECS
@@ -35,7 +36,8 @@ class Packing(Model):
     seed: int = 0
 
 
-def pack_tree(folder: str, out: str, packing: Packing) -> Manifest:
+def pack_tree(folder: str, out: str, packing: Packing) -> tuple[Manifest, list[str]]:
+    """Pack a folder of classes into `out`. The notes are about what was there before."""
     tree = list_tree(folder, packing.seed)
     # Hadoop reads every file of a folder whose name does not start with `_` or a dot.
     workspace = Workspace(out, prefix="_")
@@ -45,6 +47,7 @@ def pack_tree(folder: str, out: str, packing: Packing) -> Manifest:
         for number, start in enumerate(range(0, len(tree.images), size))
     }
     with workspace.locked(), closing(Crew(usable_cores())) as crew:
+        recovered = workspace.recover()
         workspace.require_ours(groups)
         work = Work(out, workspace.task_folder(uuid.uuid4().hex), crew)
         try:
@@ -68,7 +71,8 @@ def pack_tree(folder: str, out: str, packing: Packing) -> Manifest:
                     "skipped": bad + others,
                 },
             )
-            return workspace.publish(manifest)
+            notes = [recovered, keep_if_irreplaceable(workspace, manifest.inputs)]
+            return workspace.publish(manifest), list(filter(None, notes))
         finally:
             workspace.prune(keep=())
 

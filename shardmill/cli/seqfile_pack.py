@@ -48,12 +48,12 @@ def run(args: Namespace) -> dict[str, Any]:
         rows_per_shard=args.rows_per_shard,
         seed=args.seed,
     )
-    manifest = pack_tree(folder, out, packing)
+    manifest, notes = pack_tree(folder, out, packing)
     return {
         "out": out,
         "rows": manifest.rows,
         "dropped": manifest.dropped,
         "classes": len(manifest.details["labels"]),
         "files": [file.name for file in manifest.shards],
-        "notes": manifest.details["skipped"][:20],
+        "notes": notes + manifest.details["skipped"][:20],
     }

@@ -72,6 +72,7 @@ def test_rows_that_cannot_be_rebuilt_are_set_aside(run, days, out):
     assert published(out / ".replaced/1") == before
     assert numbers(out / ".replaced/1") == [10, 11]
     assert said(summary, str(out / ".replaced/1"))
+    assert ".replaced/1" in (out / "report.html").read_text()
 
 
 def test_nothing_is_set_aside_while_the_inputs_hold_every_row(run, days, out):
