@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.measure import measure, running_server, shardmill
 from shardmill import BaggingProvider
-from shardmill.plugins.demo.ranking import write_ranking
+from shardmill.plugins.jobs.bag.demo import write_ranking
 
 FRACTION = 0.7
 

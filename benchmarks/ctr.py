@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks.click_logs import OUT, generated_log, level_the_ground, line, run_ours, slice_of
 from benchmarks.measure import fresh_home, measure, shardmill
 from benchmarks.rivals import SCRIPT, time_peer
-from shardmill.plugins.recipe.built_in import built_in_recipes
+from shardmill.plugins.jobs.ctr.built_in import built_in_recipes
 
 
 def main(argv: list[str] | None = None) -> None:

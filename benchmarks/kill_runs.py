@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measure import measure, running_server, shardmill
-from shardmill.core.manifest import checksum_of, damage, read_manifest
-from shardmill.plugins.demo.click_log import write_click_log
+from shardmill.core.manifest import checksum_of, read_manifest, verify
+from shardmill.plugins.jobs.ctr.demo import write_click_log
 
 STAGES = ("split", "fit", "merge", "write", "publish")
 SHARDS = 6
@@ -92,8 +92,8 @@ def _has_begun(stage: str, out: Path, keys: set[str]) -> bool:
 
 def _stage_seconds(out: Path) -> dict[str, float]:
     """How long each stage took, by the times of the files that it left."""
-    work = out / ".shardmill"
-    ends = [max(f.stat().st_mtime for f in work.glob(f"records/{stage}*")) for stage in STAGES[:-1]]
+    task = out / ".shardmill"
+    ends = [max(f.stat().st_mtime for f in task.glob(f"records/{stage}*")) for stage in STAGES[:-1]]
     publishing = (out / "manifest.json").stat().st_mtime - (out / "report.html").stat().st_mtime
     spans = [0.05, *(end - start for start, end in zip(ends, ends[1:], strict=False)), publishing]  # noqa: RUF007
     return dict(zip(STAGES, spans, strict=True))
@@ -108,7 +108,7 @@ def _problems_for_readers(out: Path, datasets: list[dict[str, str]]) -> list[str
     if not (out / "manifest.json").exists():
         return []
     files = read_manifest(str(out)).files
-    problems = [f"{file.name} {found}" for file in files if (found := damage(file, str(out)))]
+    problems = [f"{file.name} {found}" for file in files if (found := verify(file, str(out)))]
     if not any(all(whole.get(file.name) == file.checksum for file in files) for whole in datasets):
         problems.append("the manifest mixes two datasets")
     return problems

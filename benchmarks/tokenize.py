@@ -12,8 +12,8 @@ from sklearn.preprocessing import QuantileTransformer
 
 from benchmarks.measure import measure, running_server, shardmill
 from shardmill import ColumnCodes, TabularTokenizer
-from shardmill.plugins.demo.payments import write_payments
-from shardmill.plugins.ops.tabular_tokens.coders import CategoryCode, Code, FloatCode
+from shardmill.plugins.jobs.tokenize.demo import write_payments
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode, Code, FloatCode
 
 
 def per_value_encoder(code: Code) -> Callable[[str], list[int]]:

@@ -2,7 +2,7 @@
 
 from shardmill.core.manifest import Manifest
 from shardmill.options.bag import BagOptions
-from shardmill.plugins.bag.report import bag_sections
+from shardmill.plugins.jobs.bag.report import bag_sections
 from shardmill.tasks.bag import count, draw, require_adjacent, write_sides
 from shardmill.tasks.bag_source import split_source
 from shardmill.tasks.job_flow import job_flow

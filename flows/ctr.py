@@ -7,7 +7,7 @@ from shardmill.options.ctr import CtrOptions
 from shardmill.tasks.append import remember, split_new_tables
 from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.job_flow import job_flow
-from shardmill.tasks.recipe_plan import plan_run
+from shardmill.tasks.recipe_plan import set_up_run
 from shardmill.tasks.recipe_publish import publish_recipe
 from shardmill.tasks.repair import repair
 from shardmill.tasks.run import Run
@@ -18,30 +18,30 @@ from shardmill.tasks.write import bytes_needed, write
 
 @job_flow(CtrOptions)
 def ctr(run: Run, options: CtrOptions) -> Manifest:
-    plan = plan_run(run, options)
-    files, published, recipe = list_inputs(run, options), plan.published, plan.recipe
+    setup = set_up_run(run, options)
+    files, published, recipe = list_inputs(run, options), setup.published, setup.recipe
     if published:
-        published = repair(run, files, plan, published)
-        plan = replace(plan, published=published)
-        tables = split_new_tables(run, files, plan, published)
+        published = repair(run, files, setup, published)
+        setup = replace(setup, published=published)
+        tables = split_new_tables(run, files, setup, published)
     else:
         tables = split_tables(
             run,
             files,
             recipe.input,
-            plan.wanted,
-            plan.rows_per_shard,
-            number_rows=plan.numbers_rows,
+            setup.wanted,
+            setup.rows_per_shard,
+            number_rows=setup.numbers_rows,
         )
         remember(run, files, tables.inputs)
     run.require_space(bytes_needed(recipe, tables.rows))
 
-    fitted = fit_or_adopt(run, plan, tables.shards, options)
+    fitted = fit_or_adopt(run, setup, tables.shards, options)
     if published and not tables.inputs and fitted.is_part_of(published):
         run.remark("Nothing new: every input is already in the output.")
         return published
     before = published.shards if published else []
-    written = write(run, tables.shards, fitted, plan.treatment, plan.rows_per_shard, before)
+    written = write(run, tables.shards, fitted, setup.mode, setup.rows_per_shard, before)
     if options.fea_map:
         written.append(write_fea_map(run, fitted))
-    return publish_recipe(run, plan, tables, fitted, written)
+    return publish_recipe(run, setup, tables, fitted, written)

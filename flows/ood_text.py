@@ -3,7 +3,7 @@
 from shardmill.core import store
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.options.ood_text import OodTextOptions
-from shardmill.plugins.ood_text.sample import next_window
+from shardmill.plugins.jobs.ood_text.sample import next_window
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.ood_text import (
     count_kept,

@@ -2,7 +2,7 @@
 
 from shardmill.core.manifest import Manifest
 from shardmill.options.seqfile import SeqfileOptions
-from shardmill.plugins.seqfile.ranges import cut_into_ranges
+from shardmill.plugins.jobs.seqfile.ranges import cut_into_ranges
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.run import Run
 from shardmill.tasks.seqfile import (

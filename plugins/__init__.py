@@ -1,1 +1,5 @@
-"""Everything that touches rows: formats, ops and their kernels. Nothing here imports Prefect."""
+"""What is found by name: jobs, ops and formats. Nothing here imports Prefect."""
+
+from shardmill.core.moved import forward_old_imports
+
+forward_old_imports()

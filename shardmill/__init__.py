@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardmill.core.errors import BadInput as BadInput
     from shardmill.core.errors import ShardmillError as ShardmillError
-    from shardmill.plugins.dataset.dataset import Dataset as Dataset
-    from shardmill.plugins.dataset.dataset import load as load
+    from shardmill.dataset.dataset import Dataset as Dataset
+    from shardmill.dataset.dataset import load as load
+    from shardmill.engine.recipe.model import Recipe as Recipe
     from shardmill.plugins.formats.sequencefile import (
         read_labelled_records as read_labelled_records,
     )
     from shardmill.plugins.formats.sequencefile import read_sequence_file as read_sequence_file
     from shardmill.plugins.formats.sequencefile import write_sequence_file as write_sequence_file
-    from shardmill.plugins.ops.bagging import BaggingProvider as BaggingProvider
-    from shardmill.plugins.ops.bagging import RankingBaggingProvider as RankingBaggingProvider
-    from shardmill.plugins.ops.tabular_tokens import ColumnCodes as ColumnCodes
-    from shardmill.plugins.ops.tabular_tokens import TabularTokenizer as TabularTokenizer
-    from shardmill.plugins.recipe.model import Recipe as Recipe
+    from shardmill.plugins.jobs.bag.bagging import BaggingProvider as BaggingProvider
+    from shardmill.plugins.jobs.bag.bagging import RankingBaggingProvider as RankingBaggingProvider
+    from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes as ColumnCodes
+    from shardmill.plugins.jobs.tokenize.tabular_tokens import TabularTokenizer as TabularTokenizer
 
 _MODULE_OF = {
     "BadInput": "core.errors",
     "ShardmillError": "core.errors",
-    "Dataset": "plugins.dataset.dataset",
-    "load": "plugins.dataset.dataset",
-    "Recipe": "plugins.recipe.model",
-    "BaggingProvider": "plugins.ops.bagging",
-    "RankingBaggingProvider": "plugins.ops.bagging",
-    "ColumnCodes": "plugins.ops.tabular_tokens",
-    "TabularTokenizer": "plugins.ops.tabular_tokens",
+    "Dataset": "dataset.dataset",
+    "load": "dataset.dataset",
+    "Recipe": "engine.recipe.model",
+    "BaggingProvider": "plugins.jobs.bag.bagging",
+    "RankingBaggingProvider": "plugins.jobs.bag.bagging",
+    "ColumnCodes": "plugins.jobs.tokenize.tabular_tokens",
+    "TabularTokenizer": "plugins.jobs.tokenize.tabular_tokens",
     "read_labelled_records": "plugins.formats.sequencefile",
     "read_sequence_file": "plugins.formats.sequencefile",
     "write_sequence_file": "plugins.formats.sequencefile",

@@ -8,9 +8,9 @@ from shardmill.core.contents import Contents
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.store import FileRef
-from shardmill.plugins.recipe.additions import additions_of
+from shardmill.plugins.jobs.ctr.additions import additions_of
 from shardmill.tasks.inputs import first_of_each
-from shardmill.tasks.recipe_plan import Plan
+from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import Tables, cut_tables, scan_tables
 
@@ -19,11 +19,13 @@ from shardmill.tasks.split import Tables, cut_tables, scan_tables
 SEEN = "inputs.json"
 
 
-def split_new_tables(run: Run, files: Sequence[FileRef], plan: Plan, published: Manifest) -> Tables:
+def split_new_tables(
+    run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manifest
+) -> Tables:
     """Cut the files whose content is not yet published into shards."""
     known = _unchanged(run, files, published)
     unread = [file for file in files if file.uri not in known]
-    scanned = scan_tables(run, unread, plan.recipe.input, plan.wanted, plan.rows_per_shard)
+    scanned = scan_tables(run, unread, setup.recipe.input, setup.wanted, setup.rows_per_shard)
     inputs = [each.input for each in scanned]
     fresh = set(first_of_each(run, inputs, published.inputs))
     _refuse_changes(fresh, [*known.values(), *inputs], published)
@@ -34,8 +36,10 @@ def split_new_tables(run: Run, files: Sequence[FileRef], plan: Plan, published: 
     return cut_tables(
         run,
         [each for each in scanned if each.input in fresh and each.scan.rows],
-        plan.rows_per_shard,
-        rows_before=sum(file.rows or 0 for file in published.inputs) if plan.numbers_rows else None,
+        setup.rows_per_shard,
+        rows_before=sum(file.rows or 0 for file in published.inputs)
+        if setup.numbers_rows
+        else None,
         taken=[stem for addition in additions_of(published) for stem in addition.stems],
     )
 

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 from shardmill.core.manifest import Receipt, StoredFile
 from shardmill.core.table import TableInput
-from shardmill.core.work import Work
+from shardmill.core.task_context import TaskContext
+from shardmill.dataset.membership import SIDES, Bags, Side
+from shardmill.engine.table.totals import bad_rows_in, require_good_rows
 from shardmill.options.bag import BagOptions
-from shardmill.plugins.bag import adjacency, counting, draws, pieces, sides
-from shardmill.plugins.bag.adjacency import QueryList
-from shardmill.plugins.bag.draws import Place
-from shardmill.plugins.bag.membership import SIDES, Bags, Side
-from shardmill.plugins.bag.published import Part, place_of_lines
-from shardmill.plugins.bag.report import bag_notes
-from shardmill.plugins.table.totals import bad_rows_in, require_good_rows
+from shardmill.plugins.jobs.bag import adjacency, counting, draws, pieces, sides
+from shardmill.plugins.jobs.bag.adjacency import QueryList
+from shardmill.plugins.jobs.bag.draws import Place
+from shardmill.plugins.jobs.bag.published import Part, place_of_lines
+from shardmill.plugins.jobs.bag.report import bag_notes
 from shardmill.tasks.bag_source import Source
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -26,24 +26,24 @@ class Counted(NamedTuple):
 
 @shard_task("count")
 def count_shard(
-    work: Work, part: Part, table: TableInput, group: str | None, most_bad: int
+    task: TaskContext, part: Part, table: TableInput, group: str | None, most_bad: int
 ) -> Receipt:
-    return counting.count_shard(work, part, table, group, most_bad)
+    return counting.count_shard(task, part, table, group, most_bad)
 
 
 @shard_task("check")
-def check_queries(work: Work, lists: list[QueryList], queries: int) -> Receipt:
-    return adjacency.require_adjacent(work, lists, queries)
+def check_queries(task: TaskContext, lists: list[QueryList], queries: int) -> Receipt:
+    return adjacency.require_adjacent(task, lists, queries)
 
 
 @shard_task("draw")
-def draw_bags(work: Work, bags: Bags, places: list[Place]) -> Receipt:
-    return draws.write_membership(work, bags, places)
+def draw_bags(task: TaskContext, bags: Bags, places: list[Place]) -> Receipt:
+    return draws.write_membership(task, bags, places)
 
 
 @shard_task("deal")
-def deal_shard(
-    work: Work,
+def partition_shard(
+    task: TaskContext,
     part: Part,
     table: TableInput,
     skipped: StoredFile,
@@ -51,12 +51,12 @@ def deal_shard(
     place: Place,
     bare: bool,
 ) -> Receipt:
-    return pieces.deal_shard(work, part, table, skipped, bags, place, bare)
+    return pieces.partition_shard(task, part, table, skipped, bags, place, bare)
 
 
 @shard_task("write")
 def join_bag(
-    work: Work,
+    task: TaskContext,
     bag: int,
     dealt: dict[Side, list[StoredFile]],
     like: Part,
@@ -64,7 +64,7 @@ def join_bag(
     bags: Bags,
     places: list[Place],
 ) -> Receipt:
-    return sides.join_bag(work, bag, dealt, like, encoding, bags, places)
+    return sides.join_bag(task, bag, dealt, like, encoding, bags, places)
 
 
 def count(run: Run, source: Source, options: BagOptions) -> Counted:
@@ -115,7 +115,7 @@ def draw(run: Run, counted: Counted) -> Receipt:
 def write_sides(run: Run, source: Source, counted: Counted, *, bare: bool) -> list[Receipt]:
     bags, places, counts = counted
     dealt = run.all(
-        deal_shard.on(
+        partition_shard.on(
             part.name, part, source.table, each.file(counting.SKIPPED_FILE), bags, place, bare
         )
         for part, place, each in zip(source.parts, places, counts, strict=True)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, read_manifest
 from shardmill.core.table import TableInput
+from shardmill.dataset.shards import chosen_split
+from shardmill.engine.format import Wanted
 from shardmill.options.bag import BagOptions
-from shardmill.plugins.bag import published
-from shardmill.plugins.bag.published import Part
-from shardmill.plugins.bag.sides import require_joinable
-from shardmill.plugins.dataset.shards import chosen_split
 from shardmill.plugins.formats import letor
-from shardmill.plugins.formats.base import Wanted
+from shardmill.plugins.jobs.bag import published
+from shardmill.plugins.jobs.bag.published import Part
+from shardmill.plugins.jobs.bag.sides import require_joinable
 from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import split_tables

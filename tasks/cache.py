@@ -20,7 +20,7 @@ from pydantic import BaseModel, Json
 
 from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.manifest import Receipt, StoredFile, damage
+from shardmill.core.manifest import Receipt, StoredFile, verify
 from shardmill.tasks.credentials import Credentials
 
 SERIALIZER = JSONSerializer()
@@ -67,7 +67,7 @@ class IntactFiles(CachePolicy):
     ) -> str:
         call = inputs["call"]
         uri = store.join(call.workspace.records_uri, call.key)
-        with call.terms.credentials.in_use():
+        with call.config.credentials.in_use():
             # A record that is missing or damaged is a miss. Prefect logs any other error, and
             # runs the task without the cache.
             with suppress(OSError, ValueError):
@@ -98,7 +98,7 @@ class RemoteRecords(WritableFileSystem):
 @cache
 def code_version() -> str:
     checksum = xxhash.xxh3_128()
-    for package in ("core", "plugins", "tasks"):
+    for package in ("core", "kernels", "engine", "dataset", "plugins", "tasks"):
         folder = Path(import_module(f"shardmill.{package}").__path__[0])
         for path in sorted(folder.rglob("*.py")):
             checksum.update(path.read_bytes())
@@ -120,11 +120,11 @@ def _is_intact(file: StoredFile, stamp: str, root: str, may_be_lost: bool) -> bo
         return False
     if may_be_lost and located.staged_at:
         # Only publishing syncs a file. A power cut can keep the stamp of bytes that it lost.
-        return not damage(located, root)
+        return not verify(located, root)
     return (
         _stamp(uri) == stamp
         or store.was_placed(file.uri(root), stamp, store.stat(uri))
-        or not damage(located, root)
+        or not verify(located, root)
     )
 
 

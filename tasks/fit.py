@@ -9,15 +9,15 @@ from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Receipt
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
-from shardmill.core.work import Work
-from shardmill.plugins.recipe import fitting, merging, side_table
-from shardmill.plugins.recipe.engine import Treatment
-from shardmill.plugins.recipe.fitting import Round
-from shardmill.plugins.recipe.graph import Graph, Step
-from shardmill.plugins.recipe.row_rules import Join
-from shardmill.plugins.recipe.spool import can_spool
-from shardmill.plugins.recipe.state import Fitted, save_table
-from shardmill.plugins.table.rejects import require_few
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.recipe import fitting, merging, side_table
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.fitting import FitPhase
+from shardmill.engine.recipe.parse_cache import can_cache_parsing
+from shardmill.engine.recipe.plan import Plan, Step
+from shardmill.engine.recipe.row_rules import Join
+from shardmill.engine.recipe.state import Fitted, save_table
+from shardmill.engine.table.rejects import require_few
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 from shardmill.tasks.vocabulary import build_large
@@ -29,47 +29,51 @@ SPOOL_ROWS = 100_000
 
 @shard_task("join")
 def store_side_table(
-    work: Work, index: int, join: Join, file: FileRef, numeric: list[str]
+    task: TaskContext, index: int, join: Join, file: FileRef, numeric: list[str]
 ) -> Receipt:
-    table = side_table.read_side_table(work, join, file, set(numeric))
-    save_table(work, side_table.side_table_name(index), table)
-    return work.receipt()
+    table = side_table.read_side_table(task, join, file, set(numeric))
+    save_table(task, side_table.side_table_name(index), table)
+    return task.receipt()
 
 
 @shard_task("fit")
-def gather_statistics(work: Work, shard: Shard, plan: Round) -> Receipt:
-    return fitting.gather(work, shard, plan)
+def gather_statistics(task: TaskContext, shard: Shard, phase: FitPhase) -> Receipt:
+    return fitting.gather(task, shard, phase)
 
 
 @shard_task("merge")
 def merge_statistics(
-    work: Work, plan: Round, settings: object, gathered: list[Receipt], spare_ids: dict[str, int]
+    task: TaskContext,
+    phase: FitPhase,
+    settings: object,
+    gathered: list[Receipt],
+    spare_ids: dict[str, int],
 ) -> Receipt:
     """`settings` is what the result depends on and the gathering does not, for the cache key."""
-    return merging.merge(work, plan, gathered, spare_ids)
+    return merging.merge(task, phase, gathered, spare_ids)
 
 
-def fit(run: Run, graph: Graph, shards: Sequence[Shard], treatment: Treatment) -> Fitted:
-    fitted = with_side_tables(run, Fitted(graph, run.workspace.root))
-    for level in range(1, graph.rounds + 1):
-        steps = tuple(step for step in graph.steps.values() if step.level == level)
-        spools = level == 1 and _is_worth_spooling(run, graph, shards)
-        fitted = _learn(run, Round(fitted, steps, treatment, spools=spools), shards, {})
+def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> Fitted:
+    fitted = with_side_tables(run, Fitted(plan, run.workspace.root))
+    for level in range(1, plan.rounds + 1):
+        steps = tuple(step for step in plan.steps.values() if step.level == level)
+        spools = level == 1 and _is_worth_spooling(run, plan, shards)
+        fitted = _learn(run, FitPhase(fitted, steps, mode, spools=spools), shards, {})
     return fitted
 
 
-def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], treatment: Treatment) -> Fitted:
+def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode) -> Fitted:
     """Give the spare ids to new tokens, and move nothing else."""
     spare_ids = fitted.spare_ids()
-    steps = tuple(fitted.graph.steps[name] for name in spare_ids)
+    steps = tuple(fitted.plan.steps[name] for name in spare_ids)
     if not steps or not shards:
         return fitted
-    return _learn(run, Round(fitted, steps, treatment), shards, spare_ids)
+    return _learn(run, FitPhase(fitted, steps, mode), shards, spare_ids)
 
 
 def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
     """Store each side table as it is now. If one is gone, an earlier copy of it stands in."""
-    numeric = sorted(fitted.graph.wanted(labelled=True).numeric)
+    numeric = sorted(fitted.plan.wanted(labelled=True).numeric)
     calls = []
     for index, join in enumerate(fitted.recipe.join):
         if store.exists(join.path):
@@ -82,21 +86,21 @@ def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
     return reduce(Fitted.learnt, run.all(calls), fitted)
 
 
-def _learn(run: Run, plan: Round, shards: Sequence[Shard], spare_ids: dict[str, int]) -> Fitted:
-    fitted = plan.fitted
-    reading = shards if plan.statistics else ()
-    gathered = run.all(gather_statistics.on(shard.name, shard, plan) for shard in reading)
-    require_few(sum(each.facts["bad_rows"] for each in gathered), plan.treatment.max_bad_rows)
+def _learn(run: Run, phase: FitPhase, shards: Sequence[Shard], spare_ids: dict[str, int]) -> Fitted:
+    fitted = phase.fitted
+    reading = shards if phase.statistics else ()
+    gathered = run.all(gather_statistics.on(shard.name, shard, phase) for shard in reading)
+    require_few(sum(each.facts["bad_rows"] for each in gathered), phase.mode.max_bad_rows)
     if gathered and not spare_ids and not any(receipt.rows for receipt in gathered):
         raise BadInput("No rows to fit on: all are bad, filtered out or outside the train split.")
-    learnt = [] if spare_ids else build_large(run, plan, gathered)
+    learnt = [] if spare_ids else build_large(run, phase, gathered)
     built = {name for receipt in learnt for name in receipt.facts["steps"]}
-    groups = _groups(run, [step for step in plan.steps if step.name not in built], gathered)
+    groups = _groups(run, [step for step in phase.steps if step.name not in built], gathered)
     calls = []
     for steps in groups:
         label = steps[0].name if len(groups) > 1 else "state"
         settings = [(step.name, step.op) for step in steps], fitted if spare_ids else None
-        part = replace(plan, steps=tuple(steps))
+        part = replace(phase, steps=tuple(steps))
         calls.append(merge_statistics.on(label, part, settings, gathered, spare_ids))
     merged = run.all(calls)
     if any(receipt.facts["spooled"] for receipt in gathered):
@@ -104,11 +108,11 @@ def _learn(run: Run, plan: Round, shards: Sequence[Shard], spare_ids: dict[str, 
     return reduce(Fitted.learnt, learnt + merged, fitted)
 
 
-def _is_worth_spooling(run: Run, graph: Graph, shards: Sequence[Shard]) -> bool:
+def _is_worth_spooling(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:
     """Not in a bucket or on a cluster's shared disk, where a spool costs more than parsing."""
     is_large = sum(shard.rows for shard in shards) >= SPOOL_ROWS
     is_near = run.cluster_size is None and store.is_local(run.workspace.root)
-    return is_large and is_near and can_spool(graph)
+    return is_large and is_near and can_cache_parsing(plan)
 
 
 def _groups(run: Run, steps: Sequence[Step], gathered: Sequence[Receipt]) -> list[list[Step]]:

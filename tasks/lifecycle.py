@@ -27,8 +27,8 @@ from shardmill.tasks.credentials import Credentials
 from shardmill.tasks.publish import report_latest_warnings
 from shardmill.tasks.run import Run
 from shardmill.tasks.run_page import RunPage
-from shardmill.tasks.runners import crew_for, executor_for
-from shardmill.tasks.shard_task import Terms
+from shardmill.tasks.runners import executor_for, pool_for
+from shardmill.tasks.shard_task import RunConfig
 from shardmill.tasks.sources import Options, with_demo_data
 from shardmill.tasks.watch import Watch
 
@@ -94,17 +94,17 @@ def run_body(
 
 @contextmanager
 def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Iterator[Run]:
-    workspace, crew = workspace_of(type(options), options.out), crew_for(options)
-    terms = Terms(run_id, options.memory_bytes, Credentials(options.credentials, run_id))
+    workspace, pool = workspace_of(type(options), options.out), pool_for(options)
+    config = RunConfig(run_id, options.memory_bytes, Credentials(options.credentials, run_id))
     new_folders = _missing_folders(workspace.work_uri())
-    with terms.credentials.in_use(), workspace.locked(run_id) as killed_run:
+    with config.credentials.in_use(), workspace.locked(run_id) as killed_run:
         try:
             with (
-                page.watch.running(crew, killed_run),
-                closing(crew),
-                executor_for(options, crew, run_id) as executor,
+                page.watch.running(pool, killed_run),
+                closing(pool),
+                executor_for(options, pool, run_id) as executor,
             ):
-                run = Run(job, workspace, crew, executor, page, terms)
+                run = Run(job, workspace, pool, executor, page, config)
                 if note := workspace.recover():
                     run.remark(note)
                 if executor.cluster_size == 0:

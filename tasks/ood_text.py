@@ -7,12 +7,12 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile
 from shardmill.core.store import FileRef
-from shardmill.core.work import Work
+from shardmill.core.task_context import TaskContext
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.formats.huggingface import Conversion, locate
-from shardmill.plugins.ood_text import report, sample
-from shardmill.plugins.ood_text.rules import Rules, rules_from
-from shardmill.plugins.ood_text.sample import DatasetShard, Summary
+from shardmill.plugins.jobs.ood_text import report, sample
+from shardmill.plugins.jobs.ood_text.rules import Rules, rules_from
+from shardmill.plugins.jobs.ood_text.sample import DatasetShard, Summary
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -58,50 +58,57 @@ def _convert_on_a_worker(run: Run, conversion: Conversion) -> list[FileRef]:
 
 
 @shard_task("convert")
-def convert_dataset(work: Work, conversion: Conversion) -> Receipt:
+def convert_dataset(task: TaskContext, conversion: Conversion) -> Receipt:
     for number, file in enumerate(conversion.files()):
-        work.copy(f"{number:06}.arrow", "work", file.uri)
-    return work.receipt()
+        task.copy(f"{number:06}.arrow", "work", file.uri)
+    return task.receipt()
 
 
 @shard_task("count")
-def count_rows(work: Work, dataset: str, files: Sequence[FileRef], columns: Rules) -> Receipt:
-    counts = list(work.map(lambda file: sample.count_rows(dataset, file.uri, columns), files))
+def count_rows(
+    task: TaskContext, dataset: str, files: Sequence[FileRef], columns: Rules
+) -> Receipt:
+    counts = list(task.map(lambda file: sample.count_rows(dataset, file.uri, columns), files))
     for file in files:
         store.require_unchanged(file)
-    return work.receipt(sum(counts), counts=counts)
+    return task.receipt(sum(counts), counts=counts)
 
 
 @shard_task("draw")
-def draw_rows(work: Work, start: int, stop: int, total: int, seed: int) -> Receipt:
-    with work.create("rows", "work") as file:
+def draw_rows(task: TaskContext, start: int, stop: int, total: int, seed: int) -> Receipt:
+    with task.create("rows", "work") as file:
         sample.write_rows(file, range(start, stop), total=total, seed=seed)
-    return work.receipt(stop - start)
+    return task.receipt(stop - start)
 
 
 @shard_task("fetch")
 def fetch_texts(
-    work: Work, shard: DatasetShard, drawn: StoredFile, start: int, rules: Rules
+    task: TaskContext, shard: DatasetShard, drawn: StoredFile, start: int, rules: Rules
 ) -> Receipt:
-    with work.create("texts", "work") as file:
-        sample.write_candidates(work, file, shard, drawn.uri(work.root), start, rules)
-    return work.receipt()
+    with task.create("texts", "work") as file:
+        sample.write_candidates(task, file, shard, drawn.uri(task.root), start, rules)
+    return task.receipt()
 
 
 @shard_task("count")
-def count_kept(work: Work, parts: Sequence[StoredFile], rules: Rules) -> Receipt:
-    return work.receipt(sample.count_kept([part.uri(work.root) for part in parts], rules))
+def count_kept(task: TaskContext, parts: Sequence[StoredFile], rules: Rules) -> Receipt:
+    return task.receipt(sample.count_kept([part.uri(task.root) for part in parts], rules))
 
 
 @shard_task("write")
 def write_lines(
-    work: Work, name: str, parts: Sequence[StoredFile], rules: Rules, limit: int, speaker: str
+    task: TaskContext,
+    name: str,
+    parts: Sequence[StoredFile],
+    rules: Rules,
+    limit: int,
+    speaker: str,
 ) -> Receipt:
-    uris = [part.uri(work.root) for part in parts]
-    with work.create(name, "shard") as file:
-        summary = sample.write_lines(work, file, uris, rules, limit=limit, speaker=speaker)
+    uris = [part.uri(task.root) for part in parts]
+    with task.create(name, "shard") as file:
+        summary = sample.write_lines(task, file, uris, rules, limit=limit, speaker=speaker)
         file.rows = summary.findings.lines
-    return work.receipt(summary.rows_used, summary.dropped, summary=summary.model_dump())
+    return task.receipt(summary.rows_used, summary.dropped, summary=summary.model_dump())
 
 
 def publish_lines(

@@ -9,12 +9,12 @@ from prefect import Task
 from prefect.cache_policies import NO_CACHE
 
 from shardmill.core import store
-from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile, damage
+from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile, verify
 from shardmill.core.replaced import keep_if_irreplaceable
-from shardmill.core.work import Work
-from shardmill.plugins.report.common import with_common_sections
-from shardmill.plugins.report.model import Section
-from shardmill.plugins.report.page import as_page, with_latest_warnings
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.report.common import with_common_sections
+from shardmill.engine.report.model import Section
+from shardmill.engine.report.page import as_page, with_latest_warnings
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import RETRIES
 
@@ -55,16 +55,16 @@ def publish(
 
     def move_into_place() -> Manifest:
         # A folder of its own, since a killed run's manifest may still point into an earlier one.
-        work = Work(workspace.root, workspace.task_folder(f"publish.{uuid4().hex}"))
+        task = TaskContext(workspace.root, workspace.task_folder(f"publish.{uuid4().hex}"))
         for name, content in (small_files or {}).items():
-            work.write(name, "state", content)
-        work.write(workspace.report_name, "report", as_page(draft, sections, run.warnings).encode())
-        added = {file.name: file for file in work.receipt().files}
+            task.write(name, "state", content)
+        task.write(workspace.report_name, "report", as_page(draft, sections, run.warnings).encode())
+        added = {file.name: file for file in task.receipt().files}
         return workspace.publish(draft.model_copy(update={"files": (*(files | added).values(),)}))
 
     run.watch.begin_stage("publish", 1)
     before = workspace.published()
-    task = Task(
+    publish_task = Task(
         move_into_place,
         name="publish",
         task_run_name="publish",
@@ -72,7 +72,7 @@ def publish(
         persist_result=False,
         **RETRIES,
     )
-    manifest: Manifest = task()
+    manifest: Manifest = publish_task()
     workspace.prune(run.keys)
     if before and before.files == manifest.files and not run.ran:
         run.remark("Nothing new: the output was up to date.")
@@ -84,15 +84,15 @@ def report_latest_warnings(run: Run, manifest: Manifest) -> Manifest:
     """Put the warnings of a run that published nothing in the dataset's report."""
     workspace = run.workspace
     old = next((file for file in manifest.files if file.role == "report"), None)
-    if not old or damage(old, workspace.root):
+    if not old or verify(old, workspace.root):
         return manifest
     page = store.read_bytes(old.uri(workspace.root)).decode()
     if (latest := with_latest_warnings(page, run.warnings)) == page:
         return manifest
     key = f"publish.{uuid4().hex}"
-    work = Work(workspace.root, workspace.task_folder(key))
-    work.write(old.name, "report", latest.encode())
-    files = tuple(work.receipt().file(old.name) if f == old else f for f in manifest.files)
+    task = TaskContext(workspace.root, workspace.task_folder(key))
+    task.write(old.name, "report", latest.encode())
+    files = tuple(task.receipt().file(old.name) if f == old else f for f in manifest.files)
     manifest = workspace.publish(manifest.model_copy(update={"files": files}))
     workspace.prune((), key)
     return manifest

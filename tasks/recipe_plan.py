@@ -6,24 +6,24 @@ from typing import Any
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import MANIFEST, Manifest, read_manifest
+from shardmill.engine.format import Wanted
+from shardmill.engine.recipe import profile
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.plan import Plan
+from shardmill.engine.recipe.state import Fitted, load_fitted
 from shardmill.options.ctr import CtrOptions
-from shardmill.plugins.formats.base import Wanted
-from shardmill.plugins.recipe import profile
-from shardmill.plugins.recipe.engine import Treatment
-from shardmill.plugins.recipe.fea_map import require_script_ops
-from shardmill.plugins.recipe.graph import Graph
-from shardmill.plugins.recipe.loading import load_recipe
-from shardmill.plugins.recipe.model import Recipe
-from shardmill.plugins.recipe.state import Fitted, load_fitted
+from shardmill.plugins.jobs.ctr.fea_map import require_script_ops
+from shardmill.plugins.jobs.ctr.loading import load_recipe
 from shardmill.tasks.run import Run
 
 WHOLE_FILE = 1 << 60
 
 
 @dataclass(frozen=True)
-class Plan:
-    graph: Graph
-    treatment: Treatment
+class RunSetup:
+    plan: Plan
+    mode: Mode
     rows_per_shard: int
     # The dataset to append to.
     published: Manifest | None
@@ -33,19 +33,19 @@ class Plan:
 
     @property
     def recipe(self) -> Recipe:
-        return self.graph.recipe
+        return self.plan.recipe
 
     @property
     def wanted(self) -> Wanted:
-        return self.graph.wanted(labelled=self.treatment.samples, whole=self.treatment.samples)
+        return self.plan.wanted(labelled=self.mode.samples, whole=self.mode.samples)
 
     @property
     def numbers_rows(self) -> bool:
         """Whether a row's result depends on the rows of the inputs before its own."""
-        return self.recipe.draws_by_row and self.treatment.samples
+        return self.recipe.draws_by_row and self.mode.samples
 
 
-def plan_run(run: Run, options: CtrOptions) -> Plan:
+def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
     root = run.workspace.root
     earlier = None
     profiles: dict[str, profile.Profile] = {}
@@ -66,22 +66,22 @@ def plan_run(run: Run, options: CtrOptions) -> Plan:
     else:
         recipe = load_recipe(options.recipe or ("criteo-kaggle" if options.fitted else "criteo"))
     recipe = recipe.model_copy(update={"input": options.table_input(recipe.input)})
-    graph = Graph(recipe.with_format(options.format))
+    plan = Plan(recipe.with_format(options.format))
     if options.fea_map:
-        require_script_ops(graph)
+        require_script_ops(plan)
 
     if published := run.workspace.published() if options.append else None:
         given = earlier
         earlier, profiles = _state_of(root, published)
-        _require_same(root, graph.recipe, earlier, given)
-    treatment = Treatment(
+        _require_same(root, plan.recipe, earlier, given)
+    mode = Mode(
         samples=not options.fitted,
         in_fit=not options.fitted and not published,
         max_bad_rows=options.skippable(recipe.input.max_bad_rows),
     )
     rows_per_shard = WHOLE_FILE if recipe.output.whole_files else options.rows_per_shard
-    earlier = earlier and replace(earlier, graph=graph)
-    return Plan(graph, treatment, rows_per_shard, published, earlier, profiles)
+    earlier = earlier and replace(earlier, plan=plan)
+    return RunSetup(plan, mode, rows_per_shard, published, earlier, profiles)
 
 
 def _with_fitted_features(run: Run, given: Recipe, fitted: Recipe, options: CtrOptions) -> Recipe:

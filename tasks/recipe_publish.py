@@ -5,36 +5,37 @@ from collections.abc import Sequence
 
 from shardmill.core import store
 from shardmill.core.manifest import Manifest, Receipt, StoredFile
-from shardmill.plugins.formats.shard_files import shard_details
-from shardmill.plugins.recipe import profile, report
-from shardmill.plugins.recipe.additions import Addition, additions_of
-from shardmill.plugins.recipe.sidecars import sidecars
-from shardmill.plugins.recipe.state import STATE_FILE, Fitted
-from shardmill.plugins.table.totals import bad_rows_in, require_good_rows
+from shardmill.engine.recipe import profile
+from shardmill.engine.recipe.state import STATE_FILE, Fitted
+from shardmill.engine.shard_files import shard_details
+from shardmill.engine.table.totals import bad_rows_in, require_good_rows
+from shardmill.plugins.jobs.ctr import report
+from shardmill.plugins.jobs.ctr.additions import Addition, additions_of
+from shardmill.plugins.jobs.ctr.sidecars import sidecars
 from shardmill.tasks.publish import publish
-from shardmill.tasks.recipe_plan import Plan
+from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import Tables
 
 
 def publish_recipe(
-    run: Run, plan: Plan, tables: Tables, fitted: Fitted, written: Sequence[Receipt]
+    run: Run, setup: RunSetup, tables: Tables, fitted: Fitted, written: Sequence[Receipt]
 ) -> Manifest:
-    receipts = [*_as_receipts(plan.published), *written, Receipt(files=_state_files(fitted))]
+    receipts = [*_as_receipts(setup.published), *written, Receipt(files=_state_files(fitted))]
     rows = sum(receipt.rows for receipt in receipts)
-    require_good_rows(rows, bad_rows_in(written), plan.treatment.max_bad_rows, "filtered out")
+    require_good_rows(rows, bad_rows_in(written), setup.mode.max_bad_rows, "filtered out")
     for warning in report.warnings_of(fitted):
         run.note(warning)
-    profiles = _profiles(run, plan, written)
+    profiles = _profiles(run, setup, written)
     details = shard_details(fitted.recipe.output.format, receipts)
-    additions = additions_of(plan.published) if plan.published else []
+    additions = additions_of(setup.published) if setup.published else []
     if tables.inputs:
         files = sum(file.role == "shard" for receipt in written for file in receipt.files)
         stems = tuple(tables.stems)
-        additions.append(Addition(stems=stems, files=files, rows_per_shard=plan.rows_per_shard))
+        additions.append(Addition(stems=stems, files=files, rows_per_shard=setup.rows_per_shard))
     return publish(
         run,
-        inputs=[*(plan.published.inputs if plan.published else ()), *tables.inputs],
+        inputs=[*(setup.published.inputs if setup.published else ()), *tables.inputs],
         rows=rows,
         receipts=receipts,
         dropped=tables.dropped,
@@ -80,17 +81,17 @@ def _rows_by_split(receipts: Sequence[Receipt]) -> dict[str, int]:
     return dict(sorted(rows.items()))
 
 
-def _profiles(run: Run, plan: Plan, written: Sequence[Receipt]) -> dict[str, profile.Profile]:
+def _profiles(run: Run, setup: RunSetup, written: Sequence[Receipt]) -> dict[str, profile.Profile]:
     """Of all rows; and with older state, of the rows that it was fitted on and of the latest."""
     files = (f for receipt in written for f in receipt.files if f.name == profile.PROFILE_FILE)
     contents = (store.read_bytes(file.uri(run.workspace.root)) for file in files)
     latest = profile.summed(profile.from_json(content)["rows"] for content in contents)
-    if not plan.profiles:
+    if not setup.profiles:
         return {"rows": latest}
     if not latest:  # only a side table is new
-        return plan.profiles
+        return setup.profiles
     return {
-        "rows": profile.summed([plan.profiles["rows"] if plan.published else {}, latest]),
-        "baseline": plan.profiles.get("baseline", plan.profiles["rows"]),
+        "rows": profile.summed([setup.profiles["rows"] if setup.published else {}, latest]),
+        "baseline": setup.profiles.get("baseline", setup.profiles["rows"]),
         "latest": latest,
     }

@@ -7,22 +7,22 @@ from dataclasses import replace
 from shardmill.core import store
 from shardmill.core.contents import Contents
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Manifest, StoredFile, damage
+from shardmill.core.manifest import Manifest, StoredFile, verify
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
-from shardmill.plugins.recipe.additions import additions_of
-from shardmill.plugins.table.source import cut_into_shards
-from shardmill.tasks.recipe_plan import Plan
+from shardmill.engine.table.source import cut_into_shards
+from shardmill.plugins.jobs.ctr.additions import additions_of
+from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import scan_tables
 from shardmill.tasks.write import write
 
 
-def repair(run: Run, files: Sequence[FileRef], plan: Plan, published: Manifest) -> Manifest:
+def repair(run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manifest) -> Manifest:
     """The published dataset, made whole. It is refused if a damaged shard's input is gone."""
     if not (damaged := _damaged(run, published)):
         return published
-    rewritten = _rewrite(run, files, plan, published, damaged)
+    rewritten = _rewrite(run, files, setup, published, damaged)
     restored = {
         old: new for old in damaged if (new := rewritten.get(old.name)) and new.rows == old.rows
     }
@@ -48,17 +48,21 @@ def _damaged(run: Run, published: Manifest) -> list[StoredFile]:
 
     def is_damaged(file: StoredFile) -> bool:
         if file in suspects:
-            return damage(file, root) is not None
+            return verify(file, root) is not None
         return not store.exists(file.uri(root)) or store.stat(file.uri(root)).size != file.bytes
 
     return [f for f in published.files if f.role in ("shard", "rejects") and is_damaged(f)]
 
 
 def _rewrite(
-    run: Run, files: Sequence[FileRef], plan: Plan, published: Manifest, damaged: list[StoredFile]
+    run: Run,
+    files: Sequence[FileRef],
+    setup: RunSetup,
+    published: Manifest,
+    damaged: list[StoredFile],
 ) -> dict[str, StoredFile]:
     """Repeat the write of each run that made a damaged file, as far as its inputs exist."""
-    assert plan.earlier is not None
+    assert setup.earlier is not None
     rewritten: dict[str, StoredFile] = {}
     inputs, first_file, first_row = iter(published.inputs), 0, 0
     for number, addition in enumerate(additions_of(published)):
@@ -67,27 +71,27 @@ def _rewrite(
         own_files = published.shards[first_file : first_file + addition.files]
         rejects = tuple(f"rejects/{stem}_" for stem in addition.stems)
         names = [f.name for f in damaged if f in own_files or f.name.startswith(rejects)]
-        size = addition.rows_per_shard or plan.rows_per_shard
-        scanned = scan_tables(run, files, plan.recipe.input, plan.wanted, size) if names else []
+        size = addition.rows_per_shard or setup.rows_per_shard
+        scanned = scan_tables(run, files, setup.recipe.input, setup.wanted, size) if names else []
         by_input = {each.input: each for each in scanned}
         offered = Contents(by_input)
         shards: dict[int, Shard] = {}
         count = 0
         for stem, file in zip(addition.stems, own_inputs, strict=True):
             # A split's shards are not named after their inputs, so any input may have made them.
-            is_needed = plan.recipe.split or plan.recipe.shuffle or any(stem in n for n in names)
+            is_needed = setup.recipe.split or setup.recipe.shuffle or any(stem in n for n in names)
             if is_needed and (found := offered.find(file)):
-                start = first_row if plan.numbers_rows else 0
+                start = first_row if setup.numbers_rows else 0
                 shards |= enumerate(cut_into_shards(stem, *by_input[found], size, start), count)
             count += math.ceil((file.rows or 0) / size)
             first_row += file.rows or 0
         first_file += addition.files
-        treatment = replace(plan.treatment, in_fit=plan.treatment.samples and number == 0)
-        is_shuffled = plan.recipe.shuffle and treatment.samples
+        mode = replace(setup.mode, in_fit=setup.mode.samples and number == 0)
+        is_shuffled = setup.recipe.shuffle and mode.samples
         if shards and (len(shards) == count or not is_shuffled):
             chosen, places = list(shards.values()), list(shards)
             receipts = write(
-                run, chosen, plan.earlier, treatment, size, before, places=places, count=count
+                run, chosen, setup.earlier, mode, size, before, places=places, count=count
             )
             rewritten |= {file.name: file for receipt in receipts for file in receipt.files}
     return rewritten

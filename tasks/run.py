@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shardmill.core.crew import Crew
 from shardmill.core.errors import readable
 from shardmill.core.manifest import Receipt
+from shardmill.core.pool import WorkerPool
 from shardmill.core.sizes import size_text
 from shardmill.core.workspace import Workspace
 from shardmill.tasks.cache import Record
 from shardmill.tasks.run_page import RunPage
 from shardmill.tasks.runners import Executor
-from shardmill.tasks.shard_task import Call, PlacedCall, Terms, prefect_task
+from shardmill.tasks.shard_task import Call, PlacedCall, RunConfig, prefect_task
 
 
 class Run:
@@ -20,16 +20,16 @@ class Run:
         self,
         job: str,
         workspace: Workspace,
-        crew: Crew,
+        pool: WorkerPool,
         executor: Executor,
         page: RunPage,
-        terms: Terms,
+        config: RunConfig,
     ) -> None:
         self.job = job
         self.workspace = workspace
-        self.workers = crew.workers
+        self.workers = pool.workers
         self.cluster_size = executor.cluster_size
-        self.memory = terms.memory
+        self.memory = config.memory
         self.page = page
         self.watch = page.watch
         self.notes = page.notes
@@ -41,9 +41,9 @@ class Run:
         self.keys: set[str] = set()
         # What one stage leaves for a later one to use again.
         self.kept: dict[str, Any] = {}
-        self._crew = crew
+        self._pool = pool
         self._runner = executor.runner
-        self._terms = terms
+        self._config = config
         self._stages: Counter[str] = Counter()
 
     def note(self, note: str) -> None:
@@ -73,14 +73,14 @@ class Run:
         calls = list(calls)
         if not calls:
             return []
-        self._crew.check()
+        self._pool.check()
         stage = calls[0].task.stage
         self._stages[stage] += 1
         prefix = f"{stage}.{self._stages[stage]}."
         shares = self.watch.begin_stage(stage, len(calls))
         placed = [
             PlacedCall(
-                call, prefix, self.workspace, self._terms, self._crew, _adding_to(shares, index)
+                call, prefix, self.workspace, self._config, self._pool, _adding_to(shares, index)
             )
             for index, call in enumerate(calls)
         ]
@@ -88,7 +88,7 @@ class Run:
         distinct = {call.key: call for call in placed}
         self.keys.update(distinct)
         self.workspace.prune(self.keys, prefix)
-        task = prefect_task(stage, self.workspace.records_uri, self._terms.credentials)
+        task = prefect_task(stage, self.workspace.records_uri, self._config.credentials)
         futures = {key: self._runner.submit(task, {"call": call}) for key, call in distinct.items()}
         receipts = []
         for index, call in enumerate(placed):
@@ -98,7 +98,7 @@ class Run:
             )
             (self.cached if future.state.name == "Cached" else self.ran).append(call.name)
             shares[index] = 1
-        self._crew.forget()
+        self._pool.forget()
         return receipts
 
 

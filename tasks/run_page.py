@@ -9,9 +9,9 @@ from prefect.artifacts import Artifact, MarkdownArtifact, TableArtifact
 from shardmill.core.errors import ShardmillError, readable
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
-from shardmill.plugins.report.markdown import as_markdown, slug
-from shardmill.plugins.report.model import Notes, Section, Table
-from shardmill.plugins.report.outcome import losses, totals
+from shardmill.engine.report.markdown import as_markdown, slug
+from shardmill.engine.report.model import Notes, Section, Table
+from shardmill.engine.report.outcome import losses, totals
 from shardmill.tasks.watch import Watch
 
 # A state's message is a line or two above the log, which has every note.

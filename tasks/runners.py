@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from shardmill.core.crew import THREADS_PER_TASK, Crew, usable_cores
 from shardmill.core.errors import ShardmillError
 from shardmill.core.extras import import_extra
 from shardmill.core.memory import most_threads
+from shardmill.core.pool import THREADS_PER_TASK, WorkerPool, usable_cores
 from shardmill.options.base import DASK, THREADS, JobOptions
 from shardmill.tasks.shard_task import stop_on_this_worker
 
@@ -24,34 +24,34 @@ class Executor(NamedTuple):
     cluster_size: int | None = None
 
 
-def crew_for(options: JobOptions) -> Crew:
+def pool_for(options: JobOptions) -> WorkerPool:
     """The threads of the flow's own process."""
     if options.executor != THREADS:
-        return Crew()
+        return WorkerPool()
     cores, memory = options.workers or usable_cores(), options.memory_bytes
-    return Crew(min(cores, most_threads(memory)) if memory else cores, memory)
+    return WorkerPool(min(cores, most_threads(memory)) if memory else cores, memory)
 
 
 @contextmanager
-def executor_for(options: JobOptions, crew: Crew, run_id: str) -> Iterator[Executor]:
-    with _threads(crew) if options.executor == THREADS else _dask(options, crew, run_id) as found:
+def executor_for(options: JobOptions, pool: WorkerPool, run_id: str) -> Iterator[Executor]:
+    with _threads(pool) if options.executor == THREADS else _dask(options, pool, run_id) as found:
         try:
             yield found
         finally:
             # Tasks end at their next block, so as not to outlive the lock.
-            crew.stopping.set()
+            pool.stopping.set()
 
 
 @contextmanager
-def _threads(crew: Crew) -> Iterator[Executor]:
+def _threads(pool: WorkerPool) -> Iterator[Executor]:
     # Tasks share the crew's threads. A second task fills the gaps that the first one leaves.
-    at_once = 1 if crew.workers == 1 or crew.memory else max(2, crew.workers // THREADS_PER_TASK)
+    at_once = 1 if pool.workers == 1 or pool.memory else max(2, pool.workers // THREADS_PER_TASK)
     with ThreadPoolTaskRunner[Any](at_once) as runner:
         yield Executor(runner)
 
 
 @contextmanager
-def _dask(options: JobOptions, crew: Crew, run_id: str) -> Iterator[Executor]:
+def _dask(options: JobOptions, pool: WorkerPool, run_id: str) -> Iterator[Executor]:
     prefect_dask = import_extra("prefect_dask", "dask")
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
@@ -66,7 +66,7 @@ def _dask(options: JobOptions, crew: Crew, run_id: str) -> Iterator[Executor]:
             ) from None
 
         def pass_on_the_stop() -> None:
-            crew.stopping.wait()
+            pool.stopping.wait()
             with suppress(Exception):  # a cluster that is gone has nothing left to stop
                 client.run(stop_on_this_worker, run_id, on_error="ignore")
 

@@ -6,15 +6,15 @@ from shardmill.core import store
 from shardmill.core.inputs import find_inputs
 from shardmill.core.manifest import InputFile, Manifest, Receipt, checksum_of
 from shardmill.core.store import FileRef
-from shardmill.core.work import Work
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.shard_files import shard_details
+from shardmill.engine.table.totals import require_good_rows
 from shardmill.options.seqfile import SeqfileOptions
 from shardmill.plugins.formats.sequencefile.listing import list_files
-from shardmill.plugins.formats.shard_files import shard_details
-from shardmill.plugins.seqfile import report
-from shardmill.plugins.seqfile.convert import Conversion, convert_range
-from shardmill.plugins.seqfile.images import pillow
-from shardmill.plugins.seqfile.ranges import Range, check_header
-from shardmill.plugins.table.totals import require_good_rows
+from shardmill.plugins.jobs.seqfile import report
+from shardmill.plugins.jobs.seqfile.convert import Conversion, convert_range
+from shardmill.plugins.jobs.seqfile.images import pillow
+from shardmill.plugins.jobs.seqfile.ranges import Range, check_header
 from shardmill.tasks.inputs import first_of_each, with_storable_name
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
@@ -44,11 +44,11 @@ def sequence_files(run: Run, options: SeqfileOptions) -> list[FileRef]:
 
 
 @shard_task("split")
-def check_file(work: Work, file: FileRef, skip_damage: bool) -> Receipt:
+def check_file(task: TaskContext, file: FileRef, skip_damage: bool) -> Receipt:
     check_header(file.uri, skip_damage=skip_damage)
     checksum = checksum_of(file.uri)
     store.require_unchanged(file)
-    return work.receipt(checksum=checksum)
+    return task.receipt(checksum=checksum)
 
 
 def distinct_files(
@@ -64,8 +64,8 @@ def distinct_files(
 
 
 @shard_task("write")
-def write_range(work: Work, part: Range, conversion: Conversion) -> Receipt:
-    return convert_range(work, part, conversion)
+def write_range(task: TaskContext, part: Range, conversion: Conversion) -> Receipt:
+    return convert_range(task, part, conversion)
 
 
 def publish_records(

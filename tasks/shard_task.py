@@ -11,12 +11,12 @@ from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec
 from prefect import Task
 
 from shardmill.core import store
-from shardmill.core.crew import Crew
 from shardmill.core.errors import ShardmillError, readable
 from shardmill.core.identity import digest
 from shardmill.core.manifest import Receipt
 from shardmill.core.memory import MemoryBound
-from shardmill.core.work import Work
+from shardmill.core.pool import WorkerPool
+from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
 from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords, code_version
@@ -34,7 +34,7 @@ _LASTING_ERROR_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, 
 
 class ShardTask(Generic[Arguments]):
     def __init__(
-        self, stage: str, function: Callable[Concatenate[Work, Arguments], Receipt]
+        self, stage: str, function: Callable[Concatenate[TaskContext, Arguments], Receipt]
     ) -> None:
         self.stage = stage
         self.function = function
@@ -51,7 +51,7 @@ class ShardTask(Generic[Arguments]):
 
 def shard_task(
     stage: str,
-) -> Callable[[Callable[Concatenate[Work, Arguments], Receipt]], ShardTask[Arguments]]:
+) -> Callable[[Callable[Concatenate[TaskContext, Arguments], Receipt]], ShardTask[Arguments]]:
     return lambda function: ShardTask(stage, function)
 
 
@@ -67,7 +67,7 @@ class Call:
         return readable(f"{self.task.stage} {self.label}".strip())
 
 
-class Terms(NamedTuple):
+class RunConfig(NamedTuple):
     """What a worker must know of the run that a call belongs to."""
 
     run_id: str = ""
@@ -83,8 +83,8 @@ class PlacedCall:
         call: Call,
         prefix: str,
         workspace: Workspace,
-        terms: Terms,
-        crew: Crew,
+        config: RunConfig,
+        pool: WorkerPool,
         advance: Callable[[float], None],
     ) -> None:
         self.call = call
@@ -93,17 +93,17 @@ class PlacedCall:
         self.code_version = code_version()
         self.key = prefix + digest([call.task.name, self.code_version, call.args, call.kwargs])
         self.workspace = workspace
-        self.terms = terms
+        self.config = config
         # Neither travels to a cluster.
-        self.local: tuple[Crew, Callable[[float], None]] | None = crew, advance
+        self.local: tuple[WorkerPool, Callable[[float], None]] | None = pool, advance
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"local": None}
 
-    def work(self) -> Work:
+    def context(self) -> TaskContext:
         root, folder = self.workspace.root, self.workspace.task_folder(self.key)
         if self.local:
-            return Work(root, folder, *self.local)
+            return TaskContext(root, folder, *self.local)
         if self.code_version != code_version():
             raise ShardmillError(
                 "A Dask worker has another version of shardmill than the flow. Install the same "
@@ -113,23 +113,23 @@ class PlacedCall:
             raise ShardmillError(
                 f"A Dask worker cannot see {root}. Give a URL, or a folder that all workers mount."
             )
-        crew = _crew_on_this_worker(self.terms.run_id)
-        crew.enter(self.prefix)
-        if self.terms.memory and not crew.memory:
-            crew.memory = MemoryBound(self.terms.memory)
-        return Work(root, folder, crew)
+        pool = _pool_on_this_worker(self.config.run_id)
+        pool.enter(self.prefix)
+        if self.config.memory and not pool.memory:
+            pool.memory = MemoryBound(self.config.memory)
+        return TaskContext(root, folder, pool)
 
 
 @lru_cache(maxsize=256)
-def _crew_on_this_worker(run_id: str) -> Crew:
+def _pool_on_this_worker(run_id: str) -> WorkerPool:
     """Each task has one thread: Dask has given the others to other tasks."""
-    return Crew()
+    return WorkerPool()
 
 
 def stop_on_this_worker(run_id: str) -> None:
-    crew = _crew_on_this_worker(run_id)
-    crew.stopping.set()
-    crew.forget()
+    pool = _pool_on_this_worker(run_id)
+    pool.stopping.set()
+    pool.forget()
 
 
 def is_transient(task: Any, task_run: Any, state: Any) -> bool:
@@ -179,10 +179,10 @@ def prefect_task(stage: str, records: str, credentials: Credentials) -> "Task[..
 
 def _attempt(call: PlacedCall) -> str:
     """Gives text, in which Prefect's JSON reader cannot mistake a column for a class to import."""
-    work = call.work()
-    work.crew.check()
-    with call.terms.credentials.in_use():
-        store.remove(store.join(work.root, call.workspace.task_folder(call.key)))
-        receipt = call.call.task.function(work, *call.call.args, **call.call.kwargs)
-        work.crew.require_room(0)
-        return Record.of(receipt, work.root).model_dump_json()
+    context = call.context()
+    context.pool.check()
+    with call.config.credentials.in_use():
+        store.remove(store.join(context.root, call.workspace.task_folder(call.key)))
+        receipt = call.call.task.function(context, *call.call.args, **call.call.kwargs)
+        context.pool.require_room(0)
+        return Record.of(receipt, context.root).model_dump_json()

@@ -10,9 +10,9 @@ from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Receipt
 from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Scan, Shard, TableInput
-from shardmill.core.work import Work
-from shardmill.plugins.formats.base import Wanted
-from shardmill.plugins.table import source
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import Wanted
+from shardmill.engine.table import source
 from shardmill.tasks.inputs import first_of_each
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -52,16 +52,18 @@ class Scanned(NamedTuple):
 
 @shard_task("split")
 def scan_table(
-    work: Work, file: FileRef, options: TableInput, wanted: Wanted, rows_per_shard: int
+    task: TaskContext, file: FileRef, options: TableInput, wanted: Wanted, rows_per_shard: int
 ) -> Receipt:
     layout = source.describe(file, options, wanted)
-    scan = source.scan(file, layout, options, rows_per_shard, work.crew)
-    return work.receipt(scan.rows, layout=layout.model_dump(), scan=scan.model_dump())
+    scan = source.scan(file, layout, options, rows_per_shard, task.pool)
+    return task.receipt(scan.rows, layout=layout.model_dump(), scan=scan.model_dump())
 
 
 @shard_task("split")
-def sum_start(work: Work, file: FileRef, size: int, layout: Layout, options: TableInput) -> Receipt:
-    return work.receipt(checksum=source.checksum_of_start(file, size, layout, options, work.crew))
+def sum_start(
+    task: TaskContext, file: FileRef, size: int, layout: Layout, options: TableInput
+) -> Receipt:
+    return task.receipt(checksum=source.checksum_of_start(file, size, layout, options, task.pool))
 
 
 def scan_tables(

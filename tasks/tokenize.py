@@ -5,13 +5,13 @@ from typing import Any
 
 from shardmill.core.manifest import Receipt, StoredFile
 from shardmill.core.table import Shard
-from shardmill.core.work import Work
-from shardmill.plugins.formats.shard_files import shard_details
-from shardmill.plugins.table.totals import bad_rows_in, require_good_rows
-from shardmill.plugins.tokenize import documents, pieces
-from shardmill.plugins.tokenize.cells import Reading
-from shardmill.plugins.tokenize.documents import RowFormat, Segment
-from shardmill.plugins.tokenize.report import ColumnReport
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.shard_files import shard_details
+from shardmill.engine.table.totals import bad_rows_in, require_good_rows
+from shardmill.plugins.jobs.tokenize import documents, pieces
+from shardmill.plugins.jobs.tokenize.cells import Reading
+from shardmill.plugins.jobs.tokenize.documents import RowFormat, Segment
+from shardmill.plugins.jobs.tokenize.report import ColumnReport
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 from shardmill.tasks.tokenize_coder import Coder
@@ -21,19 +21,23 @@ MEGATRON = "megatron"
 
 @shard_task("encode")
 def encode_shard(
-    work: Work, shard: Shard, reading: Reading, coder: StoredFile, document_by: str | None
+    task: TaskContext, shard: Shard, reading: Reading, coder: StoredFile, document_by: str | None
 ) -> Receipt:
-    return pieces.encode_shard(work, shard, reading, coder, document_by)
+    return pieces.encode_shard(task, shard, reading, coder, document_by)
 
 
 @shard_task("write")
-def write_megatron(work: Work, segments: list[Segment], layout: RowFormat, count: int) -> Receipt:
-    return documents.write_megatron(work, segments, layout, count)
+def write_megatron(
+    task: TaskContext, segments: list[Segment], layout: RowFormat, count: int
+) -> Receipt:
+    return documents.write_megatron(task, segments, layout, count)
 
 
 @shard_task("write")
-def write_records(work: Work, segments: list[Segment], layout: RowFormat, name: str) -> Receipt:
-    return documents.write_records(work, segments, layout, name)
+def write_records(
+    task: TaskContext, segments: list[Segment], layout: RowFormat, name: str
+) -> Receipt:
+    return documents.write_records(task, segments, layout, name)
 
 
 def encode(

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 from shardmill.core.manifest import Receipt, StoredFile
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
-from shardmill.core.work import Work
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import Wanted
 from shardmill.options.tokenize import TokenizeOptions
-from shardmill.plugins.formats.base import Wanted
-from shardmill.plugins.ops.tabular_tokens import ColumnCodes
-from shardmill.plugins.ops.tabular_tokens.column_codes import CODER_FILE, coder_json
-from shardmill.plugins.ops.tabular_tokens.config import ColumnConfig, Kind
-from shardmill.plugins.tokenize import columns, fitting, kinds
-from shardmill.plugins.tokenize.cells import Reading
+from shardmill.plugins.jobs.tokenize import columns, fitting, kinds
+from shardmill.plugins.jobs.tokenize.cells import Reading
+from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
+from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import CODER_FILE, coder_json
+from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, Kind
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 
 
-class Plan(NamedTuple):
+class ColumnPlan(NamedTuple):
     """`given` is the coder to use instead of fitting one."""
 
     configs: list[ColumnConfig]
@@ -41,41 +41,43 @@ class Coder(NamedTuple):
 
 
 @shard_task("survey")
-def survey_shard(work: Work, shard: Shard, reading: Reading, names: list[str]) -> Receipt:
-    return kinds.survey_shard(work, shard, reading, names)
+def survey_shard(task: TaskContext, shard: Shard, reading: Reading, names: list[str]) -> Receipt:
+    return kinds.survey_shard(task, shard, reading, names)
 
 
 @shard_task("fit")
 def observe_shard(
-    work: Work, shard: Shard, reading: Reading, kind_of: dict[str, Kind | None], seed: int
+    task: TaskContext, shard: Shard, reading: Reading, kind_of: dict[str, Kind | None], seed: int
 ) -> Receipt:
-    return fitting.observe_shard(work, shard, reading, kind_of, seed)
+    return fitting.observe_shard(task, shard, reading, kind_of, seed)
 
 
 @shard_task("merge")
-def merge_statistics(work: Work, configs: list[ColumnConfig], files: list[StoredFile]) -> Receipt:
-    return fitting.fit_coder(work, configs, files)
+def merge_statistics(
+    task: TaskContext, configs: list[ColumnConfig], files: list[StoredFile]
+) -> Receipt:
+    return fitting.fit_coder(task, configs, files)
 
 
 @shard_task("digits")
 def find_digits(
-    work: Work, shard: Shard, reading: Reading, coder: StoredFile, names: list[str]
+    task: TaskContext, shard: Shard, reading: Reading, coder: StoredFile, names: list[str]
 ) -> Receipt:
-    return fitting.find_digits(work, shard, reading, coder, names)
+    return fitting.find_digits(task, shard, reading, coder, names)
 
 
 @shard_task("merge")
-def merge_digits(work: Work, coder: StoredFile, found: list[dict[str, Any]]) -> Receipt:
-    return fitting.keep_seen_digits(work, coder, found)
+def merge_digits(task: TaskContext, coder: StoredFile, found: list[dict[str, Any]]) -> Receipt:
+    return fitting.keep_seen_digits(task, coder, found)
 
 
 @shard_task("adopt")
-def save_coder(work: Work, content: str) -> Receipt:
-    work.write(CODER_FILE, "state", content.encode())
-    return work.receipt()
+def save_coder(task: TaskContext, content: str) -> Receipt:
+    task.write(CODER_FILE, "state", content.encode())
+    return task.receipt()
 
 
-def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -> Plan:
+def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -> ColumnPlan:
     table = options.table_input()
     given = ColumnCodes.load(options.coder) if options.coder else None
     if given:
@@ -92,14 +94,16 @@ def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -
         bad_values_are_missing=options.on_bad_value == "missing",
     )
     wanted = columns.wanted_by(configs, options.document_by)
-    return Plan(configs, reading, wanted, given, takes_every_column=not (given or options.columns))
+    return ColumnPlan(
+        configs, reading, wanted, given, takes_every_column=not (given or options.columns)
+    )
 
 
 def adopt(run: Run, codes: ColumnCodes) -> Coder:
     return Coder(run.one(save_coder.on("coder", coder_json(codes).decode())), codes, {})
 
 
-def fit(run: Run, shards: Sequence[Shard], plan: Plan, seed: int) -> Coder:
+def fit(run: Run, shards: Sequence[Shard], plan: ColumnPlan, seed: int) -> Coder:
     reading, configs = plan.reading, _with_kinds(run, shards, plan)
     kind_of = {config.name: config.code_type for config in configs}
     observed = run.all(observe_shard.on(s.name, s, reading, kind_of, seed) for s in shards)
@@ -113,7 +117,7 @@ def fit(run: Run, shards: Sequence[Shard], plan: Plan, seed: int) -> Coder:
     return Coder(final, codes, merged.facts["sampled"])
 
 
-def _with_kinds(run: Run, shards: Sequence[Shard], plan: Plan) -> list[ColumnConfig]:
+def _with_kinds(run: Run, shards: Sequence[Shard], plan: ColumnPlan) -> list[ColumnConfig]:
     unknown = [config.name for config in plan.configs if config.code_type is None]
     surveys = run.all(survey_shard.on(s.name, s, plan.reading, unknown) for s in shards if unknown)
     configs, notes = kinds.with_kinds(plan.configs, surveys)

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from shardmill.core import memory
 from shardmill.core.manifest import Receipt
 from shardmill.core.table import Shard
-from shardmill.core.work import Work
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.recipe import fitting, partitions, ranking
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.fitting import FitPhase
+from shardmill.engine.recipe.pieces import Piece
+from shardmill.engine.recipe.plan import Step
+from shardmill.engine.recipe.state import Fitted
 from shardmill.plugins.ops.categorify import Categorify
-from shardmill.plugins.recipe import fitting, partitions, ranking
-from shardmill.plugins.recipe.engine import Treatment
-from shardmill.plugins.recipe.fitting import Round
-from shardmill.plugins.recipe.graph import Step
-from shardmill.plugins.recipe.pieces import Piece
-from shardmill.plugins.recipe.state import Fitted
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import ShardTask, shard_task
 
@@ -36,34 +36,34 @@ class Done(NamedTuple):
 
 
 @shard_task("list")
-def list_tokens(work: Work, shard: Shard, plan: Round) -> Receipt:
-    return fitting.gather(work, shard, plan)
+def list_tokens(task: TaskContext, shard: Shard, phase: FitPhase) -> Receipt:
+    return fitting.gather(task, shard, phase)
 
 
 @shard_task("partition")
-def scatter_counts(work: Work, jobs: list[Job]) -> Receipt:
-    return _do(work, partitions.scatter_counts, jobs)
+def scatter_counts(task: TaskContext, jobs: list[Job]) -> Receipt:
+    return _do(task, partitions.scatter_counts, jobs)
 
 
 @shard_task("merge")
-def merge_partitions(work: Work, jobs: list[Job]) -> Receipt:
-    return _do(work, partitions.merge_partition, jobs)
+def merge_partitions(task: TaskContext, jobs: list[Job]) -> Receipt:
+    return _do(task, partitions.merge_partition, jobs)
 
 
 @shard_task("rank")
-def write_vocabularies(work: Work, jobs: list[Job]) -> Receipt:
-    steps = work.map(lambda job: (job[0], ranking.write_vocabulary(work, *job)), jobs)
-    return work.receipt(steps=dict(steps))
+def write_vocabularies(task: TaskContext, jobs: list[Job]) -> Receipt:
+    steps = task.map(lambda job: (job[0], ranking.write_vocabulary(task, *job)), jobs)
+    return task.receipt(steps=dict(steps))
 
 
 @shard_task("partition")
-def scatter_vocabulary(work: Work, jobs: list[Job]) -> Receipt:
-    return _do(work, partitions.scatter_vocabulary, jobs)
+def scatter_vocabulary(task: TaskContext, jobs: list[Job]) -> Receipt:
+    return _do(task, partitions.scatter_vocabulary, jobs)
 
 
 @shard_task("look-up")
-def look_up(work: Work, jobs: list[Job]) -> Receipt:
-    return _do(work, partitions.look_up, jobs)
+def look_up(task: TaskContext, jobs: list[Job]) -> Receipt:
+    return _do(task, partitions.look_up, jobs)
 
 
 def whole_bytes(run: Run) -> int | None:
@@ -73,15 +73,15 @@ def whole_bytes(run: Run) -> int | None:
     return memory.room(run.memory or ASSUMED_MEMORY, run.workers) // GROWTH
 
 
-def build_large(run: Run, plan: Round, gathered: Sequence[Receipt]) -> list[Receipt]:
+def build_large(run: Run, phase: FitPhase, gathered: Sequence[Receipt]) -> list[Receipt]:
     """Learn the vocabularies that one task could not merge. The receipts name their steps."""
     if not whole_bytes(run) or not gathered:
         return []
-    ops = {step.name: step.op for step in plan.steps if isinstance(step.op, Categorify)}
-    counts = {s.name: fitting.pieces_of(s, gathered) for s in plan.steps if s.name in ops}
+    ops = {step.name: step.op for step in phase.steps if isinstance(step.op, Categorify)}
+    counts = {s.name: fitting.pieces_of(s, gathered) for s in phase.steps if s.name in ops}
     sizes = {name: _partitions(run, sum(p.size for p in found)) for name, found in counts.items()}
     scattered = _scatter(run, counts, {name: size for name, size in sizes.items() if size > 1})
-    if not plan.fitted.recipe.split:  # then these are also all the tokens to encode
+    if not phase.fitted.recipe.split:  # then these are also all the tokens to encode
         run.kept |= {f"counts {name}": found for name, found in counts.items()}
         run.kept |= {f"scattered {name}": found for name, found in scattered.items()}
 
@@ -97,17 +97,15 @@ def build_large(run: Run, plan: Round, gathered: Sequence[Receipt]) -> list[Rece
     return run.all(write_vocabularies.on(group[0][0], group) for group in groups)
 
 
-def for_each_shard(
-    run: Run, shards: Sequence[Shard], fitted: Fitted, treatment: Treatment
-) -> list[Fitted]:
+def for_each_shard(run: Run, shards: Sequence[Shard], fitted: Fitted, mode: Mode) -> list[Fitted]:
     """The state to encode each shard with: of a large vocabulary, only that shard's tokens."""
     if not shards or not (steps := _too_large_to_load(run, fitted)):
         return [fitted] * len(shards)
     files = {step.name: fitted.files[fitted.steps[step.name].table or ""] for step in steps}
     counts = {name: run.kept.get(f"counts {name}") for name in files}
     if unlisted := tuple(step for step in steps if not counts[step.name]):
-        plan = Round(fitted, unlisted, treatment, every_split=True)
-        listed = run.all(list_tokens.on(shard.name, shard, plan) for shard in shards)
+        phase = FitPhase(fitted, unlisted, mode, every_split=True)
+        listed = run.all(list_tokens.on(shard.name, shard, phase) for shard in shards)
         counts |= {step.name: fitting.pieces_of(step, listed) for step in unlisted}
     asked = {name: found for name in files if (found := run.kept.get(f"scattered {name}"))}
     sizes = {
@@ -123,7 +121,10 @@ def for_each_shard(
         jobs[name] = list(zip(known, zip(*asked[name], strict=True), strict=True))
     answers = _spread(run, look_up, jobs).items()
     return [
-        replace(fitted, excerpts={name: [p.pieces[at] for p in parts] for name, parts in answers})
+        replace(
+            fitted,
+            vocabulary_slices={name: [p.pieces[at] for p in parts] for name, parts in answers},
+        )
         for at in range(len(shards))
     ]
 
@@ -131,7 +132,7 @@ def for_each_shard(
 def _too_large_to_load(run: Run, fitted: Fitted) -> list[Step]:
     if not (limit := whole_bytes(run)):
         return []
-    steps = [step for step in fitted.graph.steps.values() if isinstance(step.op, Categorify)]
+    steps = [step for step in fitted.plan.steps.values() if isinstance(step.op, Categorify)]
     steps.sort(key=lambda step: fitted.bytes_of([step.name]))
     totals = accumulate(fitted.bytes_of([step.name]) for step in steps)
     return [step for step, total in zip(steps, totals, strict=True) if total > limit]
@@ -165,9 +166,9 @@ def _spread(
     return {name: list(islice(done, len(jobs[name]))) for name in jobs}
 
 
-def _do(work: Work, function: Callable[..., dict[str, Any]], jobs: Sequence[Job]) -> Receipt:
-    facts = work.map(lambda at: function(work, f"{at}.arrows", *jobs[at]), range(len(jobs)))
-    return work.receipt(jobs=list(facts))
+def _do(task: TaskContext, function: Callable[..., dict[str, Any]], jobs: Sequence[Job]) -> Receipt:
+    facts = task.map(lambda at: function(task, f"{at}.arrows", *jobs[at]), range(len(jobs)))
+    return task.receipt(jobs=list(facts))
 
 
 def _done(receipt: Receipt) -> list[Done]:

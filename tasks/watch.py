@@ -19,7 +19,7 @@ from prefect.client.orchestration import get_client
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
-from shardmill.core.crew import Crew
+from shardmill.core.pool import WorkerPool
 from shardmill.core.progress import listener
 from shardmill.server import control
 from shardmill.tasks.connection import brief
@@ -50,10 +50,10 @@ class Watch:
         return self._stage[1]
 
     @contextmanager
-    def running(self, crew: Crew, killed_run: str) -> Iterator[None]:
+    def running(self, pool: WorkerPool, killed_run: str) -> Iterator[None]:
         """Watch the run, which takes over from `killed_run` if that is not empty."""
         ticking = _in_background(self._tick)
-        self._polling = _in_background(self._poll, crew, killed_run)
+        self._polling = _in_background(self._poll, pool, killed_run)
         try:
             yield
         finally:
@@ -107,7 +107,7 @@ class Watch:
             name, share, _ = self._progress()
             listener.get().advanced(name, share)
 
-    def _poll(self, crew: Crew, killed_run: str) -> None:
+    def _poll(self, pool: WorkerPool, killed_run: str) -> None:
         # Retry in the UI starts the killed run itself again.
         if killed_run and killed_run != str(self._flow_run_id):
             with suppress(Exception):
@@ -118,7 +118,7 @@ class Watch:
             with suppress(Exception):
                 if _is_cancelled(self._flow_run_id):
                     self.was_cancelled = True
-                    crew.stopping.set()
+                    pool.stopping.set()
                 if shows_progress:
                     name, share, tasks = self._progress()
                     self._show(100 * share, f"{name}: {tasks}")

@@ -5,34 +5,34 @@ from collections.abc import Callable, Sequence
 from shardmill.core import store
 from shardmill.core.manifest import Receipt, StoredFile
 from shardmill.core.table import Shard
-from shardmill.core.work import Work
-from shardmill.plugins.formats.base import WRITERS
-from shardmill.plugins.recipe import shuffling, writing
-from shardmill.plugins.recipe.additions import SplitNames
-from shardmill.plugins.recipe.engine import Treatment
-from shardmill.plugins.recipe.model import Recipe
-from shardmill.plugins.recipe.state import Fitted
-from shardmill.plugins.recipe.writing import Pass
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import WRITERS
+from shardmill.engine.recipe import shuffling, writing
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.recipe.writing import TransformTask
+from shardmill.plugins.jobs.ctr.additions import SplitNames
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 from shardmill.tasks.vocabulary import for_each_shard
 
 
 @shard_task("write")
-def write_shard(work: Work, job: Pass, stems: dict[str, str]) -> Receipt:
-    return writing.write_shard(work, job, stems)
+def write_shard(task: TaskContext, job: TransformTask, stems: dict[str, str]) -> Receipt:
+    return writing.write_shard(task, job, stems)
 
 
 @shard_task("scatter")
-def scatter_shard(work: Work, job: Pass, buckets: int) -> Receipt:
-    return shuffling.scatter(work, job, buckets)
+def scatter_shard(task: TaskContext, job: TransformTask, buckets: int) -> Receipt:
+    return shuffling.scatter(task, job, buckets)
 
 
 @shard_task("write")
 def write_portion(
-    work: Work, portion: shuffling.Portion, scattered: list[Receipt], format_name: str
+    task: TaskContext, portion: shuffling.Portion, scattered: list[Receipt], format_name: str
 ) -> Receipt:
-    return shuffling.write_portion(work, portion, scattered, format_name)
+    return shuffling.write_portion(task, portion, scattered, format_name)
 
 
 def bytes_needed(recipe: Recipe, rows: int) -> float:
@@ -47,7 +47,7 @@ def write(
     run: Run,
     shards: Sequence[Shard],
     fitted: Fitted,
-    treatment: Treatment,
+    mode: Mode,
     rows_per_shard: int,
     published: Sequence[StoredFile],
     *,
@@ -58,7 +58,7 @@ def write(
 
     To write only some of a run's shards, give their `places` among the `count` that it had.
     """
-    recipe, splits = fitted.recipe, writing.split_names(fitted, treatment)
+    recipe, splits = fitted.recipe, writing.split_names(fitted, mode)
     stem = SplitNames(published, recipe.output.whole_files).stem
     places, total = places or range(len(shards)), count or len(shards)
 
@@ -66,10 +66,10 @@ def write(
         own = shard.name.rpartition("_")[0] if recipe.output.whole_files else shard.name
         return {split: stem(split, index, total) if split else own for split in splits}
 
-    states = for_each_shard(run, shards, fitted, treatment)
+    states = for_each_shard(run, shards, fitted, mode)
     spools = run.kept.get("spools") or [None] * len(shards)
-    passes = [Pass(*each, treatment) for each in zip(shards, states, spools, strict=True)]
-    if recipe.shuffle and treatment.samples:
+    passes = [TransformTask(*each, mode) for each in zip(shards, states, spools, strict=True)]
+    if recipe.shuffle and mode.samples:
         written = _shuffle(run, passes, splits, rows_per_shard, stem)
     else:
         written = run.all(
@@ -83,7 +83,7 @@ def write(
 
 def _shuffle(
     run: Run,
-    passes: Sequence[Pass],
+    passes: Sequence[TransformTask],
     splits: Sequence[str],
     rows_per_shard: int,
     stem: Callable[[str, int, int], str],

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.plugins.formats.base import WRITERS
-from shardmill.plugins.formats.schema import arrow_schema
-from shardmill.plugins.recipe.engine import Treatment
-from shardmill.plugins.recipe.graph import Graph
-from shardmill.plugins.recipe.loading import load_recipe
-from shardmill.plugins.recipe.model import Recipe
+from shardmill.engine.format import WRITERS
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.plan import Plan
+from shardmill.engine.schema import arrow_schema
+from shardmill.plugins.jobs.ctr.loading import load_recipe
 from shardmill.tasks.fit import fit
 from shardmill.tasks.split import split_tables
 from shardmill.tasks.write import write
@@ -36,15 +36,15 @@ def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_ro
     """`data` is a path, a file's content, or columns by name."""
     recipe = load_recipe(recipe) if isinstance(recipe, str) else Recipe(**recipe)
     recipe = recipe.model_copy(update={"input": type(recipe.input)(**dict(recipe.input) | reading)})
-    graph, treatment = Graph(recipe), Treatment(max_bad_rows=max_bad_rows)
+    plan, mode = Plan(recipe), Mode(max_bad_rows=max_bad_rows)
     with tempfile.TemporaryDirectory() as root:
         run = DirectRun(root, workers)
         files = [store.stat(str(_as_file(data, Path(root, "input.txt"))))]
         try:
-            wanted = graph.wanted(labelled=True)
+            wanted = plan.wanted(labelled=True)
             tables = split_tables(run, files, recipe.input, wanted, rows_per_shard)
-            fitted = fit(run, graph, tables.shards, treatment).with_slots(0)
-            receipts = write(run, tables.shards, fitted, treatment, rows_per_shard, [])
+            fitted = fit(run, plan, tables.shards, mode).with_slots(0)
+            receipts = write(run, tables.shards, fitted, mode, rows_per_shard, [])
         finally:
             run.close()
         return Encoded(

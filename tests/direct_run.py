@@ -4,14 +4,14 @@ import tempfile
 from pathlib import Path
 from uuid import uuid4
 
-from shardmill.core.crew import Crew
 from shardmill.core.identity import digest
-from shardmill.core.work import Work
+from shardmill.core.pool import WorkerPool
+from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
 from shardmill.tasks.run import Run
 from shardmill.tasks.run_page import RunPage
 from shardmill.tasks.runners import Executor
-from shardmill.tasks.shard_task import Terms
+from shardmill.tasks.shard_task import RunConfig
 from shardmill.tasks.watch import Watch
 
 
@@ -19,7 +19,7 @@ class DirectRun(Run):
     def __init__(self, folder, workers=1):
         workspace = Workspace(tempfile.mkdtemp(dir=folder))
         page = RunPage("test", Watch(uuid4()), str)
-        super().__init__("test", workspace, Crew(workers), Executor(None), page, Terms())
+        super().__init__("test", workspace, WorkerPool(workers), Executor(None), page, RunConfig())
 
     def remark(self, note):
         self.notes.append(note)
@@ -28,13 +28,13 @@ class DirectRun(Run):
         receipts = []
         for call in calls:
             key = digest([call.task.name, call.args, call.kwargs])
-            work = Work(self.workspace.root, key, self._crew)
-            receipt = call.task.function(work, *call.args, **call.kwargs)
+            task = TaskContext(self.workspace.root, key, self._pool)
+            receipt = call.task.function(task, *call.args, **call.kwargs)
             receipts.append(receipt.model_validate_json(receipt.model_dump_json()))
         return receipts
 
     def close(self):
-        self._crew.close()
+        self._pool.close()
 
     def paths(self, receipts):
         """The files that would be published, by name."""

@@ -1,1 +1,16 @@
-"""Readers and writers, one module or package per format."""
+"""The built-in formats by name, as entry points would give them. Listing them loads none."""
+
+READERS = {
+    "delimited": f"{__name__}.delimited.reader:DelimitedReader",
+    "jsonl": f"{__name__}.jsonl:JsonLinesReader",
+    "parquet": f"{__name__}.parquet:ParquetReader",
+    "arrow": f"{__name__}.arrow:ArrowReader",
+    "letor": f"{__name__}.letor:LetorReader",
+}
+WRITERS = {
+    "tfrecord": f"{__name__}.tfrecord:TFRecord",
+    "tfrecord-gzip": f"{__name__}.tfrecord:GzipTFRecord",
+    "parquet": f"{__name__}.parquet:Parquet",
+    "tsv": f"{__name__}.tsv:Tsv",
+    "npy": f"{__name__}.npy:Npy",
+}

@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import checksum_of
+from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_COLUMNS, Block, Layout, Scan, Shard
-from shardmill.plugins.formats.base import RawRows, Reader, Wanted
+from shardmill.engine.format import RawRows, Reader, Wanted
 
 BLOCK_ROWS = 32_768
 
@@ -40,7 +40,7 @@ class ColumnarReader(Reader):
             )
         return Layout(format=self.format, columns=tuple(columns))
 
-    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
+    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         with self._explaining_damage(file):
             rows = self.count(file.uri) if file.size else 0
         cuts = sorted({*range(0, rows, BLOCK_ROWS), *range(0, rows, rows_per_shard), rows})

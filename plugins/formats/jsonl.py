@@ -13,7 +13,7 @@ from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shard
-from shardmill.plugins.formats.base import RawRows, Wanted
+from shardmill.engine.format import RawRows, Wanted
 from shardmill.plugins.formats.lines import Dialect, LineReader, require_all_rows
 from shardmill.plugins.formats.streams import Chunk, TextSource
 

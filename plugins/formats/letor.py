@@ -13,16 +13,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput
+from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard
-from shardmill.plugins.formats.base import RawRows, Reader, Wanted
+from shardmill.engine.format import RawRows, Reader, Wanted
+from shardmill.kernels import buffers, letor
+from shardmill.kernels.buffers import Array
+from shardmill.kernels.spans import joined_spans
 from shardmill.plugins.formats.lines import Dialect, scan_lines, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
-from shardmill.plugins.kernels import buffers, letor
-from shardmill.plugins.kernels.buffers import Array
-from shardmill.plugins.kernels.spans import joined_spans
 
 FORMAT = "letor"
 LABEL, QUERY, LOWEST_INDEX, HIGHEST_INDEX = "label", "qid", "lowest_index", "highest_index"
@@ -65,9 +65,9 @@ class LetorReader(Reader):
         columns = (LABEL, *query, LOWEST_INDEX, HIGHEST_INDEX)
         return Layout(format=FORMAT, columns=columns, dialect=dialect.model_dump())
 
-    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
+    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         source = TextSource(file, self.options.encoding)
-        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, crew)
+        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, pool)
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
         stored = {name: shard.layout.columns[at] for name, at in columns.items()}

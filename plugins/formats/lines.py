@@ -10,13 +10,13 @@ import xxhash
 
 from shardmill.core.base import Model
 from shardmill.core.contents import HEADER_MARK
-from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput
+from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard
-from shardmill.plugins.formats.base import Reader
+from shardmill.engine.format import Reader
+from shardmill.kernels import delimited
 from shardmill.plugins.formats.streams import Chunk, TextSource
-from shardmill.plugins.kernels import delimited
 
 CHUNK_BYTES = 4 << 20
 # Large enough to hide Python's cost per column. Twice this is slower again, and takes more memory.
@@ -39,10 +39,10 @@ class Dialect(Model):
 class LineReader(Reader, ABC):
     """A format whose layout has a `Dialect`."""
 
-    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, crew: Crew) -> Scan:
+    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         source = TextSource(file, self.options.encoding)
         dialect = Dialect(**layout.dialect)
-        found = scan_lines(source, dialect, rows_per_shard, crew)
+        found = scan_lines(source, dialect, rows_per_shard, pool)
         if dialect.lines_before <= dialect.title_lines:
             return found
         header = xxhash.xxh3_64_hexdigest(json.dumps(layout.columns).encode())
@@ -50,7 +50,7 @@ class LineReader(Reader, ABC):
 
     def scan_start(self, file: FileRef, layout: Layout, rows: int) -> Scan:
         source = TextSource(file, self.options.encoding)
-        return scan_lines(source, Dialect(**layout.dialect), rows, Crew(), one_shard=True)
+        return scan_lines(source, Dialect(**layout.dialect), rows, WorkerPool(), one_shard=True)
 
     def chunks(self, shard: Shard) -> Iterator[tuple[Block, Callable[[], Chunk]]]:
         source = TextSource(shard.file, self.options.encoding)
@@ -62,7 +62,7 @@ def scan_lines(
     source: TextSource,
     dialect: Dialect,
     rows_per_shard: int,
-    crew: Crew,
+    pool: WorkerPool,
     *,
     one_shard: bool = False,
 ) -> Scan:
@@ -87,7 +87,7 @@ def scan_lines(
         cuts.extend(found[:made].tolist())
 
     ranges = ((start, start + CHUNK_BYTES) for start in count(dialect.start, CHUNK_BYTES))
-    for (data, size), digest in crew.map(_read_and_sum, source.chunks(ranges)):
+    for (data, size), digest in pool.map(_read_and_sum, source.chunks(ranges)):
         checksum.update(digest)
         feed(data, size)
         if one_shard and state[delimited.ROWS] > rows_per_shard:

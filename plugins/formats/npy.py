@@ -11,9 +11,9 @@ from numpy.lib import format as npy
 from shardmill.core import store
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.output_file import OutputFile
-from shardmill.plugins.formats.base import Features, Writer
+from shardmill.engine.format import Features, Writer
+from shardmill.kernels.buffers import Array, batch_of, matrix_of
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
-from shardmill.plugins.kernels.buffers import Array, batch_of, matrix_of
 
 
 def _file_name_part(feature: str) -> str:

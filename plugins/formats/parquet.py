@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from shardmill.core import store
 from shardmill.core.output_file import OutputFile
-from shardmill.plugins.formats.base import Features, Writer
+from shardmill.engine.format import Features, Writer
+from shardmill.engine.parquet_files import open_parquet, parquet_writer
+from shardmill.kernels.buffers import packed
 from shardmill.plugins.formats.columnar import BLOCK_ROWS, ColumnarReader, skipping
 from shardmill.plugins.formats.parquet_numbers import (
     Pages,
@@ -17,27 +17,8 @@ from shardmill.plugins.formats.parquet_numbers import (
     encode_pages,
     holds_only_numbers,
 )
-from shardmill.plugins.kernels.buffers import packed
 
 ROW_GROUP_BYTES = 32 << 20
-
-
-def open_parquet(uri: str) -> pq.ParquetFile:
-    source = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
-    return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
-
-
-def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:
-    # Ids are dense already: dictionaries and statistics would double the time for nothing.
-    return pq.ParquetWriter(
-        file,
-        schema,
-        compression=compression,
-        use_dictionary=False,
-        write_statistics=False,
-        write_batch_size=16_384,
-        max_rows_per_page=1 << 18,
-    )
 
 
 class ParquetReader(ColumnarReader):

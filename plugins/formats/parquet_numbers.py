@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.output_file import OutputFile
+from shardmill.kernels.buffers import Array, allocate, values_of
+from shardmill.kernels.deltas import TOO_WIDE, most_bytes, pack_deltas
 from shardmill.plugins.formats.thrift import Long, struct, varint
-from shardmill.plugins.kernels.buffers import Array, allocate, values_of
-from shardmill.plugins.kernels.deltas import TOO_WIDE, most_bytes, pack_deltas
 
 MAGIC = b"PAR1"
 PAGE_VALUES = 1 << 18

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Shard
+from shardmill.kernels import delimited
+from shardmill.kernels.buffers import Array
+from shardmill.kernels.spans import joined_spans
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.lines import Dialect, require_all_rows, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
-from shardmill.plugins.kernels import delimited
-from shardmill.plugins.kernels.buffers import Array
-from shardmill.plugins.kernels.spans import joined_spans
 
 TEXT_SUFFIXES = {"delimited": ".csv", "jsonl": ".jsonl", letor.FORMAT: ".txt"}
 

@@ -14,8 +14,8 @@ from zlib_ng import gzip_ng, zlib_ng
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
-from shardmill.plugins.kernels.buffers import Array, allocate
-from shardmill.plugins.kernels.delimited import PADDING
+from shardmill.kernels.buffers import Array, allocate
+from shardmill.kernels.delimited import PADDING
 
 COMPRESSIONS = {
     b"\x1f\x8b": "gzip",

@@ -10,9 +10,9 @@ import pyarrow as pa
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.output_file import OutputFile
-from shardmill.plugins.formats.base import Features, Writer, row_count
-from shardmill.plugins.kernels import buffers, example
-from shardmill.plugins.kernels.buffers import Array
+from shardmill.engine.format import Features, Writer, row_count
+from shardmill.kernels import buffers, example
+from shardmill.kernels.buffers import Array
 
 READ_BYTES = 4 << 20
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.output_file import OutputFile
-from shardmill.plugins.formats.base import Features, Writer, row_count
-from shardmill.plugins.kernels import buffers
-from shardmill.plugins.kernels.tsv import MAX_CELL_BYTES, format_rows
+from shardmill.engine.format import Features, Writer, row_count
+from shardmill.kernels import buffers
+from shardmill.kernels.tsv import MAX_CELL_BYTES, format_rows
 
 
 class Tsv(Writer):

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import model_validator
 
-from shardmill.plugins.kernels.buffers import column_of, values_of
-from shardmill.plugins.ops.base import Context, Op
+from shardmill.engine.op import Context, Op
+from shardmill.kernels.buffers import column_of, values_of
 
 
 class Clip(Op):

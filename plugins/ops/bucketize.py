@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.plugins.kernels.buffers import Array, column_of, values_of
-from shardmill.plugins.kernels.histograms import uniform_buckets
-from shardmill.plugins.ops.base import Context, FittedOp, IdSpace, State, Statistic, Transform
+from shardmill.engine.op import Context, FittedOp, IdSpace, State, Statistic, Transform
+from shardmill.engine.statistics.numbers import Range, ValueCounts
+from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.histograms import uniform_buckets
 from shardmill.plugins.ops.normalize import CONSTANT, EMPTY
-from shardmill.plugins.ops.statistics.numbers import Range, ValueCounts
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 

@@ -5,12 +5,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import PositiveInt, model_validator
 
-from shardmill.plugins.kernels import buffers
-from shardmill.plugins.kernels.buffers import Array, Text, column_of, text_of, values_of
-from shardmill.plugins.kernels.fingerprint import fingerprints
-from shardmill.plugins.ops.base import Context, GrowingOp, IdSpace, State, TakesText, Transform
+from shardmill.engine.op import Context, GrowingOp, IdSpace, State, TakesText, Transform
+from shardmill.engine.statistics.tokens import TokenCounts, index_of
+from shardmill.kernels import buffers
+from shardmill.kernels.buffers import Array, Text, column_of, text_of, values_of
+from shardmill.kernels.fingerprint import fingerprints
 from shardmill.plugins.ops.normalize import EMPTY
-from shardmill.plugins.ops.statistics.tokens import TokenCounts, index_of
 
 Part = Literal["padding", "missing", "unseen", "tokens"]
 _EMPTY_TOKEN = Text(buffers.frozen(np.zeros(2, np.uint64)), buffers.NO_BYTES)

@@ -1,9 +1,9 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.plugins.kernels.buffers import column_of, text_of, values_of
-from shardmill.plugins.ops.base import FittedOp, State, TakesText, Transform
-from shardmill.plugins.ops.statistics.tokens import TokenCounts, index_of
+from shardmill.engine.op import FittedOp, State, TakesText, Transform
+from shardmill.engine.statistics.tokens import TokenCounts, index_of
+from shardmill.kernels.buffers import column_of, text_of, values_of
 
 
 class CountEncode(TakesText, FittedOp):

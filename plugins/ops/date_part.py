@@ -3,20 +3,13 @@ from typing import ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 
-from shardmill.plugins.kernels.buffers import Array, column_of
-from shardmill.plugins.kernels.times import seconds_of
-from shardmill.plugins.ops.base import Context, Op, TakesText
+from shardmill.engine.op import Context, Op, TakesText
+from shardmill.kernels.buffers import Array, column_of
+from shardmill.kernels.times import seconds_of, why_not_a_time
 
 Part = Literal["year", "month", "day", "weekday", "weekend", "hour", "minute"]
 DAY = 86_400
 THURSDAY = 4
-
-
-def why_not_a_time(value: str, time_format: str) -> str:
-    return (
-        f"expected a time in the format {time_format!r}, found {value!r}. "
-        "Give its format: iso, unix, unix_ms, or a pattern such as %d/%m/%Y"
-    )
 
 
 class DatePart(TakesText, Op):

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import StrictStr
 
-from shardmill.plugins.kernels.buffers import column_of, text_column, text_of, values_of
-from shardmill.plugins.kernels.missing import fill_views
-from shardmill.plugins.ops.base import Context, Kind, Op
+from shardmill.engine.op import Context, Kind, Op
+from shardmill.kernels.buffers import column_of, text_column, text_of, values_of
+from shardmill.kernels.missing import fill_views
 
 LONGEST_INLINE = 12
 

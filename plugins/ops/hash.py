@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from shardmill.plugins.kernels.buffers import column_of, text_of
-from shardmill.plugins.kernels.fingerprint import fingerprints
-from shardmill.plugins.kernels.numbers import parse_hex
-from shardmill.plugins.ops.base import Context, IdSpace, Op, TakesText
+from shardmill.engine.op import Context, IdSpace, Op, TakesText
+from shardmill.kernels.buffers import column_of, text_of
+from shardmill.kernels.fingerprint import fingerprints
+from shardmill.kernels.numbers import parse_hex
 
 
 class Hash(TakesText, Op):

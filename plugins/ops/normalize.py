@@ -5,9 +5,9 @@ from typing import Literal
 
 import pyarrow as pa
 
-from shardmill.plugins.kernels.buffers import column_of, values_of
-from shardmill.plugins.ops.base import FittedOp, State, Transform
-from shardmill.plugins.ops.statistics.numbers import Moments, Range
+from shardmill.engine.op import FittedOp, State, Transform
+from shardmill.engine.statistics.numbers import Moments, Range
+from shardmill.kernels.buffers import column_of, values_of
 
 EMPTY = "has no values"
 CONSTANT = "has the same value in every row"

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, NonNegativeFloat
 
-from shardmill.plugins.kernels.buffers import Array, column_of, matrix_of, text_of
-from shardmill.plugins.ops.base import Context, FittedOp, State, TakesText, Transform
-from shardmill.plugins.ops.statistics.tokens import LABEL_UNITS, TokenTargets, index_of
+from shardmill.engine.op import Context, FittedOp, State, TakesText, Transform
+from shardmill.engine.statistics.tokens import LABEL_UNITS, TokenTargets, index_of
+from shardmill.kernels.buffers import Array, column_of, matrix_of, text_of
 
 
 class TargetEncode(TakesText, FittedOp):

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from shardmill.plugins.kernels import buffers
-from shardmill.plugins.ops.base import Context, Op, TakesText
+from shardmill.engine.op import Context, Op, TakesText
+from shardmill.kernels import buffers
 
 
 class KeepText(TakesText, Op):

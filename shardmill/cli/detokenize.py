@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from shardmill.plugins.ops.tabular_tokens import ColumnCodes
-    from shardmill.plugins.tokenize.detokenize import invalid_rows_uri, write_table
+    from shardmill.plugins.jobs.tokenize.detokenize import invalid_rows_uri, write_table
+    from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 
     out = store.absolute(args.out)
     files, own_coders = _find_ids([store.absolute(location) for location in args.inputs])
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 def _find_ids(locations: list[str]) -> tuple[list[FileRef], dict[str, str]]:
     """The files to read, and the checksum of each tokenized folder's coder by its URI."""
-    from shardmill.plugins.ops.tabular_tokens.column_codes import CODER_FILE
+    from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import CODER_FILE
 
     uris, coders = [], {}
     for location in locations:

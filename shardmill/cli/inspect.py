@@ -40,7 +40,7 @@ def _describe_dataset(uri: str, rows: int, every_shard: bool) -> dict[str, Any]:
     # The manifest holds a few rows, which saves loading a reader for them.
     first_rows = details.get("first_rows", [])[:rows]
     if first_rows and len(first_rows) < min(rows, manifest.rows):
-        from shardmill.plugins.dataset.shards import first_rows_of
+        from shardmill.dataset.shards import first_rows_of
 
         first_rows = first_rows_of(store.parent(manifest_uri(uri)), manifest, rows)
     shards = manifest.shards if every_shard else manifest.shards[:SHOWN_SHARDS]

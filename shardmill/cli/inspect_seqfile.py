@@ -8,7 +8,7 @@ from shardmill.core import store
 from shardmill.plugins.formats.sequencefile.header import read_header
 from shardmill.plugins.formats.sequencefile.reader import read_batches
 from shardmill.plugins.formats.sequencefile.writables import Writable
-from shardmill.plugins.seqfile.images import bgr_size
+from shardmill.plugins.jobs.seqfile.images import bgr_size
 
 _SHOWN_CHARACTERS = 80
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardmill.plugins.ood_text.check import check_file, first_lines
+from shardmill.plugins.jobs.ood_text.check import check_file, first_lines
 
 
 def describe(uri: str, rows: int) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from shardmill.cli.text import printable
 from shardmill.core.errors import ShardmillError, Stopped
 from shardmill.core.progress import Listener, listener
 from shardmill.core.summary import Summary
+from shardmill.engine.report.outcome import losses, totals
 from shardmill.options import JOBS
-from shardmill.plugins.report.outcome import losses, totals
 
 BAR_WIDTH = 30
 

@@ -8,7 +8,7 @@ from shardmill.core.base import explain
 from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
 from shardmill.core.table import TableInput
-from shardmill.plugins.recipe.built_in import built_in_recipe
+from shardmill.plugins.jobs.ctr.built_in import built_in_recipe
 
 READING = ("delimiter", "encoding", "decimal", "thousands")
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from shardmill.plugins.formats.datasets import dataset_files
-    from shardmill.plugins.recipe.proposal import propose
+    from shardmill.plugins.jobs.ctr.proposal import propose
 
     if args.action == "show":
         return {"recipe": built_in_recipe(args.source).read_text().rstrip()}

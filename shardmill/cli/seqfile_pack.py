@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> dict[str, Any]:
-    from shardmill.plugins.seqfile.pack import Packing, pack_tree
+    from shardmill.plugins.jobs.seqfile.pack import Packing, pack_tree
 
     folder = store.absolute(args.folder)
     out = store.absolute(args.out or f"{folder}-seq")

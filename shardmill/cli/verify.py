@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 from shardmill.core import store
-from shardmill.core.crew import Crew, usable_cores
 from shardmill.core.errors import ShardmillError
-from shardmill.core.manifest import MANIFEST, damage, manifest_uri, read_manifest
+from shardmill.core.manifest import MANIFEST, manifest_uri, read_manifest, verify
+from shardmill.core.pool import WorkerPool, usable_cores
 from shardmill.core.workspace import Workspace
 
 ADVICE = "Run the job again: it restores each shard whose input still exists."
@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     location = store.absolute(args.dataset)
     manifest, uri = read_manifest(location), manifest_uri(location)
     root = store.parent(uri)
-    found = Crew(usable_cores()).map(lambda file: damage(file, root), manifest.files)
+    found = WorkerPool(usable_cores()).map(lambda file: verify(file, root), manifest.files)
     damaged = {file: why for file, why in zip(manifest.files, found, strict=True) if why}
     result = {"files": len(manifest.files), "rows": manifest.rows, "problems": []}
     if not damaged:

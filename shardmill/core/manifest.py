@@ -134,7 +134,7 @@ def checksum_of(uri: str) -> str:
     return checksum_text(checksum)
 
 
-def damage(file: StoredFile, root: str) -> str | None:
+def verify(file: StoredFile, root: str) -> str | None:
     """What is wrong with a stored file, if anything."""
     uri = file.uri(root)
     if not store.exists(uri):

@@ -14,7 +14,13 @@ from shardmill.core.errors import BadInput, nearest_name
 class Registry:
     kind: str
     group: str
-    built_in: Mapping[str, str]
+    # Where our own are listed, as "module:name".
+    listing: str
+
+    @property
+    def built_in(self) -> Mapping[str, str]:
+        listed: Mapping[str, str] = resolve_name(self.listing)
+        return listed
 
     def names(self) -> list[str]:
         return sorted({*self.built_in, *metadata.entry_points(group=self.group).names})

@@ -26,6 +26,10 @@ Separator = Annotated[
 ]
 
 
+# A column's values a row: any number, exactly so many, or unknown since every value is null.
+Shape = Literal["list", "unknown"] | int
+
+
 class TableInput(Model):
     """How to read a table. What is left out is worked out from the start of each file."""
 
@@ -50,6 +54,8 @@ class Layout(Model):
     decimal: str = "."
     dialect: dict[str, Any] = {}
     notes: tuple[str, ...] = ()
+    # The columns that do not hold one value a row. None leaves it to a look at the first block.
+    shapes: dict[str, Shape] | None = None
 
 
 class Block(NamedTuple):

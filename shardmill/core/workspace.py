@@ -11,10 +11,10 @@ from pathlib import PurePosixPath
 from uuid import uuid4
 
 from shardmill.core import store
-from shardmill.core.crew import Crew
 from shardmill.core.errors import BadInput, ShardmillError
 from shardmill.core.lease import leased, require_held
-from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, damage, read_manifest
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
+from shardmill.core.pool import WorkerPool
 
 REPORT = "report.html"
 LIST_VERSION = 1
@@ -156,11 +156,11 @@ class Workspace:
         names = {file.name for file in final.files}
         for file in owned:
             # A file that no longer holds our bytes has become the user's.
-            if file.name not in names and not damage(file, self.root):
+            if file.name not in names and not verify(file, self.root):
                 store.remove(file.uri(self.root))
         self._write_manifest(final)
         self._write_list(LEDGER, final.files)
-        if still_damaged := [file for file in self.suspects() if damage(file, self.root)]:
+        if still_damaged := [file for file in self.suspects() if verify(file, self.root)]:
             self.suspect(file for file in still_damaged if file in final.files)
         else:
             store.remove(self.work_uri(SUSPECTS))
@@ -197,8 +197,8 @@ class Workspace:
 
     def _for_each(self, files: Iterable[StoredFile], act: Callable[[StoredFile], None]) -> None:
         """A bucket copies each file itself, but takes its time."""
-        with closing(Crew(1 if store.is_local(self.root) else REQUESTS_AT_ONCE)) as crew:
-            list(crew.map(act, files))
+        with closing(WorkerPool(1 if store.is_local(self.root) else REQUESTS_AT_ONCE)) as pool:
+            list(pool.map(act, files))
 
     def sync(self, paths: Iterable[str]) -> None:
         """Put files on disk, with every folder on the way to them from the root."""

@@ -11,7 +11,7 @@ MAX_WRITTEN_BAGS = 100
 class BagOptions(TableOptions):
     """Draw train and out-of-bag sets, by row or by query, exactly as ML.NET's FastTree does."""
 
-    demo_data: ClassVar[str] = "shardmill.plugins.demo.ranking:write_ranking"
+    demo_data: ClassVar[str] = "shardmill.plugins.jobs.bag.demo:write_ranking"
     demo_parameters: ClassVar[dict[str, Any]] = {"bags": 3, "write_files": True}
     common: ClassVar[tuple[str, ...]] = ("bags", "fraction", "seed", "group", "write_files")
 

@@ -3,10 +3,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, ValidationInfo
 
 from shardmill.core.names import names_a_file
+from shardmill.engine.registry import WRITERS
 from shardmill.options.base import TableOptions
 from shardmill.options.locations import Location, anchored, as_text
-from shardmill.plugins.formats.registry import WRITERS
-from shardmill.plugins.recipe.built_in import built_in_recipe, built_in_recipes
+from shardmill.plugins.jobs.ctr.built_in import built_in_recipe, built_in_recipes
 
 Format = Annotated[
     str,
@@ -28,8 +28,8 @@ def _name_or_location(recipe: str, info: ValidationInfo) -> str:
 class CtrOptions(TableOptions):
     """Fit a recipe on click logs or any other table, and write the rows as training shards."""
 
-    demo_data: ClassVar[str] = "shardmill.plugins.demo.click_log:write_click_log"
-    warm_up: ClassVar[str] = "shardmill.plugins.recipe.warm_up:warm_up"
+    demo_data: ClassVar[str] = "shardmill.plugins.jobs.ctr.demo:write_click_log"
+    warm_up: ClassVar[str] = "shardmill.plugins.jobs.ctr.warm_up:warm_up"
     common: ClassVar[tuple[str, ...]] = (
         "recipe",
         "format",

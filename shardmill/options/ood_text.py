@@ -40,7 +40,7 @@ class OodTextOptions(JobOptions):
         "language",
     )
     paths: ClassVar[tuple[str, ...]] = ("dataset", "out", "exclude", "symbols")
-    demo_data: ClassVar[str] = "shardmill.plugins.ood_text.demo:write_demo"
+    demo_data: ClassVar[str] = "shardmill.plugins.jobs.ood_text.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {
         "limit": 1000,
         "column": "phonemes",

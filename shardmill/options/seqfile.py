@@ -8,7 +8,7 @@ from shardmill.options.base import FileOptions
 class SeqfileOptions(FileOptions):
     """Turn labelled Hadoop SequenceFiles into shards with bytes, label and name."""
 
-    demo_data: ClassVar[str] = "shardmill.plugins.seqfile.demo:write_demo"
+    demo_data: ClassVar[str] = "shardmill.plugins.jobs.seqfile.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {"inputs": "demo:2000"}
     common: ClassVar[tuple[str, ...]] = ("format", "decode", "quality", "on_bad_row")
 

@@ -8,7 +8,7 @@ from shardmill.options.base import Location, TableOptions
 class TokenizeOptions(TableOptions):
     """Turn tables into token ids for a language model, with the ids of NeMo's tabular tokenizer."""
 
-    demo_data: ClassVar[str] = "shardmill.plugins.demo.payments:write_payments"
+    demo_data: ClassVar[str] = "shardmill.plugins.jobs.tokenize.demo:write_payments"
     demo_parameters: ClassVar[dict[str, Any]] = {"document_by": "card"}
     common: ClassVar[tuple[str, ...]] = ("document_by", "format", "columns", "coder", "on_bad_row")
     paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "columns", "coder")

@@ -11,7 +11,7 @@ import shardmill
 from shardmill import BadInput
 from shardmill.cli import inspect_seqfile, seqfile_pack
 from shardmill.plugins.formats.sequencefile import write_sequence_file
-from shardmill.plugins.seqfile.images import decode_to_bgr
+from shardmill.plugins.jobs.seqfile.images import decode_to_bgr
 from tests.hadoop import compile_reader, digest
 
 

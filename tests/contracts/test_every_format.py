@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 
 from shardmill import BadInput
-from shardmill.core.work import Work
-from shardmill.plugins.formats.base import WRITERS
-from shardmill.plugins.formats.schema import arrow_schema
-from shardmill.plugins.formats.shard_files import shard_files
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import WRITERS
+from shardmill.engine.schema import arrow_schema
+from shardmill.engine.shard_files import shard_files
 
 RANDOM = np.random.default_rng(0)
 # Ids that float32 would round, of every varint length, and floats of every size.
@@ -20,8 +20,8 @@ EXPECTED = {"id": IDS.tolist(), "x": FLOATS.tolist(), "pair": np.c_[SMALL, SMALL
 
 
 def written(folder, format_name, features):
-    work = Work(str(folder), "work")
-    with shard_files(work, format_name) as files:
+    task = TaskContext(str(folder), "work")
+    with shard_files(task, format_name) as files:
         for start in range(0, len(IDS), 300):
             part = {n: [c.slice(start, 300) for c in columns] for n, columns in features.items()}
             files.write("s", files.encode(part))

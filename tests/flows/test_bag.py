@@ -6,10 +6,10 @@ import pytest
 
 import shardmill
 from shardmill import BadInput, BaggingProvider, RankingBaggingProvider
+from shardmill.dataset.membership import read_description, read_membership
+from shardmill.dataset.shards import read_shard, shards_of
 from shardmill.flows.bag import bag
 from shardmill.flows.ctr import ctr
-from shardmill.plugins.bag.membership import read_description, read_membership
-from shardmill.plugins.dataset.shards import read_shard, shards_of
 
 pytestmark = pytest.mark.usefixtures("server")
 RECIPE = """

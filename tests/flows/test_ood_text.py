@@ -8,7 +8,7 @@ from shardmill import BadInput
 from shardmill.cli import inspect_text
 from shardmill.flows.ood_text import ood_text
 from shardmill.options.ood_text import OodTextOptions
-from shardmill.plugins.ood_text import styletts2
+from shardmill.plugins.jobs.ood_text import styletts2
 
 pytestmark = pytest.mark.usefixtures("server")
 

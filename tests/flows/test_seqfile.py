@@ -9,7 +9,7 @@ import shardmill
 from shardmill import BadInput
 from shardmill.flows.seqfile import seqfile
 from shardmill.plugins.formats.sequencefile import write_sequence_file
-from shardmill.plugins.seqfile.demo import write_demo
+from shardmill.plugins.jobs.seqfile.demo import write_demo
 from shardmill.tasks import seqfile as stages
 
 pytestmark = pytest.mark.usefixtures("server")

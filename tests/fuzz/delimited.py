@@ -53,14 +53,14 @@ def twin(content, delimiter, quoted, trim):
 
 def check(seed, path):
     from shardmill.core import store
-    from shardmill.core.crew import Crew
     from shardmill.core.errors import BadInput
+    from shardmill.core.pool import WorkerPool
     from shardmill.core.table import Layout, Shard, TableInput
+    from shardmill.engine.table.values import as_numbers
+    from shardmill.kernels.buffers import text_of
+    from shardmill.kernels.token_table import TokenTable
     from shardmill.plugins.formats import lines
     from shardmill.plugins.formats.delimited.reader import DelimitedReader
-    from shardmill.plugins.kernels.buffers import text_of
-    from shardmill.plugins.kernels.token_table import TokenTable
-    from shardmill.plugins.table.values import as_numbers
 
     chance = random.Random(seed)
     pieces = [*chance.sample(PIECES, chance.randint(2, 8)), b"x" * chance.choice([1, 12, 13, 70])]
@@ -79,7 +79,7 @@ def check(seed, path):
     layout = Layout(format="delimited", columns=(), dialect=dialect.model_dump())
     reader, file = DelimitedReader(TableInput(trim=trim)), store.stat(path)
     try:
-        scan = reader.scan(file, layout, chance.choice([3, 1000]), Crew())
+        scan = reader.scan(file, layout, chance.choice([3, 1000]), WorkerPool())
     except BadInput:
         assert expected is None
         return

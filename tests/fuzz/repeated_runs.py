@@ -26,15 +26,15 @@ from types import SimpleNamespace
 from unittest import mock
 
 import shardmill
-from shardmill.core.crew import Crew
-from shardmill.core.manifest import damage, read_manifest
+from shardmill.core.manifest import read_manifest, verify
+from shardmill.core.pool import WorkerPool
 from shardmill.core.workspace import Workspace
 from shardmill.flows.ctr import ctr
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks import cache, publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.runners import Executor
-from shardmill.tasks.shard_task import Terms
+from shardmill.tasks.shard_task import RunConfig
 
 STEPS = 14
 RULES = ["", "split: {fractions: {train: 0.9, test: 0.1}}", "shuffle: {seed: 1}"]
@@ -64,11 +64,11 @@ def run_job(**given):
     body, workspace = inspect.getclosurevars(ctr.fn).nonlocals["body"], Workspace(options.out)
     with (
         workspace.locked(),
-        closing(Crew()) as crew,
+        closing(WorkerPool()) as pool,
         mock.patch.object(publish, "Task", lambda function, **settings: function),
     ):
         workspace.recover()
-        body(Run("ctr", workspace, crew, Executor(InProcess()), page, Terms()), options)
+        body(Run("ctr", workspace, pool, Executor(InProcess()), page, RunConfig()), options)
 
 
 def run_and_kill(changes, **given):
@@ -101,7 +101,7 @@ def ids_in(folder):
     """Each row's number and its token's id, from a dataset whose every file must be intact."""
     if not (folder / "manifest.json").exists():
         return []
-    assert not [file for file in read_manifest(str(folder)).files if damage(file, str(folder))]
+    assert not [file for file in read_manifest(str(folder)).files if verify(file, str(folder))]
     dataset = shardmill.load(folder)
     batches = [batch for split in dataset.splits for batch in dataset.batches(split)]
     pairs = sorted(

@@ -39,8 +39,8 @@ def main(folder):
     for name, job in JOBS.items():
         out = folder / name / ("lines.txt" * job.options().out_is_file)
         job.flow()(**job.options().demo_parameters | own[name], out=out)
-    for work in list(folder.glob("*/.*shardmill")):
-        shutil.rmtree(work)
+    for task in list(folder.glob("*/.*shardmill")):
+        shutil.rmtree(task)
     (folder / "contents.json").write_text(json.dumps(contents_of(folder)) + "\n")
 
 

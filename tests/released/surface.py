@@ -7,25 +7,33 @@ adds new lines to surface.txt. It removes none, because a release's lines must h
 
 import inspect
 from pathlib import Path
+from pkgutil import resolve_name
 
 import shardmill
 from shardmill.cli.main import COMMANDS, parser_of
-from shardmill.core.summary import Summary
 from shardmill.deployments.loading import load_deployments
+from shardmill.engine.format import WRITERS
+from shardmill.engine.registry import OPS
 from shardmill.options import JOBS
-from shardmill.plugins.formats.base import WRITERS, Writer
-from shardmill.plugins.ops import base as ops
-from shardmill.plugins.recipe.built_in import built_in_recipes
+from shardmill.plugins.jobs.ctr.built_in import built_in_recipes
 
 PINNED = Path(__file__).with_name("surface.txt")
-PLUGIN_BASES = (ops.Op, ops.FittedOp, ops.Statistic, ops.Collector, ops.State, ops.Context, Writer)
+# By the paths that the first release gave them.
+CLASSES = [
+    *(
+        f"shardmill.plugins.ops.base.{name}"
+        for name in ("Op", "FittedOp", "Statistic", "Collector", "State", "Context")
+    ),
+    "shardmill.plugins.formats.base.Writer",
+    "shardmill.core.summary.Summary",
+]
 
 
 def surface():
     for name in shardmill.__all__:
         yield from _lines_of(name, getattr(shardmill, name))
-    for kind in (*PLUGIN_BASES, Summary):
-        yield from _lines_of(f"{kind.__module__}.{kind.__name__}", kind)
+    for path in CLASSES:
+        yield from _lines_of(path, resolve_name(path))
     for command in COMMANDS:
         for action in parser_of(command)._actions:
             yield from (
@@ -36,9 +44,9 @@ def surface():
     yield from (f"deployment {each.job}/{each.name}" for each in load_deployments())
     yield from (f"recipe {name}" for name in built_in_recipes())
     yield from (f"format {name}" for name in WRITERS.built_in)
-    for name in ops.OPS.built_in:
+    for name in OPS.built_in:
         yield from (
-            f"op {name} {setting}".strip() for setting in ("", *ops.OPS.find(name).model_fields)
+            f"op {name} {setting}".strip() for setting in ("", *OPS.find(name).model_fields)
         )
     for part, schema in shardmill.Recipe.model_json_schema()["$defs"].items():
         yield from (f"recipe key {part}.{key}" for key in schema.get("properties", ()))

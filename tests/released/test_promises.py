@@ -10,7 +10,7 @@ import pytest
 
 import shardmill
 from shardmill.cli.main import run
-from shardmill.plugins.bag.membership import read_description, read_membership
+from shardmill.dataset.membership import read_description, read_membership
 from tests.released.surface import PINNED, surface
 
 RELEASES = sorted(Path(__file__).with_name("outputs").glob("*"))

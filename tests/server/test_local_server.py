@@ -72,7 +72,7 @@ def kill_during_a_run(server, folder, ending=signal.SIGKILL):
     script = f"""
 import os, sys
 from shardmill.cli.main import run
-from shardmill.plugins.recipe import fitting
+from shardmill.engine.recipe import fitting
 
 def gather(work, shard, *args, original=fitting.gather):
     if getattr(shard, "shard", shard).name == "train_01":

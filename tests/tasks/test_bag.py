@@ -14,8 +14,8 @@ from sklearn.datasets import load_svmlight_file
 
 from shardmill import BadInput, BaggingProvider, RankingBaggingProvider
 from shardmill.options.bag import BagOptions
-from shardmill.plugins.bag import adjacency, sides
 from shardmill.plugins.formats import lines
+from shardmill.plugins.jobs.bag import adjacency, sides
 from shardmill.tasks.bag import count, draw, require_adjacent, write_sides
 from shardmill.tasks.bag_source import split_source
 from tests.direct_run import DirectRun

@@ -16,8 +16,8 @@ KEY = "write.1.key"
 
 
 def record_is_kept(workspace):
-    terms = SimpleNamespace(credentials=Credentials())
-    call = SimpleNamespace(key=KEY, workspace=workspace, terms=terms)
+    config = SimpleNamespace(credentials=Credentials())
+    call = SimpleNamespace(key=KEY, workspace=workspace, config=config)
     assert IntactFiles().compute_key(None, {"call": call}, {}) == KEY
     return store.exists(store.join(workspace.records_uri, KEY))
 

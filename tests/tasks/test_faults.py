@@ -16,10 +16,10 @@ from benchmarks import kill_runs
 from shardmill import BadInput, ShardmillError
 from shardmill.core import store
 from shardmill.core.errors import Stopped
-from shardmill.core.manifest import damage, read_manifest
+from shardmill.core.manifest import read_manifest, verify
 from shardmill.core.output_file import OutputFile
 from shardmill.core.workspace import Workspace
-from shardmill.plugins.recipe import fitting, writing
+from shardmill.engine.recipe import fitting, writing
 from tests.api import client, wait_for
 from tests.clicks import click_rows, published, stage, write_log
 
@@ -39,18 +39,18 @@ def interfere(monkeypatch, module, name, before):
     """Call `before(work, shard)` ahead of each shard's real work. Gives the shards tried."""
     original, tried = getattr(module, name), []
 
-    def interfering(work, given, *args):
+    def interfering(task, given, *args):
         shard = getattr(given, "shard", given)
         tried.append(shard.name)
-        before(work, shard)
-        return original(work, given, *args)
+        before(task, shard)
+        return original(task, given, *args)
 
     monkeypatch.setattr(module, name, interfering)
     return tried
 
 
 def test_a_transient_error_retries_its_shard_alone(ctr, log, clean, tmp_path, monkeypatch):
-    def fail_twice(work, shard):
+    def fail_twice(task, shard):
         if shard.name == "train_02" and tried.count(shard.name) <= 2:
             raise OSError(errno.EIO, "Input/output error")
 
@@ -64,7 +64,7 @@ def test_a_transient_error_retries_its_shard_alone(ctr, log, clean, tmp_path, mo
 def test_bad_input_is_not_retried_and_a_rerun_redoes_its_file_alone(ctr, tmp_path, monkeypatch):
     for day in range(1, 5):
         write_log(tmp_path / f"days/day_{day}", [*click_rows(3, day), *[["1", "x"]] * (day == 4)])
-    tried = interfere(monkeypatch, fitting, "gather", lambda work, shard: None)
+    tried = interfere(monkeypatch, fitting, "gather", lambda task, shard: None)
 
     with pytest.raises(BadInput, match="day_4, line 4"):
         ctr(tmp_path / "days")
@@ -101,12 +101,12 @@ def test_cancelling_in_the_ui_stops_a_terminal_run(ctr, log, clean, tmp_path, mo
 
     runs = []
 
-    def cancel_and_work_on(work, shard):
+    def cancel_and_work_on(task, shard):
         if shard.name == "train_02":
             runs.append(flow_run.id)
             with client() as api:
                 api.set_flow_run_state(flow_run.id, Cancelling())
-            work.crew.stopping.wait(60)
+            task.pool.stopping.wait(60)
 
     with monkeypatch.context() as patch:
         interfere(patch, writing, "write_shard", cancel_and_work_on)
@@ -160,7 +160,7 @@ def test_the_manifest_names_a_whole_dataset_wherever_publishing_dies(ctr, tmp_pa
         def check_then_change(*args, **kwargs):
             if threading.current_thread() is threading.main_thread():
                 manifest = read_manifest(str(out))
-                assert not any(damage(file, str(out)) for file in manifest.files)
+                assert not any(verify(file, str(out)) for file in manifest.files)
                 seen.add(manifest.rows)
             return original(*args, **kwargs)
 

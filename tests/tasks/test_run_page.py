@@ -18,9 +18,9 @@ from shardmill import BadInput
 from shardmill.cli.main import run as command
 from shardmill.core.errors import readable
 from shardmill.core.workspace import Workspace
+from shardmill.engine.recipe import fitting
 from shardmill.options import JOBS
 from shardmill.options.form import in_form_terms
-from shardmill.plugins.recipe import fitting
 from shardmill.tasks.run import Run
 from shardmill.tasks.watch import poll_schedule
 from tests.api import artifacts_of, client, logs_of, run_id_in, wait_for

@@ -12,8 +12,8 @@ from shardmill import BadInput, ColumnCodes, TabularTokenizer
 from shardmill.core import store
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.plugins.formats import lines
-from shardmill.plugins.tokenize import documents, fitting, float_summary
-from shardmill.plugins.tokenize.id_files import read_sequences
+from shardmill.plugins.jobs.tokenize import documents, fitting, float_summary
+from shardmill.plugins.jobs.tokenize.id_files import read_sequences
 from shardmill.tasks.split import split_tables
 from shardmill.tasks.tokenize import encode, write_documents
 from shardmill.tasks.tokenize_coder import adopt, fit, plan_columns

@@ -7,13 +7,13 @@ import pytest
 
 from shardmill import BadInput, ShardmillError
 from shardmill.core import store
-from shardmill.core.crew import Crew
 from shardmill.core.memory import bytes_in
+from shardmill.core.pool import WorkerPool
+from shardmill.engine.recipe import ranking, state
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.plan import Plan
 from shardmill.options.ctr import CtrOptions
-from shardmill.plugins.recipe import ranking, state
-from shardmill.plugins.recipe.engine import Treatment
-from shardmill.plugins.recipe.graph import Graph
-from shardmill.plugins.recipe.model import Recipe
 from shardmill.tasks import vocabulary
 from shardmill.tasks.fit import fit
 from shardmill.tasks.split import split_tables
@@ -60,22 +60,22 @@ def tiny_partitions(monkeypatch):
 
 
 def outcome(folder, recipe, memory, *, later=False):
-    run, graph, treatment = DirectRun(folder, 2), Graph(recipe), Treatment()
+    run, plan, mode = DirectRun(folder, 2), Plan(recipe), Mode()
     run.memory = memory
 
     def shards(seed):
-        file, wanted = table(folder / f"{seed}.csv", seed), graph.wanted(labelled=True)
+        file, wanted = table(folder / f"{seed}.csv", seed), plan.wanted(labelled=True)
         return split_tables(run, [file], recipe.input, wanted, 400).shards
 
     rows = shards(0)
-    fitted = fit(run, graph, rows, treatment).with_slots(0)
+    fitted = fit(run, plan, rows, mode).with_slots(0)
     if later:
-        rows, treatment = shards(1), replace(treatment, samples=False, in_fit=False)
+        rows, mode = shards(1), replace(mode, samples=False, in_fit=False)
         run.kept.clear()
-    excerpts = vocabulary.for_each_shard(run, rows, fitted, treatment)[0].excerpts
-    written = write(run, rows, fitted, treatment, 400, [])
+    vocabulary_slices = vocabulary.for_each_shard(run, rows, fitted, mode)[0].vocabulary_slices
+    written = write(run, rows, fitted, mode, 400, [])
     files = [*fitted.files.values(), *(f for r in written for f in r.files if f.role == "shard")]
-    return ({file.name: file.checksum for file in files}, fitted.to_json()), excerpts
+    return ({file.name: file.checksum for file in files}, fitted.to_json()), vocabulary_slices
 
 
 def recipe_with(settings, rules):
@@ -100,9 +100,9 @@ def test_partitions_change_no_byte(tmp_path, settings, rules):
 def test_later_data_is_encoded_from_excerpts(tmp_path):
     recipe = recipe_with({"unseen_buckets": 3}, {})
 
-    files, excerpts = outcome(tmp_path, recipe, 10**9, later=True)
+    files, vocabulary_slices = outcome(tmp_path, recipe, 10**9, later=True)
 
-    assert len(excerpts["a"]) > 1
+    assert len(vocabulary_slices["a"]) > 1
     assert (files, {}) == outcome(tmp_path, recipe, None, later=True)
 
 
@@ -122,12 +122,12 @@ def test_a_run_in_partitions_publishes_the_same_and_is_cached(ctr, tmp_path, mon
 
 
 def test_what_does_not_fit_is_refused_with_what_to_change():
-    crew = Crew(1, 10**11)
-    crew.check()
+    pool = WorkerPool(1, 10**11)
+    pool.check()
     with pytest.raises(ShardmillError, match="`memory` is 100.0 GB. Raise it"):
-        crew.require_room(10**11)
+        pool.require_room(10**11)
     with pytest.raises(ShardmillError, match="make the shards smaller"):
-        Crew(1, 10**6).check()
+        WorkerPool(1, 10**6).check()
 
 
 def test_sizes_are_read_as_people_write_them():

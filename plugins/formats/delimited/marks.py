@@ -5,7 +5,7 @@ import re
 from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
 from shardmill.core.table import TableInput
-from shardmill.plugins.formats.base import Wanted
+from shardmill.engine.format import Wanted
 
 # These leave out 1,234 and 1.234, in which the mark may as well group thousands.
 _COMMA_DECIMAL, _POINT_DECIMAL = (

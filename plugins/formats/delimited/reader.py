@@ -8,17 +8,12 @@ import numpy as np
 
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shard
-from shardmill.plugins.formats.base import RawRows, Wanted
+from shardmill.engine.format import RawRows, Wanted
+from shardmill.kernels.buffers import Array, allocate, text_column
+from shardmill.kernels.delimited import split_fields
 from shardmill.plugins.formats.delimited.sniff import sniff
-from shardmill.plugins.formats.lines import (
-    Dialect,
-    LineReader,
-    require_all_rows,
-    terminated,
-)
+from shardmill.plugins.formats.lines import Dialect, LineReader, require_all_rows, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
-from shardmill.plugins.kernels.buffers import Array, allocate, text_column
-from shardmill.plugins.kernels.delimited import split_fields
 
 NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shardmill.core.errors import BadInput
 from shardmill.core.names import folded, positions
 from shardmill.core.table import MAX_COLUMNS, MAX_ROW_BYTES, Layout, TableInput
-from shardmill.plugins.formats.base import Wanted
+from shardmill.engine.format import Wanted
 from shardmill.plugins.formats.delimited.marks import decimal_mark
 from shardmill.plugins.formats.lines import Dialect
 from shardmill.plugins.formats.streams import TextSource

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from shardmill.core.crew import usable_cores
+from shardmill.core.pool import usable_cores
+from shardmill.kernels.buffers import allocate
+from shardmill.kernels.sequencefile import Bytes, Positions
 from shardmill.plugins.formats.sequencefile.codecs import Codec, OverLimit
 from shardmill.plugins.formats.sequencefile.damage import Malformed
-from shardmill.plugins.kernels.buffers import allocate
-from shardmill.plugins.kernels.sequencefile import Bytes, Positions
 
 # A buffer, and where each item in it starts and ends.
 Spans = tuple[Bytes, Positions, Positions]

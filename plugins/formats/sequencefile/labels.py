@@ -11,12 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.core.errors import BadInput
+from shardmill.kernels import sequencefile as kernels
+from shardmill.kernels.buffers import strings_of
 from shardmill.plugins.formats.sequencefile.damage import Damage
 from shardmill.plugins.formats.sequencefile.header import Header
 from shardmill.plugins.formats.sequencefile.reader import Batch, packed
 from shardmill.plugins.formats.sequencefile.writables import BYTES, TEXT
-from shardmill.plugins.kernels import sequencefile as kernels
-from shardmill.plugins.kernels.buffers import strings_of
 
 _JAVA_FLOAT = re.compile(
     rb"(?P<decimal>[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)[fFdD]?"

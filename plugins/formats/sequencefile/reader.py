@@ -16,6 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
+from shardmill.kernels import sequencefile as kernels
+from shardmill.kernels.buffers import allocate
+from shardmill.kernels.sequencefile import SYNC_BYTES, Bytes, Positions
 from shardmill.plugins.formats.sequencefile.codecs import OverLimit
 from shardmill.plugins.formats.sequencefile.damage import (
     HIGHEST_RECORD_LIMIT,
@@ -28,9 +31,6 @@ from shardmill.plugins.formats.sequencefile.damage import (
 from shardmill.plugins.formats.sequencefile.header import Header, read_header, read_header_or_skip
 from shardmill.plugins.formats.sequencefile.inflater import Inflater, Spans
 from shardmill.plugins.formats.sequencefile.writables import Writable, read_length
-from shardmill.plugins.kernels import sequencefile as kernels
-from shardmill.plugins.kernels.buffers import allocate
-from shardmill.plugins.kernels.sequencefile import SYNC_BYTES, Bytes, Positions
 
 # Reads start small and double, so that a peek or a resume after damage costs little.
 _FIRST_READ_BYTES = 16 << 10

@@ -4,8 +4,8 @@ import struct
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+from shardmill.kernels.sequencefile import INT_PREFIX, UNFRAMED, VINT_PREFIX
 from shardmill.plugins.formats.sequencefile.damage import Malformed
-from shardmill.plugins.kernels.sequencefile import INT_PREFIX, UNFRAMED, VINT_PREFIX
 
 PACKAGE = "org.apache.hadoop.io."
 

@@ -124,7 +124,8 @@ def test_a_hub_name_loads_by_config_split_and_revision(tmp_path):
         found = hub.run(
             """
             from shardmill import BadInput
-            from shardmill.plugins.formats.huggingface import arrow_files, read_batches
+            from shardmill.plugins.formats.huggingface import arrow_files
+            from shardmill.plugins.formats.huggingface import read_batches
             for options in [{}, {"config": "fr"}, {"split": "test"}, {"revision": "v1"},
                             {"config": "xx"}, {"revision": "v9"}]:
                 try:
@@ -144,7 +145,8 @@ def test_a_hub_name_loads_by_config_split_and_revision(tmp_path):
 READ_REVISIONS = """
     import time
     from shardmill import ShardmillError
-    from shardmill.plugins.formats.huggingface import arrow_files, read_batches
+    from shardmill.plugins.formats.huggingface import arrow_files
+    from shardmill.plugins.formats.huggingface import read_batches
     waits, clock = [], time.monotonic
     time.sleep, time.monotonic = waits.append, lambda: clock() + sum(waits)
     for revision in {}:

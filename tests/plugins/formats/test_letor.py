@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
 from shardmill.core import store
+from shardmill.kernels import letor as kernel
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.streams import PADDING
-from shardmill.plugins.kernels import letor as kernel
 
 NUMBER = rb"[-+.0-9eEnNaAiIfF]"
 ROW = re.compile(

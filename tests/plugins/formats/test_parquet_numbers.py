@@ -10,16 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.core.work import Work
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.shard_files import shard_files
+from shardmill.kernels.buffers import packed
 from shardmill.plugins.formats import parquet, parquet_numbers
-from shardmill.plugins.formats.shard_files import shard_files
-from shardmill.plugins.kernels.buffers import packed
 
 
 def read_back(features, batch_rows):
     rows = len(next(iter(features.values()))[0])
     with tempfile.TemporaryDirectory() as folder:
-        with shard_files(Work(folder, "work"), "parquet") as files:
+        with shard_files(TaskContext(folder, "work"), "parquet") as files:
             for at in range(0, rows, batch_rows):
                 part = {n: [c.slice(at, batch_rows) for c in each] for n, each in features.items()}
                 files.write("s", files.encode(part))

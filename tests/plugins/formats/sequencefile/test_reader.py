@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill import BadInput
+from shardmill.kernels.sequencefile import find_syncs
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.formats.sequencefile.codecs import CODECS
 from shardmill.plugins.formats.sequencefile.damage import Malformed
@@ -20,7 +21,6 @@ from shardmill.plugins.formats.sequencefile.header import read_header
 from shardmill.plugins.formats.sequencefile.labels import parse_java_float
 from shardmill.plugins.formats.sequencefile.listing import list_files
 from shardmill.plugins.formats.sequencefile.reader import read_batches
-from shardmill.plugins.kernels.sequencefile import find_syncs
 from tests.fuzz.sequencefile import LAYOUTS, MARKER, cases, read_ranges, write_file
 
 SYNC = b"\xff" * 4 + MARKER

@@ -1,1 +1,0 @@
-"""Generated inputs, for trying a job without data."""

@@ -1,0 +1,94 @@
+"""One read of a shard, dealt into a piece for each side of each bag.
+
+A piece of a text table is its rows' own bytes. Any other piece is an Arrow stream.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
+from operator import call
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core import store
+from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.output_file import OutputFile
+from shardmill.core.table import TableInput
+from shardmill.core.task_context import TaskContext
+from shardmill.dataset.membership import SIDES, Bags, Side
+from shardmill.engine.table.source import reader_of
+from shardmill.kernels.buffers import Array
+from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, RowText, read_row_text
+from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
+from shardmill.plugins.jobs.bag.draws import Place, ShardDraws
+from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+
+# Arrow cannot take rows from views, which Polars writes.
+_TAKEABLE = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
+
+def side_name(bag: int, side: Side) -> str:
+    return f"bag-{bag}/{side}"
+
+
+def partition_shard(
+    task: TaskContext,
+    part: Part,
+    table: TableInput,
+    skipped: StoredFile,
+    bags: Bags,
+    place: Place,
+    bare: bool,
+) -> Receipt:
+    draws = ShardDraws(task, bags, place)
+    bad_rows = np.frombuffer(task.read(skipped), COUNT_TYPE)
+    rows_read = rows_dealt = 0
+    with ExitStack() as stack:
+        pieces = [
+            [_Piece(stack, task.create(side_name(bag, side), "work")) for side in SIDES]
+            for bag in range(bags.bags)
+        ]
+        for block in _blocks(task, part, table, bare):
+            size = len(block.starts if isinstance(block, RowText) else block)
+            good = np.flatnonzero(np.isin(np.arange(size), bad_rows - rows_read, invert=True))
+            for bag, (train, out_of_bag) in enumerate(pieces):
+                trains = draws.rows(bag, rows_dealt, rows_dealt + len(good))
+                train.add(block, good[trains])
+                out_of_bag.add(block, good[~trains])
+            rows_read, rows_dealt = rows_read + size, rows_dealt + len(good)
+            task.advance(size / part.rows)
+    return task.receipt()
+
+
+class _Piece:
+    def __init__(self, stack: ExitStack, creation: AbstractContextManager[OutputFile]) -> None:
+        self._stack = stack
+        self._file = stack.enter_context(creation)
+        self._file.rows = 0
+        self._stream: pa.ipc.RecordBatchStreamWriter | None = None
+
+    def add(self, block: RowText | pa.RecordBatch, rows: Array) -> None:
+        self._file.rows = (self._file.rows or 0) + len(rows)
+        if isinstance(block, RowText):
+            self._file.write(block.joined(rows))
+            return
+        if self._stream is None:
+            self._stream = self._stack.enter_context(pa.ipc.new_stream(self._file, block.schema))
+        self._stream.write_batch(block.take(rows))
+
+
+def _blocks(
+    task: TaskContext, part: Part, table: TableInput, bare: bool
+) -> Iterator[RowText | pa.RecordBatch]:
+    if isinstance(part, DatasetShard):
+        yield from part.read_batches()
+        return
+    if part.layout.format in TEXT_SUFFIXES:
+        yield from task.map(call, read_row_text(part, table.encoding, bare=bare))
+    else:
+        columns = {name: at for at, name in enumerate(part.layout.columns)}
+        for read in reader_of(part.layout.format, table).read(part, columns):
+            yield pa.record_batch(
+                {name: c.cast(_TAKEABLE.get(c.type, c.type)) for name, c in read().columns.items()}
+            )
+    store.require_unchanged(part.file)

@@ -1,0 +1,84 @@
+"""A dataset that shardmill published, as the shards to bag."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from shardmill.core import store
+from shardmill.core.base import Model
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, verify
+from shardmill.core.table import Block, Shard
+from shardmill.dataset.shards import shards_of
+from shardmill.engine.format import WRITERS, RawRows
+from shardmill.engine.schema import Schema, arrow_schema
+from shardmill.engine.table.rows import Rows
+from shardmill.engine.table.values import PLAIN
+
+
+class DatasetShard(Model):
+    name: str
+    root: str
+    files: tuple[StoredFile, ...]
+    rows: int
+    format: str
+    features: Schema
+
+    @property
+    def uri(self) -> str:
+        return self.files[0].uri(self.root)
+
+    def read_batches(self) -> Iterator[pa.RecordBatch]:
+        for file in self.files:
+            if problem := verify(file, self.root):
+                raise BadInput(f"{file.uri(self.root)} {problem}. Run its job again.")
+        uris = [file.uri(self.root) for file in self.files]
+        yield from WRITERS.find(self.format)().read(uris, arrow_schema(self.features))
+
+    def read_rows(self, names: Sequence[str]) -> Iterator[Rows]:
+        first_row = 0
+        for batch in self.read_batches():
+            block = Block(0, 0, first_row, len(batch), 0)
+            yield Rows(self.uri, RawRows(block, {name: batch[name] for name in names}), PLAIN)
+            first_row += len(batch)
+
+
+Part = Shard | DatasetShard
+
+
+def place_of_lines(part: Part) -> str:
+    """What goes before a line's number in a message."""
+    if isinstance(part, DatasetShard):
+        return f"{part.uri}, row"
+    return f"{part.file.uri}, {'line' if part.blocks[0].first_line else 'row'}"
+
+
+def dataset_root(location: str) -> str | None:
+    """The folder of a published dataset, if the location is one or its manifest."""
+    root = store.parent(location) if store.name(location) == MANIFEST else location
+    return root if store.exists(store.join(root, MANIFEST)) else None
+
+
+def dataset_shards(root: str, manifest: Manifest, split: str | None) -> list[DatasetShard]:
+    """In the order in which the training readers number the rows."""
+    if not manifest.details.get("schema"):
+        raise BadInput(
+            f"{root} holds no shards that the training readers take. "
+            "Give a table, or a dataset in a format such as tfrecord or parquet."
+        )
+    return [
+        DatasetShard(
+            name=shard.stem,
+            root=root,
+            files=tuple(shard.files),
+            rows=shard.rows,
+            format=manifest.details["format"],
+            features=manifest.details["schema"],
+        )
+        for shard in shards_of(manifest, split)
+    ]
+
+
+def require_feature(shard: DatasetShard, group: str) -> None:
+    if group not in (names := [feature["name"] for feature in shard.features]):
+        raise BadInput(f"{shard.root} has no feature {group!r}. {nearest_name(group, names)}")

@@ -1,0 +1,29 @@
+"""What a run tells of its bags."""
+
+from shardmill.core.manifest import Receipt
+from shardmill.dataset.membership import Bags
+from shardmill.engine.report.model import Bars, Section, Table
+
+_CHARTED_BAGS = 50
+
+
+def bag_sections(bags: Bags, drawn: Receipt) -> list[Section]:
+    rows, queries = drawn.facts["train_rows"], drawn.facts["train_queries"]
+    table = []
+    for bag in range(bags.bags):
+        line = {"bag": bag, "train rows": rows[bag], "out-of-bag rows": bags.rows - rows[bag]}
+        if bags.queries:
+            line["train queries"] = queries[bag]
+            line["out-of-bag queries"] = bags.queries - queries[bag]
+        table.append(line)
+    charted = rows[:_CHARTED_BAGS]
+    labels = [f"bag {bag}" for bag in range(len(charted))]
+    title = "Train rows" if charted == rows else f"Train rows of the first {len(charted)} bags"
+    return [Table("Bags", table), Bars(title, labels, charted)]
+
+
+def bag_notes(bags: Bags, drawn: Receipt) -> list[str]:
+    rows = drawn.facts["train_rows"]
+    if not (lopsided := [bag for bag, count in enumerate(rows) if count in (0, bags.rows)]):
+        return []
+    return [f"{len(lopsided):,} of the bags have an empty side. The first is bag {lopsided[0]}."]

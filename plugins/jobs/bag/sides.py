@@ -1,0 +1,163 @@
+"""Joining the shards' pieces into one file for each side of a bag, in the input's format."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.output_file import OutputFile
+from shardmill.core.table import Shard
+from shardmill.core.task_context import TaskContext
+from shardmill.dataset.membership import Bags, Side
+from shardmill.engine.format import features_of
+from shardmill.engine.shard_files import shard_files
+from shardmill.plugins.formats import letor
+from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, header_of, suffix_of
+from shardmill.plugins.jobs.bag.draws import Place, ShardDraws
+from shardmill.plugins.jobs.bag.pieces import side_name
+from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+
+_COPY_BYTES = 4 << 20
+_GROUP_ROWS = 1 << 16
+
+
+def require_joinable(parts: Sequence[Part]) -> None:
+    """Refuse, before any work, inputs whose rows cannot share one file."""
+    first, *others = parts
+    if isinstance(first, DatasetShard):
+        return
+    names = first.layout.columns
+    if first.layout.format not in TEXT_SUFFIXES and (
+        first.layout.format not in ("parquet", "arrow") or len(set(names)) < len(names)
+    ):
+        raise BadInput(
+            f"--write-files cannot write {first.file.uri}: it takes text, or Parquet and Arrow "
+            "with no repeated column name. Convert the file, or use the membership alone."
+        )
+    for other in others:
+        if isinstance(other, Shard) and _shape(other) != _shape(first):
+            raise BadInput(
+                f"{other.file.uri} differs from {first.file.uri} in its format, columns, separator "
+                "or line ends, so --write-files cannot join their rows. Save them alike."
+            )
+
+
+def join_bag(
+    task: TaskContext,
+    bag: int,
+    pieces: Mapping[Side, Sequence[StoredFile]],
+    like: Part,
+    encoding: str,
+    bags: Bags,
+    places: Sequence[Place],
+) -> Receipt:
+    """`like` is the first shard, whose format and header the files take."""
+    for side, files in pieces.items():
+        stem = side_name(bag, side)
+        if isinstance(like, DatasetShard):
+            with shard_files(task, like.format) as out:
+                for batch in _batches(task, files):
+                    out.write(stem, out.encode(features_of(batch)), stem)
+            name = stem
+        else:
+            is_text = like.layout.format in TEXT_SUFFIXES
+            name = stem + (suffix_of(like.layout) if is_text else f".{like.layout.format}")
+            with task.create(name, "shard", stem) as file:
+                file.rows = sum(piece.rows or 0 for piece in files)
+                if is_text:
+                    file.write(header_of(like, encoding))
+                    _join_text(task, files, file, bags, like.layout.dialect["newline"].encode())
+                else:
+                    _join_columns(task, files, file, like.layout.format)
+        if bags.queries:
+            with task.create(f"{name}.query", "state") as file:
+                _write_query_sizes(task, file, bags, bag, side, places)
+        task.advance(1 / len(pieces))
+    return task.receipt()
+
+
+def _shape(shard: Shard) -> tuple[object, ...]:
+    layout = shard.layout
+    syntax = [layout.dialect.get(key) for key in ("delimiter", "newline", "quoted")]
+    # Every line of JSON names its own columns.
+    return layout.format, () if layout.format == "jsonl" else layout.columns, *syntax
+
+
+def _join_text(
+    task: TaskContext, pieces: Sequence[StoredFile], out: OutputFile, bags: Bags, newline: bytes
+) -> None:
+    for number, piece in enumerate(piece for piece in pieces if piece.rows):
+        with store.open_read(piece.uri(task.root)) as source:
+            if not number and bags.index_base is not None and bags.features:
+                # Loaders guess the index base and the width from the one file that they are given.
+                highest = bags.index_base + bags.features - 1
+                row, rest = _first_row(source, newline)
+                out.write(letor.with_indices(row, bags.index_base, highest) + newline + rest)
+            while chunk := source.read(_COPY_BYTES):
+                task.pool.check()
+                out.write(chunk)
+
+
+def _first_row(source: BinaryIO, newline: bytes) -> tuple[bytes, bytes]:
+    text = b""
+    while newline not in text and (more := source.read(_COPY_BYTES)):
+        text += more
+    row, _, rest = text.partition(newline)
+    return row, rest
+
+
+def _join_columns(
+    task: TaskContext, pieces: Sequence[StoredFile], out: OutputFile, format_name: str
+) -> None:
+    batches = _batches(task, pieces)
+    first = next(batches)
+    open_writer = pq.ParquetWriter if format_name == "parquet" else pa.ipc.new_stream
+    with open_writer(out, first.schema) as writer:
+        waiting: list[pa.RecordBatch] = []
+        rows = 0
+        # Groups of a fixed size make the file the same for any size of shard.
+        for batch in chain([first], batches):
+            if batch.schema != first.schema:
+                raise BadInput(
+                    "The inputs' columns differ in type, so --write-files cannot join their rows. "
+                    "Write them with one schema."
+                )
+            waiting.append(batch)
+            rows += len(batch)
+            while rows >= _GROUP_ROWS:
+                table = pa.Table.from_batches(waiting)
+                writer.write_batch(pa.concat_batches(table[:_GROUP_ROWS].to_batches()))
+                waiting, rows = table[_GROUP_ROWS:].to_batches(), rows - _GROUP_ROWS
+        if rows:
+            writer.write_batch(pa.concat_batches(waiting))
+
+
+def _batches(task: TaskContext, pieces: Sequence[StoredFile]) -> Iterator[pa.RecordBatch]:
+    for piece in pieces:
+        task.pool.check()
+        with store.open_read(piece.uri(task.root)) as source:
+            yield from pa.ipc.open_stream(source)
+
+
+def _write_query_sizes(
+    task: TaskContext, out: OutputFile, bags: Bags, bag: int, side: Side, places: Sequence[Place]
+) -> None:
+    """LightGBM's query file: the number of rows in each query, one on each line."""
+    last = np.empty(0, np.int64)
+    for place in places:
+        shard = ShardDraws(task, bags, place)
+        if shard.sizes is None:
+            continue
+        is_ours = shard.draws(bag, 0, len(shard.sizes)) == (side == "train")
+        sizes = np.concatenate([last, shard.sizes[is_ours]])
+        if place.goes_on and is_ours[0]:
+            sizes = np.r_[sizes[0] + sizes[1], sizes[2:]]
+        out.write("".join(f"{size}\n" for size in sizes[:-1].tolist()).encode())
+        last = sizes[-1:]
+    out.write("".join(f"{size}\n" for size in last.tolist()).encode())

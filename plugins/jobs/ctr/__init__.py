@@ -1,0 +1,1 @@
+"""The click-log job: its built-in recipes, their sidecars, and proposing a recipe."""

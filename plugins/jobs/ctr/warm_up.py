@@ -1,0 +1,43 @@
+"""Compiling the main job's kernels ahead of their use, while a first run waits for its server."""
+
+import tempfile
+
+import numpy as np
+
+from shardmill.core import store
+from shardmill.core.pool import WorkerPool
+from shardmill.core.table import TableInput
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import Wanted
+from shardmill.engine.table import source
+from shardmill.engine.table.rows import Rows
+from shardmill.kernels import histograms, token_table
+from shardmill.kernels.buffers import column_of, frozen, text_of, values_of
+from shardmill.kernels.missing import count_missing
+from shardmill.plugins.formats.tfrecord import TFRecord
+
+# Enough distinct tokens to make a table grow.
+ROWS = 1000
+
+
+def warm_up() -> None:
+    options = TableInput()
+    with tempfile.TemporaryDirectory() as folder:
+        uri = store.join(folder, "table.csv")
+        store.write_bytes(uri, b"x\n" + b"".join(b"%d\n" % row for row in range(ROWS)))
+        file = store.stat(uri)
+        layout = source.describe(file, options, Wanted(["x"]))
+        scan = source.scan(file, layout, options, ROWS, WorkerPool())
+        [shard] = source.cut_into_shards("table", file, layout, scan, ROWS, 0)
+        list(source.map_rows(TaskContext(folder, folder), shard, options, ["x"], _use_each_kernel))
+
+
+def _use_each_kernel(rows: Rows) -> None:
+    numbers, tokens = values_of(rows.numbers("x")), token_table.TokenTable()
+    ids = tokens.add(text_of(rows.text("x")))
+    token_table.add_counts(np.zeros(ROWS, np.int64), ids, token_table.NO_IDS)
+    tokens.tokens()
+    count_missing(rows.text("x"))
+    histograms.uniform_buckets(numbers, np.array(histograms.finite_range(numbers)), 0.0, ids)
+    histograms.tally_ids(frozen(ids.copy()), (0, 0), 0, np.zeros(histograms.BINS, np.int64), ids)
+    TFRecord().encode({"x": [column_of(ids)]})

@@ -1,0 +1,110 @@
+"""Which columns to encode: from a file of NeMo's configurations, a coder, or the table itself."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from shardmill.core.errors import BadInput
+from shardmill.core.store import FileRef
+from shardmill.core.table import TableInput
+from shardmill.core.yaml_file import read_yaml
+from shardmill.engine.format import Wanted
+from shardmill.engine.table.source import describe
+from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
+from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, parse_configs
+
+# The key under which NeMo's own YAML lists the columns.
+_NEMO_KEY = "table_structure"
+_POSITIONAL = re.compile(r"column_\d+")
+
+
+def read_configs(uri: str) -> list[ColumnConfig]:
+    """A YAML or JSON list of `{name, code_type, args}` or of bare names."""
+    file = read_yaml(uri)
+    place = (_NEMO_KEY,) if isinstance(file.content, dict) and _NEMO_KEY in file.content else ()
+    listed = file.content[_NEMO_KEY] if place else file.content
+    if not isinstance(listed, list):
+        raise BadInput(
+            file.at(place, "expected a list of columns, such as `- {name: age, code_type: int}`.")
+        )
+    entries = [{"name": entry} if isinstance(entry, str | int) else entry for entry in listed]
+    for index, entry in enumerate(entries):
+        try:
+            ColumnConfig.parse(entry)
+        except BadInput as error:
+            raise BadInput(file.at((*place, index), str(error))) from None
+    try:
+        return parse_configs(entries)
+    except BadInput as error:
+        raise BadInput(f"{uri}: {error}") from None
+
+
+def configs_of(codes: ColumnCodes) -> list[ColumnConfig]:
+    return [ColumnConfig(name=c.name, code_type=c.code_type) for c in codes.column_codes.values()]
+
+
+def every_column(
+    files: Sequence[FileRef], table: TableInput
+) -> tuple[list[ColumnConfig], list[str]]:
+    """The columns of the first file that has any, with notes on those that are left out."""
+    for file in files:
+        layout = describe(file, table, Wanted())
+        if names := [name for name in layout.columns if name]:
+            name, times = Counter(names).most_common(1)[0]
+            if times > 1:
+                raise BadInput(
+                    f"{file.uri} has {times} columns named {name!r}. Rename all but one."
+                )
+            notes = []
+            if unnamed := len(layout.columns) - len(names):
+                notes.append(
+                    f"{file.uri} has {unnamed} column(s) with no name, which were left out."
+                )
+            if names[0] == "column_1":
+                notes.append(
+                    f"{file.uri} seems to have no header, so its columns are column_1 and so on. "
+                    "If the first row holds names, use --header."
+                )
+            return [ColumnConfig(name=name) for name in names], notes
+    raise BadInput(f"No rows in {', '.join(file.uri for file in files[:5])}.")
+
+
+def without_empty_end(
+    configs: Sequence[ColumnConfig], is_empty: Callable[[str], bool]
+) -> tuple[list[ColumnConfig], list[str]]:
+    """With no header, separators that end every line look like columns until all rows are read."""
+    kept, notes = list(configs), []
+    while len(kept) > 1 and _POSITIONAL.fullmatch(name := kept[-1].name) and is_empty(name):
+        kept.pop()
+        notes.append(f"{name} has no value in any row, and was left out. --columns can keep it.")
+    return kept, notes[::-1]
+
+
+def wanted_by(configs: Sequence[ColumnConfig], document_by: str | None) -> Wanted:
+    names = [config.name for config in configs]
+    numeric = [config.name for config in configs if config.code_type != "category"]
+    return Wanted(list(dict.fromkeys([*names, *filter(None, [document_by])])), (), numeric)
+
+
+def naming_by_position(
+    file: FileRef, table: TableInput, configs: Sequence[ColumnConfig]
+) -> TableInput:
+    """As in NeMo, a table without a header has the configured columns, in their order."""
+    names = tuple(config.name for config in configs)
+    if table.columns or all(map(_POSITIONAL.fullmatch, names)):
+        return table
+    found = describe(file, table, Wanted(optional=names)).columns
+    if not found or not all(map(_POSITIONAL.fullmatch, found)):
+        return table
+    named = table.model_copy(update={"columns": names})
+    if len(found) == len(names):
+        return named
+    with suppress(BadInput):
+        # The reader allows for separators that end every line.
+        if len(describe(file, named, Wanted(names)).columns) == len(found):
+            return named
+    raise BadInput(
+        f"{file.uri} seems to have no header, and has {len(found)} fields for {len(names)} "
+        "columns. List every field in order, or choose some as column_1, column_2 and so on."
+    )

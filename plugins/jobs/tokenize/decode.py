@@ -1,0 +1,143 @@
+"""Sequences of ids to the rows of a table, a column at a time."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
+    INT64,
+    MISSING,
+    CategoryCode,
+    FloatCode,
+    IntCode,
+)
+from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Integers
+
+CUT_OFF = "cut off"
+WRONG_LENGTH = "wrong length"
+MISPLACED_ID = "misplaced id"
+NO_SUCH_VALUE = "no such value"
+_TYPES = {"category": pa.large_string(), "int": pa.int64(), "float": pa.float64()}
+
+Mask = NDArray[np.bool_]
+
+
+class Sequences(NamedTuple):
+    ids: NDArray[np.integer]
+    lengths: Integers
+
+
+class InvalidRow(NamedTuple):
+    """`sequence` counts within its batch, and `position` within its sequence, both from 0."""
+
+    sequence: int
+    position: int
+    reason: str
+    detail: str
+
+
+class Decoded(NamedTuple):
+    """`document` numbers each row's document, out of `documents` that held anything."""
+
+    rows: pa.RecordBatch
+    document: Integers
+    documents: int
+    invalid: list[InvalidRow]
+
+
+class _Spans(NamedTuple):
+    """The non-empty runs of ids between row ends."""
+
+    start: Integers
+    length: Integers
+    sequence: Integers
+    position: Integers
+    is_at_edge: Mask
+    document: Integers
+
+
+class TableDecoder:
+    def __init__(self, codes: ColumnCodes) -> None:
+        self._codes = list(codes.column_codes.values())
+        self._eod, self._eor = codes.vocab_size, codes.vocab_size + 1
+        self._slots = [(code.name, *ids) for code in self._codes for ids in code.code_range]
+        self._labels = {
+            code.name: pa.array(
+                [None if item == MISSING else item for item in code.items], _TYPES["category"]
+            )
+            for code in self._codes
+            if isinstance(code, CategoryCode)
+        }
+        self.schema = pa.schema((code.name, _TYPES[code.code_type]) for code in self._codes)
+
+    def decode(self, sequences: Sequences) -> Decoded:
+        """Every run of ids becomes a row or an `InvalidRow`."""
+        ids = sequences.ids.astype(np.int64)
+        spans = self._spans(ids, sequences.lengths)
+        width = len(self._slots)
+        problems = dict(self._wrong_lengths(spans))
+
+        whole = np.flatnonzero(spans.length == width)
+        matrix = ids[spans.start[whole] + np.arange(width)[:, None]]
+        is_valid = np.ones(len(whole), np.bool_)
+        for slot_ids, (name, first, end) in zip(matrix, self._slots, strict=True):
+            for row in np.flatnonzero(((slot_ids < first) | (slot_ids >= end)) & is_valid):
+                detail = f"column {name!r} takes {first} to {end - 1} here, not {slot_ids[row]}"
+                problems[whole[row]], is_valid[row] = (MISPLACED_ID, detail), False
+        if not is_valid.all():
+            whole, matrix, is_valid = whole[is_valid], matrix[:, is_valid], is_valid[is_valid]
+
+        columns, slot = [], 0
+        for code in self._codes:
+            code_ids, slot = matrix[slot : slot + code.code_len], slot + code.code_len
+            if isinstance(code, CategoryCode):
+                columns.append(self._labels[code.name].take(code_ids[0] - code.start_id))
+                continue
+            is_missing = code_ids[0] == code.digits.missing_id
+            values, is_impossible = _numbers(code, code.digits.decode_column(code_ids))
+            for row in np.flatnonzero(is_impossible & ~is_missing & is_valid):
+                detail = f"no value of column {code.name!r} has the ids {code_ids[:, row].tolist()}"
+                problems[whole[row]], is_valid[row] = (NO_SUCH_VALUE, detail), False
+            columns.append(pa.array(values, mask=is_missing))
+
+        return Decoded(
+            pa.RecordBatch.from_arrays(columns, schema=self.schema).filter(is_valid),
+            spans.document[whole[is_valid]],
+            int(spans.document.max(initial=-1)) + 1,
+            [
+                InvalidRow(int(spans.sequence[span]), int(spans.position[span]), *problems[span])
+                for span in sorted(problems)
+            ],
+        )
+
+    def _spans(self, ids: Integers, lengths: Integers) -> _Spans:
+        edges = np.r_[0, np.cumsum(lengths)]
+        is_content = (ids != self._eod) & (ids != self._eor)
+        is_edge = np.zeros(len(ids) + 1, np.bool_)
+        is_edge[edges] = True
+        start = np.flatnonzero(is_content & (is_edge[:-1] | ~np.r_[False, is_content][:-1]))
+        end = np.flatnonzero(is_content & (is_edge[1:] | ~np.r_[is_content, False][1:])) + 1
+        sequence = np.searchsorted(edges, start, side="right") - 1
+        breaks = sequence + np.searchsorted(np.flatnonzero(ids == self._eod), start)
+        document = np.cumsum(np.diff(breaks, prepend=-1) > 0) - 1
+        at_edge = is_edge[start] | is_edge[end]
+        return _Spans(start, end - start, sequence, start - edges[sequence], at_edge, document)
+
+    def _wrong_lengths(self, spans: _Spans) -> Iterator[tuple[Any, tuple[str, str]]]:
+        width = len(self._slots)
+        for span in np.flatnonzero(spans.length != width):
+            is_cut = spans.is_at_edge[span] and spans.length[span] < width
+            detail = f"{spans.length[span]} ids instead of {width}"
+            yield span, (CUT_OFF if is_cut else WRONG_LENGTH, detail)
+
+
+def _numbers(code: IntCode | FloatCode, steps: Integers) -> tuple[NDArray[Any], Mask]:
+    """The values, and which of them no input could have given."""
+    if isinstance(code, IntCode):
+        return steps + code.int_min, steps > INT64[-1] - code.int_min
+    values = code.rounded(code.values(steps))
+    return values, ~np.isfinite(values)

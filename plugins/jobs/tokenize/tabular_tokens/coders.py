@@ -1,0 +1,242 @@
+"""The fitted coder of one column. Its fields are what the JSON file stores."""
+
+import logging
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from shardmill.core.errors import BadInput
+from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Digits, Integers, SeenDigits
+from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import UnknownKey
+from shardmill.plugins.jobs.tokenize.tabular_tokens.sample import Floats
+from shardmill.plugins.jobs.tokenize.tabular_tokens.scalers import Scaler
+
+MISSING = "nan"
+MAX_BASE = 1_000_000
+INT64 = range(-(2**63), 2**63)
+_EXACT_POWERS_OF_TEN = 22
+_SPLITTER = 2.0**27 + 1
+
+_log = logging.getLogger("shardmill.tokenizer")
+
+
+class _Code(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: str
+    start_id: NonNegativeInt
+
+
+class CategoryCode(_Code):
+    """One id per label."""
+
+    code_type: Literal["category"] = "category"
+    items: tuple[str, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _labels_differ(self) -> Self:
+        if len(self.item_to_id) != len(self.items):
+            raise ValueError("a label occurs twice")
+        return self
+
+    @cached_property
+    def item_to_id(self) -> dict[str, int]:
+        return {item: token for token, item in enumerate(self.items, self.start_id)}
+
+    @property
+    def code_len(self) -> int:
+        return 1
+
+    @property
+    def end_id(self) -> int:
+        return self.start_id + len(self.items)
+
+    @property
+    def code_range(self) -> list[tuple[int, int]]:
+        return [(self.start_id, self.end_id)]
+
+    def encode(self, item: str) -> list[int]:
+        if (token := self.item_to_id.get(item.strip())) is None:
+            raise UnknownKey(f"Column {self.name!r} was not fitted with the label {item!r}.")
+        return [token]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        if len(ids) != 1 or not self.start_id <= ids[0] < self.end_id:
+            raise UnknownKey(
+                f"Column {self.name!r} takes one id from {self.start_id} to {self.end_id - 1}, "
+                f"not {', '.join(map(str, ids))}."
+            )
+        return self.items[ids[0] - self.start_id]
+
+
+class NumberCode(_Code):
+    """A value becomes a whole number of steps above the fitted minimum, written digit by digit."""
+
+    code_len: int = Field(ge=1, le=63)
+    base: int = Field(ge=2, le=MAX_BASE)
+    hasnan: bool
+    seen_digits: SeenDigits | None = None  # least significant first; None gives every digit an id
+
+    @model_validator(mode="after")
+    def _digits_suit_the_base(self) -> Self:
+        if self.base**self.code_len not in INT64:
+            raise ValueError(f"{self.base}**{self.code_len} does not fit in 64 bits")
+        if self.seen_digits is not None and (
+            len(self.seen_digits) != self.code_len
+            or not all(_ascend_below(digits, self.base) for digits in self.seen_digits)
+        ):
+            raise ValueError("seen_digits must list each position's digits, ascending")
+        return self
+
+    @cached_property
+    def digits(self) -> Digits:
+        positions = self.seen_digits or [range(self.base)] * self.code_len
+        return Digits(self.start_id, self.base, positions, hasnan=self.hasnan)
+
+    @property
+    def fillall(self) -> bool:
+        return self.seen_digits is None
+
+    @property
+    def end_id(self) -> int:
+        return self.digits.end_id
+
+    @property
+    def code_range(self) -> list[tuple[int, int]]:
+        return list(self.digits.ranges)
+
+    def encode(self, item: str) -> list[int]:
+        if item == MISSING:
+            if not self.hasnan:
+                raise BadInput(f"Column {self.name!r} has no id for a missing value. Set hasnan.")
+            return list(self.digits.missing_ids)
+        steps = self._steps_of(item)
+        if not -1 < steps < self.digits.capacity:
+            raise BadInput(f"Column {self.name!r}: {item} is outside the fitted range.")
+        ids = self.digits.encode(int(steps))
+        if not self.fillall and self.digits.decode(ids, self.name) != int(steps):
+            _log.warning("Column %r: %s has a digit with no id; took the nearest.", self.name, item)
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        steps = self.digits.decode(ids, self.name)
+        return MISSING if steps is None else self._text_of(steps)
+
+    def _finite(self, item: str) -> float:
+        with suppress(ValueError):
+            if math.isfinite(value := float(item)):
+                return value
+        raise BadInput(f"Column {self.name!r}: {item!r} is neither a finite number nor 'nan'.")
+
+    @abstractmethod
+    def _steps_of(self, item: str) -> float: ...
+
+    @abstractmethod
+    def _text_of(self, steps: int) -> str: ...
+
+
+class IntCode(NumberCode):
+    """Integers, exactly. A fraction is cut off."""
+
+    code_type: Literal["int"] = "int"
+    int_min: int = Field(ge=INT64[0], le=INT64[-1])
+
+    def steps(self, values: Integers) -> Integers:
+        """-1 for a value that has no code."""
+        highest = min(self.int_min + self.digits.capacity - 1, INT64[-1])
+        return np.where((values >= self.int_min) & (values <= highest), values - self.int_min, -1)
+
+    def _steps_of(self, item: str) -> int:
+        value = self._finite(item)
+        return int(value if abs(value) < 2**53 else Decimal(item)) - self.int_min
+
+    def _text_of(self, steps: int) -> str:
+        return str(steps + self.int_min)
+
+
+class FloatCode(NumberCode):
+    """Floats, scaled and then cut off after `extra_digits` fractional digits."""
+
+    code_type: Literal["float"] = "float"
+    scaler: Scaler
+    mval: float
+    extra_digits: int = Field(ge=0, le=1000)
+
+    @model_validator(mode="after")
+    def _step_is_a_float(self) -> Self:
+        if self.base**self.extra_digits > 1e300:
+            raise ValueError("the values lie too close together; scale them up")
+        return self
+
+    @property
+    def steps_per_unit(self) -> float:
+        return float(self.base**self.extra_digits)
+
+    @property
+    def decimals(self) -> int:
+        """NeMo's rule. It follows the scaled value, whatever the column's unit."""
+        return max(int(abs(math.log10(0.1 / self.steps_per_unit))), 1)
+
+    def steps(self, values: Floats) -> Integers:
+        """-1 for a value that has no code."""
+        steps = self._real_steps(values)
+        whole = np.where((steps > -1) & (steps < 2.0**63), steps, -1).astype(np.int64)
+        whole[whole >= self.digits.capacity] = -1
+        return whole
+
+    def values(self, steps: Integers) -> Floats:
+        """Before rounding to `decimals`. Not finite for steps that no value gives."""
+        with np.errstate(all="ignore"):
+            return self.scaler.inverse(steps / self.steps_per_unit + self.mval)
+
+    def rounded(self, values: Floats) -> Floats:
+        """What printing to `decimals` places and parsing the text gives."""
+        decimals = self.decimals
+        unit = 10.0**decimals
+        with np.errstate(all="ignore"):
+            shifted = values * unit
+            whole = np.rint(shifted)
+            # The product may have been rounded onto a half. What it lost tells the true side.
+            ties = np.flatnonzero(np.abs(shifted - whole) == 0.5)
+            lost = _product_error(values[ties], unit)
+            whole[ties] = np.rint(shifted[ties] + np.sign(lost) / 2)
+            is_coarse = np.abs(shifted) >= 2.0**55  # the float has no digits that far down
+            result = np.where(is_coarse, values, whole / unit)
+        unsure = ~is_coarse & ((np.abs(shifted) >= 2.0**52) | (decimals > _EXACT_POWERS_OF_TEN))
+        result[unsure] = [round(value, decimals) for value in values[unsure].tolist()]
+        return result
+
+    def _real_steps(self, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return (self.scaler.forward(values) - self.mval) * self.steps_per_unit
+
+    def _steps_of(self, item: str) -> float:
+        return float(self._real_steps(np.array([self._finite(item)]))[0])
+
+    def _text_of(self, steps: int) -> str:
+        return f"{self.values(np.array([steps]))[0]:.{self.decimals}f}"
+
+
+Code = Annotated[CategoryCode | IntCode | FloatCode, Field(discriminator="code_type")]
+
+
+def _product_error(left: Floats, right: float) -> Floats:
+    """The exact product less the rounded one, by Dekker's split into halves of 26 bits."""
+    left_high = left * _SPLITTER - (left * _SPLITTER - left)
+    right_high = right * _SPLITTER - (right * _SPLITTER - right)
+    left_low, right_low = left - left_high, right - right_high
+    high = left_high * right_high - left * right
+    return high + left_high * right_low + left_low * right_high + left_low * right_low
+
+
+def _ascend_below(digits: Sequence[int], base: int) -> bool:
+    return (
+        bool(digits) and list(digits) == sorted(set(digits)) and 0 <= digits[0] <= digits[-1] < base
+    )

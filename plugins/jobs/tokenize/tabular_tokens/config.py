@@ -1,0 +1,79 @@
+"""NeMo's column configuration: a list of `{name, code_type, args}`."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import INT64, MAX_BASE
+from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import BadArguments, UnknownKey
+
+Kind = Literal["int", "float", "category"]
+_DIGIT_ARGS = ("code_len", "base", "fillall", "hasnan")
+_ARGS = {"int": _DIGIT_ARGS, "float": (*_DIGIT_ARGS, "transform"), "category": ()}
+# NeMo writes these into the caller's `args`, so configurations saved after a fit hold them.
+_LEFT_BY_NEMO = ("col_name", "start_id")
+
+
+class ColumnConfig(BaseModel):
+    """How to fit one column. A kind or length of None is to be chosen from the data."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    name: str
+    code_type: Kind | None = None
+    code_len: int | None = Field(None, ge=1, le=63)
+    base: int = Field(100, ge=2, le=MAX_BASE)
+    fillall: bool = True
+    hasnan: bool = True
+    transform: Literal["quantile", "robust", "yeo-johnson"] = "quantile"
+
+    @classmethod
+    def parse(cls, entry: object) -> Self:
+        if not isinstance(entry, Mapping) or "name" not in entry:
+            raise BadInput(f"A column is a mapping of name, code_type and args, not {entry!r}.")
+        column = f"Column {entry['name']!r}"
+        _require_known(entry, ("name", "code_type", "args"), f"{column} has no setting")
+        kind, args = entry.get("code_type"), entry.get("args") or {}
+        if kind not in (None, *get_args(Kind)):
+            raise UnknownKey(f"{column}: no code_type {kind!r}. {nearest_name(str(kind), _ARGS)}")
+        if not isinstance(args, Mapping):
+            raise BadArguments(f"{column}: args must be a mapping, such as {{code_len: 3}}.")
+        args = {key: value for key, value in args.items() if key not in _LEFT_BY_NEMO}
+        if args and kind in (None, "category"):
+            raise BadArguments(f"{column}: only a code_type of int or float takes args.")
+        _require_known(args, _ARGS[kind or "category"], f"{column} ({kind}) takes no argument")
+        try:
+            config = cls(name=entry["name"], code_type=kind, **args)
+        except ValidationError as error:
+            raise BadInput(f"{column}: {first_problem(error)}.") from None
+        if config.base ** (config.code_len or 1) not in INT64:
+            raise BadInput(
+                f"{column}: {config.base}**{config.code_len} does not fit in 64 bits. "
+                "Lower base or code_len."
+            )
+        return config
+
+
+def parse_configs(entries: Iterable[object]) -> list[ColumnConfig]:
+    configs = [ColumnConfig.parse(entry) for entry in entries]
+    if not configs:
+        raise BadInput("No columns are configured. List at least one.")
+    name, times = Counter(config.name for config in configs).most_common(1)[0]
+    if times > 1:
+        raise BadInput(f"Column {name!r} is configured {times} times. Keep one entry.")
+    return configs
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, problem['loc']))}: {message}" if problem["loc"] else message
+
+
+def _require_known(given: Mapping[Any, Any], known: tuple[str, ...], complaint: str) -> None:
+    for key in given:
+        if key not in known:
+            raise BadArguments(f"{complaint} {key!r}. {nearest_name(str(key), known)}")

@@ -1,0 +1,186 @@
+"""Delimited text to ids and back."""
+
+import os
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, groupby, takewhile
+
+from shardmill.core.errors import BadInput
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode
+from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import ColumnCodes
+
+END_OF_TEXT = "<|endoftext|>"
+NEW_LINE = "\n"
+_ROW_ENDS = (END_OF_TEXT, NEW_LINE)
+
+
+class TabularTokenizer:
+    """A token is a cell or a special token. A newline ends a row and `<|endoftext|>` a document.
+
+    Text and ids may start and stop in mid-row: the first row end tells which column comes first.
+    `coder` is a `ColumnCodes`, or a path that `ColumnCodes.load` reads.
+    """
+
+    def __init__(
+        self,
+        coder: ColumnCodes | str | os.PathLike[str],
+        special_tokens: Sequence[str] = _ROW_ENDS,
+        delimiter: str = ",",
+    ) -> None:
+        self.code_column = coder if isinstance(coder, ColumnCodes) else ColumnCodes.load(coder)
+        self.num_columns = len(self.code_column.columns)
+        self.delimiter = delimiter
+        self.special_tokens: dict[str, int] = {}
+        self.special_tokens_decoder: dict[int, str] = {}
+        if not delimiter or NEW_LINE in delimiter:
+            raise BadInput(f"{delimiter!r} cannot be the delimiter. Try ',' or a tab.")
+        if END_OF_TEXT not in special_tokens:
+            raise BadInput(f"special_tokens must include {END_OF_TEXT!r}.")
+        self._require_writable_labels()
+        self.add_special_tokens(special_tokens)
+        self.eod_id = self.eos_id = self.bos_id = self.special_tokens[END_OF_TEXT]
+
+    def __len__(self) -> int:
+        return self.vocab_size
+
+    @property
+    def vocab_size(self) -> int:
+        return self.code_column.vocab_size + len(self.special_tokens)
+
+    @property
+    def eod(self) -> int:
+        """The id that ends a document."""
+        return self.eod_id
+
+    @property
+    def eor(self) -> int:
+        """The id that ends a row."""
+        return self.special_tokens[NEW_LINE]
+
+    def add_special_tokens(self, special_tokens: Iterable[str]) -> None:
+        """Give each new token the next free id."""
+        if isinstance(special_tokens, str):
+            raise BadInput(f"Give a list of special tokens, such as [{special_tokens!r}].")
+        for token in special_tokens:
+            for code in self.code_column.column_codes.values():
+                if isinstance(code, CategoryCode) and token in code.item_to_id:
+                    raise BadInput(f"{token!r} is a label of {code.name!r}. Choose another token.")
+            if token not in self.special_tokens:
+                self.special_tokens_decoder[self.vocab_size] = token
+                self.special_tokens[token] = self.vocab_size
+
+    def text_to_tokens(self, text: str) -> list[str]:
+        tokens = []
+        lines = text.split(NEW_LINE)
+        for number, line in enumerate(lines, 1):
+            if line:
+                tokens += self._line_to_tokens(line, number)
+                if number < len(lines):
+                    tokens.append(NEW_LINE)
+        return tokens
+
+    def tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        tokens = list(tokens)
+        codes = list(self.code_column.column_codes.values())
+        first_row = list(takewhile(lambda token: token not in _ROW_ENDS, tokens))
+        cells = sum(token not in self.special_tokens for token in first_row)
+        column = -cells % len(codes) if len(first_row) < len(tokens) else 0
+        ids, row = [], 1
+        for token in tokens:
+            if token in _ROW_ENDS:
+                if token not in self.special_tokens:
+                    raise BadInput("To encode several rows, add '\\n' to special_tokens.")
+                if 0 < column < len(codes):
+                    raise BadInput(f"Row {row} has {column} cells instead of {len(codes)}.")
+                column, row = 0, row + (column > 0)
+            if token in self.special_tokens:
+                ids.append(self.special_tokens[token])
+                continue
+            if column == len(codes):
+                if row > 1:
+                    raise BadInput(f"Row {row} has more than {len(codes)} cells.")
+                column = 0  # as in NeMo, cells before any row end go round the columns
+            try:
+                ids += codes[column].encode(token)
+            except BadInput as error:
+                raise type(error)(f"Row {row}: {error}") from None
+            column += 1
+        return ids
+
+    def ids_to_tokens(self, ids: Iterable[int], skip_special_tokens: bool = False) -> list[str]:
+        """A column that is cut off at either end of `ids` is left out."""
+        ids = [int(token) for token in (ids.tolist() if hasattr(ids, "tolist") else ids)]
+        special = self.special_tokens_decoder
+        codes = self.code_column.column_codes.values()
+        ending_at = dict(zip(accumulate(self.code_column.sizes), codes, strict=True))
+        width = max(ending_at)
+        first_row = list(takewhile(lambda token: special.get(token) not in _ROW_ENDS, ids))
+        ordinary = sum(token not in special for token in first_row)
+        slot = -ordinary % width if len(first_row) < len(ids) else 0
+        tokens, row = [], 1
+        cell: list[int] = []
+        for token in ids:
+            if token in special:
+                if special[token] in _ROW_ENDS:
+                    if slot:
+                        raise BadInput(f"Row {row} ends after {slot} of its {width} ids.")
+                    row += 1
+                if not skip_special_tokens:
+                    tokens.append(special[token])
+                continue
+            cell.append(token)
+            slot += 1
+            if code := ending_at.get(slot):
+                if len(cell) == code.code_len:
+                    try:
+                        tokens.append(code.decode(cell))
+                    except BadInput as error:
+                        raise type(error)(f"Row {row}: {error}") from None
+                cell, slot = [], slot % width
+        return tokens
+
+    def tokens_to_text(self, tokens: Iterable[str]) -> str:
+        runs = groupby(tokens, key=lambda token: token in _ROW_ENDS)
+        return "".join(("" if bare else self.delimiter).join(run) for bare, run in runs)
+
+    def text_to_ids(self, text: str) -> list[int]:
+        return self.tokens_to_ids(self.text_to_tokens(text))
+
+    def ids_to_text(self, ids: Iterable[int]) -> str:
+        return self.tokens_to_text(self.ids_to_tokens(ids))
+
+    def encode(self, text: str) -> list[int]:
+        return self.text_to_ids(text)
+
+    def decode(self, token_ids: Iterable[int]) -> str:
+        return self.ids_to_text(token_ids)
+
+    def _line_to_tokens(self, line: str, number: int) -> list[str]:
+        # The mark is found first, since it may hold the delimiter.
+        parts = [part.split(self.delimiter) for part in line.split(END_OF_TEXT)]
+        tokens = []
+        for index, cells in enumerate(parts):
+            after_mark, before_mark = index > 0, index < len(parts) - 1
+            if after_mark and before_mark and len(cells) == 1 and not self._is_whole_row(cells):
+                raise BadInput(f"Line {number} has {END_OF_TEXT} twice in one cell.")
+            if after_mark and not cells[0]:
+                del cells[0]
+            if before_mark and cells and not cells[-1]:
+                del cells[-1]
+            tokens += [cell.strip() for cell in cells]
+            if before_mark:
+                tokens.append(END_OF_TEXT)
+        return tokens
+
+    def _is_whole_row(self, cells: list[str]) -> bool:
+        return self.num_columns == 1 and bool(cells[0])
+
+    def _require_writable_labels(self) -> None:
+        for code in self.code_column.column_codes.values():
+            for label in code.items if isinstance(code, CategoryCode) else ():
+                for mark in (self.delimiter, *_ROW_ENDS):
+                    if mark in label:
+                        advice = "Change the label" if mark in _ROW_ENDS else "Change `delimiter`"
+                        raise BadInput(
+                            f"Column {code.name!r} has the label {label!r}, and text has no "
+                            f"quoting for its {mark!r}. {advice}."
+                        )

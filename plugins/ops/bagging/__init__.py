@@ -1,5 +1,0 @@
-"""ML.NET FastTree's bags, bit for bit."""
-
-from shardmill.plugins.ops.bagging.providers import BaggingProvider, RankingBaggingProvider
-
-__all__ = ["BaggingProvider", "RankingBaggingProvider"]

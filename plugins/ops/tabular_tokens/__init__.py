@@ -1,6 +1,0 @@
-"""Tables to token ids and back, with the names and ids of NeMo's tabular tokenizer."""
-
-from shardmill.plugins.ops.tabular_tokens.column_codes import ColumnCodes
-from shardmill.plugins.ops.tabular_tokens.tokenizer import TabularTokenizer
-
-__all__ = ["ColumnCodes", "TabularTokenizer"]

@@ -1,0 +1,170 @@
+"""The built-in ops in TensorFlow's own operations, so that a saved model needs no shardmill.
+
+Each takes and gives a flat tensor: text, empty when missing, or float64, NaN when missing.
+"""
+
+import math
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.errors import BadInput
+from shardmill.core.extras import import_extra
+from shardmill.engine.op import BaseOp, State
+from shardmill.plugins.ops.arithmetic import Clip, Log, LogSquare
+from shardmill.plugins.ops.bucketize import Bucketize
+from shardmill.plugins.ops.categorify import Categorify
+from shardmill.plugins.ops.count_encode import CountEncode
+from shardmill.plugins.ops.date_part import DatePart
+from shardmill.plugins.ops.fill import Fill
+from shardmill.plugins.ops.hash import Hash
+from shardmill.plugins.ops.normalize import Affine
+from shardmill.plugins.ops.target_encode import TargetEncode
+from shardmill.plugins.ops.text import KeepText, Split
+from shardmill.plugins.ops.tf_times import date_part
+
+tf = import_extra("tensorflow", "tensorflow")
+Lowering = Callable[[Any], Any]
+# Makes a function that gives the id of each token, or -1. The layer keeps its table alive.
+Lookup = Callable[[pa.ChunkedArray, Any], Lowering]
+
+
+def number(value: Any) -> Any:
+    return tf.constant(value, tf.float64)
+
+
+def trimmed(text: Any) -> Any:
+    return tf.strings.regex_replace(text, "^ +| +$", "")
+
+
+@singledispatch
+def lowering_of(op: BaseOp, state: State, lookup: Lookup) -> Lowering:
+    if not hasattr(op, "in_tensorflow"):
+        raise BadInput(f"The op {type(op).__name__} has no `in_tensorflow`, so use `transform`.")
+    twin: Lowering = op.in_tensorflow(state)
+    return twin
+
+
+def _where_present(function: Lowering) -> Lowering:
+    return lambda x: tf.where(tf.math.is_nan(x), x, function(x))
+
+
+@lowering_of.register
+def _clip(op: Clip, state: State, lookup: Lookup) -> Lowering:
+    low, high = -math.inf if op.min is None else op.min, math.inf if op.max is None else op.max
+    return _where_present(lambda x: tf.clip_by_value(x, number(low), number(high)))
+
+
+@lowering_of.register
+def _log(op: Log, state: State, lookup: Lookup) -> Lowering:
+    return _where_present(
+        lambda x: tf.math.log(tf.maximum(x, number(op.floor)) + number(op.offset))
+    )
+
+
+@lowering_of.register
+def _log_square(op: LogSquare, state: State, lookup: Lookup) -> Lowering:
+    def apply(x: Any) -> Any:
+        x = tf.where(x > 2, tf.square(tf.math.log(x)), x)
+        return tf.where(x < 0, tf.math.ceil(x), tf.floor(x))
+
+    return apply
+
+
+@lowering_of.register
+def _fill(op: Fill, state: State, lookup: Lookup) -> Lowering:
+    if isinstance(op.value, str):
+        return lambda text: tf.where(text == "", op.value, text)
+    return lambda x: tf.where(tf.math.is_nan(x), number(op.value), x)
+
+
+@lowering_of.register
+def _affine(op: Affine, state: State, lookup: Lookup) -> Lowering:
+    return lambda x: (x - number(state.facts["shift"])) / number(state.facts["scale"])
+
+
+@lowering_of.register
+def _bucketize(op: Bucketize, state: State, lookup: Lookup) -> Lowering:
+    edges = op.edges_of(state)[1 if op.uniform else 0 :]
+
+    def apply(x: Any) -> Any:
+        if op.missing_as is not None:
+            x = tf.where(tf.math.is_nan(x), number(op.missing_as), x)
+        if op.uniform:
+            x += number(1e-8) + number(1e-5) * tf.abs(x)
+        ids = tf.searchsorted(number(edges), x, side="right", out_type=tf.int64)
+        return tf.where(tf.math.is_nan(x), tf.constant(len(edges) + 1, tf.int64), ids)
+
+    return apply
+
+
+@lowering_of.register
+def _categorify(op: Categorify, state: State, lookup: Lookup) -> Lowering:
+    assert state.table is not None
+    assert state.ids is not None
+    find, space = lookup(state.table["token"], state.table["id"].to_numpy()), state.ids
+
+    def apply(text: Any) -> Any:
+        ids = find(text)
+        unseen = space.unseen + tf.strings.to_hash_bucket_fast(text, op.unseen_buckets)
+        ids = tf.where(ids < 0, unseen, ids)
+        if space.missing is None:
+            return ids
+        return tf.where(text == "", tf.constant(space.missing, tf.int64), ids)
+
+    return apply
+
+
+def _by_token(state: State, values: Any, lookup: Lookup) -> Lowering:
+    """`values` has one for each row of the state's table, and a last one for unseen tokens."""
+    assert state.table is not None
+    find = lookup(state.table["token"], np.arange(len(state.table)))
+    return lambda text: tf.gather(number(values), find(text) % len(values))
+
+
+@lowering_of.register
+def _count_encode(op: CountEncode, state: State, lookup: Lookup) -> Lowering:
+    assert state.table is not None
+    return _by_token(state, np.append(state.table["count"].to_numpy(), 0.0), lookup)
+
+
+@lowering_of.register
+def _target_encode(op: TargetEncode, state: State, lookup: Lookup) -> Lowering:
+    return _by_token(state, op.means(state)[:, -1], lookup)
+
+
+@lowering_of.register
+def _hash(op: Hash, state: State, lookup: Lookup) -> Lowering:
+    def from_hex(text: Any) -> Any:
+        is_hex = tf.strings.regex_full_match(text, "[0-9a-fA-F]{0,64}")
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(is_hex), ["not hexadecimal", text])]):
+            codes = tf.cast(tf.strings.unicode_decode(text, "UTF-8"), tf.int64)
+        digits = tf.reverse(codes % 16 + codes // 64 * 9, [1]).to_tensor()
+        weights = tf.constant([pow(16, place, op.buckets) for place in range(64)], tf.int64)
+        return tf.reduce_sum(digits * weights[: tf.shape(digits)[1]], axis=1) % op.buckets
+
+    if op.method == "hex":
+        return from_hex
+    return lambda text: tf.strings.to_hash_bucket_fast(text, op.buckets)
+
+
+@lowering_of.register
+def _keep_text(op: KeepText, state: State, lookup: Lookup) -> Lowering:
+    return lambda text: text
+
+
+@lowering_of.register
+def _split(op: Split, state: State, lookup: Lookup) -> Lowering:
+    def apply(text: Any) -> Any:
+        items = tf.ragged.map_flat_values(trimmed, tf.strings.split(text, op.separator))
+        return tf.ragged.boolean_mask(items, tf.not_equal(items, ""))
+
+    return apply
+
+
+@lowering_of.register
+def _date_part(op: DatePart, state: State, lookup: Lookup) -> Lowering:
+    return date_part(op)

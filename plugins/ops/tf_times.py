@@ -1,0 +1,84 @@
+"""The op `date_part` in TensorFlow, which has no calendar of its own."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardmill.core.errors import BadInput
+from shardmill.core.extras import import_extra
+from shardmill.kernels.times import UNIX_UNITS
+from shardmill.plugins.ops.date_part import DAY, THURSDAY, DatePart
+
+tf = import_extra("tensorflow", "tensorflow")
+
+ISO = (
+    r"(\d{4})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:\.\d+)?)?)?"
+    r"(?:Z|([-+]\d\d):?(\d\d)?)?"
+)
+# The day on which each month of the years 1 to 9999 begins.
+MONTH_STARTS = np.arange("0001-01", "10000-01", dtype="datetime64[M]").astype("datetime64[D]")
+
+
+def date_part(op: DatePart) -> Callable[[Any], Any]:
+    pattern, fields = (ISO, "YmdHMSzZ") if op.format == "iso" else _as_pattern(op.format)
+
+    def apply(text: Any) -> Any:
+        starts = tf.constant(MONTH_STARTS.astype(np.int64))
+        if op.format in UNIX_UNITS:
+            exact = tf.strings.to_number(tf.where(text == "", "0", text), tf.float64)
+            seconds = tf.cast(tf.floor(exact / UNIX_UNITS[op.format]), tf.int64)
+        else:
+            seconds = _seconds(text, pattern, fields, starts)
+        part = tf.cast(_part_of(op.part, seconds, starts), tf.float64)
+        return tf.where(text == "", tf.constant(math.nan, tf.float64), part)
+
+    return apply
+
+
+def _as_pattern(time_format: str) -> tuple[str, str]:
+    fields = "".join(re.findall("%(.)", time_format))
+    if set(fields) - set("YymdHMS"):
+        raise BadInput(f"Keras layers read only %Y %y %m %d %H %M %S, not {time_format!r}.")
+    digits = {"%Y": r"(\d{4})", "%y": r"(\d\d)"}
+    parts = re.split("(%.)", time_format)
+    pattern = (digits.get(p, r"(\d\d?)") if at % 2 else re.escape(p) for at, p in enumerate(parts))
+    return "".join(pattern), fields
+
+
+def _seconds(text: Any, pattern: str, fields: str, month_starts: Any) -> Any:
+    is_time = tf.strings.regex_full_match(text, pattern) | (text == "")
+    with tf.control_dependencies([tf.Assert(tf.reduce_all(is_time), ["not a time", text])]):
+        text = tf.identity(text)
+
+    def spelt(letter: str) -> Any:
+        group = f"\\{fields.index(letter) + 1}" if letter in fields else ""
+        return tf.strings.regex_replace(text, f"^{pattern}$", group)
+
+    def field(letter: str, default: int = 0) -> Any:
+        digits = tf.strings.regex_replace(spelt(letter), "^[-+]", "")
+        return tf.strings.to_number(tf.where(digits == "", str(default), digits), tf.int64)
+
+    year = (field("y") + 31) % 100 + 1969 if "y" in fields else field("Y", 1900)
+    days = tf.gather(month_starts, (year - 1) * 12 + field("m", 1) - 1) + field("d", 1) - 1
+    is_west = tf.cast(tf.strings.regex_full_match(spelt("z"), "-.*"), tf.int64)
+    zone = (field("z") * 60 + field("Z")) * (1 - 2 * is_west)
+    return days * DAY + field("H") * 3600 + (field("M") - zone) * 60 + field("S")
+
+
+def _part_of(part: str, seconds: Any, month_starts: Any) -> Any:
+    days = seconds // DAY
+    weekday = (days + THURSDAY) % 7
+    month = tf.searchsorted(month_starts, days, side="right", out_type=tf.int64) - 1
+    parts = {
+        "year": lambda: month // 12 + 1,
+        "month": lambda: month % 12 + 1,
+        "day": lambda: days - tf.gather(month_starts, month) + 1,
+        "weekday": lambda: weekday,
+        "weekend": lambda: weekday % 6 == 0,
+        "hour": lambda: seconds // 3600 % 24,
+        "minute": lambda: seconds // 60 % 60,
+    }
+    return parts[part]()

@@ -1,0 +1,92 @@
+"""What a task may do while it runs: make files, use the cores, and report progress."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from shardmill.core import store
+from shardmill.core.manifest import Receipt, Role, StoredFile
+from shardmill.core.output_file import OutputFile
+from shardmill.core.pool import Item, Result, WorkerPool
+
+
+class TaskContext:
+    """One attempt at one task. Its files lie in `folder`, under `root`, until published."""
+
+    def __init__(
+        self,
+        root: str,
+        folder: str,
+        pool: WorkerPool | None = None,
+        advance: Callable[[float], None] = lambda share: None,
+    ) -> None:
+        self.root = root
+        self.pool = pool or WorkerPool()
+        # Call with the share of this task, from 0 to 1, that has just been done.
+        self.advance = advance
+        self._folder = folder
+        self._files: list[StoredFile] = []
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return self.pool.map(function, items)
+
+    @contextmanager
+    def create(self, name: str, role: Role, split: str | None = None) -> Iterator[OutputFile]:
+        """A new file, which joins the receipt only if the block ends cleanly."""
+        staged_at = store.join(self._folder, name)
+        with _local_path(store.join(self.root, staged_at)) as path:
+            is_final = role == "shard" and store.is_local(self.root)
+            with OutputFile(path, stays_cached=not is_final) as file:
+                yield file
+            stored = StoredFile(
+                name=name,
+                role=role,
+                bytes=os.path.getsize(path),
+                checksum=file.checksum(),
+                rows=file.rows,
+                split=split,
+                staged_at=staged_at,
+            )
+        self._files.append(stored)
+
+    @contextmanager
+    def scratch(self, name: str) -> Iterator[OutputFile]:
+        """A file beside the task's others that no receipt names, so that it may be removed."""
+        with (
+            _local_path(store.join(self.root, self._folder, name)) as path,
+            OutputFile(path, stays_cached=False) as file,
+        ):
+            yield file
+
+    def write(self, name: str, role: Role, content: bytes) -> None:
+        with self.create(name, role) as file:
+            file.write(content)
+
+    def copy(self, name: str, role: Role, source: str) -> None:
+        with store.open_read(source) as original, self.create(name, role) as file:
+            shutil.copyfileobj(original, file, 1 << 22)
+
+    def read(self, file: StoredFile) -> bytes:
+        """A file that an earlier task made."""
+        return store.read_bytes(file.uri(self.root))
+
+    def receipt(
+        self, rows: int = 0, dropped: Mapping[str, int] | None = None, **facts: Any
+    ) -> Receipt:
+        drops = {reason: int(count) for reason, count in sorted((dropped or {}).items()) if count}
+        files = tuple(sorted(self._files, key=lambda file: file.name))
+        return Receipt(files=files, rows=rows, dropped=drops, facts=facts)
+
+
+@contextmanager
+def _local_path(uri: str) -> Iterator[str]:
+    if store.is_local(uri):
+        os.makedirs(store.parent(uri), exist_ok=True)
+        yield uri
+        return
+    with tempfile.NamedTemporaryFile() as spool:
+        yield spool.name
+        store.copy_in(spool.name, uri)

@@ -1,0 +1,96 @@
+"""What a table format must offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import pyarrow as pa
+
+from shardmill.core.output_file import OutputFile
+from shardmill.core.pool import WorkerPool
+from shardmill.core.store import FileRef
+from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
+from shardmill.engine.registry import READERS as READERS
+from shardmill.engine.registry import WRITERS as WRITERS
+from shardmill.kernels.buffers import Array
+
+
+class Wanted(NamedTuple):
+    """The columns that a job needs, which help a reader to find the header."""
+
+    required: Collection[str] = ()
+    optional: Collection[str] = ()
+    numeric: Collection[str] = ()
+
+
+@dataclass
+class RawRows:
+    """One block as it was read: Arrow columns of any type, of one length."""
+
+    block: Block
+    columns: dict[str, pa.Array]
+    # The line of each row, from 1, in a format that has lines.
+    lines: Array | None = None
+    # Why a row could not be read, by its index. Such a row holds missing values.
+    faults: dict[int, str] = field(default_factory=dict)
+    source_text: Callable[[int], str] | None = None
+    is_trimmed: bool = False
+
+
+class Reader(ABC):
+    def __init__(self, options: TableInput) -> None:
+        self.options = options
+
+    @abstractmethod
+    def describe(self, file: FileRef, wanted: Wanted) -> Layout:
+        """Look at the start of a file. A file with no rows may have no columns."""
+
+    @abstractmethod
+    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
+        """Cut a file into blocks."""
+
+    def scan_start(self, file: FileRef, layout: Layout, rows: int) -> Scan:
+        """Blocks for at least the first rows. A format may stop soon after them."""
+        return self.scan(file, layout, rows, WorkerPool())
+
+    @abstractmethod
+    def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
+        """A call per block, in order, to make on any thread. `columns` maps name to position."""
+
+
+# A feature is one or more columns of one kind, whose values follow each other within a row.
+Features = Mapping[str, Sequence[pa.Array]]
+
+
+def features_of(batch: pa.RecordBatch) -> Features:
+    return {name: [column] for name, column in zip(batch.schema.names, batch.columns, strict=True)}
+
+
+def row_count(features: Features) -> int:
+    return len(next(iter(features.values()))[0])
+
+
+class Writer(ABC):
+    """An output format. `encode` runs on many threads at once; what it gives is stored in order."""
+
+    # A rough size, for the check of free disk space.
+    bytes_per_value: ClassVar[float] = 4
+    # Whether text and lists of varying length are beyond this format.
+    fixed_numbers_only: ClassVar[bool] = False
+
+    @abstractmethod
+    def suffixes(self, names: Sequence[str]) -> list[str]:
+        """How the names of one shard's files end, given the names of the features."""
+
+    def encode(self, features: Features) -> Any:
+        return features
+
+    @abstractmethod
+    def open(self, files: Sequence[OutputFile]) -> AbstractContextManager[Callable[[Any], object]]:
+        """Gives the function that stores one encoded batch. There is a file for each suffix."""
+
+    def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Read one shard back, for `inspect` and the training readers."""
+        raise NotImplementedError(f"{type(self).__name__} cannot read its shards back.")

@@ -1,0 +1,27 @@
+"""Opening and creating Parquet files, in which fitted state is stored."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardmill.core import store
+from shardmill.core.output_file import OutputFile
+
+
+def open_parquet(uri: str) -> pq.ParquetFile:
+    source = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
+    return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+
+
+def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:
+    # Ids are dense already: dictionaries and statistics would double the time for nothing.
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression=compression,
+        use_dictionary=False,
+        write_statistics=False,
+        write_batch_size=16_384,
+        max_rows_per_page=1 << 18,
+    )

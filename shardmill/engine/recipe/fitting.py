@@ -1,0 +1,168 @@
+"""Gathering statistics from one shard."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.identity import digest
+from shardmill.core.manifest import Receipt
+from shardmill.core.table import Shard
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.op import Collector, Context, Statistic
+from shardmill.engine.recipe import parse_cache as spool
+from shardmill.engine.recipe.batch import Batch, Engine, Mode
+from shardmill.engine.recipe.pieces import Piece, write_pieces
+from shardmill.engine.recipe.plan import Node, Step
+from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.table.rejects import Rejects
+from shardmill.engine.table.rows import Reject, Rows
+from shardmill.engine.table.source import map_rows
+from shardmill.kernels import buffers
+from shardmill.kernels.buffers import Array
+
+STATISTICS = "statistics.arrows"
+
+
+@dataclass(frozen=True)
+class FitPhase:
+    """One pass over the rows, for the steps that depend only on state that is known."""
+
+    fitted: Fitted
+    steps: tuple[Step, ...]
+    mode: Mode
+    # Not only the training rows.
+    every_split: bool = False
+    # Keep what is parsed for the write pass. No result depends on this.
+    spools: bool = False
+
+    @cached_property
+    def statistics(self) -> dict[str, tuple[Step, Statistic]]:
+        """What to gather, once each, by its key."""
+        pairs = ((step, step.op.statistic()) for step in self.steps)
+        return {step.statistic_key: (step, statistic) for step, statistic in pairs if statistic}
+
+    @cached_property
+    def upstream(self) -> list[str]:
+        def steps_in(nodes: Sequence[Node]) -> set[str]:
+            return {name for node in nodes for name in {node.step, *steps_in(node.inputs)} if name}
+
+        return sorted(steps_in([node.inputs[0] for step in self.steps for node in step.nodes]))
+
+    @cached_property
+    def cache_identity(self) -> object:
+        fitted = self.fitted
+        reading = fitted.recipe.model_dump(exclude={"name", "features", "output", "shuffle"})
+        known = [fitted.steps[name] for name in self.upstream]
+        tables = {step.table for step in known}
+        files = [f for name, f in fitted.files.items() if name in tables or "/join." in name]
+        rows = self.mode, self.every_split
+        return reading, fitted.plan.checks, list(self.statistics), known, files, rows
+
+
+class _Sequencer:
+    """Lets threads pass each of several gates in the order of their blocks, one at a time."""
+
+    def __init__(self, gates: int) -> None:
+        self._passed = [0] * gates
+        self._changed = threading.Condition()
+        self._broken = False
+
+    def wait(self, gate: int, turn: int) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._passed[gate] == turn or self._broken)
+            return not self._broken
+
+    def leave(self, gate: int) -> None:
+        with self._changed:
+            self._passed[gate] += 1
+            self._changed.notify_all()
+
+    def break_off(self) -> None:
+        with self._changed:
+            self._broken = True
+            self._changed.notify_all()
+
+
+def gather(task: TaskContext, shard: Shard, phase: FitPhase) -> Receipt:
+    engine, spare = task.pool.shared(
+        digest(phase),
+        lambda: (Engine(phase.fitted, task.pool, phase.upstream), list[dict[str, Collector]]()),
+    )
+    with task.pool.turn_for(len(shard.blocks)):
+        # Those of an earlier shard have the right size, in pages that are already mapped.
+        cleared: dict[str, Collector] = {}
+        with suppress(IndexError):
+            cleared = spare.pop()
+        collectors = {
+            key: cleared.get(key) or statistic.collector()
+            for key, (_, statistic) in phase.statistics.items()
+        }
+        rows, facts = _collect(task, shard, phase, engine, collectors)
+        tables = task.map(lambda collector: collector.table(), collectors.values())
+        places = dict(zip(collectors, write_pieces(task, STATISTICS, tables), strict=True))
+        spare.append({key: collector for key, collector in collectors.items() if collector.clear()})
+    return task.receipt(rows, places=places, **facts)
+
+
+def _collect(
+    task: TaskContext,
+    shard: Shard,
+    phase: FitPhase,
+    engine: Engine,
+    collectors: dict[str, Collector],
+) -> tuple[int, dict[str, Any]]:
+    """Blocks are parsed in parallel, and each collector sees them in input order."""
+    plan = phase.fitted.plan
+    turns = {block.first_row: turn for turn, block in enumerate(shard.blocks)}
+    sequencer = _Sequencer(len(collectors))
+
+    def observe(rows: Rows) -> tuple[int, list[Reject], spool.Packed | None]:
+        batch = Batch(engine, rows, phase.mode)
+        if batch.splits is not None and not phase.every_split:
+            batch.keep(batch.splits == 0)
+        operands = {key: _operand(batch, step) for key, (step, _) in phase.statistics.items()}
+        batch.require_no_late_refusal()
+        packer = spool.Packer(batch, plan) if phase.spools else None
+        for gate, (key, (column, context, offsets)) in enumerate(operands.items()):
+            if not sequencer.wait(gate, turns[rows.raw.block.first_row]):
+                return len(rows), batch.rejects, None
+            codes = collectors[key].add(column, context)
+            sequencer.leave(gate)
+            if packer and codes is not None:
+                packer.add_codes(phase.statistics[key][0], codes, offsets)
+        return len(rows), batch.rejects, packer.packed() if packer else None
+
+    rejects, total, spooled = Rejects(phase.mode.max_bad_rows), 0, []
+    columns = plan.wanted(labelled=True).required
+    blocks = map_rows(task, shard, plan.recipe.input, columns, observe, sequencer.break_off)
+    with task.scratch(spool.SPOOL) if phase.spools else nullcontext() as file:
+        for rows, bad_rows, packed in blocks:
+            rejects.add(bad_rows)
+            total += rows
+            if file and packed:
+                spooled.append(packed.append_to(file))
+    return total, {"bad_rows": len(rejects), "spooled": spooled}
+
+
+def pieces_of(step: Step, gathered: Sequence[Receipt]) -> list[Piece]:
+    """Each shard's statistic for a step, if it has one."""
+    places = ((each, each.facts["places"].get(step.statistic_key)) for each in gathered)
+    return [Piece(each.file(STATISTICS), *place) for each, place in places if place]
+
+
+def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context, Array | None]:
+    """Columns that share a state are read row by row, so that blocks do not change the order."""
+    operands = [batch.operand(node) for node in step.nodes]
+    if len(operands) == 1:
+        return operands[0]
+    row_numbers = np.concatenate([context.row_numbers for _, context, _ in operands])
+    order = np.argsort(row_numbers, kind="stable")
+    column = pa.concat_arrays([column.cast(pa.large_string()) for column, _, _ in operands])
+    context = replace(operands[0][1], row_numbers=row_numbers[order], labels=None, in_fit=None)
+    return buffers.take(column, order), context, None

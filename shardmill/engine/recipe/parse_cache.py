@@ -1,0 +1,215 @@
+"""What a fit has parsed, kept until its shard is written, so that the text is parsed only once.
+
+A block is spooled as its numbers and, in place of tokens, their codes: their rows in the shard's
+own counts. The merge says which id each code has. A spool only saves time, so no cache key
+depends on it: without one, the shard is read again and gives the same bytes.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardmill.core import store
+from shardmill.core.identity import digest
+from shardmill.core.pool import WorkerPool
+from shardmill.core.table import Block, Shard
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import RawRows
+from shardmill.engine.op import Kind
+from shardmill.engine.recipe.batch import Batch, Engine, Mode
+from shardmill.engine.recipe.pieces import Piece
+from shardmill.engine.recipe.plan import Node, Plan, Step
+from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.table.rows import Reject, Rows
+from shardmill.engine.table.values import PLAIN, each_item
+from shardmill.kernels.buffers import Array, column_of, list_column, values_of
+from shardmill.kernels.compact import look_up_codes, narrow_floats
+from shardmill.plugins.ops.categorify import Categorify
+
+Result = TypeVar("Result")
+SPOOL = "rows.spool"
+_LABELS, _INDICES = "labels", "indices"
+
+
+class Place(NamedTuple):
+    offset: int
+    size: int
+    checksum: int
+
+
+class Packed(NamedTuple):
+    """One block, as the two messages of an Arrow stream."""
+
+    messages: tuple[pa.Buffer, pa.Buffer]
+    checksum: int
+
+    def append_to(self, file: BinaryIO) -> Place:
+        return Place(file.tell(), sum(map(file.write, self.messages)), self.checksum)
+
+
+@dataclass(frozen=True)
+class ParseCache:
+    uri: str
+    places: Sequence[Place]
+    # By step, the id of each of this shard's codes.
+    ids: Mapping[str, Piece]
+    # In a cache key, the same as having none.
+    cache_identity = None
+
+    def serves(self, plan: Plan) -> bool:
+        """A vocabulary that was built in partitions has no ids for codes."""
+        has_ids = all(step.name in self.ids for step in plan.steps.values() if is_coded(step))
+        return has_ids and can_cache_parsing(plan) and store.exists(self.uri)
+
+
+def is_coded(step: Step) -> bool:
+    return isinstance(step.op, Categorify) and step.level == 1
+
+
+def can_cache_parsing(plan: Plan) -> bool:
+    """Whether numbers and codes give every feature.
+
+    A split's other rows would have no codes, and columns that share a state are read in turns.
+    """
+
+    def is_covered(node: Node) -> bool:
+        if node.column:
+            return node.kind is Kind.NUMBER
+        coded = node.step is not None and is_coded(plan.steps[node.step])
+        return coded or all(map(is_covered, node.inputs))
+
+    if plan.recipe.split or any(len(step.nodes) > 1 for step in plan.steps.values()):
+        return False
+    return all(is_covered(outlet.node) for outlet in plan.outlets)
+
+
+class Packer:
+    """Makes one batch ready for its spool."""
+
+    def __init__(self, batch: Batch, plan: Plan) -> None:
+        self._batch = batch
+        self._sources = [node for node in plan.checks if node.column]
+        self._columns: dict[str, pa.Array] = {}
+        self._missing: dict[str, int] = {}
+
+    def add_codes(self, step: Step, codes: Array, offsets: Array | None) -> None:
+        flat = column_of(codes)
+        self._columns[step.statistic_key] = flat if offsets is None else list_column(offsets, flat)
+        self._count_missing(step.nodes[0].origin)  # now, while the column is in the CPU's cache
+
+    def packed(self) -> Packed:
+        batch, columns = self._batch, self._columns
+        for node in self._sources:
+            if node.kind is Kind.NUMBER:
+                columns[node.cache_identity] = each_item(batch.value(node), _narrowed)
+            self._count_missing(node)
+        if batch.labels is not None:
+            columns[_LABELS] = _narrowed(column_of(batch.labels))
+        if len(batch.rows) < batch.rows.raw.block.rows:
+            columns[_INDICES] = column_of(batch.rows.indices.astype(np.int32))
+        facts = {"missing": self._missing, "dropped": batch.dropped, "rejects": batch.rejects}
+        metadata = {"facts": json.dumps(facts)}
+        block = pa.RecordBatch.from_arrays([*columns.values()], [*columns], metadata=metadata)
+        messages, checksum = (block.schema.serialize(), block.serialize()), xxhash.xxh3_64()
+        for message in messages:
+            checksum.update(message)
+        return Packed(messages, checksum.intdigest())
+
+    def _count_missing(self, node: Node) -> None:
+        if node.cache_identity not in self._missing:
+            self._missing[node.cache_identity] = self._batch.missing(node)
+
+
+def replay(
+    task: TaskContext,
+    shard: Shard,
+    spool: ParseCache,
+    fitted: Fitted,
+    mode: Mode,
+    function: Callable[[Batch], Result],
+) -> Iterator[Result]:
+    """Apply a function to each block of a spooled shard, on every core. Results come in order."""
+    others = [name for name in fitted.steps if name not in spool.ids]
+    engine = task.pool.shared(digest([fitted, others]), lambda: Engine(fitted, task.pool, others))
+    tables = task.map(lambda piece: piece.read(task.root)["id"], spool.ids.values())
+    ids = dict(zip(spool.ids, (values_of(each.combine_chunks()) for each in tables), strict=True))
+
+    def apply(pair: tuple[Block, pa.RecordBatch]) -> Result:
+        block, spooled = pair
+        rows = Rows(shard.file.uri, RawRows(block, {}), PLAIN, shard.rows_before)
+        return function(_Replayed(engine, rows, mode, spooled, ids))
+
+    # Threads of their own wait for the disk, so that the cores do not.
+    with closing(WorkerPool(min(task.pool.workers, 2))) as readers:
+        spooled = readers.map(partial(_read, spool.uri), spool.places)
+        for result in task.map(apply, zip(shard.blocks, spooled, strict=True)):
+            yield result
+            task.advance(1 / len(shard.blocks))
+
+
+class _Replayed(Batch):
+    """A batch as the fit left it."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        rows: Rows,
+        mode: Mode,
+        block: pa.RecordBatch,
+        ids: Mapping[str, Array],
+    ) -> None:
+        self._columns = dict(zip(block.schema.names, block.columns, strict=True))
+        self._facts: dict[str, Any] = json.loads(block.schema.metadata[b"facts"])
+        self._ids = ids
+        super().__init__(engine, rows, mode)
+
+    def value(self, node: Node) -> pa.Array:
+        if node.column:
+            return each_item(self._columns[node.cache_identity], _widened)
+        if node.step is None or node.step not in self._ids:
+            return super().value(node)
+        table, step = self._ids[node.step], self._engine.fitted.plan.steps[node.step]
+
+        def look_up(codes: pa.Array) -> pa.Array:
+            ids = np.empty(len(codes), np.int64)
+            look_up_codes(table, values_of(codes), ids)
+            return column_of(ids)
+
+        return each_item(self._columns[step.statistic_key], look_up)
+
+    def missing(self, node: Node) -> int:
+        return int(self._facts["missing"][node.cache_identity])
+
+    def _admit(self) -> list[Reject]:
+        if _INDICES in self._columns:
+            self.rows.indices = values_of(self._columns[_INDICES]).astype(np.int64)
+        if _LABELS in self._columns:
+            self.labels = values_of(_widened(self._columns[_LABELS]))
+        self.dropped = Counter(self._facts["dropped"])
+        return [Reject(*reject) for reject in self._facts["rejects"]]
+
+
+def _read(uri: str, place: Place) -> pa.RecordBatch:
+    content = pa.allocate_buffer(place.size)
+    store.read_into(uri, place.offset, memoryview(content))
+    if xxhash.xxh3_64_intdigest(content) != place.checksum:
+        store.remove(uri)
+        raise OSError(f"{uri} is damaged. The next attempt reads the input instead.")
+    return pa.ipc.open_stream(content).read_next_batch()
+
+
+def _narrowed(column: pa.Array) -> pa.Array:
+    narrow = np.empty(len(column), np.float32)
+    return column_of(narrow) if narrow_floats(values_of(column), narrow) else column
+
+
+def _widened(column: pa.Array) -> pa.Array:
+    return column_of(values_of(column).astype(np.float64, copy=False))

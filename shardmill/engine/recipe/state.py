@@ -1,0 +1,210 @@
+"""What a recipe has learnt, and how that is stored: one JSON file and a Parquet file per table."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from shardmill.core import store
+from shardmill.core.base import Model, explain, require_readable
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import Manifest, Receipt, StoredFile, verify
+from shardmill.core.names import MAX_FILE_NAME, shortened
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.op import GrowingOp, IdSpace, Op, State
+from shardmill.engine.parquet_files import open_parquet, parquet_writer
+from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.pieces import Piece
+from shardmill.engine.recipe.plan import OutputFeature, Plan
+
+STATE_VERSION = 1
+STATE_FILE = "fitted/state.json"
+GROUP_ROWS = 1 << 20
+
+
+class StoredStep(Model):
+    facts: dict[str, Any] = {}
+    ids: IdSpace | None = None
+    table: str | None = None
+    warning: str | None = None
+
+
+class Slot(Model):
+    """A feature's embedding table: its ids lie from `offset` to `offset + size - 1`."""
+
+    size: int
+    offset: int = 0
+    # Before the offset.
+    padding: int | None = None
+
+
+class StateFile(Model):
+    format_version: int = STATE_VERSION
+    recipe: Recipe
+    steps: dict[str, StoredStep]
+    slots: dict[str, Slot]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A small reference to fitted state, whole or in the making. Its tables stay in their files."""
+
+    plan: Plan
+    root: str
+    steps: dict[str, StoredStep] = field(default_factory=dict)
+    files: dict[str, StoredFile] = field(default_factory=dict)
+    slots: dict[str, Slot] = field(default_factory=dict)
+    # By step, the rows of its table that one shard needs, where the whole is too large to load.
+    vocabulary_slices: dict[str, list[Piece]] = field(default_factory=dict)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
+
+    @property
+    def cache_identity(self) -> object:
+        return self.recipe, self.steps, self.files, self.slots, self.vocabulary_slices
+
+    def learnt(self, receipt: Receipt) -> "Fitted":
+        steps = {name: StoredStep(**step) for name, step in receipt.facts.get("steps", {}).items()}
+        files = {file.name: file for file in receipt.files if file.role != "work"}
+        return replace(self, steps=self.steps | steps, files=self.files | files)
+
+    def is_part_of(self, manifest: Manifest) -> bool:
+        """Whether a dataset holds these very tables."""
+        checksums = {file.name: file.checksum for file in manifest.files}
+        return all(checksums.get(name) == file.checksum for name, file in self.files.items())
+
+    def table(self, name: str) -> pa.Table:
+        return open_parquet(self.files[name].uri(self.root)).read(use_threads=False)
+
+    def state(self, step: str) -> State:
+        stored = self.steps[step]
+        if step in self.vocabulary_slices:
+            table = pa.concat_tables(
+                piece.read(self.root) for piece in self.vocabulary_slices[step]
+            )
+        else:
+            table = self.table(stored.table) if stored.table else None
+        return State(stored.facts, table, stored.ids, stored.warning)
+
+    def bytes_of(self, steps: Iterable[str]) -> int:
+        """The stored size of the tables that these steps load whole."""
+        tables = (self.steps[step].table for step in steps if step not in self.vocabulary_slices)
+        return sum(self.files[table].bytes for table in tables if table)
+
+    def ids_of(self, outlet: OutputFeature) -> IdSpace | None:
+        if outlet.node.step:
+            return self.steps[outlet.node.step].ids
+        return outlet.node.op.ids if isinstance(outlet.node.op, Op) else None
+
+    def spare_ids(self) -> dict[str, int]:
+        """The ids that each step can still give to new tokens."""
+        spare: dict[str, int] = {}
+        for outlet in self.plan.outlets:
+            ids, step = self.ids_of(outlet), outlet.node.step
+            if ids and step and isinstance(outlet.node.op, GrowingOp):
+                slot = self.slots[outlet.name]
+                left = slot.size - ids.size - (slot.padding not in (None, ids.padding))
+                spare[step] = min(left, spare.get(step, left))
+        return {step: left for step, left in spare.items() if left > 0}
+
+    def with_slots(self, spare_share: float) -> "Fitted":
+        output = self.recipe.output
+        groups: dict[str, list[OutputFeature]] = {}
+        for outlet in self.plan.outlets:
+            groups.setdefault(outlet.node.step or f"/{outlet.name}", []).append(outlet)
+        slots: dict[str, Slot] = {}
+        offset = 0
+        for outlets in groups.values():
+            if slot := self._slot(outlets, spare_share, offset):
+                slots |= {outlet.name: slot for outlet in outlets}
+                offset += slot.size * output.shared_ids
+                if output.id_type == "int32" and slot.offset + slot.size > 2**31:
+                    raise BadInput(
+                        f"The ids of {outlets[0].name} overflow int32. Set `id_type` to int64."
+                    )
+        return replace(self, slots=slots)
+
+    def embedding_sizes(self) -> dict[str, int]:
+        """The rows of an embedding table for each feature's ids, as they are written."""
+        ends = {name: slot.offset + slot.size for name, slot in self.slots.items()}
+        return {"all": max(ends.values())} if ends and self.recipe.output.shared_ids else ends
+
+    def to_json(self) -> bytes:
+        steps = {name: self.steps[name] for name in self.plan.steps}
+        state = StateFile(recipe=self.recipe, steps=steps, slots=self.slots)
+        return state.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
+
+    def _slot(self, outlets: list[OutputFeature], spare_share: float, offset: int) -> Slot | None:
+        if not (ids := self.ids_of(outlets[0])):
+            return None
+        # Padding takes the last id where the op has set none aside.
+        adds_padding = ids.padding is None and any(outlet.feature.pad_to for outlet in outlets)
+        needed = size = ids.size + adds_padding
+        if isinstance(outlets[0].node.op, GrowingOp):
+            size += math.ceil(ids.size * spare_share)
+        for outlet in outlets:
+            size = self.recipe.output.slot_sizes.get(outlet.name, size)
+            if size < needed:
+                raise BadInput(
+                    f"Column {outlet.name} needs {needed:,} ids, but the recipe pins its slot at "
+                    f"{size:,}. Raise it, or use a recipe that fits the sizes, like `criteo`."
+                )
+        return Slot(size=size, offset=offset, padding=size - 1 if adds_padding else ids.padding)
+
+
+def table_name(name: str) -> str:
+    return f"fitted/{shortened(quote(name, safe=' '), MAX_FILE_NAME - len('.parquet'))}.parquet"
+
+
+def save_table(task: TaskContext, name: str, table: pa.Table) -> None:
+    with task.create(name, "state") as file, parquet_writer(file, table.schema, "none") as writer:
+        writer.write_table(table, row_group_size=GROUP_ROWS)
+
+
+def save_step(task: TaskContext, name: str, state: State) -> dict[str, Any]:
+    """Write a state's table, and return the rest for the task's receipt."""
+    table = None if state.table is None else table_name(name)
+    if table:
+        save_table(task, table, state.table)
+    return stored_step(state, table)
+
+
+def stored_step(state: State, table: str | None) -> dict[str, Any]:
+    return StoredStep(
+        facts=state.facts, ids=state.ids, table=table, warning=state.warning
+    ).model_dump()
+
+
+def load_fitted(root: str, manifest: Manifest) -> Fitted:
+    if manifest.job != "ctr":
+        raise BadInput(f"{root} holds the output of `{manifest.job}`, not of a recipe.")
+    files = {file.name: file for file in manifest.files if file.name.startswith("fitted/")}
+    require_intact(files.values(), root)
+    uri = manifest.file(STATE_FILE).uri(root)
+    files = {name: file for name, file in files.items() if name.endswith(".parquet")}
+    return fitted_from_json(uri, store.read_bytes(uri), root, files)
+
+
+def fitted_from_json(
+    uri: str, content: bytes | str, root: str, files: dict[str, StoredFile]
+) -> Fitted:
+    document = json.loads(content)
+    require_readable(uri, document.get("format_version"), STATE_VERSION)
+    try:
+        state = StateFile.model_validate(document)
+    except ValidationError as error:
+        raise BadInput(f"{uri}: {explain(error)}") from None
+    return Fitted(Plan(state.recipe), root, state.steps, files, state.slots)
+
+
+def require_intact(files: Iterable[StoredFile], root: str) -> None:
+    for file in files:
+        if problem := verify(file, root):
+            raise BadInput(f"{file.uri(root)} {problem}. Restore it, or run the job again.")

@@ -1,0 +1,130 @@
+"""Statistics of a numeric column. Missing values stay out of all of them."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.engine.op import Collector, Context, Statistic
+from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.histograms import EXPONENTS, add_moments, finite_range
+
+MAX_DISTINCT_VALUES = 1 << 16
+
+
+def _table(**columns: Array) -> pa.Table:
+    return pa.Table.from_arrays(list(map(column_of, columns.values())), list(columns))
+
+
+def _array(table: pa.Table, name: str) -> Array:
+    return values_of(table[name].combine_chunks())
+
+
+class Range(Statistic):
+    def collector(self) -> Collector:
+        return _Range()
+
+    @staticmethod
+    def of(table: pa.Table) -> tuple[float, float] | None:
+        low, high = _array(table, "bounds").tolist()
+        return (low + 0.0, high + 0.0) if low <= high else None  # adding zero drops the sign of -0
+
+
+class _Range(Collector):
+    def __init__(self) -> None:
+        self._low, self._high = math.inf, -math.inf
+
+    def add(self, column: pa.Array, context: Context) -> None:
+        self._widen(*finite_range(values_of(column)))
+
+    def absorb(self, table: pa.Table) -> None:
+        self._widen(*_array(table, "bounds"))
+
+    def table(self) -> pa.Table:
+        return _table(bounds=np.array([self._low, self._high]))
+
+    def _widen(self, low: float, high: float) -> None:
+        self._low, self._high = min(self._low, low), max(self._high, high)
+
+
+class Moments(Statistic):
+    def collector(self) -> Collector:
+        return _Moments()
+
+    @staticmethod
+    def of(table: pa.Table) -> tuple[int, Fraction, Fraction]:
+        """The count, and the exact sum and sum of squares."""
+        counters = _array(table, "counters")
+        total, squares = (
+            Fraction(
+                sum(((high << 26) + low) << max(at, 1) for at, (high, low) in enumerate(part)),
+                2**1075,
+            )
+            for part in counters[1:].reshape(2, EXPONENTS, 2).tolist()
+        )
+        return int(counters[0]), total, squares
+
+
+class _Moments(Collector):
+    def __init__(self) -> None:
+        self._counters = np.zeros(1 + 4 * EXPONENTS, np.int64)
+
+    def add(self, column: pa.Array, context: Context) -> None:
+        sums, squares = self._counters[1:].reshape(2, EXPONENTS, 2)
+        self._counters[0] += add_moments(values_of(column), sums, squares)
+
+    def absorb(self, table: pa.Table) -> None:
+        self._counters += _array(table, "counters")
+
+    def table(self) -> pa.Table:
+        return _table(counters=self._counters)
+
+
+class ValueCounts(Statistic):
+    """Exact counts, up to `MAX_DISTINCT_VALUES`.
+
+    Past that, values lose their last binary digits: as few as will do. That number depends on the
+    set of values alone, so this sketch, unlike a sampled one, is the same for any sharding.
+    """
+
+    def collector(self) -> Collector:
+        return _ValueCounts()
+
+    @staticmethod
+    def of(table: pa.Table) -> tuple[Array, Array, int]:
+        """The values in order, their counts, and the binary digits dropped."""
+        dropped = int(_array(table, "dropped_bits").max(initial=0))
+        return _array(table, "value"), _array(table, "count"), dropped
+
+
+class _ValueCounts(Collector):
+    def __init__(self) -> None:
+        self._values: Array = np.zeros(0)
+        self._counts: Array = np.zeros(0, np.int64)
+        self._dropped_bits = 0
+
+    def add(self, column: pa.Array, context: Context) -> None:
+        values = values_of(column)
+        self._merge(*np.unique(values[~np.isnan(values)], return_counts=True), 0)
+
+    def absorb(self, table: pa.Table) -> None:
+        self._merge(*ValueCounts.of(table))
+
+    def table(self) -> pa.Table:
+        dropped = np.full(len(self._values), self._dropped_bits, np.uint8)
+        return _table(value=self._values, count=self._counts, dropped_bits=dropped)
+
+    def _merge(self, values: Array, counts: Array, dropped_bits: int) -> None:
+        values = np.concatenate([self._values, values])
+        order = np.argsort(values, kind="stable")
+        values, counts = values[order], np.concatenate([self._counts, counts])[order]
+        self._dropped_bits = max(self._dropped_bits, dropped_bits)
+        while len(values):
+            values = (values.view(np.int64) & -(1 << self._dropped_bits)).view(np.float64) + 0.0
+            starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+            values, counts = values[starts], np.add.reduceat(counts, starts)
+            if len(values) <= MAX_DISTINCT_VALUES:
+                break
+            self._dropped_bits += 1
+        self._values, self._counts = values, counts

@@ -1,0 +1,106 @@
+"""Counts by token, in the order in which tokens are first seen. Missing is the empty token."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.engine.op import Collector, Context, Statistic
+from shardmill.kernels.buffers import Array, Text, column_of, frozen, text_of, values_of
+from shardmill.kernels.fingerprint import scrambled
+from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, grown
+
+PIECE_ROWS = 1 << 16
+# Labels are summed as whole millionths, because a sum of floats depends on its order.
+LABEL_UNITS = 1_000_000
+
+
+def pieces(table: pa.Table) -> Iterator[tuple[Text, pa.RecordBatch]]:
+    """A token table in parts that stay in cache."""
+    for batch in table.to_batches(PIECE_ROWS):
+        yield text_of(batch["token"]), batch
+
+
+def index_of(table: pa.Table, id_column: str | None = None) -> TokenTable:
+    """Finds a token's row in a table of distinct tokens, or its value in `id_column`."""
+    index = TokenTable(len(table) + 1)
+    for text, batch in pieces(table):
+        index.add(text, values_of(batch[id_column]) if id_column else NO_IDS)
+    return index
+
+
+class TokenCounts(Statistic):
+    def collector(self) -> Collector:
+        return _TokenSums(["count"])
+
+
+class TokenTargets(Statistic):
+    """Each token's rows and sum of labels, fold by fold."""
+
+    needs_labels: ClassVar[bool] = True
+    folds: int
+    seed: int
+
+    def collector(self) -> Collector:
+        return _FoldSums(self)
+
+    def fold_of(self, row_numbers: Array) -> Array:
+        return (scrambled(row_numbers, self.seed, "folds") % np.uint64(self.folds)).astype(np.int64)
+
+
+class _TokenSums(Collector):
+    def __init__(self, names: list[str]) -> None:
+        self._tokens = TokenTable()
+        self._sums = {name: np.zeros(1024, np.int64) for name in names}
+
+    def add(self, column: pa.Array, context: Context) -> Array | None:
+        ids = self._ids(text_of(column))
+        add_counts(self._sums["count"], ids, NO_IDS)
+        return ids.astype(np.min_scalar_type(len(self._tokens)))
+
+    def absorb(self, table: pa.Table) -> Array:
+        # The first of several tables: the others are likely to bring as many tokens again.
+        self._tokens.reserve(0 if len(self._tokens) else 2 * len(table))
+        codes, done = np.empty(len(table), np.uint32), 0
+        for text, batch in pieces(table):
+            ids = self._ids(text)
+            for name, sums in self._sums.items():
+                add_counts(sums, ids, values_of(batch[name]))
+            codes[done : done + len(ids)] = ids
+            done += len(ids)
+        return codes
+
+    def table(self) -> pa.Table:
+        sums = [column_of(sums[: len(self._tokens)]) for sums in self._sums.values()]
+        return pa.Table.from_arrays([self._tokens.tokens(), *sums], ["token", *self._sums])
+
+    def clear(self) -> bool:
+        if self._tokens.is_oversized:
+            return False
+        for sums in self._sums.values():
+            sums[: len(self._tokens)] = 0
+        self._tokens.clear()
+        return True
+
+    def _ids(self, text: Text) -> Array:
+        ids = self._tokens.add(text)
+        self._sums = {name: grown(sums, len(self._tokens)) for name, sums in self._sums.items()}
+        return ids
+
+
+class _FoldSums(_TokenSums):
+    def __init__(self, statistic: TokenTargets) -> None:
+        super().__init__(
+            [f"{kind}_{n}" for kind in ("count", "sum") for n in range(statistic.folds)]
+        )
+        self._statistic = statistic
+
+    def add(self, column: pa.Array, context: Context) -> None:
+        assert context.labels is not None
+        ids = self._ids(text_of(column))
+        folds = self._statistic.fold_of(context.row_numbers)
+        units = np.rint(context.labels * LABEL_UNITS).astype(np.int64)
+        for fold in range(self._statistic.folds):
+            add_counts(self._sums[f"count_{fold}"], ids[folds == fold], NO_IDS)
+            add_counts(self._sums[f"sum_{fold}"], ids[folds == fold], frozen(units[folds == fold]))

@@ -1,0 +1,111 @@
+"""Any Arrow column as text or as numbers, the two kinds that ops take.
+
+Text is `string_view`, and empty when missing. Numbers are float64, and NaN when missing. There
+are no nulls, so no kernel has to read a bitmap.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.kernels import buffers
+from shardmill.kernels.buffers import Array
+from shardmill.kernels.numbers import format_integers, parse_numbers
+from shardmill.kernels.token_table import TokenTable
+
+# Past this, squares and differences would overflow.
+MAX_MAGNITUDE = 1e150
+NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+class Notation(NamedTuple):
+    trim: bool = True
+    missing: tuple[str, ...] = ()
+    decimal: str = "."
+    thousands: str | None = None
+
+
+PLAIN = Notation(trim=False)
+
+
+def each_item(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    if not buffers.is_list(column):
+        return function(column)
+    offsets, items = buffers.items_of(column)
+    return buffers.list_column(offsets, function(items))
+
+
+def is_numeric(column: pa.Array) -> bool:
+    return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+
+
+def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
+    """A whole number is written without a fraction, so 3 and 3.0 are one token."""
+    if isinstance(column, pa.DictionaryArray):
+        column = column.dictionary_decode()
+    if is_numeric(column):
+        column = format_numbers(column)
+    elif notation.trim:
+        import pyarrow.compute as pc
+
+        column = pc.ascii_trim(column.cast(pa.large_string()), " ")
+    if column.type == pa.string_view() and not column.null_count and not notation.missing:
+        return column
+    text = buffers.text_of(column)
+    if notation.missing:
+        markers = TokenTable()
+        markers.add(buffers.text_of(pa.array(notation.missing)))
+        is_present = np.repeat(markers.find(text) < 0, 2)
+        return buffers.text_column(text.views * is_present, text.heap)
+    return buffers.text_column(*text)
+
+
+def as_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Array, bool]:
+    """The values, infinite where there is no usable number, and whether all are usable."""
+    if (is_numeric(column) and not notation.missing) or pa.types.is_boolean(column.type):
+        floats = column.cast(pa.float64(), safe=False)
+        values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
+    else:
+        is_typed = is_numeric(column) or pa.types.is_decimal(column.type)
+        notation = notation._replace(decimal=".", thousands=None) if is_typed else notation
+        text = as_text(column, notation)
+        values = np.empty(len(text))
+        if not parse_numbers(buffers.text_of(text).views, ord(notation.decimal), values):
+            return values, True
+        unusual = np.flatnonzero(np.isinf(values))
+        values[unusual] = _parse_unusual(buffers.take(text, unusual), notation)
+    too_large = np.abs(values) > MAX_MAGNITUDE
+    return (np.where(too_large, np.inf, values), False) if too_large.any() else (values, True)
+
+
+def _parse_unusual(text: pa.Array, notation: Notation) -> Array:
+    import pyarrow.compute as pc
+
+    text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    if notation.thousands:
+        mark = r"[\s\x{a0}\x{202f}]" if notation.thousands == " " else f"[{notation.thousands}]"
+        grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?$")
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
+    if notation.decimal != ".":
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), notation.decimal, ".")
+    numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(pa.float64())
+    return buffers.values_of(numbers.fill_null(np.inf))
+
+
+def format_numbers(column: pa.Array) -> pa.Array:
+    floats = column.cast(pa.float64(), safe=False)
+    values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
+    views = np.empty(2 * len(values), np.uint64)
+    if format_integers(values, views):
+        return buffers.text_column(views)
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.large_string())
+    import pyarrow.compute as pc
+
+    is_whole = (values == np.floor(values)) & (np.abs(values) < 2**63)
+    whole = pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.large_string())
+    spelt = pc.if_else(pa.array(is_whole), whole, column.cast(pa.large_string()))
+    return pc.if_else(pa.array(np.isnan(values)), None, spelt)

@@ -1,0 +1,69 @@
+"""Integers in Parquet's DELTA_BINARY_PACKED encoding (parquet-format, Encodings.md)."""
+
+from typing import Any
+
+import numpy as np
+
+from shardmill.kernels.buffers import Array
+from shardmill.kernels.compiler import inlined, kernel
+from shardmill.kernels.machine import leading_zeros, store_word
+
+U = np.uint64
+BLOCK, MINIBLOCKS = 128, 4
+MINIBLOCK = BLOCK // MINIBLOCKS
+# In bits. fastparquet reads wider differences as other numbers, with no error.
+MAX_WIDTH = 28
+TOO_WIDE = -1
+
+
+def most_bytes(count: int) -> int:
+    return 64 + (count // BLOCK + 1) * (14 + 4 * BLOCK)
+
+
+@inlined
+def _put_varint(out: Array, at: int, value: Any) -> int:
+    while value >= U(0x80):
+        out[at] = value | U(0x80)
+        value >>= U(7)
+        at += 1
+    out[at] = value
+    return at + 1
+
+
+@inlined
+def _zigzag(value: Any) -> Any:
+    return U(np.int64(value) << 1 ^ np.int64(value) >> 63)
+
+
+@kernel
+def pack_deltas(values: Array, out: Array, at: int) -> int:
+    """Write at least one value from `at` on, and return where they end, or `TOO_WIDE`."""
+    for number in (U(BLOCK), U(MINIBLOCKS), U(len(values)), _zigzag(values[0])):
+        at = _put_varint(out, at, number)
+    # Differences wrap around in the values' own width, as the format asks.
+    deltas = np.empty(BLOCK, values.dtype)
+    for start in range(1, len(values), BLOCK):
+        count = min(BLOCK, len(values) - start)
+        for step in range(count):
+            deltas[step] = values[U(start + step)] - values[U(start + step - 1)]
+        low = high = deltas[0]
+        for step in range(count):
+            low, high = min(low, deltas[step]), max(high, deltas[step])
+        deltas[count:] = low
+        width = U(64 - leading_zeros(U(high) - U(low)))
+        if width > MAX_WIDTH:
+            return TOO_WIDE
+        used = (count + MINIBLOCK - 1) // MINIBLOCK
+        at = _put_varint(out, at, _zigzag(low))
+        for miniblock in range(MINIBLOCKS):
+            out[at + miniblock] = width if miniblock < used else 0
+        at += MINIBLOCKS
+        word = filled = U(0)
+        for step in range(used * MINIBLOCK):
+            word |= (U(deltas[step]) - U(low)) << filled
+            store_word(out, at, word)
+            filled += width
+            at += np.int64(filled >> U(3))  # type: ignore[assignment]
+            word >>= filled & U(56)
+            filled &= U(7)
+    return at

@@ -1,0 +1,34 @@
+"""Counting and filling missing values."""
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.kernels.buffers import Array, is_list, text_of, values_of
+from shardmill.kernels.compiler import kernel
+
+
+@kernel
+def fill_views(views: Array, filler: Array, out: Array) -> None:
+    first, second = filler[0], filler[1]
+    for row in range(len(views) // 2):
+        at, after = np.uint64(2 * row), np.uint64(2 * row + 1)
+        is_empty = np.uint64(views[at] == 0)
+        out[at] = views[at] | first * is_empty
+        out[after] = views[after] | second * is_empty
+
+
+@kernel
+def _count_empty(views: Array) -> int:
+    empty = 0
+    for at in range(len(views)):  # every word, since a stride would compile to slow gathers
+        empty += (views[at] == 0) & (at & 1 == 0)
+    return empty
+
+
+def count_missing(column: pa.Array) -> int:
+    """Empty text, NaNs, or empty lists."""
+    if is_list(column):
+        return int(np.count_nonzero(values_of(column.value_lengths()) == 0))
+    if pa.types.is_floating(column.type):
+        return int(np.count_nonzero(np.isnan(values_of(column))))
+    return _count_empty(text_of(column).views)

@@ -1,0 +1,96 @@
+"""Dates and times as seconds since 1970, in UTC."""
+
+import re
+import warnings
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.kernels.buffers import Array, text_of
+from shardmill.kernels.token_table import TokenTable
+
+UNIX_UNITS = {"unix": 1, "unix_ms": 1000}
+# The years 1 to 9999.
+EARLIEST, LATEST = -62_135_596_800, 253_402_300_799
+
+
+def seconds_of(column: pa.Array, time_format: str) -> Array:
+    """Empty text gives NaN, and text that is no time in that format gives infinity."""
+    distinct = TokenTable()
+    positions = distinct.add(text_of(column))
+    texts = distinct.tokens()
+    seconds = _with_arrow(texts, time_format)
+    for at in np.flatnonzero(np.isinf(seconds)):
+        seconds[at] = second_of(texts[at].as_py(), time_format)
+    return seconds[positions]
+
+
+def second_of(text: str, time_format: str) -> float:
+    if not text:
+        return np.nan
+    with suppress(ValueError, OverflowError):
+        if time_format in UNIX_UNITS:
+            seconds = float(text) / UNIX_UNITS[time_format]
+            return seconds if EARLIEST <= seconds <= LATEST else np.inf
+        moment = (
+            _unambiguous(text) if time_format == "iso" else datetime.strptime(text, time_format)
+        )
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return np.inf
+
+
+def why_not_a_time(value: str, time_format: str) -> str:
+    return (
+        f"expected a time in the format {time_format!r}, found {value!r}. "
+        "Give its format: iso, unix, unix_ms, or a pattern such as %d/%m/%Y"
+    )
+
+
+def _with_arrow(texts: pa.Array, time_format: str) -> Array:
+    """The usual cases, fast. The rest are left infinite."""
+    import pyarrow.compute as pc
+
+    present = pc.if_else(pc.equal(texts, ""), None, texts)
+    if time_format in UNIX_UNITS:
+        with suppress(pa.ArrowInvalid):
+            seconds = (
+                present.cast(pa.float64()).fill_null(np.inf).to_numpy() / UNIX_UNITS[time_format]
+            )
+            return np.where((seconds >= EARLIEST) & (seconds <= LATEST), seconds, np.inf)
+    elif time_format == "iso":
+        for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            with suppress(pa.ArrowInvalid):
+                return _seconds(present.cast(kind).cast(pa.timestamp("us")).cast(pa.int64()), 1e6)
+    else:
+        with suppress(pa.ArrowException):
+            times = pc.strptime(present, time_format, "s", error_is_null=True)
+            # Arrow rolls 30 February over into March; writing the time back shows that.
+            exact = pc.if_else(pc.equal(pc.strftime(times, time_format), present), times, None)
+            return _seconds(exact.cast(pa.int64()), 1)
+    return np.full(len(texts), np.inf)
+
+
+def _seconds(ticks: pa.Array, per_second: float) -> Array:
+    return np.asarray(ticks.cast(pa.float64(), safe=False).fill_null(np.inf)) / per_second  # type: ignore[no-any-return]
+
+
+def _unambiguous(text: str) -> datetime:
+    """ISO 8601, or another spelling that can be read in only one way."""
+    from dateutil import parser
+
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    if not re.search(r"(?<!\d)\d{4}(?!\d)", text) or len(text) > 64:
+        raise ValueError(text)
+    year_first = bool(re.match(r"\d{4}", text))
+    with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
+        try:
+            one = parser.parse(text, default=datetime(2000, 1, 1))
+            other = parser.parse(text, default=datetime(2004, 3, 3), dayfirst=not year_first)
+        except parser.UnknownTimezoneWarning:
+            raise ValueError(text) from None
+    if one != other:
+        raise ValueError(text)
+    return one

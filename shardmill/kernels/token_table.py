@@ -1,0 +1,289 @@
+"""An open-addressing hash table from tokens to ids, in which tokens are compared exactly.
+
+A slot is two words. A token of up to 11 bytes lies wholly inside it: its length plus one and bytes
+4 to 10 in the first word, bytes 0 to 3 in the low half of the second. A longer token keeps its
+hash in the first word and, in that low half, its number among the long tokens, whose bytes are
+stored apart. The high half of the second word is the id. An empty slot is zero.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.errors import BadInput
+from shardmill.kernels.buffers import Array, Text, frozen, string_column
+from shardmill.kernels.compiler import inlined, kernel
+from shardmill.kernels.machine import load_word, prefetch, store_half_word, store_word
+
+U = np.uint64
+LOW = U(0xFFFFFFFF)
+LONG = U(0xFF << 56)
+MAX_SHORT = 11
+MAX_TOKENS = 2**31 - 1
+# Tokens are hashed a run at a time, and their slots prefetched some way ahead of their use.
+RUN, AHEAD = 512, 48
+NO_IDS = frozen(np.zeros(0, np.int64))
+TOKENS, LONG_TOKENS = range(2)
+
+
+@inlined
+def _mix(left: np.uint64, right: np.uint64) -> np.uint64:
+    mixed = (left ^ right * U(0x9E3779B97F4A7C15)) * U(0xD6E8FEB86659FD93)
+    return (mixed ^ mixed >> U(32)) * U(0xD6E8FEB86659FD93)
+
+
+@inlined
+def _home(key: np.uint64, prefix: np.uint64, capacity: np.uint64) -> np.uint64:
+    return (_mix(key, prefix if key < LONG else U(0)) >> U(32)) * capacity >> U(32) << U(1)
+
+
+@inlined
+def _long_word(first: np.uint64, second: np.uint64, heap: Array, at: int) -> Any:
+    """Bytes `at` to `at + 7` of a token of 12 bytes or more."""
+    if first & LOW == 12:
+        return second if at else first >> U(32) | second << U(32)
+    return load_word(heap, np.int64(second >> U(32)) + at)
+
+
+@inlined
+def _long_key(first: np.uint64, second: np.uint64, heap: Array) -> np.uint64:
+    length = np.int64(first & LOW)
+    mixed = U(length)
+    for at in range(0, length, 8):
+        mixed = _mix(mixed, _long_word(first, second, heap, min(at, length - 8)))  # type: ignore[arg-type]
+    return mixed >> U(8) | LONG
+
+
+@inlined
+def _is_stored(
+    first: np.uint64, second: np.uint64, heap: Array, number: np.uint64, ends: Array, stored: Array
+) -> bool:
+    start, length = ends[number], np.int64(first & LOW)
+    if ends[number + U(1)] - start != length:
+        return False
+    for step in range(0, length, 8):
+        at = min(step, length - 8)
+        if _long_word(first, second, heap, at) != load_word(stored, start + at):  # type: ignore[arg-type]
+            return False
+    return True
+
+
+@kernel
+def _probe(
+    slots: Array,
+    ends: Array,
+    stored: Array,
+    sizes: Array,
+    views: Array,
+    heap: Array,
+    row: int,
+    limit: int,
+    given_ids: Array,
+    absent: int,
+    ids: Array,
+) -> int:
+    """Find the ids of tokens from `row` on. Returns the row at which space ran out, if it did.
+
+    A new token is added if `limit` is positive, and otherwise gets the id `absent`.
+    """
+    capacity = U(len(slots) // 2)
+    keys, homes, pending = np.empty(RUN, U), np.empty(RUN, U), np.empty(RUN, U)
+    for run_start in range(row, len(ids), RUN):
+        run = min(RUN, len(ids) - run_start)
+        long_tokens = 0
+        for step in range(run):  # no branch, so this compiles to SIMD
+            first, second = views[U(2 * (run_start + step))], views[U(2 * (run_start + step) + 1)]
+            keys[step] = second | ((first & LOW) + U(1)) << U(56)
+            homes[step] = _home(keys[step], first >> U(32), capacity)
+            long_tokens += first & LOW > MAX_SHORT
+        for step in range(run if long_tokens else 0):
+            first, second = views[U(2 * (run_start + step))], views[U(2 * (run_start + step) + 1)]
+            if first & LOW > MAX_SHORT:
+                keys[step] = _long_key(first, second, heap)
+                homes[step] = _home(keys[step], U(0), capacity)
+        for step in range(min(run, AHEAD)):
+            prefetch(slots, homes[step])
+        # Most tokens lie in their home slot. Setting the others aside saves a mispredicted branch.
+        waiting = U(0)
+        for step in range(run):
+            prefetch(slots, homes[U(min(step + AHEAD, run - 1))])
+            key, slot, at = keys[step], homes[step], U(run_start + step)
+            held = slots[slot + U(1)]
+            ids[at] = held >> U(32)
+            pending[waiting] = step
+            differs = slots[slot] ^ key | (held ^ views[U(2) * at] >> U(32)) << U(32)
+            waiting += U((differs != 0) | (key >= LONG))
+        for turn in range(waiting):
+            step = np.int64(pending[turn])  # type: ignore[assignment]
+            at = U(run_start + step)
+            first, second = views[U(2) * at], views[U(2) * at + U(1)]
+            key, slot, low = keys[step], homes[step], first >> U(32)
+            while slots[slot]:
+                if slots[slot] == key:
+                    held = slots[slot + U(1)] & LOW
+                    if (
+                        held == low
+                        if key < LONG
+                        else _is_stored(first, second, heap, held, ends, stored)
+                    ):
+                        break
+                slot = slot + U(2) if slot + U(2) < U(2) * capacity else U(0)
+            if slots[slot]:
+                ids[at] = slots[slot + U(1)] >> U(32)
+                continue
+            if limit <= 0:
+                ids[at] = absent
+                continue
+            if sizes[TOKENS] >= limit:
+                return run_start + step
+            if key >= LONG:
+                number, length = sizes[LONG_TOKENS], np.int64(first & LOW)
+                if number + 2 > len(ends) or ends[number] + length > len(stored):
+                    return run_start + step
+                for part in range(0, length, 8):
+                    offset = min(part, length - 8)
+                    word = _long_word(first, second, heap, offset)  # type: ignore[arg-type]
+                    store_word(stored, ends[number] + offset, word)
+                ends[number + 1] = ends[number] + length
+                sizes[LONG_TOKENS] += 1
+                low = U(number)
+            ids[at] = given_ids[at] if len(given_ids) else sizes[TOKENS]
+            slots[slot], slots[slot + U(1)] = key, low | U(ids[at]) << U(32)
+            sizes[TOKENS] += 1
+    return len(ids)
+
+
+@kernel
+def _rehash(old: Array, slots: Array) -> None:
+    capacity = U(len(slots) // 2)
+    filled = np.empty(RUN, U)
+    for run_start in range(0, len(old), 2 * RUN):
+        # Listed first, since whether a slot is filled cannot be predicted.
+        count = U(0)
+        for place in range(run_start, min(run_start + 2 * RUN, len(old)), 2):
+            filled[count] = place
+            count += U(old[U(place)] != 0)
+        for at in filled[:count]:
+            slot = _home(old[at], old[at + U(1)] & LOW, capacity)
+            while slots[slot]:
+                slot = slot + U(2) if slot + U(2) < U(2) * capacity else U(0)
+            slots[slot], slots[slot + U(1)] = old[at], old[at + U(1)]
+
+
+@kernel
+def _spell(
+    slots: Array, ends: Array, stored: Array, by_id: Array, offsets: Array, data: Array
+) -> None:
+    # Empty slots go to a spare last entry, which saves an unpredictable branch.
+    spare = U(len(offsets) - 1)
+    for at in range(0, len(slots), 2):
+        token = slots[at + 1] >> U(32) | spare * U(slots[at] == 0)
+        by_id[U(2) * token], by_id[U(2) * token + U(1)] = slots[at], slots[at + 1]
+    end = offsets[0] = 0
+    for number in range(len(offsets) - 1):
+        key, low = by_id[2 * number], by_id[2 * number + 1] & LOW
+        if key < LONG:
+            store_half_word(data, end, low)
+            store_word(data, end + 4, key)
+            end += np.int64(key >> U(56)) - 1  # type: ignore[assignment]
+        else:
+            for source in range(ends[low], ends[low + U(1)]):
+                data[end] = stored[source]
+                end += 1
+        offsets[number + 1] = end
+
+
+@kernel
+def add_counts(counts: Array, ids: Array, weights: Array) -> None:
+    """Add a weight, or one if there are none, to the count of each id."""
+    for row in range(len(ids)):
+        prefetch(counts, ids[U(min(row + AHEAD, len(ids) - 1))])
+        counts[U(ids[row])] += weights[row] if len(weights) else 1
+
+
+class TokenTable:
+    """Numbers tokens in the order first added. Any number of threads may `find`; one may `add`."""
+
+    def __init__(self, expected: int = 0) -> None:
+        self._slots = np.zeros(2 * _capacity_for(expected), U)
+        self._ends = np.zeros(64, np.int64)
+        self._stored = np.zeros(1024, np.uint8)
+        self._sizes = np.zeros(2, np.int64)
+
+    def __len__(self) -> int:
+        return int(self._sizes[TOKENS])
+
+    @property
+    def is_oversized(self) -> bool:
+        return len(self._slots) // 2 > 4 * _capacity_for(len(self))
+
+    def clear(self) -> None:
+        self._slots.fill(0)
+        self._sizes.fill(0)
+
+    def add(self, text: Text, given_ids: Array = NO_IDS) -> Array:
+        """Each token's id. A new token takes the next number, or the id given for it."""
+        ids = np.empty(len(text.views) // 2, np.int64)
+        row = 0
+        while (row := self._probe(text, row, self._limit, given_ids, 0, ids)) < len(ids):
+            self._grow(int(text.views[2 * row] & LOW))
+        return ids
+
+    def reserve(self, tokens: int) -> None:
+        """Make room for this many in one step, where growing would take several."""
+        if (capacity := _capacity_for(tokens)) > len(self._slots) // 2:
+            self._resize(capacity)
+
+    def find(self, text: Text, absent: int = -1) -> Array:
+        ids = np.empty(len(text.views) // 2, np.int64)
+        self._probe(text, 0, 0, NO_IDS, absent, ids)
+        return ids
+
+    def tokens(self) -> pa.Array:
+        """All tokens in the order of their numbers. Not for a table whose ids were given."""
+        offsets = np.empty(len(self) + 1, np.int64)
+        long_bytes = self._ends[self._sizes[LONG_TOKENS]]
+        data = np.empty(MAX_SHORT * len(self) + long_bytes + 16, np.uint8)
+        by_id = np.empty(2 * len(offsets), U)
+        _spell(self._slots, self._ends, self._stored, by_id, offsets, data)
+        return string_column(offsets, data[: offsets[-1]])
+
+    @property
+    def _limit(self) -> int:
+        capacity = len(self._slots) // 2
+        return min(capacity // 4 if capacity < 1 << 18 else capacity * 3 // 5, MAX_TOKENS)
+
+    def _probe(
+        self, text: Text, row: int, limit: int, given: Array, absent: int, ids: Array
+    ) -> int:
+        table = self._slots, self._ends, self._stored, self._sizes
+        return _probe(*table, *text, row, limit, given, absent, ids)
+
+    def _grow(self, next_length: int) -> None:
+        if len(self) >= MAX_TOKENS:
+            raise BadInput(f"A column has over {MAX_TOKENS:,} distinct tokens. Use the hash op.")
+        if len(self) >= self._limit:
+            self._resize(len(self._slots))
+        long_tokens = self._sizes[LONG_TOKENS]
+        self._ends = grown(self._ends, long_tokens + 2)
+        self._stored = grown(self._stored, self._ends[long_tokens] + next_length)
+
+    def _resize(self, capacity: int) -> None:
+        larger = np.zeros(2 * capacity, U)
+        _rehash(self._slots, larger)
+        self._slots = larger
+
+
+def _capacity_for(tokens: int) -> int:
+    # Small tables are kept sparse: a collision costs them more than a cache miss.
+    return max(1024, tokens * 5 // 3 + 2, min(tokens * 6, 1 << 18))
+
+
+def grown(array: Array, needed: int) -> Array:
+    """The array, or a copy with zeros added, with room for at least `needed` rows."""
+    if needed <= len(array):
+        return array
+    larger = np.zeros((max(needed, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger

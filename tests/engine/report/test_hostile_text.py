@@ -1,0 +1,54 @@
+from html.parser import HTMLParser
+
+from markdown_it import MarkdownIt
+
+from shardmill.cli.text import as_text, printable
+from shardmill.core.manifest import Manifest
+from shardmill.engine.report.markdown import as_markdown
+from shardmill.engine.report.model import Bars, Notes, Pictures, Table
+from shardmill.engine.report.page import as_page
+
+HOSTILE = '"></svg></td><script>x</script> ![i](http://a.example/i) `c` *b* &amp;\n# h'
+
+
+def sections(text):
+    return [
+        Table(text, [{text: text}]),
+        Notes(text, [text]),
+        Bars(text, [text], [1]),
+        Pictures(text, [(text, b"\x89PNG")]),
+    ]
+
+
+def tags_and_text(page):
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, [n for n, _ in attributes]))
+    parser.handle_data = texts.append
+    parser.feed(page)
+    return tags, "".join(texts)
+
+
+def test_text_stays_text_in_the_page():
+    hostile, plain = (
+        tags_and_text(
+            as_page(Manifest(job="ctr", inputs=(), rows=1, dropped={text: 1}), sections(text))
+        )
+        for text in (HOSTILE, "x" * len(HOSTILE))
+    )
+
+    assert hostile[0] == plain[0]
+    assert HOSTILE in hostile[1]
+
+
+def test_text_stays_text_in_artifacts():
+    hostile, plain = (
+        tags_and_text(MarkdownIt().render("\n\n".join(map(as_markdown, sections(text)))))
+        for text in (HOSTILE, "plain")
+    )
+
+    assert hostile[0] == plain[0]
+    assert HOSTILE.replace("\n", " ") in hostile[1]
+
+
+def test_text_cannot_steer_a_terminal():
+    assert printable(as_text({"token": "\x1b[2J\rx\ny"})) == "token: \\u001b[2J\\u000dx\\ny"

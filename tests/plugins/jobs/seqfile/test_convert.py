@@ -1,0 +1,152 @@
+"""From byte ranges to shards, without the flow."""
+
+import io
+import json
+import struct
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from shardmill import BadInput
+from shardmill.core import store
+from shardmill.core.pool import WorkerPool
+from shardmill.core.task_context import TaskContext
+from shardmill.plugins.formats.sequencefile import write_sequence_file
+from shardmill.plugins.jobs.seqfile import report
+from shardmill.plugins.jobs.seqfile.convert import Conversion, convert_range
+from shardmill.plugins.jobs.seqfile.ranges import check_header, cut_into_ranges
+from tests.fuzz.sequencefile import MARKER, write_file
+
+RECORDS = [(f"{n}.jpg\n{n % 3}", b"\xff\xfe" * n) for n in range(60)]
+ROWS = [{"bytes": b"\xff\xfe" * n, "label": n % 3, "name": f"{n}.jpg"} for n in range(60)]
+
+
+def convert(path, bytes_per_shard=1 << 30, workers=1, **settings):
+    """The rows of the Parquet shards, the receipts, and the rejects."""
+    root, conversion = f"{path}.out", Conversion(format="parquet", **settings)
+    with closing(WorkerPool(workers)) as pool:
+        receipts = [
+            convert_range(TaskContext(root, "staged", pool), part, conversion)
+            for part in cut_into_ranges([store.stat(str(path))], bytes_per_shard)
+        ]
+    rows, rejects = [], []
+    for file in (file for receipt in receipts for file in receipt.files):
+        if file.role == "shard":
+            rows += pq.read_table(file.uri(root)).to_pylist()
+        else:
+            rejects += map(json.loads, Path(file.uri(root)).read_bytes().splitlines())
+    return rows, receipts, rejects
+
+
+def raw_image(rgb):
+    return struct.pack(">ii", rgb.shape[1], rgb.shape[0]) + rgb[..., ::-1].tobytes()
+
+
+@pytest.mark.parametrize("layout", [("plain", None), ("record", "zlib"), ("block", "lz4")])
+@pytest.mark.parametrize(("bytes_per_shard", "workers"), [(1 << 30, 1), (700, 3), (150, 1)])
+def test_rows_and_label_counts_do_not_depend_on_the_cuts(
+    tmp_path, layout, bytes_per_shard, workers
+):
+    path = write_file(tmp_path / "a.seq", *layout, RECORDS, 300)
+
+    rows, receipts, _ = convert(path, bytes_per_shard, workers)
+
+    assert rows == ROWS
+    assert report.label_counts(receipts) == {"0": 20, "1": 20, "2": 20}
+
+
+@pytest.mark.parametrize("bytes_per_shard", [1 << 30, 200])
+def test_damage_stops_the_run_or_is_counted_in_bytes(tmp_path, bytes_per_shard):
+    path = Path(write_file(tmp_path / "a.seq", "plain", None, RECORDS, 1))
+    content = bytearray(path.read_bytes())
+    at = content.index(b"30.jpg") - 9
+    content[at] = 0x80
+    path.write_bytes(content[:-1])
+    lost = content.index(MARKER, at) - 4 - at, len(content) - 1 - (content.index(b"59.jpg") - 9)
+
+    with pytest.raises(BadInput, match=rf"a\.seq, byte {at}: .* --on-bad-row skip"):
+        convert(path, bytes_per_shard)
+    rows, receipts, rejects = convert(path, bytes_per_shard, max_bad_rows=2)
+
+    assert rows == ROWS[:30] + ROWS[31:59]
+    assert report.lost_bytes(receipts) == sum(lost)
+    assert sum((Counter(r.dropped) for r in receipts), Counter()) == {"damaged stretches": 2}
+    assert rejects[0]["byte"] == at
+    assert rejects[0]["cause"].endswith(f"{lost[0]} bytes lost")
+
+
+def test_a_file_of_no_bytes_is_damage(tmp_path):
+    (tmp_path / "a.seq").touch()
+    with pytest.raises(BadInput, match="byte 0: the file is empty"):
+        convert(tmp_path / "a.seq")
+    assert convert(tmp_path / "a.seq", max_bad_rows=1)[1][0].dropped == {"damaged stretches": 1}
+
+
+def test_keys_without_a_finite_label_are_bad_rows_up_to_the_limit(tmp_path):
+    keys = ["1", "cat", "a\nNaN", "-0", "0.1"]
+    path = write_file(tmp_path / "a.seq", "block", "zlib", [(key, b"") for key in keys], None)
+
+    rows, (receipt,), rejects = convert(path, max_bad_rows=2)
+
+    assert [row["label"] for row in rows] == [1, 0, np.float32(0.1)]
+    assert [reject["text"] for reject in rejects] == ["cat", "a\nNaN"]
+    assert receipt.dropped == {"bad": 2}
+    assert report.label_counts([receipt]) == {"0": 1, "0.1": 1, "1": 1}
+    with pytest.raises(BadInput, match=r"byte \d+: the key 'cat'"):
+        convert(path)
+    with pytest.raises(BadInput, match="More than 1 rows are bad"):
+        convert(path, max_bad_rows=1)
+
+
+def test_a_number_key_is_the_label_and_keeps_its_digits_in_the_name(tmp_path):
+    write_sequence_file(tmp_path / "a.seq", [(2**24 + 1, b"x")], key_class="LongWritable")
+    assert convert(tmp_path / "a.seq")[0] == [{"bytes": b"x", "label": 2**24, "name": "16777217"}]
+
+
+def test_keys_that_can_hold_no_label_are_refused_from_the_header(tmp_path):
+    write_sequence_file(tmp_path / "a.seq", [(None, b"x")], key_class="NullWritable")
+    with pytest.raises(BadInput, match="NullWritable' hold no label"):
+        check_header(str(tmp_path / "a.seq"), skip_damage=True)
+
+
+@pytest.mark.parametrize(("image_format", "tolerance"), [("png", 0), ("jpeg", 4)])
+def test_raw_images_become_the_imagenet_layout(tmp_path, image_format, tolerance):
+    rgb = (np.arange(12)[None, :, None] + np.zeros((5, 1, 1)) + [200, 90, 10]).astype(np.uint8)
+    value = raw_image(rgb)
+    records = [("a\n1", value[:-1]), ("n01440764_18.JPEG\n7", value), ("b\n1.5", value), ("x", b"")]
+    write_sequence_file(tmp_path / "a.seq", records)
+
+    (row,), receipts, rejects = convert(tmp_path / "a.seq", decode=image_format, max_bad_rows=3)
+
+    image = Image.open(io.BytesIO(row.pop("image/encoded")))
+    assert image.format == image_format.upper()
+    assert abs(np.asarray(image, int) - rgb).max() <= tolerance
+    assert row == {
+        "image/format": image_format.upper(),
+        "image/height": 5,
+        "image/width": 12,
+        "image/channels": 3,
+        "image/colorspace": "RGB",
+        "image/class/label": 7,
+        "image/class/synset": "n01440764",
+        "image/filename": "n01440764_18.JPEG",
+    }
+    assert [reject["text"] for reject in rejects] == ["a\n1", "b\n1.5", "x"]
+    assert [section.title for section in report.sections(receipts)] == [
+        "Records by label",
+        "First images",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("count", "title"), [(1000, "The 40 commonest of 1,000 labels"), (25_001, "Labels")]
+)
+def test_many_labels_keep_the_report_small(tmp_path, count, title):
+    write_sequence_file(tmp_path / "a.seq", ((str(n), b"") for n in range(count)), layout="block")
+    _, receipts, _ = convert(tmp_path / "a.seq")
+    assert report.sections(receipts)[0].title == title
