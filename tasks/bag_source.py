@@ -58,7 +58,7 @@ def _files(run: Run, options: BagOptions) -> Source:
     for shard in firsts if table.header is None and not group else ():
         if shard.layout.format == "delimited":
             # One row more or less moves every later draw.
-            found = "holds data" if shard.layout.columns[0] == "column_1" else "is a header"
+            found = "holds data" if shard.layout.is_positional else "is a header"
             run.note(
                 f"The first row of {shard.file.uri} {found}. If not, use --header or --no-header."
             )

@@ -1,27 +1,32 @@
 """Arrow IPC files and streams, which is how Hugging Face datasets and Feather files are kept."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import feather
 
 from shardmill.core import store
-from shardmill.plugins.formats.columnar import ColumnarReader, skipping
+from shardmill.core.store import FileRef
+from shardmill.core.table import TableInput
+from shardmill.plugins.formats.columnar import BatchReader
 
 
-class ArrowReader(ColumnarReader):
-    format = "arrow"
+class ArrowReader(BatchReader):
+    """The reader of Arrow IPC files and streams, and of Feather."""
 
-    def names(self, uri: str) -> list[str]:
-        return list(_open(uri).schema.names)
+    @classmethod
+    def detects(cls, file: FileRef, head: bytes, options: TableInput) -> bool:
+        return head.startswith((b"ARROW1", b"FEA1", b"\xff\xff\xff\xff"))
 
-    def count(self, uri: str) -> int:
-        return sum(map(len, _batches(uri)))
+    def schema(self, uri: str) -> pa.Schema:
+        return _open(uri).schema
 
-    def batches(self, uri: str, columns: list[str], first_row: int) -> Iterator[pa.RecordBatch]:
-        return skipping(first_row, (batch.select(columns) for batch in _batches(uri)))
+    def batches(self, uri: str) -> Iterable[pa.RecordBatch]:
+        reader = _open(uri)
+        if isinstance(reader, pa.ipc.RecordBatchFileReader):
+            return map(reader.get_batch, range(reader.num_record_batches))
+        return reader  # type: ignore[no-any-return]
 
 
 def _open(uri: str) -> Any:
@@ -29,13 +34,8 @@ def _open(uri: str) -> Any:
     magic = source.read(6)
     source.seek(0)
     if magic.startswith(b"FEA1"):  # Feather V1 has no batches: a remote file is read whole
+        from pyarrow import feather
+
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return feather.read_table(source).to_reader()
     return pa.ipc.open_file(source) if magic == b"ARROW1" else pa.ipc.open_stream(source)
-
-
-def _batches(uri: str) -> Iterator[pa.RecordBatch]:
-    reader = _open(uri)
-    if isinstance(reader, pa.ipc.RecordBatchFileReader):
-        return map(reader.get_batch, range(reader.num_record_batches))
-    return iter(reader)  # type: ignore[no-any-return]

@@ -1,82 +1,88 @@
-"""What the readers of Parquet and Arrow files share: blocks are ranges of rows."""
+"""The base of every reader whose files hold Arrow batches: a block is a range of rows."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
+from shardmill.core.errors import explaining_damage
 from shardmill.core.manifest import checksum_of
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
-from shardmill.core.table import MAX_COLUMNS, Block, Layout, Scan, Shard
-from shardmill.engine.format import RawRows, Reader, Wanted
+from shardmill.core.table import Block, Layout, Scan, Shard
+from shardmill.engine.format import RawRows, Reader, Wanted, require_all_rows, shapes_of
+from shardmill.engine.rebatch import rebatch
 
 BLOCK_ROWS = 32_768
+BLOCK_BYTES = 16 << 20
 
 
-class ColumnarReader(Reader):
-    format: str
-
-    @abstractmethod
-    def names(self, uri: str) -> list[str]: ...
+class BatchReader(Reader):
+    """A reader that needs only `batches`. Override the next three where a format has an index."""
 
     @abstractmethod
-    def count(self, uri: str) -> int: ...
+    def batches(self, uri: str) -> Iterable[pa.RecordBatch]:
+        """All rows of a file, in batches of any size and of one schema."""
 
-    @abstractmethod
-    def batches(self, uri: str, columns: list[str], first_row: int) -> Iterator[pa.RecordBatch]:
-        """Batches of any size, from a row to the end of the file."""
+    def schema(self, uri: str) -> pa.Schema:
+        """The names and types of a file's columns."""
+        return next((batch.schema for batch in self.batches(uri)), pa.schema([]))
+
+    def sizes(self, uri: str) -> Iterable[tuple[int, int]]:
+        """The rows of each part of a file, and about how many bytes they take in memory."""
+        return ((len(batch), batch.nbytes) for batch in self.batches(uri))
+
+    def batches_from(self, uri: str, columns: list[str], row: int) -> Iterator[pa.RecordBatch]:
+        """Some columns, from one row to the end of the file."""
+        return skipping(row, (batch.select(columns) for batch in self.batches(uri)))
 
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         with self._explaining_damage(file):
-            columns = self.names(file.uri) if file.size else []
-        if len(columns) > MAX_COLUMNS:
-            raise BadInput(
-                f"{file.uri} has {len(columns):,} columns; the limit is {MAX_COLUMNS:,}."
-            )
-        return Layout(format=self.format, columns=tuple(columns))
+            schema = self.schema(file.uri) if file.size else pa.schema([])
+        shapes = shapes_of({field.name: field.type for field in schema})
+        return Layout(columns=tuple(schema.names), shapes=shapes)
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         with self._explaining_damage(file):
-            rows = self.count(file.uri) if file.size else 0
-        cuts = sorted({*range(0, rows, BLOCK_ROWS), *range(0, rows, rows_per_shard), rows})
-        blocks = tuple(Block(start, end, start, end - start, 0) for start, end in pairwise(cuts))
+            sizes = list(self.sizes(file.uri)) if file.size else []
+        ranges = pairwise(_cuts(sizes, rows_per_shard))
+        blocks = tuple(Block(start, end, start, end - start, 0) for start, end in ranges)
         return Scan(checksum=checksum_of(file.uri), blocks=blocks)
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
-        stored = {name: shard.layout.columns[at] for name, at in columns.items()}
+        stored = shard.layout.stored_names(columns)
         with self._explaining_damage(shard.file):
             distinct = list(dict.fromkeys(stored.values()))
-            batches = self.batches(shard.file.uri, distinct, shard.blocks[0].start)
-            waiting = pa.Table.from_batches([next(batches)])
+            batches = self.batches_from(shard.file.uri, distinct, shard.blocks[0].start)
+            regrouped = rebatch(batches, [block.rows for block in shard.blocks])
             for block in shard.blocks:
-                while len(waiting) < block.rows:
-                    waiting = pa.Table.from_batches([*waiting.to_batches(), next(batches)])
-                yield partial(_rows, block, stored, waiting.slice(0, block.rows))
-                waiting = waiting.slice(block.rows)
+                batch = next(regrouped, pa.record_batch({}))
+                require_all_rows(shard.file.uri, block, len(batch))
+                yield partial(RawRows, block, {name: batch[key] for name, key in stored.items()})
 
-    @contextmanager
-    def _explaining_damage(self, file: FileRef) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError, StopIteration) as error:
-            # Arrow reports damaged content as a bare OSError with no error number.
-            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
-                raise
-            raise BadInput(
-                f"{file.uri} is not a whole {self.format} file ({error}). Fetch or write it again."
-            ) from None
+    def _explaining_damage(self, file: FileRef) -> AbstractContextManager[None]:
+        kind = type(self).__name__.removesuffix("Reader").lower()
+        problem = f"{file.uri} is not a whole {kind} file"
+        return explaining_damage(problem, "Fetch or write it again", pa.ArrowException, ValueError)
 
 
-def _rows(block: Block, stored: Mapping[str, str], table: pa.Table) -> RawRows:
-    return RawRows(block, {name: table[column].combine_chunks() for name, column in stored.items()})
+def _cuts(sizes: list[tuple[int, int]], rows_per_shard: int) -> list[int]:
+    """The rows at which blocks begin and end, so that none has too many rows or bytes."""
+    row_ends, byte_ends = np.cumsum([(0, 0), *sizes], axis=0).T
+    rows = int(row_ends[-1])
+    cuts = {*range(0, rows, BLOCK_ROWS), *range(0, rows, rows_per_shard), rows}
+    for low, high in pairwise(np.interp(sorted(cuts), row_ends, byte_ends)):
+        inner = np.arange(low + BLOCK_BYTES, high, BLOCK_BYTES)
+        cuts.update(np.interp(inner, byte_ends, row_ends).astype(int).tolist())
+    return sorted(cuts)
 
 
-def skipping(rows: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def skipping(rows: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The batches without their first `rows` rows."""
     for batch in batches:
         if rows < len(batch):
             yield batch.slice(max(rows, 0))

@@ -2,7 +2,9 @@
 
 import codecs
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -12,46 +14,71 @@ import pyarrow as pa
 from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Shard
-from shardmill.engine.format import RawRows, Wanted
-from shardmill.plugins.formats.lines import Dialect, LineReader, require_all_rows
+from shardmill.core.table import Block, Layout, Shape, Shard, TableInput
+from shardmill.engine.format import RawRows, Wanted, require_all_rows
+from shardmill.plugins.formats.lines import Dialect, LineReader
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 SAMPLE_BYTES = 1 << 20
+SAMPLE_LINES = 2000
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 # Numbers keep their spelling, so that a 20-digit id is not rounded on its way to a token.
 _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word
 )
+# The most that a key is known to hold, and how a value begins that would show more.
+ABSENT, NULL, SCALAR, LIST = range(4)
+_SHOWS_MORE = {ABSENT: "", NULL: r"[^n\s]", SCALAR: r"\["}
+_SHAPES: dict[int, Shape] = {ABSENT: "unknown", NULL: "unknown", LIST: "list"}
 
 
 class JsonLinesReader(LineReader):
+    """The reader of JSON Lines. A key that holds a list in any row holds one in every row."""
+
+    priority = -1
+
+    @classmethod
+    def detects(cls, file: FileRef, head: bytes, options: TableInput) -> bool:
+        return bool(_START.match(TextSource(file, options.encoding).head(len(head) + 4096)))
+
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
-        head = TextSource(file, self.options.encoding).head(SAMPLE_BYTES)
-        start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-        lines = [line for line in head[start:].split(b"\n") if line.strip()]
-        records = [record for record in map(_record, lines[:2000]) if isinstance(record, dict)]
-        if (
-            lines
-            and not records
-            and (len(lines) > 1 or len(head) < SAMPLE_BYTES or head[start] != 123)
-        ):
+        source = TextSource(file, self.options.encoding)
+        head = source.head(SAMPLE_BYTES)
+        text = head.removeprefix(codecs.BOM_UTF8)
+        lines = [line for line in text.split(b"\n") if line.strip()]
+        records = [each for each in map(_record, lines[:SAMPLE_LINES]) if isinstance(each, dict)]
+        is_one_long_row = len(lines) == 1 and len(head) == SAMPLE_BYTES and text.startswith(b"{")
+        if lines and not records and not is_one_long_row:
             raise BadInput(
                 f"{file.uri} is not JSON Lines: {_record(lines[0])}. Write one object on each "
                 "line, as `jq -c '.[]'` does for an array."
             )
         columns = list({key: None for record in records for key in record})
-        if len(head) == SAMPLE_BYTES or len(lines) > len(records):
-            # A key that is left out when it has no value may first appear further down.
-            found = positions(wanted.required, columns)
-            if 2 * sum(map(bool, found.values())) > len(found) or not records:
-                columns += [name for name, at in found.items() if not at]
-        dialect = Dialect(delimiter=" ", start=start, width=len(columns))
-        return Layout(format="jsonl", columns=tuple(columns), dialect=dialect.model_dump())
+        found = positions([*wanted.required, *wanted.optional], columns)
+        keys = [columns[at[0]] if at else name for name, at in found.items()] or columns
+        holds = {key: max((_held(each, key) for each in records), default=ABSENT) for key in keys}
+        if is_partial := len(head) == SAMPLE_BYTES or len(lines) > len(records):
+            for piece in source.whole_lines() if found else [text]:
+                _search(piece, holds)
+        columns += [key for key in keys if key not in columns and holds[key] != ABSENT]
+        # Some writers leave out null keys, so a long file may lack one that is not misspelt.
+        absent = [name for name in wanted.required if holds.get(name) == ABSENT]
+        others = [name for name in columns if name not in holds]
+        is_misspelt = any(get_close_matches(name, others) for name in absent)
+        if is_misspelt or not is_partial or 2 * len(absent) >= len(wanted.required):
+            absent = []
+        columns += absent
+        dialect = Dialect(delimiter=" ", start=len(head) - len(text), width=len(columns))
+        return Layout(
+            columns=tuple(columns),
+            dialect=dialect.model_dump(),
+            notes=tuple(f"No row of {file.uri} has the key {name!r}." for name in absent),
+            shapes={key: _SHAPES[holds[key]] for key in columns if holds.get(key) in _SHAPES},
+        )
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
-        keys = {name: shard.layout.columns[at] for name, at in columns.items()}
         for block, chunk in self.chunks(shard):
-            yield partial(_parse, shard.file.uri, keys, block, chunk)
+            yield partial(_parse, shard, shard.layout.stored_names(columns), block, chunk)
 
 
 def _record(line: bytes) -> dict[str, Any] | str:
@@ -63,18 +90,45 @@ def _record(line: bytes) -> dict[str, Any] | str:
     return record if isinstance(record, dict) else "the line is not a JSON object"
 
 
-def _parse(uri: str, keys: Mapping[str, str], block: Block, read: Callable[[], Chunk]) -> RawRows:
+def _held(record: dict[str, Any] | str, key: str) -> int:
+    if isinstance(record, str) or key not in record:
+        return ABSENT
+    return {type(None): NULL, list: LIST}.get(type(record[key]), SCALAR)
+
+
+def _search(text: bytes, holds: dict[str, int]) -> None:
+    """Raise what each key is known to hold. Only lines that may show more are parsed."""
+    import pyarrow.compute as pc
+
+    lines = pc.split_pattern(pa.array([text], pa.large_binary()), b"\n").flatten()
+    # A character other than these may be written as an escape, of up to 12 bytes.
+    spelt = {key: re.sub(r"[^A-Za-z0-9_ -]", ".{1,12}", key) for key in holds}
+    while signs := [rf'"{spelt[k]}"\s*:\s*{_SHOWS_MORE[v]}' for k, v in holds.items() if v < LIST]:
+        lines = lines.filter(pc.match_substring_regex(lines, "|".join(signs)))
+        for line in lines:
+            record = _record(line.as_py())
+            if more := {key: held for key in holds if (held := _held(record, key)) > holds[key]}:
+                holds |= more
+                break
+        else:
+            return
+
+
+def _parse(
+    shard: Shard, keys: Mapping[str, str], block: Block, read: Callable[[], Chunk]
+) -> RawRows:
     data, size = read()
     numbered = enumerate(data[:size].tobytes().split(b"\n"), block.first_line)
     lines = [(number, line) for number, line in numbered if line.strip(b" \t\r")]
-    require_all_rows(uri, block, len(lines))
+    require_all_rows(shard.file.uri, block, len(lines))
     parsed = [_record(line) for _, line in lines]
     faults = {row: record for row, record in enumerate(parsed) if isinstance(record, str)}
     records = [record if isinstance(record, dict) else {} for record in parsed]
+    shapes = shard.layout.shapes or {}
     return RawRows(
         block,
         {
-            name: _column(key, [record.get(key) for record in records], faults)
+            name: _column(key, [record.get(key) for record in records], shapes.get(key), faults)
             for name, key in keys.items()
         },
         lines=np.array([number for number, _ in lines]),
@@ -83,8 +137,8 @@ def _parse(uri: str, keys: Mapping[str, str], block: Block, read: Callable[[], C
     )
 
 
-def _column(key: str, values: list[Any], faults: dict[int, str]) -> pa.Array:
-    is_list = any(isinstance(value, list) for value in values)
+def _column(key: str, values: list[Any], shape: Shape | None, faults: dict[int, str]) -> pa.Array:
+    is_list = shape == "list"
     kind = pa.list_(pa.string()) if is_list else pa.string()
     if is_list:
         values = [value if isinstance(value, list | None) else [value] for value in values]

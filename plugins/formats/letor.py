@@ -14,14 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
-from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Scan, Shard
-from shardmill.engine.format import RawRows, Reader, Wanted
+from shardmill.core.table import MAX_QUOTED_CHARACTERS, Block, Layout, Shard
+from shardmill.engine.format import RawRows, Wanted
 from shardmill.kernels import buffers, letor
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
-from shardmill.plugins.formats.lines import Dialect, scan_lines, terminated
+from shardmill.plugins.formats.lines import Dialect, LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 FORMAT = "letor"
@@ -39,12 +38,13 @@ class Lines(NamedTuple):
     facts: Array
 
     def text(self, start: int, end: int) -> pa.Array:
+        """The text between two places of every row."""
         starts, ends = self.facts[:, start], self.facts[:, end]
         offsets = np.r_[0, np.cumsum(ends - starts)]
         return buffers.string_column(offsets, joined_spans(self.data, starts, ends))
 
     def between(self, row: int, start: int) -> str:
-        """From one of a row's places to its end."""
+        """The text from one of a row's places to its end."""
         span = self.data[self.facts[row, start] : self.facts[row, letor.END]]
         return span.tobytes().decode(errors="backslashreplace").rstrip("\r\n")
 
@@ -56,28 +56,24 @@ class Lines(NamedTuple):
         return np.c_[label, after_query, end - 1], np.c_[query, after_features, end]
 
 
-class LetorReader(Reader):
+class LetorReader(LineReader):
+    """The reader of LETOR and SVMlight. It gives no features, so only `bag` asks `is_letor`."""
+
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         head, dialect, rows = _sample(TextSource(file, self.options.encoding))
         if b"\0" in head[:64]:
             raise BadInput(f"{file.uri} is not UTF-8 text. Set `encoding`, such as to utf-16.")
         query = [QUERY] if any(map(_WITH_QUERY.match, rows)) or not rows else []
         columns = (LABEL, *query, LOWEST_INDEX, HIGHEST_INDEX)
-        return Layout(format=FORMAT, columns=columns, dialect=dialect.model_dump())
-
-    def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
-        source = TextSource(file, self.options.encoding)
-        return scan_lines(source, Dialect(**layout.dialect), rows_per_shard, pool)
+        return Layout(format=FORMAT, columns=columns, dialect=dialect.model_dump(), shapes={})
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
-        stored = {name: shard.layout.columns[at] for name, at in columns.items()}
-        source = TextSource(shard.file, self.options.encoding)
-        chunks = source.chunks((block.start, block.end) for block in shard.blocks)
-        for block, chunk in zip(shard.blocks, chunks, strict=False):
-            yield partial(_as_table, shard.layout, stored, block, chunk)
+        for block, chunk in self.chunks(shard):
+            yield partial(_as_table, shard.layout, shard.layout.stored_names(columns), block, chunk)
 
 
 def is_letor(file: FileRef, encoding: str) -> bool:
+    """Whether a file's first lines are LETOR or SVMlight."""
     head, _, rows = _sample(TextSource(file, encoding))
     # A table of counts and clock times looks like SVMlight.
     is_sparse = 2 * sum(bool(_PAIRS.fullmatch(row)) for row in rows) > len(rows)
@@ -87,6 +83,7 @@ def is_letor(file: FileRef, encoding: str) -> bool:
 
 
 def split_block(layout: Layout, block: Block, read: Callable[[], Chunk]) -> Lines:
+    """Read a block, and find the parts of each of its rows."""
     newline = layout.dialect["newline"]
     data, size = terminated(read(), newline)
     facts = np.empty((block.rows, letor.FACTS), np.int64)
@@ -105,7 +102,7 @@ def with_indices(row: bytes, lowest: int, highest: int) -> bytes:
 
 def _sample(source: TextSource) -> tuple[bytes, Dialect, list[bytes]]:
     head = source.head(_SAMPLE_BYTES)
-    start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    start = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
     rows = [row for line in head[start:].splitlines() if (row := line.partition(b"#")[0]).strip()]
     newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
     return head, Dialect(delimiter=" ", newline=newline, start=start), rows[:200]
@@ -122,7 +119,7 @@ def _as_table(
         np.flatnonzero(is_odd).tolist(), "some lines have a qid and some do not. Give all one"
     )
     for row in np.flatnonzero(facts[:, letor.FAULT] >= 0).tolist():
-        word = lines.between(row, letor.FAULT)[:60].split(" ")[0]
+        word = lines.between(row, letor.FAULT)[:MAX_QUOTED_CHARACTERS].split(" ")[0]
         faults[row] = (
             f"{word!r} does not fit `label qid:N index:value ...`. "
             "Mend the line, or start it with # to leave it out"

@@ -16,16 +16,15 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard
 from shardmill.engine.format import Reader
 from shardmill.kernels import delimited
-from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.plugins.formats.streams import CHUNK_BYTES, Chunk, TextSource
 
-CHUNK_BYTES = 4 << 20
 # Large enough to hide Python's cost per column. Twice this is slower again, and takes more memory.
 BLOCK_BYTES = 16 << 20
 BLOCK_CELLS = 3 << 20
 
 
 class Dialect(Model):
-    """`start` and `lines_before` are the bytes and lines above the first row."""
+    """A text file's syntax. `start` and `lines_before` are the bytes and lines above its rows."""
 
     delimiter: str
     newline: str = "\n"
@@ -37,7 +36,7 @@ class Dialect(Model):
 
 
 class LineReader(Reader, ABC):
-    """A format whose layout has a `Dialect`."""
+    """The base of readers of text with a row on each line, whose layout has a `Dialect`."""
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         source = TextSource(file, self.options.encoding)
@@ -53,6 +52,7 @@ class LineReader(Reader, ABC):
         return scan_lines(source, Dialect(**layout.dialect), rows, WorkerPool(), one_shard=True)
 
     def chunks(self, shard: Shard) -> Iterator[tuple[Block, Callable[[], Chunk]]]:
+        """Each block of a shard, with the call that reads its bytes."""
         source = TextSource(shard.file, self.options.encoding)
         reads = source.chunks((block.start, block.end) for block in shard.blocks)
         return zip(shard.blocks, reads, strict=False)
@@ -66,6 +66,7 @@ def scan_lines(
     *,
     one_shard: bool = False,
 ) -> Scan:
+    """Count a text's rows and cut it into blocks. With `one_shard`, stop after the first shard."""
     block_rows = max(1, BLOCK_CELLS // max(dialect.width, 8))
     limits = BLOCK_BYTES, block_rows, rows_per_shard, MAX_ROW_BYTES
     syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted
@@ -124,8 +125,3 @@ def terminated(chunk: Chunk, newline: str) -> Chunk:
     data, size = chunk
     data[size:] = ord(newline)
     return data, size if size and data[size - 1] == ord(newline) else size + 1
-
-
-def require_all_rows(uri: str, block: Block, rows: int) -> None:
-    if rows != block.rows:
-        raise BadInput(f"{uri} changed while it was read. Run again once it is complete.")

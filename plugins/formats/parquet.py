@@ -1,4 +1,4 @@
-"""Parquet, in and out."""
+"""The reader and the writer of Parquet."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -7,11 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.core.output_file import OutputFile
+from shardmill.core.store import FileRef
+from shardmill.core.table import TableInput
 from shardmill.engine.format import Features, Writer
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
 from shardmill.kernels.buffers import packed
-from shardmill.plugins.formats.columnar import BLOCK_ROWS, ColumnarReader, skipping
+from shardmill.plugins.formats.columnar import BLOCK_BYTES, BLOCK_ROWS, BatchReader, skipping
 from shardmill.plugins.formats.parquet_numbers import (
+    MAGIC,
     Pages,
     PageWriter,
     encode_pages,
@@ -21,28 +24,47 @@ from shardmill.plugins.formats.parquet_numbers import (
 ROW_GROUP_BYTES = 32 << 20
 
 
-class ParquetReader(ColumnarReader):
-    format = "parquet"
+class ParquetReader(BatchReader):
+    """The reader of Parquet, which skips the row groups and columns that are not needed."""
 
-    def names(self, uri: str) -> list[str]:
-        return list(open_parquet(uri).schema_arrow.names)
+    @classmethod
+    def detects(cls, file: FileRef, head: bytes, options: TableInput) -> bool:
+        return head.startswith(MAGIC)
 
-    def count(self, uri: str) -> int:
-        # Some writers leave the footer's own total at 0. Arrow goes by the row groups too.
+    def batches(self, uri: str) -> Iterator[pa.RecordBatch]:
+        return self.batches_from(uri, None, 0)
+
+    def schema(self, uri: str) -> pa.Schema:
+        return open_parquet(uri).schema_arrow
+
+    def sizes(self, uri: str) -> Iterator[tuple[int, int]]:
+        # Some writers leave the footer's own total of rows at 0. Arrow goes by the groups too.
         footer = open_parquet(uri).metadata
-        return sum(footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+        for group in map(footer.row_group, range(footer.num_row_groups)):
+            yield group.num_rows, _decoded_bytes(group)
 
-    def batches(self, uri: str, columns: list[str], first_row: int) -> Iterator[pa.RecordBatch]:
+    def batches_from(
+        self, uri: str, columns: list[str] | None, row: int
+    ) -> Iterator[pa.RecordBatch]:
         file = open_parquet(uri)
-        for group in range(file.num_row_groups):
-            rows = file.metadata.row_group(group).num_rows
-            if first_row < rows:
-                batches = file.iter_batches(BLOCK_ROWS, [group], columns, use_threads=False)
-                yield from skipping(first_row, batches)
-            first_row -= rows
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            if row < group.num_rows > 0:
+                fitting = group.num_rows * BLOCK_BYTES // _decoded_bytes(group)
+                size = max(1, min(BLOCK_ROWS, fitting))
+                yield from skipping(row, file.iter_batches(size, [number], columns, False))
+            row -= group.num_rows
+
+
+def _decoded_bytes(group: Any) -> int:
+    """A row group's size in memory, where a value that was packed into a few bits takes a word."""
+    chunks = map(group.column, range(group.num_columns))
+    return sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks) or 1
 
 
 class Parquet(Writer):
+    """The writer of Parquet, with a column for each feature."""
+
     def suffixes(self, names: Sequence[str]) -> list[str]:
         return [".parquet"]
 
@@ -73,7 +95,7 @@ class Parquet(Writer):
             flush()
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        yield from open_parquet(uris[0]).iter_batches(BLOCK_ROWS)
+        return ParquetReader(TableInput()).batches(uris[0])
 
 
 class _ArrowWriter:

@@ -8,28 +8,33 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Shard
+from shardmill.engine.format import require_all_rows
 from shardmill.kernels import delimited
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
 from shardmill.plugins.formats import letor
-from shardmill.plugins.formats.lines import Dialect, require_all_rows, terminated
+from shardmill.plugins.formats.lines import Dialect, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 TEXT_SUFFIXES = {"delimited": ".csv", "jsonl": ".jsonl", letor.FORMAT: ".txt"}
 
 
 class RowText(NamedTuple):
-    """`starts` and `ends` have a row for each row, of one span or of several."""
+    """A block's text. `starts` and `ends` give each row's one span, or its several."""
 
     data: Array
     starts: Array
     ends: Array
 
     def joined(self, rows: Array) -> Array:
+        """The bytes of some rows, end to end."""
         return joined_spans(self.data, self.starts[rows], self.ends[rows])
 
 
 def suffix_of(layout: Layout) -> str:
+    """The suffix of a file with a copy of a table's rows. A plugin's are copied to Parquet."""
+    if layout.format not in TEXT_SUFFIXES:
+        return ".arrow" if layout.format == "arrow" else ".parquet"
     return ".tsv" if layout.dialect["delimiter"] == "\t" else TEXT_SUFFIXES[layout.format]
 
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import pyarrow as pa
 from zlib_ng import gzip_ng, zlib_ng
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.store import FileRef
+from shardmill.core.table import MAX_ROW_BYTES
 from shardmill.kernels.buffers import Array, allocate
 from shardmill.kernels.delimited import PADDING
 
@@ -26,7 +28,7 @@ COMPRESSIONS = {
     **{b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)},
 }
 ARCHIVES = {b"PK\x03\x04": "a zip archive or Excel workbook", b"\xfd7zXZ": "compressed with xz"}
-COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4")
+CHUNK_BYTES = 4 << 20
 
 Chunk = tuple[Array, int]
 Stream = tuple[int, Any]
@@ -38,6 +40,8 @@ MAX_PARKED = 16
 
 
 class TextSource:
+    """A text file, read by ranges of its UTF-8 bytes."""
+
     def __init__(self, file: FileRef, encoding: str) -> None:
         self.file = file
         try:
@@ -52,8 +56,18 @@ class TextSource:
         self.compression = next((c for m, c in COMPRESSIONS.items() if magic.startswith(m)), None)
 
     def head(self, size: int) -> bytes:
+        """The first bytes of the text."""
         data, filled = next(self.chunks([(0, size)]))()
         return data[:filled].tobytes()
+
+    def whole_lines(self) -> Iterator[bytes]:
+        """All of the text, in runs of whole lines. A line past the limit for a row is cut."""
+        rest = b""
+        for read in self.chunks((at, at + CHUNK_BYTES) for at in count(0, CHUNK_BYTES)):
+            data, size = read()
+            lines, _, rest = (rest[-MAX_ROW_BYTES:] + data[:size].tobytes()).rpartition(b"\n")
+            yield lines.removeprefix(codecs.BOM_UTF8)
+        yield rest.removeprefix(codecs.BOM_UTF8)
 
     def chunks(self, ranges: Iterable[tuple[int, int]]) -> Iterator[Callable[[], Chunk]]:
         """A call per range, up to the end of the text, that gives a padded buffer and its fill.
@@ -113,15 +127,9 @@ class TextSource:
 
     @contextmanager
     def _explaining_damage(self) -> Iterator[None]:
-        try:
+        uri, kinds = self.file.uri, (EOFError, gzip_ng.BadGzipFile, zlib_ng.error)
+        with (
+            explaining_damage(f"{uri} cannot be decoded", "Check `encoding`", UnicodeError),
+            explaining_damage(f"{uri} is cut short or damaged", "Fetch it again", *kinds),  # type: ignore[arg-type]
+        ):
             yield
-        except UnicodeError as error:
-            raise BadInput(f"{self.file.uri}: {error}. Check the `encoding` option.") from None
-        except (OSError, EOFError, zlib_ng.error) as error:  # type: ignore[misc]
-            # Arrow reports a codec's failure as a bare OSError with no error number.
-            is_damage = type(error) in (OSError, gzip_ng.BadGzipFile)
-            if isinstance(error, OSError) and (error.errno is not None or not is_damage):
-                raise
-            raise BadInput(
-                f"{self.file.uri} is cut short or damaged ({error}). Fetch or compress it again."
-            ) from None

@@ -13,12 +13,13 @@ from shardmill.core.output_file import OutputFile
 from shardmill.engine.format import Features, Writer, row_count
 from shardmill.kernels import buffers, example
 from shardmill.kernels.buffers import Array
+from shardmill.plugins.formats.thrift import varint
 
 READ_BYTES = 4 << 20
 
 
 class TFRecord(Writer):
-    """Integer columns become int64 lists, floats float lists, and text or binary bytes lists."""
+    """The writer of TFRecord. It has no doubles, so a float64 is the int64 with the same bits."""
 
     bytes_per_value = 4.5
     compression: str | None = None
@@ -68,7 +69,7 @@ class TFRecord(Writer):
 
 
 class GzipTFRecord(TFRecord):
-    """Each batch is a gzip member, so that batches are compressed in parallel."""
+    """TFRecord with each batch as a gzip member, so that batches are compressed in parallel."""
 
     bytes_per_value = 2.5
     compression = "gzip"
@@ -105,6 +106,8 @@ def _part_of(column: pa.Array) -> _Part:
         width, column = column.type.list_size, column.flatten()
     elif buffers.is_list(column):
         width, (row_offsets, column) = example.RAGGED, buffers.items_of(column)
+    if column.type == pa.float64():
+        column = column.view(pa.int64())
     if pa.types.is_integer(column.type):
         kind, dtype = example.INTEGERS, "int64"
     elif pa.types.is_floating(column.type):
@@ -120,8 +123,7 @@ def _key_field(name: str) -> bytes:
     key = name.encode()
     if len(key) >= 1 << 14:
         raise BadInput(f"The feature name {name[:40]!r}... is over 16,383 bytes long.")
-    size = [len(key)] if len(key) < 128 else [len(key) & 0x7F | 0x80, len(key) >> 7]
-    return bytes([example.FIELD_1, *size]) + key
+    return bytes([example.FIELD_1]) + varint(len(key)) + key
 
 
 def _decode(data: Array, bounds: Array, schema: pa.Schema) -> pa.RecordBatch:
@@ -138,6 +140,8 @@ def _decode(data: Array, bounds: Array, schema: pa.Schema) -> pa.RecordBatch:
             items = pa.array([data[a:b].tobytes() for a, b in values.reshape(-1, 2)], pa.binary())
         elif kind == example.FLOATS:
             items = buffers.column_of(values.astype(np.uint32).view(np.float32))
+        elif getattr(field.type, "value_type", field.type) == pa.float64():
+            items = buffers.column_of(values.copy().view(np.float64))
         else:
             items = buffers.column_of(values.copy())
         is_list = pa.types.is_nested(field.type)

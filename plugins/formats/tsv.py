@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import csv
 
 from shardmill.core import store
 from shardmill.core.output_file import OutputFile
@@ -15,6 +16,8 @@ from shardmill.kernels.tsv import MAX_CELL_BYTES, format_rows
 
 
 class Tsv(Writer):
+    """The writer of tab-separated numbers, with enough digits to restore each exactly."""
+
     bytes_per_value = 6
     fixed_numbers_only = True
 
@@ -22,20 +25,19 @@ class Tsv(Writer):
         return [".tsv"]
 
     def encode(self, features: Features) -> Any:
-        rows = row_count(features)
+        if not (rows := row_count(features)):
+            return b""
         fields = [
             field
             for columns in features.values()
             for column in columns
             for field in buffers.matrix_of([column]).T
         ]
+        if any(field.dtype == np.float64 for field in fields):
+            return _with_doubles(fields)
         is_float = np.array([field.dtype.kind == "f" for field in fields])
-        integers = np.array(
-            [f for f in fields if f.dtype.kind != "f"] or np.empty((0, rows)), np.int64
-        )
-        floats = np.array(
-            [f for f in fields if f.dtype.kind == "f"] or np.empty((0, rows)), np.float32
-        )
+        integers = np.array([f for f in fields if f.dtype.kind != "f"], np.int64).reshape(-1, rows)
+        floats = np.array([f for f in fields if f.dtype.kind == "f"], np.float32).reshape(-1, rows)
         out = buffers.allocate(rows * len(fields) * MAX_CELL_BYTES + 8, np.uint8)
         return out[format_rows(is_float, integers, floats, out) :]
 
@@ -44,20 +46,25 @@ class Tsv(Writer):
         yield files[0].write
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        from pyarrow import csv
-
         if not store.stat(uris[0]).size:
             return
         widths = [getattr(field.type, "list_size", 1) for field in schema]
         kinds = [getattr(field.type, "value_type", field.type) for field in schema]
-        types = dict(enumerate(np.repeat(np.array(kinds, object), widths)))
+        types = {str(at): kind for at, kind in enumerate(np.repeat(np.array(kinds), widths))}
         batches = csv.open_csv(
             store.open_read(uris[0]),
-            csv.ReadOptions(column_names=list(map(str, types))),
+            csv.ReadOptions(column_names=list(types)),
             csv.ParseOptions(delimiter="\t"),
-            csv.ConvertOptions(column_types={str(at): kind for at, kind in types.items()}),
+            csv.ConvertOptions(null_values=[], column_types=types),
         )
         for batch in batches:
             fields = iter(batch.columns)
             matrices = [buffers.matrix_of([next(fields) for _ in range(n)]) for n in widths]
             yield buffers.batch_of(matrices, schema)
+
+
+def _with_doubles(fields: list[buffers.Array]) -> pa.Buffer:
+    """Rows as Arrow writes them, since our kernel has only the nine digits of a float32."""
+    table, out = pa.table({str(at): f for at, f in enumerate(fields)}), pa.BufferOutputStream()
+    csv.write_csv(table, out, csv.WriteOptions(include_header=False, delimiter="\t"))
+    return out.getvalue()

@@ -55,6 +55,19 @@ def explained() -> Iterator[None]:
         raise ShardmillError("Out of memory. Use fewer workers or smaller shards.") from None
 
 
+@contextmanager
+def explaining_damage(problem: str, advice: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turn a library's complaint about content into `BadInput`. Failed I/O stays, to be retried."""
+    try:
+        yield
+    except Exception as error:
+        # Arrow reports damaged content as a bare OSError with no error number.
+        is_damage = isinstance(error, kinds) or (type(error) is OSError and not error.errno)
+        if isinstance(error, ShardmillError) or not is_damage:
+            raise
+        raise BadInput(f"{problem} ({error}). {advice}.") from None
+
+
 def nearest_name(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid name closest to a wrong one, or else lists them."""
     by_folded = {choice.casefold(): choice for choice in valid}

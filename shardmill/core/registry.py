@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib import metadata
 from pkgutil import resolve_name
 from typing import Any
@@ -12,6 +13,8 @@ from shardmill.core.errors import BadInput, nearest_name
 
 @dataclass(frozen=True)
 class Registry:
+    """The plugins of one kind, which other packages add to by an entry point in `group`."""
+
     kind: str
     group: str
     # Where our own are listed, as "module:name".
@@ -19,11 +22,18 @@ class Registry:
 
     @property
     def built_in(self) -> Mapping[str, str]:
+        """Where each of our own is, as "module:name"."""
         listed: Mapping[str, str] = resolve_name(self.listing)
         return listed
 
+    @property
+    def installed(self) -> metadata.EntryPoints:
+        """The entry points of other packages."""
+        return _entry_points(self.group, tuple(sys.path))
+
     def names(self) -> list[str]:
-        return sorted({*self.built_in, *metadata.entry_points(group=self.group).names})
+        """Every name that `find` takes."""
+        return sorted({*self.built_in, *self.installed.names})
 
     def checked(self, name: str) -> str:
         """The name, if it is known. Letter case matters only for a plugin's."""
@@ -34,9 +44,21 @@ class Registry:
         return name
 
     def find(self, name: str) -> Any:
+        """The class with a name."""
         if (name := self.checked(name)) in self.built_in:
             return resolve_name(self.built_in[name])
-        return metadata.entry_points(group=self.group)[name].load()
+        try:
+            return self.installed[name].load()
+        except (ImportError, AttributeError) as error:
+            raise BadInput(
+                f"The {self.kind} {name!r} cannot be loaded ({error}). Mend or remove its package."
+            ) from None
+
+
+@cache
+def _entry_points(group: str, search_path: tuple[str, ...]) -> metadata.EntryPoints:
+    """Cached for each `sys.path`, because listing them reads every package's metadata."""
+    return metadata.entry_points(group=group)
 
 
 def outside_source(plugin: type) -> str:

@@ -1,15 +1,19 @@
-"""How a table is stored, and the pieces that it is read in."""
+"""How a table is stored, and the blocks and shards that it is read in."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from shardmill.core.base import Model
+from shardmill.core.errors import BadInput
 from shardmill.core.names import Names, Texts
 from shardmill.core.store import FileRef
 
 MAX_COLUMNS = 10_000
 MAX_ROW_BYTES = 16 << 20
+# The most of a value that a message quotes.
+MAX_QUOTED_CHARACTERS = 60
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
 
@@ -34,6 +38,7 @@ class TableInput(Model):
     """How to read a table. What is left out is worked out from the start of each file."""
 
     format: str | None = Field(None, description="delimited, parquet, jsonl or a plugin's name.")
+    options: dict[str, Any] = Field({}, description="The settings of a plugin's format.")
     columns: Names = Field((), description="The column names of a file that has no header.")
     header: bool | None = Field(None, description="Whether the first row holds column names.")
     delimiter: Separator | None = Field(None, description="The character between fields, or tab.")
@@ -49,13 +54,26 @@ class TableInput(Model):
 class Layout(Model):
     """What a reader found at the start of one file. `dialect` is that reader's own."""
 
-    format: str
+    # By default, the name of the reader that described the file.
+    format: str = ""
     columns: tuple[str, ...]
+    # Whether the file names no columns, so that they are column_1, column_2 and so on.
+    is_positional: bool = False
     decimal: str = "."
     dialect: dict[str, Any] = {}
     notes: tuple[str, ...] = ()
     # The columns that do not hold one value a row. None leaves it to a look at the first block.
     shapes: dict[str, Shape] | None = None
+
+    def stored_names(self, columns: Mapping[str, int]) -> dict[str, str]:
+        """The file's own spelling of each column, given by name and position."""
+        return {name: self.columns[at] for name, at in columns.items()}
+
+
+def require_width(uri: str, columns: int) -> None:
+    """Refuse a table with too many columns."""
+    if columns > MAX_COLUMNS:
+        raise BadInput(f"{uri} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
 class Block(NamedTuple):
@@ -96,6 +114,6 @@ class Shard(Model):
 
     @property
     def cache_identity(self) -> object:
-        """By content, not by fingerprint, so a file that was only touched is not redone."""
+        """The shard in a cache key: by content, so a file that was only touched is not redone."""
         rows = self.blocks[0].first_row, self.rows, self.rows_before
         return self.name, self.file.uri, self.checksum, self.layout, rows

@@ -1,4 +1,4 @@
-"""What a table format must offer."""
+"""The contracts of formats: a `Reader` for input tables, a `Writer` for output shards."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
+from pydantic import ValidationError
 
+from shardmill.core.base import Model, explain
+from shardmill.core.errors import BadInput
 from shardmill.core.output_file import OutputFile
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
+from shardmill.core.table import Block, Layout, Scan, Shape, Shard, TableInput
 from shardmill.engine.registry import READERS as READERS
 from shardmill.engine.registry import WRITERS as WRITERS
 from shardmill.kernels.buffers import Array
@@ -40,8 +43,24 @@ class RawRows:
 
 
 class Reader(ABC):
+    """An input format. `options` say how to read any table; `settings` are this format's own."""
+
+    # The model that checks `input.options`, and so the type of `settings`.
+    Settings: ClassVar[type[Model]] = Model
+    # Of the readers that detect a file, the highest reads it. Catch-all formats are below 0.
+    priority: ClassVar[int] = 0
+
     def __init__(self, options: TableInput) -> None:
         self.options = options
+        try:
+            self.settings: Any = self.Settings(**options.options)
+        except ValidationError as error:
+            raise BadInput(f"The options of {type(self).__name__}: {explain(error)}") from None
+
+    @classmethod
+    def detects(cls, file: FileRef, head: bytes, options: TableInput) -> bool:
+        """Whether a file that begins with `head` is in this format. If never, users name it."""
+        return False
 
     @abstractmethod
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
@@ -60,15 +79,34 @@ class Reader(ABC):
         """A call per block, in order, to make on any thread. `columns` maps name to position."""
 
 
+def shapes_of(types: Mapping[str, pa.DataType]) -> dict[str, Shape]:
+    """A layout's `shapes`, from the Arrow type of each column."""
+    shapes: dict[str, Shape] = {}
+    for name, kind in types.items():
+        if pa.types.is_null(kind):
+            shapes[name] = "unknown"
+        elif isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            shapes[name] = getattr(kind, "list_size", "list")
+    return shapes
+
+
+def require_all_rows(uri: str, block: Block, rows: int) -> None:
+    """Refuse a block that has other rows than the scan counted."""
+    if rows != block.rows:
+        raise BadInput(f"{uri} changed while it was read. Run again once it is complete.")
+
+
 # A feature is one or more columns of one kind, whose values follow each other within a row.
 Features = Mapping[str, Sequence[pa.Array]]
 
 
 def features_of(batch: pa.RecordBatch) -> Features:
+    """A feature for each column of a batch."""
     return {name: [column] for name, column in zip(batch.schema.names, batch.columns, strict=True)}
 
 
 def row_count(features: Features) -> int:
+    """The number of rows, which all features share."""
     return len(next(iter(features.values()))[0])
 
 
@@ -85,11 +123,12 @@ class Writer(ABC):
         """How the names of one shard's files end, given the names of the features."""
 
     def encode(self, features: Features) -> Any:
+        """One batch in the form that the function from `open` stores."""
         return features
 
     @abstractmethod
     def open(self, files: Sequence[OutputFile]) -> AbstractContextManager[Callable[[Any], object]]:
-        """Gives the function that stores one encoded batch. There is a file for each suffix."""
+        """The function that stores one encoded batch. There is a file for each suffix."""
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """Read one shard back, for `inspect` and the training readers."""

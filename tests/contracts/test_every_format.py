@@ -47,7 +47,7 @@ def read_by_owner(format_name, uris):
     elif format_name == "npy":
         matrices = list(map(np.load, uris))
     elif format_name == "tsv":
-        frame = pd.read_csv(uris[0], sep="\t", header=None)
+        frame = pd.read_csv(uris[0], sep="\t", header=None, float_precision="round_trip")
         matrices = [frame[[0]].to_numpy(), frame[[1]].to_numpy("f4"), frame[[2, 3]].to_numpy()]
     else:
         matrices = [np.array(read_by_tensorflow(uris)[name]) for name in EXPECTED]
@@ -84,3 +84,21 @@ def test_text_and_lists_come_back_or_are_refused(tmp_path, format_name):
     if format_name != "parquet":
         texts = [[text.encode()] for text in columns["é" * 80]]
         assert read_by_tensorflow(uris) == {"é" * 80: texts, "list": columns["list"]}
+
+
+@pytest.mark.parametrize("format_name", WRITERS.built_in)
+def test_doubles_come_back_exactly(tmp_path, format_name):
+    doubles = RANDOM.normal(size=len(IDS)) * 10.0 ** RANDOM.integers(-150, 150, len(IDS))
+    features = {"id": [IDS], "x": [FLOATS], "pair": [doubles, doubles[::-1]]}
+    expected = EXPECTED | {"pair": np.c_[doubles, doubles[::-1]].tolist()}
+
+    uris, schema = written(
+        tmp_path, format_name, {n: list(map(pa.array, c)) for n, c in features.items()}
+    )
+
+    by_owner = read_by_owner(format_name, uris)
+    if format_name.startswith("tfrecord"):
+        by_owner["pair"] = np.array(by_owner["pair"], np.int64).view(np.float64).tolist()
+    assert by_owner == expected
+    batches = WRITERS.find(format_name)().read(uris, schema)
+    assert pa.Table.from_batches(batches).to_pydict() == expected

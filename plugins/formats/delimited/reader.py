@@ -7,18 +7,26 @@ from functools import partial
 import numpy as np
 
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Shard
-from shardmill.engine.format import RawRows, Wanted
+from shardmill.core.table import Block, Layout, Shard, TableInput
+from shardmill.engine.format import RawRows, Wanted, require_all_rows
 from shardmill.kernels.buffers import Array, allocate, text_column
 from shardmill.kernels.delimited import split_fields
 from shardmill.plugins.formats.delimited.sniff import sniff
-from shardmill.plugins.formats.lines import Dialect, LineReader, require_all_rows, terminated
+from shardmill.plugins.formats.lines import Dialect, LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
 
 
 class DelimitedReader(LineReader):
+    """The reader of CSV and its kin, and the last resort for a file that no other detects."""
+
+    priority = -100
+
+    @classmethod
+    def detects(cls, file: FileRef, head: bytes, options: TableInput) -> bool:
+        return True
+
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         return sniff(TextSource(file, self.options.encoding), self.options, wanted)
 

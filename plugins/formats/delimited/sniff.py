@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shardmill.core.errors import BadInput
 from shardmill.core.names import folded, positions
-from shardmill.core.table import MAX_COLUMNS, MAX_ROW_BYTES, Layout, TableInput
+from shardmill.core.table import MAX_COLUMNS, MAX_ROW_BYTES, Layout, TableInput, require_width
 from shardmill.engine.format import Wanted
 from shardmill.plugins.formats.delimited.marks import decimal_mark
 from shardmill.plugins.formats.lines import Dialect
@@ -52,9 +52,8 @@ def sniff(source: TextSource, options: TableInput, wanted: Wanted) -> Layout:
     reading = max(readings, key=lambda each: _plausibility(each, options))
     if not reading.rows:
         dialect = Dialect(delimiter=reading.delimiter, newline=newline, start=bom)
-        return Layout(format="delimited", columns=(), dialect=dialect.model_dump())
-    if reading.width > MAX_COLUMNS:
-        raise BadInput(f"{uri} has {reading.width:,} columns; the limit is {MAX_COLUMNS:,}.")
+        return Layout(columns=(), shapes={}, dialect=dialect.model_dump())
+    require_width(uri, reading.width)
 
     header = _find_header(reading, options)
     if header is None:
@@ -74,8 +73,9 @@ def sniff(source: TextSource, options: TableInput, wanted: Wanted) -> Layout:
         title_lines=above if header is None else reading.rows[header].start,
     )
     return Layout(
-        format="delimited",
         columns=tuple(columns),
+        is_positional=header is None and not options.columns,
+        shapes={},
         decimal=decimal_mark(uri, [row.cells for row in body], columns, wanted, options),
         dialect=dialect.model_dump(),
         notes=_quote_notes(uri, reading, options),

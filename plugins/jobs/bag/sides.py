@@ -33,12 +33,10 @@ def require_joinable(parts: Sequence[Part]) -> None:
     if isinstance(first, DatasetShard):
         return
     names = first.layout.columns
-    if first.layout.format not in TEXT_SUFFIXES and (
-        first.layout.format not in ("parquet", "arrow") or len(set(names)) < len(names)
-    ):
+    if first.layout.format not in TEXT_SUFFIXES and len(set(names)) < len(names):
         raise BadInput(
-            f"--write-files cannot write {first.file.uri}: it takes text, or Parquet and Arrow "
-            "with no repeated column name. Convert the file, or use the membership alone."
+            f"--write-files cannot write {first.file.uri}: a column's name is repeated. "
+            "Rename it, or use the membership alone."
         )
     for other in others:
         if isinstance(other, Shard) and _shape(other) != _shape(first):
@@ -67,7 +65,7 @@ def join_bag(
             name = stem
         else:
             is_text = like.layout.format in TEXT_SUFFIXES
-            name = stem + (suffix_of(like.layout) if is_text else f".{like.layout.format}")
+            name = stem + suffix_of(like.layout)
             with task.create(name, "shard", stem) as file:
                 file.rows = sum(piece.rows or 0 for piece in files)
                 if is_text:
@@ -117,7 +115,7 @@ def _join_columns(
 ) -> None:
     batches = _batches(task, pieces)
     first = next(batches)
-    open_writer = pq.ParquetWriter if format_name == "parquet" else pa.ipc.new_stream
+    open_writer = pa.ipc.new_stream if format_name == "arrow" else pq.ParquetWriter
     with open_writer(out, first.schema) as writer:
         waiting: list[pa.RecordBatch] = []
         rows = 0

@@ -31,7 +31,7 @@ def propose(file: FileRef, options: TableInput, label: str | None) -> str:
     guesses = {name: guess(name, columns[name], notation) for name in columns if name != label}
 
     reading = options.model_dump(exclude_defaults=True)
-    if layout.columns[0] == "column_1":
+    if layout.is_positional:
         reading["columns"] = f"column_1..column_{len(layout.columns)}"
     if markers := {marker for each in guesses.values() for marker in each.missing}:
         reading["missing"] = sorted({*options.missing, *markers})

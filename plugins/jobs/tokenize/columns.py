@@ -61,7 +61,7 @@ def every_column(
                 notes.append(
                     f"{file.uri} has {unnamed} column(s) with no name, which were left out."
                 )
-            if names[0] == "column_1":
+            if layout.is_positional:
                 notes.append(
                     f"{file.uri} seems to have no header, so its columns are column_1 and so on. "
                     "If the first row holds names, use --header."

@@ -1,4 +1,4 @@
-"""From a table's files to its shards, and from a shard to its rows."""
+"""Reading tables in any format: from files to shards, and from a shard to its rows."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,52 +10,90 @@ from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.names import positions, shortened
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
-from shardmill.core.table import Layout, Scan, Shard, TableInput
+from shardmill.core.table import Layout, Scan, Shard, TableInput, require_width
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import READERS, RawRows, Reader, Wanted
+from shardmill.engine.format import READERS, RawRows, Reader, Wanted, shapes_of
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import Notation
-from shardmill.plugins.formats.streams import COMPRESSED_SUFFIXES, TextSource
 
 Result = TypeVar("Result")
 # Leaves room in a file name for the number and the suffix of a shard.
 MAX_STEM_BYTES = 230
-_BINARY_FORMATS = {
-    b"PAR1": "parquet",
-    b"FEA1": "arrow",
-    b"ARROW1": "arrow",
-    b"\xff\xff\xff\xff": "arrow",
-}
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
+COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4")
+HEAD_BYTES = 4096
+FIRST_BLOCK_ROWS = 32_768
 
 
 def reader_of(format_name: str, options: TableInput) -> Reader:
+    """The reader with a name, ready to read."""
     reader: Reader = READERS.find(format_name)(options)
     return reader
 
 
+def detect_format(file: FileRef, options: TableInput) -> str:
+    """The name of a file's format: the one that was given, or that of the reader that knows it."""
+    if options.format:
+        return READERS.checked(options.format)
+    buffer = bytearray(HEAD_BYTES)
+    head = bytes(buffer[: store.read_into(file.uri, 0, memoryview(buffer))])
+    readers = {name: READERS.find(name) for name in READERS.names()}
+    names: list[str] = []
+    for priority in sorted({reader.priority for reader in readers.values()}, reverse=True):
+        peers = [name for name, reader in readers.items() if reader.priority == priority]
+        if names := [name for name in peers if readers[name].detects(file, head, options)]:
+            break
+    if len(names) > 1:
+        raise BadInput(f"{file.uri} may be {' or '.join(names)}. Choose with --input-format.")
+    return names[0]
+
+
 def describe(file: FileRef, options: TableInput, wanted: Wanted) -> Layout:
-    """A file's layout. Its format goes by its content, not by its name."""
-    layout = reader_of(options.format or _format_of(file, options), options).describe(file, wanted)
-    found = positions([*wanted.required, *wanted.optional], layout.columns)
-    for name, places in found.items() if layout.columns else ():
+    """A file's layout, with its format and shapes. It has each required column exactly once."""
+    format_name = detect_format(file, options)
+    layout = reader_of(format_name, options).describe(file, wanted)
+    layout = layout.model_copy(update={"format": layout.format or format_name})
+    require_width(file.uri, len(layout.columns))
+    names = [*wanted.required, *wanted.optional]
+    if layout.columns:
+        require_columns(file, layout, names, wanted.required)
+    if layout.shapes is not None:
+        return layout
+    types = {}
+    if shard := first_shard(file, layout, options, FIRST_BLOCK_ROWS):
+        places = _places(names or layout.columns, layout)
+        first = next(iter(reader_of(layout.format, options).read(shard, places)))()
+        types = {layout.columns[at]: first.columns[name].type for name, at in places.items()}
+    return layout.model_copy(update={"shapes": shapes_of(types)})
+
+
+def require_columns(
+    file: FileRef, layout: Layout, names: Iterable[str], required: Collection[str] = ()
+) -> None:
+    """Refuse a file that has one of the names twice, or lacks one that is required."""
+    for name, places in positions(names, layout.columns).items():
         if len(places) > 1:
             raise BadInput(
                 f"{file.uri} has {len(places)} columns named {name!r}. Rename all but one."
             )
-        if not places and name in wanted.required:
+        if not places and name in required:
             advice = nearest_name(name, layout.columns)
-            if layout.columns[0] == "column_1":
+            if layout.is_positional:
                 advice = "It seems to have no header: name its columns under `input.columns`."
             raise BadInput(
                 " ".join([f"{file.uri} has no column {name!r}. {advice}", *layout.notes])
             )
-    return layout
+
+
+def first_shard(file: FileRef, layout: Layout, options: TableInput, rows: int) -> Shard | None:
+    """A shard of a file's first rows, if it has any."""
+    found = reader_of(layout.format, options).scan_start(file, layout, rows)
+    return next(iter(cut_into_shards("sample", file, layout, found, rows, 0)), None)
 
 
 def scan(
     file: FileRef, layout: Layout, options: TableInput, rows_per_shard: int, pool: WorkerPool
 ) -> Scan:
+    """Count a file's rows, and cut it into blocks."""
     found = reader_of(layout.format, options).scan(file, layout, rows_per_shard, pool)
     store.require_unchanged(file)
     return found
@@ -75,6 +113,7 @@ def checksum_of_start(
 def cut_into_shards(
     stem: str, file: FileRef, layout: Layout, found: Scan, rows_per_shard: int, rows_before: int
 ) -> list[Shard]:
+    """A file's blocks, grouped into shards that are named after `stem`."""
     runs = groupby(found.blocks, lambda block: block.first_row // rows_per_shard)
     groups = [tuple(blocks) for _, blocks in runs]
     return [
@@ -91,7 +130,7 @@ def cut_into_shards(
 
 
 def numbered(stem: str, number: int, count: int) -> str:
-    """Padded so that the names of one input's shards sort in their order."""
+    """A shard's name, padded so that one input's shards sort in their order."""
     return f"{stem}_{number:0{max(2, len(str(count)))}}"
 
 
@@ -115,8 +154,10 @@ def distinct_stems(uris: Sequence[str], taken: Collection[str] = ()) -> list[str
 
 
 def notation_of(options: TableInput, layout: Layout | None = None) -> Notation:
-    decimal = options.decimal or ("," if options.thousands == "." else layout and layout.decimal)
-    return Notation(options.trim, options.missing, decimal or ".", options.thousands)
+    """How a file writes its values: as the options say, or else as its layout shows."""
+    detected = layout.decimal if layout else "."
+    decimal = options.decimal or ("," if options.thousands == "." else detected)
+    return Notation(options.trim, options.missing, decimal, options.thousands)
 
 
 def map_rows(
@@ -131,8 +172,7 @@ def map_rows(
 
     Columns that the file lacks are left out. `on_failure` frees calls that wait for each other.
     """
-    found = positions(columns, shard.layout.columns)
-    places = {name: at[0] for name, at in found.items() if at}
+    places = _places(columns, shard.layout)
     notation = notation_of(options, shard.layout)
 
     def apply(read: Callable[[], RawRows]) -> Result:
@@ -149,10 +189,5 @@ def map_rows(
     store.require_unchanged(shard.file)
 
 
-def _format_of(file: FileRef, options: TableInput) -> str:
-    magic = bytearray(8)
-    store.read_into(file.uri, 0, memoryview(magic))
-    for start, name in _BINARY_FORMATS.items():
-        if magic.startswith(start):
-            return name
-    return "jsonl" if _JSON.match(TextSource(file, options.encoding).head(4096)) else "delimited"
+def _places(names: Iterable[str], layout: Layout) -> dict[str, int]:
+    return {name: at[0] for name, at in positions(names, layout.columns).items() if at}
