@@ -54,12 +54,21 @@ def merge_statistics(
 
 
 def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> Fitted:
+    """Compile the plan for these shards' files, and learn its state from their rows."""
+    plan = compiled(plan, shards)
     fitted = with_side_tables(run, Fitted(plan, run.workspace.root))
-    for level in range(1, plan.rounds + 1):
+    for level in range(1, plan.phases + 1):
         steps = tuple(step for step in plan.steps.values() if step.level == level)
         spools = level == 1 and _is_worth_spooling(run, plan, shards)
         fitted = _learn(run, FitPhase(fitted, steps, mode, spools=spools), shards, {})
     return fitted
+
+
+def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
+    """The plan, typed for the files of these shards and for the recipe's side tables."""
+    layouts = list({shard.file.uri: shard.layout for shard in shards}.values())
+    joins = [join for join in plan.recipe.join if store.exists(join.path)]
+    return plan.for_input([*layouts, *map(side_table.layout_of, joins)])
 
 
 def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode) -> Fitted:
@@ -73,7 +82,7 @@ def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode) -> Fitte
 
 def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
     """Store each side table as it is now. If one is gone, an earlier copy of it stands in."""
-    numeric = sorted(fitted.plan.wanted(labelled=True).numeric)
+    numeric = fitted.plan.float_columns
     calls = []
     for index, join in enumerate(fitted.recipe.join):
         if store.exists(join.path):
@@ -83,7 +92,7 @@ def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
         else:
             raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")
-    return reduce(Fitted.learnt, run.all(calls), fitted)
+    return reduce(Fitted.with_state, run.all(calls), fitted)
 
 
 def _learn(run: Run, phase: FitPhase, shards: Sequence[Shard], spare_ids: dict[str, int]) -> Fitted:
@@ -105,7 +114,7 @@ def _learn(run: Run, phase: FitPhase, shards: Sequence[Shard], spare_ids: dict[s
     merged = run.all(calls)
     if any(receipt.facts["spooled"] for receipt in gathered):
         run.kept["spools"] = merging.spools_of(fitted.root, gathered, merged)
-    return reduce(Fitted.learnt, learnt + merged, fitted)
+    return reduce(Fitted.with_state, learnt + merged, fitted)
 
 
 def _is_worth_spooling(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:

@@ -80,7 +80,9 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         max_bad_rows=options.skippable(recipe.input.max_bad_rows),
     )
     rows_per_shard = WHOLE_FILE if recipe.output.whole_files else options.rows_per_shard
-    earlier = earlier and replace(earlier, plan=plan)
+    if earlier:
+        plan = Plan(plan.recipe, earlier.plan.schema)
+        earlier = replace(earlier, plan=plan)
     return RunSetup(plan, mode, rows_per_shard, published, earlier, profiles)
 
 

@@ -24,9 +24,9 @@ def publish_recipe(
     receipts = [*_as_receipts(setup.published), *written, Receipt(files=_state_files(fitted))]
     rows = sum(receipt.rows for receipt in receipts)
     require_good_rows(rows, bad_rows_in(written), setup.mode.max_bad_rows, "filtered out")
-    for warning in report.warnings_of(fitted):
-        run.note(warning)
     profiles = _profiles(run, setup, written)
+    for warning in report.warnings_of(fitted, profiles.get("latest", profiles["rows"])):
+        run.note(warning)
     details = shard_details(fitted.recipe.output.format, receipts)
     additions = additions_of(setup.published) if setup.published else []
     if tables.inputs:

@@ -11,7 +11,7 @@ from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.state import Fitted
 from shardmill.options.ctr import CtrOptions
 from shardmill.plugins.jobs.ctr import fea_map
-from shardmill.tasks.fit import fit, grow, with_side_tables
+from shardmill.tasks.fit import compiled, fit, grow, with_side_tables
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -42,7 +42,7 @@ def fit_or_adopt(run: Run, setup: RunSetup, shards: Sequence[Shard], options: Ct
     if setup.earlier:
         return with_side_tables(run, _adopt(run, setup.earlier))
     if options.fitted:
-        return _adopt_fea_map(run, setup.plan, options.fitted).with_slots(0)
+        return _adopt_fea_map(run, compiled(setup.plan, shards), options.fitted).with_slots(0)
     fitted = fit(run, setup.plan, shards, setup.mode)
     return fitted.with_slots(options.spare_share if options.append else 0)
 
@@ -50,12 +50,14 @@ def fit_or_adopt(run: Run, setup: RunSetup, shards: Sequence[Shard], options: Ct
 def _adopt(run: Run, earlier: Fitted) -> Fitted:
     """Another dataset's state as a copy in this one, which then stands alone."""
     copies = run.one(copy_state.on("state", earlier.root, list(earlier.files.values())))
-    return Fitted(earlier.plan, run.workspace.root, earlier.steps, {}, earlier.slots).learnt(copies)
+    return Fitted(earlier.plan, run.workspace.root, earlier.steps, {}, earlier.slots).with_state(
+        copies
+    )
 
 
 def _adopt_fea_map(run: Run, plan: Plan, uri: str) -> Fitted:
     fitted = with_side_tables(run, Fitted(plan, run.workspace.root))
-    return fitted.learnt(run.one(import_fea_map.on(store.name(uri), fitted, store.stat(uri))))
+    return fitted.with_state(run.one(import_fea_map.on(store.name(uri), fitted, store.stat(uri))))
 
 
 def write_fea_map(run: Run, fitted: Fitted) -> Receipt:

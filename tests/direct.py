@@ -48,7 +48,7 @@ def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_ro
         finally:
             run.close()
         return Encoded(
-            _read_back(run.workspace.root, recipe, receipts),
+            read_back(run.workspace.root, recipe, receipts),
             dict(sum((Counter(each.dropped) for each in receipts), Counter(tables.dropped))),
             fitted.steps,
             {
@@ -71,7 +71,7 @@ def _as_file(data, path):
     return path
 
 
-def _read_back(root, recipe, receipts):
+def read_back(root, recipe, receipts):
     writer, batches = WRITERS.find(recipe.output.format)(), {}
     for receipt in receipts:
         for file in receipt.files:

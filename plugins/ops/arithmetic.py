@@ -7,10 +7,19 @@ import pyarrow as pa
 from pydantic import model_validator
 
 from shardmill.engine.op import Context, Op
+from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import column_of, values_of
 
 
-class Clip(Op):
+class Arithmetic(Op):
+    """An op from numbers to numbers."""
+
+    gives: ClassVar[Kind] = Kind.NUMBER
+
+
+class Clip(Arithmetic):
+    """Raise values to `min`, and lower them to `max`."""
+
     min: float | None = None
     max: float | None = None
 
@@ -26,7 +35,7 @@ class Clip(Op):
         return column_of(np.clip(values_of(column), self.min, self.max))
 
 
-class Log(Op):
+class Log(Arithmetic):
     """ln(max(x, floor) + offset)."""
 
     shorthand: ClassVar[str] = "offset"
@@ -45,7 +54,7 @@ class Log(Op):
         return column_of(np.log(values, out=values))
 
 
-class LogSquare(Op):
+class LogSquare(Arithmetic):
     """floor(ln(x)²) above 2, and otherwise x without its fraction. Follow it with `categorify`."""
 
     def apply(self, column: pa.Array, context: Context) -> pa.Array:

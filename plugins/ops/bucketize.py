@@ -1,3 +1,5 @@
+"""Numbers to the ids of their buckets."""
+
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -6,6 +8,7 @@ from pydantic import Field, model_validator
 
 from shardmill.engine.op import Context, FittedOp, IdSpace, State, Statistic, Transform
 from shardmill.engine.statistics.numbers import Range, ValueCounts
+from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.histograms import uniform_buckets
 from shardmill.plugins.ops.normalize import CONSTANT, EMPTY
@@ -21,6 +24,7 @@ class Bucketize(FittedOp):
     """
 
     shorthand: ClassVar[str] = "uniform"
+    gives: ClassVar[Kind] = Kind.ID
     uniform: Count | None = None
     quantiles: Count | None = None
     edges: tuple[float, ...] | None = None

@@ -1,5 +1,7 @@
+"""Tokens to ids, by a vocabulary."""
+
 from dataclasses import replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +9,7 @@ from pydantic import PositiveInt, model_validator
 
 from shardmill.engine.op import Context, GrowingOp, IdSpace, State, TakesText, Transform
 from shardmill.engine.statistics.tokens import TokenCounts, index_of
+from shardmill.engine.types import Kind
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, Text, column_of, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
@@ -23,6 +26,8 @@ class Categorify(TakesText, GrowingOp):
     `max_size` bounds the whole range and keeps the commonest tokens. Equal counts go by `ties`.
     """
 
+    gives: ClassVar[Kind] = Kind.ID
+    takes_views: ClassVar[bool] = True
     order: Literal["first_seen", "frequency"] = "first_seen"
     ties: Literal["first_seen", "text_descending"] = "first_seen"
     min_count: PositiveInt = 1

@@ -1,13 +1,21 @@
+"""Tokens to their counts."""
+
+from typing import ClassVar
+
 import numpy as np
 import pyarrow as pa
 
 from shardmill.engine.op import FittedOp, State, TakesText, Transform
 from shardmill.engine.statistics.tokens import TokenCounts, index_of
+from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import column_of, text_of, values_of
 
 
 class CountEncode(TakesText, FittedOp):
     """How often a token occurs in the training rows. Missing counts as a token; unseen gives 0."""
+
+    gives: ClassVar[Kind] = Kind.NUMBER
+    takes_views: ClassVar[bool] = True
 
     def statistic(self) -> TokenCounts:
         return TokenCounts()

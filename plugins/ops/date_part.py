@@ -1,9 +1,12 @@
+"""Times to their parts."""
+
 from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.engine.op import Context, Op, TakesText
+from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import Array, column_of
 from shardmill.kernels.times import seconds_of, why_not_a_time
 
@@ -16,6 +19,8 @@ class DatePart(TakesText, Op):
     """One part of a time, in UTC, as a number. Sunday is weekday 0."""
 
     shorthand: ClassVar[str] = "part"
+    gives: ClassVar[Kind] = Kind.NUMBER
+    takes_views: ClassVar[bool] = True
     part: Part
     format: str = "iso"
 

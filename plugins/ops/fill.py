@@ -1,10 +1,14 @@
+"""Replacing missing values."""
+
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 from pydantic import StrictStr
 
-from shardmill.engine.op import Context, Kind, Op
+from shardmill.engine.op import Context, Op
+from shardmill.engine.table.values import as_text
+from shardmill.engine.types import ColumnType, Kind
 from shardmill.kernels.buffers import column_of, text_column, text_of, values_of
 from shardmill.kernels.missing import fill_views
 
@@ -15,11 +19,20 @@ class Fill(Op):
     """Replace missing values. Text in quotes makes this an op on text: `fill: "0"`."""
 
     shorthand: ClassVar[str] = "value"
+    takes_views: ClassVar[bool] = True
     value: StrictStr | float = 0
 
     @property
     def takes(self) -> Kind:
         return Kind.TEXT if isinstance(self.value, str) else Kind.NUMBER
+
+    def output_type(self, given: ColumnType) -> ColumnType:
+        return given.of_kind(self.takes)
+
+    def on_numerals(self) -> "Fill | None":
+        if isinstance(self.value, str):
+            return None
+        return Fill(value=as_text(column_of(np.array([self.value], np.float64)))[0].as_py())
 
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
         if not isinstance(self.value, str):

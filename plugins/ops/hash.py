@@ -1,3 +1,5 @@
+"""Tokens to ids, by a hash."""
+
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -5,6 +7,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from shardmill.engine.op import Context, IdSpace, Op, TakesText
+from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import column_of, text_of
 from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.numbers import parse_hex
@@ -18,6 +21,8 @@ class Hash(TakesText, Op):
     """
 
     shorthand: ClassVar[str] = "buckets"
+    gives: ClassVar[Kind] = Kind.ID
+    takes_views: ClassVar[bool] = True
     buckets: Annotated[int, Field(ge=1, le=2**32)]
     method: Literal["farmhash", "hex"] = "farmhash"
 

@@ -1,12 +1,13 @@
 """Shifting and scaling by what the training rows show. A constant column is only shifted."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import pyarrow as pa
 
 from shardmill.engine.op import FittedOp, State, Transform
 from shardmill.engine.statistics.numbers import Moments, Range
+from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import column_of, values_of
 
 EMPTY = "has no values"
@@ -14,6 +15,10 @@ CONSTANT = "has the same value in every row"
 
 
 class Affine(FittedOp):
+    """An op that gives (x - shift) / scale."""
+
+    gives: ClassVar[Kind] = Kind.NUMBER
+
     def bind(self, state: State) -> Transform:
         shift, scale = state.facts["shift"], state.facts["scale"]
         return lambda column, context: column_of((values_of(column) - shift) / scale)

@@ -1,4 +1,6 @@
-from typing import Annotated
+"""Tokens to their mean labels."""
+
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -6,6 +8,7 @@ from pydantic import Field, NonNegativeFloat
 
 from shardmill.engine.op import Context, FittedOp, State, TakesText, Transform
 from shardmill.engine.statistics.tokens import LABEL_UNITS, TokenTargets, index_of
+from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import Array, column_of, matrix_of, text_of
 
 
@@ -15,6 +18,8 @@ class TargetEncode(TakesText, FittedOp):
     A training row is encoded from the other folds alone, so its own label cannot leak into it.
     """
 
+    gives: ClassVar[Kind] = Kind.NUMBER
+    takes_views: ClassVar[bool] = True
     folds: Annotated[int, Field(ge=2, le=20)] = 5
     smoothing: NonNegativeFloat = 20
     seed: int = 0

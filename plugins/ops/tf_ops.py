@@ -4,16 +4,12 @@ Each takes and gives a flat tensor: text, empty when missing, or float64, NaN wh
 """
 
 import math
-from collections.abc import Callable
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from shardmill.core.errors import BadInput
-from shardmill.core.extras import import_extra
-from shardmill.engine.op import BaseOp, State
+from shardmill.dataset.lowering import Lookup, Lowering, lowering_of, number, tf, trimmed
+from shardmill.engine.op import State
 from shardmill.plugins.ops.arithmetic import Clip, Log, LogSquare
 from shardmill.plugins.ops.bucketize import Bucketize
 from shardmill.plugins.ops.categorify import Categorify
@@ -25,27 +21,6 @@ from shardmill.plugins.ops.normalize import Affine
 from shardmill.plugins.ops.target_encode import TargetEncode
 from shardmill.plugins.ops.text import KeepText, Split
 from shardmill.plugins.ops.tf_times import date_part
-
-tf = import_extra("tensorflow", "tensorflow")
-Lowering = Callable[[Any], Any]
-# Makes a function that gives the id of each token, or -1. The layer keeps its table alive.
-Lookup = Callable[[pa.ChunkedArray, Any], Lowering]
-
-
-def number(value: Any) -> Any:
-    return tf.constant(value, tf.float64)
-
-
-def trimmed(text: Any) -> Any:
-    return tf.strings.regex_replace(text, "^ +| +$", "")
-
-
-@singledispatch
-def lowering_of(op: BaseOp, state: State, lookup: Lookup) -> Lowering:
-    if not hasattr(op, "in_tensorflow"):
-        raise BadInput(f"The op {type(op).__name__} has no `in_tensorflow`, so use `transform`.")
-    twin: Lowering = op.in_tensorflow(state)
-    return twin
 
 
 def _where_present(function: Lowering) -> Lowering:

@@ -6,6 +6,7 @@ import math
 import re
 import tempfile
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,29 +15,30 @@ import pyarrow as pa
 from shardmill.core import store
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import StoredFile
+from shardmill.dataset.lowering import BUILT_IN, Lowering, lowering_of, number, trimmed
 from shardmill.dataset.tf_data import dtype_of, tf
+from shardmill.dataset.transform import serving_notation
 from shardmill.engine.op import Kind, State
 from shardmill.engine.recipe.batch import CROSS_SEPARATOR
 from shardmill.engine.recipe.plan import Node, OutputFeature
 from shardmill.engine.recipe.side_table import side_table_name
 from shardmill.engine.recipe.state import Fitted, fitted_from_json
 from shardmill.engine.schema import Schema
-from shardmill.engine.table.source import notation_of
-from shardmill.plugins.ops.text import Split
-from shardmill.plugins.ops.tf_ops import Lowering, lowering_of, number, trimmed
 
 keras = import_extra("keras", "tensorflow")
+import_module(BUILT_IN)
 
 
 def preprocessor(fitted: Fitted, schema: Schema) -> Any:
-    names = {outlet.feature.pack or outlet.name for outlet in fitted.plan.outlets}
+    """A Keras model from raw columns, as text, to the features of a fitted recipe."""
+    names = {output.feature.pack or output.name for output in fitted.plan.outputs}
     features = [feature for feature in schema if feature["name"] in names]
     tables = {
         name: base64.b64encode(store.read_bytes(file.uri(fitted.root))).decode()
         for name, file in fitted.files.items()
     }
     layer = RecipeLayer(fitted.to_json().decode(), tables, json.dumps(features))
-    listed = _list_columns(fitted, features)
+    listed = fitted.plan.schema.shapes
     inputs = {
         name: keras.Input([None] * (name in listed), dtype="string", name=re.sub(r"\W", "_", name))
         for name in fitted.plan.served_columns
@@ -44,23 +46,9 @@ def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     return keras.Model(inputs, layer(inputs), name="preprocessor")
 
 
-def _list_columns(fitted: Fitted, features: Schema) -> set[str | None]:
-    """The input columns that hold lists already."""
-    ragged = {feature["name"] for feature in features if None in feature["shape"]}
-
-    def is_split(node: Node) -> bool:
-        return isinstance(node.op, Split) or any(map(is_split, node.inputs))
-
-    return {
-        outlet.node.origin.column
-        for outlet in fitted.plan.outlets
-        if (outlet.name in ragged or outlet.feature.pad_to) and not is_split(outlet.node)
-    }
-
-
 @keras.saving.register_keras_serializable("shardmill")
 class RecipeLayer(keras.layers.Layer):  # type: ignore[misc, name-defined]
-    """Its config holds the whole fitted state, so a saved model needs no other file."""
+    """A fitted recipe as a layer. Its config holds the whole state, so it needs no other file."""
 
     def __init__(self, state: str, tables: dict[str, str], features: str, **settings: Any) -> None:
         super().__init__(**settings)
@@ -88,16 +76,21 @@ class RecipeLayer(keras.layers.Layer):  # type: ignore[misc, name-defined]
 
 
 class _Program:
+    """The plan's nodes as TensorFlow operations."""
+
     def __init__(self, config: dict[str, Any], kept_tables: list[Any]) -> None:
         self._kept_tables = kept_tables
-        self._twins: dict[Node, Lowering] = {}
-        self._shapes = {each["name"]: each["shape"] for each in json.loads(config["features"])}
+        self._lowerings: dict[Node, Lowering] = {}
+        schema = json.loads(config["features"])
+        self._shapes = {each["name"]: each["shape"] for each in schema}
         with tempfile.TemporaryDirectory() as folder:
             files = {}
             for name, content in config["tables"].items():
                 files[name] = StoredFile(name=name, role="state", bytes=0, checksum="")
                 store.write_bytes(files[name].uri(folder), base64.b64decode(content))
-            self._fitted = fitted = fitted_from_json("The layer", config["state"], folder, files)
+            self._fitted = fitted = fitted_from_json(
+                "The layer", config["state"], folder, files, schema
+            )
             by_step = {
                 name: lowering_of(step.op, fitted.state(name), self._lookup)
                 for name, step in fitted.plan.steps.items()
@@ -106,10 +99,10 @@ class _Program:
         self._sides = [(side, self._lookup(side[0], np.arange(len(side)))) for side in sides]
         for node in fitted.plan.nodes:
             if node.op:
-                twin = (
+                lowering = (
                     by_step[node.step] if node.step else lowering_of(node.op, State(), self._lookup)
                 )
-                self._twins[node] = twin
+                self._lowerings[node] = lowering
 
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
         columns = {name: self._cleaned(column) for name, column in inputs.items()}
@@ -122,9 +115,9 @@ class _Program:
         for node in self._fitted.plan.nodes:
             values[node] = self._value(node, columns, [values[part] for part in node.inputs])
         features: dict[str, list[Any]] = {}
-        for outlet in self._fitted.plan.outlets:
-            finished = self._finished(outlet, values[outlet.node])
-            features.setdefault(outlet.feature.pack or outlet.name, []).append(finished)
+        for output in self._fitted.plan.outputs:
+            finished = self._finished(output, values[output.node])
+            features.setdefault(output.feature.pack or output.name, []).append(finished)
         return {name: self._packed(name, parts) for name, parts in features.items()}
 
     def _lookup(self, tokens: pa.ChunkedArray, ids: Any) -> Lowering:
@@ -149,32 +142,58 @@ class _Program:
 
     def _value(self, node: Node, columns: dict[str, Any], operands: list[Any]) -> Any:
         if node.column:
-            is_text = node.kind is Kind.TEXT
-            return _each(_as_text if is_text else self._parsed, columns[node.column])
+            read = {
+                Kind.NUMBER: self._parsed,
+                Kind.INTEGER: lambda flat: _as_integers(self._numerals(flat)),
+                Kind.NUMERAL: self._numerals,
+            }.get(node.type.kind or Kind.TEXT, _as_text)
+            column = columns[node.column]
+            if isinstance(length := node.type.shape, int):
+                column = tf.RaggedTensor.from_tensor(
+                    column.to_tensor(_missing(column), [None, length])
+                )
+            return _each(read, column)
         if not node.op:
             return tf.strings.join(list(map(_as_text, operands)), CROSS_SEPARATOR)
         convert = _as_text if node.op.takes is Kind.TEXT else _as_numbers
-        result = _each(lambda flat: self._twins[node](convert(flat)), operands[0])
+        result = _each(lambda flat: self._lowerings[node](convert(flat)), operands[0])
         return result.merge_dims(1, 2) if result.shape.rank == 3 else result
 
     def _parsed(self, column: Any) -> Any:
-        notation = notation_of(self._fitted.recipe.input)
-        if column.dtype == tf.string:
-            marks = f"[{notation.thousands}]" if notation.thousands else "^$"
-            column = tf.strings.regex_replace(column, marks, "")
-            column = tf.strings.regex_replace(column, f"[{notation.decimal}]", ".")
-        return _as_numbers(column)
+        notation = serving_notation(self._fitted.plan)
+        if column.dtype != tf.string:
+            return _as_numbers(column)
+        if notation.thousands:
+            # A mark in any other place stays, and the text is then refused as no number.
+            mark = r"[\s\x{a0}\x{202f}]" if notation.thousands == " " else f"[{notation.thousands}]"
+            is_grouped = tf.strings.regex_full_match(
+                column, rf"[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?"
+            )
+            column = tf.where(is_grouped, tf.strings.regex_replace(column, mark, ""), column)
+        if notation.decimal != ".":
+            column = tf.strings.regex_replace(column, notation.stray_points, r"\1?\2")
+        return _as_numbers(tf.strings.regex_replace(column, f"[{notation.decimal}]", "."))
 
-    def _finished(self, outlet: OutputFeature, column: Any) -> Any:
+    def _numerals(self, column: Any) -> Any:
+        if column.dtype != tf.string:
+            return _as_text(column)
+        is_digits = tf.strings.regex_full_match(column, r"-?\d+")
+        return tf.where(is_digits, column, _as_text(self._parsed(tf.where(is_digits, "", column))))
+
+    def _finished(self, output: OutputFeature, column: Any) -> Any:
         padding = 0
-        if slot := self._fitted.slots.get(outlet.name):
+        if slot := self._fitted.slots.get(output.name):
             column = tf.cast(column + slot.offset, self._fitted.recipe.output.id_type)
             padding = slot.offset + (slot.padding or 0)
+        elif output.feature.type == "int64":
+            column = _each(_as_integers, column)
         elif column.dtype != tf.string:
-            column = _each(_finite_float32, column)
-        if not (length := outlet.feature.pad_to):
+            column = _each(lambda flat: _finite(flat, output.feature.type or "float32"), column)
+        if not isinstance(length := output.type.shape, int):
             return column
-        column = column[:, :length] if outlet.feature.keep == "first" else column[:, -length:]
+        if column.shape.rank == 1:
+            column = tf.RaggedTensor.from_tensor(column[:, None])
+        column = column[:, :length] if output.feature.keep == "first" else column[:, -length:]
         return column.to_tensor(tf.constant(padding, column.dtype), shape=[None, length])
 
     def _packed(self, name: str, parts: list[Any]) -> Any:
@@ -192,6 +211,9 @@ def _each(function: Lowering, column: Any) -> Any:
 
 def _constant(column: pa.ChunkedArray) -> Any:
     """A side table's column, and then the missing value of a key that it lacks."""
+    if pa.types.is_list(column.type):
+        dtype = tf.float64 if pa.types.is_floating(column.type.value_type) else tf.string
+        return tf.ragged.constant([*column.to_pylist(), []], dtype, ragged_rank=1)
     if pa.types.is_floating(column.type):
         return number([*column.to_numpy(), math.nan])
     return tf.constant([*column.to_pylist(), ""], tf.string)
@@ -204,9 +226,11 @@ def _as_numbers(column: Any) -> Any:
 
 
 def _as_text(column: Any) -> Any:
-    """TensorFlow cannot spell a fraction as we do, so one is refused rather than misread."""
+    """Whole numbers as text. A fraction is refused, since TensorFlow spells it otherwise."""
     if column.dtype == tf.string:
         return column
+    if column.dtype.is_integer:
+        return tf.strings.as_string(column)
     numbers = tf.cast(column, tf.float64)
     is_missing = tf.math.is_nan(numbers)
     is_whole = tf.reduce_all(is_missing | (numbers == tf.floor(numbers)))
@@ -214,8 +238,19 @@ def _as_text(column: Any) -> Any:
         return tf.where(is_missing, "", tf.strings.as_string(tf.cast(numbers, tf.int64)))
 
 
-def _finite_float32(column: Any) -> Any:
-    largest = float(np.finfo(np.float32).max)
+def _as_integers(column: Any) -> Any:
+    if column.dtype == tf.int64:
+        return column
+    text = _as_text(column)
+    return tf.strings.to_number(tf.where(text == "", "0", text), tf.int64)
+
+
+def _missing(column: Any) -> Any:
+    return "" if column.dtype == tf.string else number(math.nan)
+
+
+def _finite(column: Any, dtype: str) -> Any:
+    largest = float(np.finfo(dtype).max)
     column = tf.cast(column, tf.float64)
     column = tf.where(tf.math.is_nan(column), number(0), column)
-    return tf.cast(tf.clip_by_value(column, -largest, largest), tf.float32)
+    return tf.cast(tf.clip_by_value(column, number(-largest), number(largest)), dtype)

@@ -49,7 +49,8 @@ def _parser(schema: Schema) -> Any:
     specs = {}
     for feature in schema:
         dtype = dtypes[feature["name"]]
-        stored = tf.int64 if dtype.is_integer else tf.float32 if dtype.is_floating else tf.string
+        # An Example has no doubles, so they are stored as the integers with the same bits.
+        stored = dtype if dtype in (tf.float32, tf.string) else tf.int64
         specs[feature["name"]] = (
             tf.io.RaggedFeature(stored, row_splits_dtype=tf.int64)
             if None in feature["shape"]
@@ -58,7 +59,10 @@ def _parser(schema: Schema) -> Any:
 
     def parse(records: Any) -> dict[str, Any]:
         parsed = tf.io.parse_example(records, specs)
-        return {name: tf.cast(parsed[name], dtype) for name, dtype in dtypes.items()}
+        return {
+            name: (tf.bitcast if dtype == tf.float64 else tf.cast)(parsed[name], dtype)
+            for name, dtype in dtypes.items()
+        }
 
     return parse
 

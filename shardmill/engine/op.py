@@ -3,21 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from shardmill.core.base import Model
 from shardmill.engine.registry import OPS as OPS
+from shardmill.engine.types import ColumnType
+from shardmill.engine.types import Kind as Kind
 from shardmill.kernels.buffers import Array
-
-
-class Kind(Enum):
-    """Text is `string_view` and empty when missing. Numbers are float64 and NaN when missing."""
-
-    TEXT = "text"
-    NUMBER = "number"
 
 
 class IdSpace(Model):
@@ -57,13 +51,27 @@ class State:
 
 
 class BaseOp(Model):
+    """An op's settings, and the types of what it takes and gives."""
+
     # The setting that `op: value` stands for in YAML.
     shorthand: ClassVar[str | None] = None
+    # The kind of the result. Without it, mistakes in a recipe show only once rows are read.
+    gives: ClassVar[Kind | None] = None
+    # Whether text may come as `string_view`. That saves a copy, but few Arrow functions take it.
+    takes_views: ClassVar[bool] = False
 
     @property
     def takes(self) -> Kind:
-        """The column is converted to this kind first. A list column is given item by item."""
+        """The kind that the column is converted to first. Lists are given item by item."""
         return Kind.NUMBER
+
+    def output_type(self, given: ColumnType) -> ColumnType:
+        """The type of the result. An op that makes lists says so here."""
+        return given.of_kind(self.gives)
+
+    def on_numerals(self) -> "BaseOp | None":
+        """An op on text that does the same to numbers, if any. Long ids then keep their digits."""
+        return None
 
 
 class Op(BaseOp, ABC):
@@ -76,12 +84,12 @@ class Op(BaseOp, ABC):
 
     @property
     def ids(self) -> IdSpace | None:
-        """Set by an op that gives int64 ids."""
+        """The range of the result, for an op that gives int64 ids."""
         return None
 
     @abstractmethod
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        """Called from many threads at once."""
+        """Give a result for each value. A null is missing. Many threads call this at once."""
 
 
 class Collector(ABC):
@@ -96,7 +104,8 @@ class Collector(ABC):
         """Take in the `table` of another collector, as if its rows had been added here."""
 
     @abstractmethod
-    def table(self) -> pa.Table: ...
+    def table(self) -> pa.Table:
+        """All that has been gathered."""
 
     def clear(self) -> bool:
         """Start afresh but keep the memory, if that is worth it. False if it was not done."""
@@ -109,7 +118,8 @@ class Statistic(Model, ABC):
     needs_labels: ClassVar[bool] = False
 
     @abstractmethod
-    def collector(self) -> Collector: ...
+    def collector(self) -> Collector:
+        """A new collector, which has seen no rows."""
 
 
 class FittedOp(BaseOp, ABC):
@@ -122,14 +132,15 @@ class FittedOp(BaseOp, ABC):
 
     @abstractmethod
     def statistic(self) -> Statistic | None:
-        """None if these settings need no rows."""
+        """What to gather from the rows, or None if these settings need none."""
 
     @abstractmethod
-    def fit(self, gathered: pa.Table | None) -> State: ...
+    def fit(self, gathered: pa.Table | None) -> State:
+        """Learn the state from the merged statistic of all training rows."""
 
     @abstractmethod
     def bind(self, state: State) -> Transform:
-        """The transform is called from many threads at once."""
+        """Make the function that applies a state. Many threads call it at once."""
 
 
 class GrowingOp(FittedOp):
@@ -140,6 +151,8 @@ class GrowingOp(FittedOp):
 
 
 class TakesText(BaseOp):
+    """A base for ops that take text rather than numbers."""
+
     @property
     def takes(self) -> Kind:
         return Kind.TEXT

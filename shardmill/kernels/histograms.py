@@ -83,16 +83,22 @@ def tally_ids(
 
 
 @kernel
-def tally_floats(values: Array, bins: Array, out: Array) -> None:
-    """Write finite float32 values, with 0 for NaN, and bin them in order, two bins per octave."""
+def tally_floats(values: Array, bins: Array, out: Array) -> int:
+    """Write finite float32 values, with 0 for NaN, and bin them in order, two bins per octave.
+
+    Gives the count of whole numbers that float32 changes.
+    """
+    rounded = 0
     largest = np.float64(np.finfo(np.float32).max)
     for row in range(len(values)):
         value = min(max(select(values[row] != values[row], 0.0, values[row]), -largest), largest)
         out[row] = value
+        rounded += (out[row] != values[row]) & (values[row] == np.floor(values[row]))
         magnitude = max(
             (float_bits(abs(value)) >> 51) - 2 * (1023 - 8) + 1, select(value != 0, 1, 0)
         )
         bins[U(EXACT_BINS // 2 + select(value < 0, -magnitude, magnitude))] += 1
+    return rounded
 
 
 @inlined

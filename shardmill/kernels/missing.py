@@ -26,9 +26,20 @@ def _count_empty(views: Array) -> int:
 
 
 def count_missing(column: pa.Array) -> int:
-    """Empty text, NaNs, or empty lists."""
+    """Count a column's empty texts, NaNs, null integers or empty lists."""
+    if pa.types.is_integer(column.type):
+        return int(column.null_count)
     if is_list(column):
         return int(np.count_nonzero(values_of(column.value_lengths()) == 0))
     if pa.types.is_floating(column.type):
         return int(np.count_nonzero(np.isnan(values_of(column))))
     return _count_empty(text_of(column).views)
+
+
+def is_present_in(column: pa.Array) -> Array:
+    """A mask of the values that are not missing, in a column of text, floats or integers."""
+    if pa.types.is_integer(column.type):
+        return np.asarray(column.is_valid())
+    if pa.types.is_floating(column.type):
+        return np.asarray(~np.isnan(values_of(column)))
+    return np.asarray(text_of(column).views[::2] != 0)

@@ -1,9 +1,9 @@
 """Dates and times as seconds since 1970, in UTC."""
 
 import re
-import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,11 @@ from shardmill.kernels.token_table import TokenTable
 UNIX_UNITS = {"unix": 1, "unix_ms": 1000}
 # The years 1 to 9999.
 EARLIEST, LATEST = -62_135_596_800, 253_402_300_799
+_UNIX_TIME = re.compile(r"\d{9,}(\.\d*)?")
 
 
 def seconds_of(column: pa.Array, time_format: str) -> Array:
-    """Empty text gives NaN, and text that is no time in that format gives infinity."""
+    """Parse a column of times. Empty text gives NaN, and text that is no time gives infinity."""
     distinct = TokenTable()
     positions = distinct.add(text_of(column))
     texts = distinct.tokens()
@@ -34,18 +35,25 @@ def second_of(text: str, time_format: str) -> float:
         if time_format in UNIX_UNITS:
             seconds = float(text) / UNIX_UNITS[time_format]
             return seconds if EARLIEST <= seconds <= LATEST else np.inf
-        moment = (
-            _unambiguous(text) if time_format == "iso" else datetime.strptime(text, time_format)
-        )
+        if time_format == "iso":
+            moment = _unambiguous(text)
+        elif (
+            "%Z" in time_format and "%z" not in time_format and not re.search("UTC|GMT", text, re.I)
+        ):
+            return np.inf  # strptime would take the host's own zone names, and then ignore them
+        else:
+            moment = datetime.strptime(text, time_format)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     return np.inf
 
 
 def why_not_a_time(value: str, time_format: str) -> str:
-    return (
-        f"expected a time in the format {time_format!r}, found {value!r}. "
-        "Give its format: iso, unix, unix_ms, or a pattern such as %d/%m/%Y"
-    )
+    advice = "Give its format: iso, unix, unix_ms, or a pattern such as %d/%m/%Y"
+    if time_format == "iso" and _UNIX_TIME.fullmatch(value):
+        advice = f"For Unix time, give the format {'unix_ms' if float(value) > 1e11 else 'unix'}"
+    elif re.search(r" (?!AM|PM|UTC|GMT)[A-Z]{2,5}\b", value):
+        advice = "Write its zone as an offset, such as -05:00: a zone's letters are ambiguous"
+    return f"expected a time in the format {time_format!r}, found {value!r}. {advice}"
 
 
 def _with_arrow(texts: pa.Array, time_format: str) -> Array:
@@ -80,17 +88,24 @@ def _unambiguous(text: str) -> datetime:
     """ISO 8601, or another spelling that can be read in only one way."""
     from dateutil import parser
 
+    if _UNIX_TIME.fullmatch(text):  # whose first digits would pass for a year, month and day
+        raise ValueError(text)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
+    # dateutil reads UTC+2 as POSIX does, two hours behind. JavaScript adds the zone's name.
+    text = re.sub(r"(?i)(?:UTC|GMT) ?([-+][\d:]+)(?: \(.*\))?$", r" \1", text)
     if not re.search(r"(?<!\d)\d{4}(?!\d)", text) or len(text) > 64:
         raise ValueError(text)
     year_first = bool(re.match(r"\d{4}", text))
-    with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
-        try:
-            one = parser.parse(text, default=datetime(2000, 1, 1))
-            other = parser.parse(text, default=datetime(2004, 3, 3), dayfirst=not year_first)
-        except parser.UnknownTimezoneWarning:
-            raise ValueError(text) from None
+    one = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_zone)
+    other = parser.parse(text, default=datetime(2004, 3, 3), dayfirst=not year_first, tzinfos=_zone)
     if one != other:
         raise ValueError(text)
     return one
+
+
+def _zone(name: str | None, offset: int | None) -> Any:
+    """The seconds ahead of UTC. A name alone, such as EST or IST, means several zones."""
+    if name and offset is None:
+        raise ValueError(name)
+    return offset

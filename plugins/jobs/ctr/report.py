@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.engine.recipe.plan import OutputFeature
-from shardmill.engine.recipe.profile import Profile, Tally
+from shardmill.engine.recipe.profile import FeatureProfile, Profile
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.report.model import Bars, Notes, Section, Table
 from shardmill.kernels.histograms import BINS, EXACT_BINS
@@ -14,37 +14,44 @@ MOST_BARS = 32
 MOST_PLOTS = 200
 
 
-def warnings_of(fitted: Fitted) -> list[str]:
-    steps = fitted.steps
-    return [
-        f"Column {name} {steps[name].warning}." for name in fitted.plan.steps if steps[name].warning
-    ]
+def warnings_of(fitted: Fitted, written: Profile) -> list[str]:
+    """What users should know of the fitted state, and of the values that this run wrote."""
+    steps = {name: fitted.steps[name] for name in fitted.plan.steps}
+    warnings = [f"Column {name} {step.warning}." for name, step in steps.items() if step.warning]
+    for name, counts in written.items():
+        if counts.rounded:
+            exact = "float64" if name == fitted.recipe.label_name else "int64"
+            warnings.append(
+                f"Column {name} has {counts.rounded:,} whole numbers that float32 rounds. Keep "
+                f"them with `type: {exact}`, or accept that with `type: float32`."
+            )
+    return warnings
 
 
 def sections_of(fitted: Fitted, profiles: dict[str, Profile]) -> list[Section]:
     """`profiles` has all rows, those that the state was fitted on, and any later ones."""
     rows, plots = [], []
-    for outlet in fitted.plan.outlets:
-        tally = profiles["rows"].get(outlet.name, Tally())
-        row = _column_row(fitted, outlet, tally)
-        if latest := profiles.get("latest", {}).get(outlet.name):
+    for output in fitted.plan.outputs:
+        tally = profiles["rows"].get(output.name, FeatureProfile())
+        row = _column_row(fitted, output, tally)
+        if latest := profiles.get("latest", {}).get(output.name):
             row["new rows unseen %"] = _percent(latest.unseen, latest.values)
-            baseline = profiles["baseline"].get(outlet.name)
+            baseline = profiles["baseline"].get(output.name)
             row["drift %"] = _percent(latest.drift_from(baseline), 1) if baseline else None
         rows.append(row)
         if tally.values:
-            slot = fitted.slots.get(outlet.name)
-            plots.append(_id_bars(outlet.name, tally) if slot else _float_bars(outlet.name, tally))
+            slot = fitted.slots.get(output.name)
+            plots.append(_id_bars(output.name, tally) if slot else _float_bars(output.name, tally))
     cut = Notes("Plots", [f"The first {MOST_PLOTS} of {len(plots):,} columns are plotted."])
     return [Table("Columns", rows), *([cut] if plots[MOST_PLOTS:] else []), *plots[:MOST_PLOTS]]
 
 
-def _column_row(fitted: Fitted, outlet: OutputFeature, tally: Tally) -> dict[str, Any]:
-    slot = fitted.slots.get(outlet.name)
-    tokens = fitted.steps[outlet.node.step].facts.get("tokens") if outlet.node.step else None
+def _column_row(fitted: Fitted, output: OutputFeature, tally: FeatureProfile) -> dict[str, Any]:
+    slot = fitted.slots.get(output.name)
+    tokens = fitted.steps[output.node.step].facts.get("tokens") if output.node.step else None
     is_exact = slot and not tally.bins[EXACT_BINS:].any()
     return {
-        "column": outlet.name,
+        "column": output.name,
         "missing %": _percent(tally.missing, tally.rows),
         "cardinality": int(np.count_nonzero(tally.bins)) if tokens is None and is_exact else tokens,
         "slot size": slot and slot.size,
@@ -57,7 +64,7 @@ def _percent(part: float, whole: int) -> float:
     return round(100 * part / whole, 2) if whole else 0.0
 
 
-def _id_bars(name: str, tally: Tally) -> Bars:
+def _id_bars(name: str, tally: FeatureProfile) -> Bars:
     if not tally.bins[EXACT_BINS:].any():
         used = int(np.flatnonzero(tally.bins)[-1]) + 1
         starts = np.arange(0, used, -(-used // MOST_BARS))
@@ -69,7 +76,7 @@ def _id_bars(name: str, tally: Tally) -> Bars:
     return Bars(f"{name}: rows by id, doubling", labels, counts, is_histogram=True)
 
 
-def _float_bars(name: str, tally: Tally) -> Bars:
+def _float_bars(name: str, tally: FeatureProfile) -> Bars:
     first, *_, last = np.flatnonzero(tally.bins)[[0, -1]].tolist()
     steps = np.arange(first, last + 1) - EXACT_BINS // 2
     octaves, halves = np.divmod(np.abs(steps) - 1, 2)

@@ -17,14 +17,14 @@ def sidecars(fitted: Fitted, schema: Schema) -> dict[str, bytes]:
 
 def _feature_map(fitted: Fitted, schema: Schema) -> str:
     label = fitted.recipe.label_name
-    outlets = {outlet.name: outlet for outlet in fitted.plan.outlets}
+    outputs = {output.name: output for output in fitted.plan.outputs}
     features: dict[str, dict[str, Any]] = {}
     for feature in schema:
         name = feature["name"]
         if name == label:
             continue
         spec = features.setdefault(name, {"source": "", "type": "numeric"})
-        if (slot := fitted.slots.get(name)) and (ids := fitted.ids_of(outlets[name])):
+        if (slot := fitted.slots.get(name)) and (ids := fitted.ids_of(outputs[name].node)):
             spec["type"] = "sequence" if feature["shape"] else "categorical"
             known = {"padding_idx": slot.padding, "oov_idx": ids.unseen, "vocab_size": slot.size}
             known["max_len"] = feature["shape"][0] if feature["shape"] else None

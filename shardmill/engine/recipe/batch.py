@@ -1,4 +1,4 @@
-"""A recipe at work on one block of rows: first which rows count, then what each node gives."""
+"""The plan's batch back end: which rows of a block count, and what each node gives for them."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -10,22 +10,23 @@ import pyarrow as pa
 
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
-from shardmill.engine.op import Context, Kind, Op, Transform
+from shardmill.engine.op import Context, IdSpace, Kind, Op, Transform
 from shardmill.engine.recipe.plan import Node
+from shardmill.engine.recipe.row_rules import single
 from shardmill.engine.recipe.side_table import SideTable, side_table_name
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
-from shardmill.engine.table.values import as_numbers, as_text
+from shardmill.engine.table.values import as_numbers, as_text, is_numeric
 from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array
-from shardmill.kernels.missing import count_missing
+from shardmill.kernels.buffers import Array, column_of
+from shardmill.kernels.missing import count_missing, is_present_in
 
 CROSS_SEPARATOR = "_X_"
 
 
 @dataclass(frozen=True)
 class Mode:
-    """Which of a recipe's row rules apply."""
+    """How a plan is run: to fit, to transform later rows, or to serve. It picks the row rules."""
 
     filters: bool = True
     # Split, down-sample and shuffle. Test data and requests keep their rows, in order.
@@ -60,6 +61,7 @@ class Batch:
 
     def __init__(self, engine: Engine, rows: Rows, mode: Mode) -> None:
         self.rows = rows
+        rows.notation = rows.notation._replace(plain_times=engine.fitted.plan.schema.exact_tokens)
         self.dropped: Counter[str] = Counter()
         self.labels: Array | None = None
         # Each row's place among the recipe's splits; train is 0.
@@ -70,11 +72,12 @@ class Batch:
         self.rejects = self._admit()
 
     def value(self, node: Node) -> pa.Array:
-        if node.column:
-            read = self.rows.text if node.kind is Kind.TEXT else self.rows.numbers
-            return read(node.column)
+        """The column that a node gives."""
+        if node.column and not node.type.shape:
+            return single(self.rows, node.column, self._read(node))
         if node not in self._values:
-            self._values[node] = self._apply(node) if node.op else self._cross(node)
+            compute = self._lists if node.column else self._apply
+            self._values[node] = compute(node) if node.column or node.op else self._cross(node)
         return self._values[node]
 
     def missing(self, node: Node) -> int:
@@ -94,6 +97,7 @@ class Batch:
 
         if node.op.takes is Kind.TEXT:
             column = as_text(column)
+            column = column if node.op.takes_views else column.cast(pa.string())
         elif column.type != pa.float64():
             values, are_usable = as_numbers(column)
             if not are_usable:
@@ -112,7 +116,7 @@ class Batch:
         self.__dict__.pop("_per_row", None)
 
     def require_no_late_refusal(self) -> None:
-        """A value refused after a fitted op cannot be skipped: its row is already in the fit."""
+        """Stop at a value refused after a fitted op. It is too late to skip its row."""
         if rejects := self.rows.checked()[1]:
             raise BadInput(f"{rejects[0]} Check the order of this column's ops.")
 
@@ -154,24 +158,67 @@ class Batch:
         self.dropped[reason] += len(keeps) - int(np.count_nonzero(keeps))
         self.keep(keeps)
 
+    def _read(self, node: Node) -> pa.Array:
+        rows = self.rows
+        readers = {
+            Kind.NUMBER: rows.numbers,
+            Kind.INTEGER: rows.integers,
+            Kind.NUMERAL: rows.numerals,
+        }
+        return readers.get(node.type.kind or Kind.TEXT, rows.text)(node.column or "")
+
+    def _lists(self, node: Node) -> pa.Array:
+        """An input column of lists or vectors, whatever this block happens to hold."""
+        name, shape, column = node.column or "", node.type.shape, self._read(node)
+        raw = self.rows.columns[name]
+        if shape == "unknown" and raw.null_count < len(raw):
+            return column
+        if not buffers.is_list(column):
+            is_present = is_present_in(column)
+            items = buffers.take(column, np.flatnonzero(is_present))
+            column = buffers.list_column(np.r_[0, np.cumsum(is_present)], items)
+        if not isinstance(shape, int):
+            return column
+        offsets, items = buffers.items_of(column)
+        lengths = np.diff(offsets)
+        why = f"expected {shape} values, found {{}}".format
+        self.rows.refuse((lengths > 0) & (lengths != shape), name, column_of(lengths), why)
+        # A vector that is missing has a missing value in each place.
+        places = (offsets[:-1, None] + np.arange(shape)).ravel()
+        items = items.take(pa.array(places, mask=(lengths != shape).repeat(shape)))
+        items = items if node.type.kind is Kind.INTEGER else _without_nulls(items)
+        return buffers.list_column(np.arange(len(column) + 1) * shape, items)
+
     def _apply(self, node: Node) -> pa.Array:
         column, context, offsets = self.operand(node)
-        apply = (
-            node.op.apply if isinstance(node.op, Op) else self._engine.transforms[node.step or ""]
-        )
-        result = apply(column, context)
-        if offsets is None:
-            return result
+        if isinstance(node.op, Op):
+            result = node.op.apply(column, context)
+        else:
+            result = self._engine.transforms[node.step or ""](column, context)
+        if len(result) != len(column):
+            name = type(node.op).__name__
+            raise BadInput(f"The op {name} gave {len(result):,} values for {len(column):,}.")
         if buffers.is_list(result):  # a list of lists becomes one list
             inner, result = buffers.items_of(result)
-            offsets = inner[offsets]
-        return buffers.list_column(offsets, result)
+            offsets = inner if offsets is None else inner[offsets]
+        if result.null_count:
+            result = _without_nulls(result, self._engine.fitted.ids_of(node))
+        return result if offsets is None else buffers.list_column(offsets, result)
 
     def _cross(self, node: Node) -> pa.Array:
         import pyarrow.compute as pc
 
-        parts = [self.value(part) for part in node.inputs]
-        if any(map(buffers.is_list, parts)):
-            raise BadInput("A cross takes columns with one value a row, not lists.")
+        parts = [
+            single(self.rows, part.origin.column or "", self.value(part)) for part in node.inputs
+        ]
         texts = [as_text(part).cast(pa.string()) for part in parts]
         return as_text(pc.binary_join_element_wise(*texts, CROSS_SEPARATOR))
+
+
+def _without_nulls(column: pa.Array, ids: IdSpace | None = None) -> pa.Array:
+    """A column with each null replaced by the missing value of its kind."""
+    if ids and ids.missing is None:
+        raise BadInput("An op gave a null id, but its `IdSpace` has no id for `missing`.")
+    if ids:
+        return column.fill_null(ids.missing)
+    return column_of(as_numbers(column)[0]) if is_numeric(column) else as_text(column)

@@ -1,36 +1,40 @@
-"""A batch's features in final form: ids moved into their slots, finite floats, padded lists."""
+"""A batch's features in final form: ids moved into their slots, finite numbers, padded lists."""
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
 from shardmill.engine.format import Features
+from shardmill.engine.op import IdSpace
 from shardmill.engine.recipe.batch import Batch, Mode
 from shardmill.engine.recipe.plan import OutputFeature
-from shardmill.engine.recipe.profile import Profile, Tally
+from shardmill.engine.recipe.profile import FeatureProfile, Profile
 from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.table.values import as_numbers, is_numeric
+from shardmill.engine.table.values import EXACT_IN_FLOAT, as_integers, as_numbers, is_numeric
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.histograms import tally_floats, tally_ids
 
 
 def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]:
+    """The columns to write for a batch, by feature, and a profile of their values."""
     recipe = fitted.recipe
     features: dict[str, list[pa.Array]] = {}
     profile: Profile = {}
     if recipe.label and recipe.label_name and batch.labels is not None:
-        dtype = recipe.output.id_type if recipe.label.kind == "binary" else "float32"
-        largest = np.finfo(np.float32).max
-        features[recipe.label_name] = [
-            column_of(batch.labels.clip(-largest, largest).astype(dtype))
-        ]
-    for outlet in fitted.plan.outlets:
-        column = batch.value(outlet.node)
-        tally = Tally(len(batch.rows), batch.missing(outlet.node.origin))
-        column = _finished(column, outlet, fitted, tally)
-        features.setdefault(outlet.feature.pack or outlet.name, []).append(column)
-        profile[outlet.name] = tally
+        if recipe.label.kind == "binary":
+            labels = batch.labels.astype(recipe.output.id_type)
+        else:
+            profile[recipe.label_name] = counts = FeatureProfile(len(batch.rows))
+            labels = _floats(batch.labels, recipe.label.type, counts)
+        features[recipe.label_name] = [column_of(labels)]
+    for output in fitted.plan.outputs:
+        column = batch.value(output.node)
+        profile[output.name] = counts = FeatureProfile(
+            len(batch.rows), batch.missing(output.node.origin)
+        )
+        name = output.feature.pack or output.name
+        features.setdefault(name, []).append(_finished(column, output, fitted, counts))
     batch.require_no_late_refusal()
     if recipe.downsample and mode.samples and batch.labels is not None:
         is_sampled = (batch.labels == 0) & (True if batch.splits is None else batch.splits == 0)
@@ -42,35 +46,69 @@ def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]
     return features, profile
 
 
-def _finished(column: pa.Array, outlet: OutputFeature, fitted: Fitted, tally: Tally) -> pa.Array:
-    offsets = None
+def _finished(
+    column: pa.Array, output: OutputFeature, fitted: Fitted, counts: FeatureProfile
+) -> pa.Array:
+    rows, offsets, padding, feature = len(column), None, 0, output.feature
     if buffers.is_list(column):
         offsets, column = buffers.items_of(column)
-    padding = 0
-    if ids := fitted.ids_of(outlet):
-        slot = fitted.slots[outlet.name]
-        values = np.empty(len(column), fitted.recipe.output.id_type)
-        unseen = ids.unseen or 0, ids.unseen_buckets
-        given = values_of(column.cast(pa.int64()) if column.type != pa.int64() else column)
-        tally.unseen, highest = tally_ids(given, unseen, slot.offset, tally.bins, values)
-        if highest >= slot.size:
-            raise BadInput(f"The last op of {outlet.name} gave an id outside 0 to {slot.size - 1}.")
+    if ids := fitted.ids_of(output.node):
+        slot = fitted.slots[output.name]
+        values = _ids(column, output, ids, fitted, counts)
         padding = slot.offset + (slot.padding or 0)
+    elif feature.type == "int64":
+        values = _integers(column, output.name, counts)
     elif is_numeric(column):
-        values = np.empty(len(column), np.float32)
         floats = values_of(column) if column.type == pa.float64() else as_numbers(column)[0]
-        tally_floats(buffers.frozen(floats), tally.bins, values)
-    elif outlet.feature.pad_to:
-        raise BadInput(f"Feature {outlet.name}: `pad_to` is for ids and numbers, not for text.")
+        values = _floats(floats, feature.type, counts)
+    elif feature.pad_to:
+        raise BadInput(f"Feature {output.name}: `pad_to` is for ids and numbers, not text.")
     else:
         text = column.cast(pa.string())
         return text if offsets is None else buffers.list_column(offsets, text)
-    if length := outlet.feature.pad_to:
-        offsets = np.arange(len(values) + 1) if offsets is None else offsets
+    if feature.pad_to:
+        offsets = np.arange(rows + 1) if offsets is None else offsets
         return buffers.fixed_list_column(
-            _padded(values, offsets, length, outlet.feature.keep, padding)
+            _padded(values, offsets, feature.pad_to, feature.keep, padding)
         )
+    if isinstance(length := output.type.shape, int) and output.type.kind:
+        return buffers.fixed_list_column(values.reshape(rows, length))
     return column_of(values) if offsets is None else buffers.list_column(offsets, column_of(values))
+
+
+def _ids(
+    column: pa.Array, output: OutputFeature, ids: IdSpace, fitted: Fitted, counts: FeatureProfile
+) -> Array:
+    slot = fitted.slots[output.name]
+    values = np.empty(len(column), fitted.recipe.output.id_type)
+    unseen = ids.unseen or 0, ids.unseen_buckets
+    given = values_of(column.cast(pa.int64()) if column.type != pa.int64() else column)
+    counts.unseen, highest = tally_ids(given, unseen, slot.offset, counts.bins, values)
+    if highest >= slot.size:
+        raise BadInput(f"The last op of {output.name} gave an id outside 0 to {slot.size - 1}.")
+    return values
+
+
+def _floats(floats: Array, written_as: str | None, counts: FeatureProfile) -> Array:
+    narrow = np.empty(len(floats), np.float32)
+    rounded = tally_floats(buffers.frozen(floats), counts.bins, narrow)
+    counts.rounded = 0 if written_as else rounded
+    return np.nan_to_num(floats) if written_as == "float64" else narrow
+
+
+def _integers(column: pa.Array, name: str, counts: FeatureProfile) -> Array:
+    floats = np.nan_to_num(as_numbers(column)[0], posinf=np.inf)
+    values, is_bad = as_integers(column, floats)
+    is_bad |= np.isinf(floats) | (floats != np.trunc(floats))
+    if pa.types.is_floating(column.type):
+        is_bad |= np.abs(floats) >= EXACT_IN_FLOAT
+    if is_bad.any():
+        raise BadInput(
+            f"Feature {name}: its ops give {column[int(is_bad.argmax())].as_py()!r}, and int64 "
+            "takes only whole numbers that they compute exactly. Use `type: float64`."
+        )
+    _floats(floats, "int64", counts)
+    return values
 
 
 def _padded(values: Array, offsets: Array, length: int, keep: str, padding: int) -> Array:
@@ -86,5 +124,6 @@ def _require_packable(name: str, columns: list[pa.Array]) -> None:
     kinds = {c.type.value_type if isinstance(c, pa.FixedSizeListArray) else c.type for c in columns}
     if len(kinds) > 1 or not pa.types.is_primitive(kinds.pop()):
         raise BadInput(
-            f"The pack {name} must hold only ids or only numbers, and lists need `pad_to`."
+            f"The pack {name} must hold only ids or only numbers of one `type`, and lists need "
+            "`pad_to`."
         )

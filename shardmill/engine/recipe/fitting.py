@@ -62,7 +62,15 @@ class FitPhase:
         tables = {step.table for step in known}
         files = [f for name, f in fitted.files.items() if name in tables or "/join." in name]
         rows = self.mode, self.every_split
-        return reading, fitted.plan.checks, list(self.statistics), known, files, rows
+        return (
+            reading,
+            fitted.plan.schema.exact_tokens,
+            fitted.plan.checks,
+            list(self.statistics),
+            known,
+            files,
+            rows,
+        )
 
 
 class _Sequencer:

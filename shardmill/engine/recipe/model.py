@@ -26,6 +26,8 @@ RECIPE_VERSION = 1
 
 
 class NamedOp(Model):
+    """An op with the name that the recipe gave it."""
+
     name: str
     op: BaseOp
 
@@ -34,7 +36,7 @@ class NamedOp(Model):
 
 
 def _parse_op(given: Any) -> NamedOp:
-    """`log`, `fill: 0` or `clip: {min: 0}`."""
+    """Read an op as written: `log`, `fill: 0` or `clip: {min: 0}`."""
     if isinstance(given, NamedOp):
         return given
     written = {given: None} if isinstance(given, str) else given
@@ -53,7 +55,7 @@ def _parse_op(given: Any) -> NamedOp:
         raise mistake_at((name, *place), message) from None
 
 
-Step = Annotated[NamedOp, PlainValidator(_parse_op), PlainSerializer(NamedOp.as_written)]
+WrittenOp = Annotated[NamedOp, PlainValidator(_parse_op), PlainSerializer(NamedOp.as_written)]
 
 
 class Feature(Model):
@@ -62,10 +64,12 @@ class Feature(Model):
     columns: Names = ()
     cross: Names = ()
     names: Names = ()
-    ops: tuple[Step, ...] = Field((), max_length=32)
+    ops: tuple[WrittenOp, ...] = Field((), max_length=32)
     pack: str | None = None
     pad_to: Annotated[int, Field(ge=1, le=10_000)] | None = None
     keep: Literal["first", "last"] = "first"
+    # How numbers are written. Without it they are float32, with a warning if that rounds any.
+    type: Literal["int64", "float64", "float32"] | None = None
 
     @field_validator("ops", mode="before")
     @classmethod
@@ -88,6 +92,8 @@ class Feature(Model):
 
 
 class Output(Model):
+    """How the shards are written."""
+
     format: str = "tfrecord"
     id_type: Literal["int32", "int64"] = "int64"
     # All features count in one range of ids: each adds the sizes of the slots before it.
@@ -115,7 +121,7 @@ class Recipe(Model):
     split: Split | None = None
     downsample: Downsample | None = None
     shuffle: Shuffle | None = None
-    features: tuple[Feature, ...] = Field(min_length=1)
+    features: tuple[Feature, ...]
     output: Output = Output()
 
     @model_validator(mode="before")
@@ -130,6 +136,9 @@ class Recipe(Model):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        # Not a bound on the field, which would also speak up when the only feature has a mistake.
+        if not self.features:
+            raise mistake_at(("features",), "give at least one feature")
         if self.downsample and not self.label:
             raise mistake_at(("downsample",), "this needs a `label`")
         names = {self.label_name, self.downsample.weight if self.downsample else None}
@@ -162,7 +171,7 @@ class Recipe(Model):
         return bool(by_fraction or self.downsample or self.shuffle or any(map(_needs_labels, ops)))
 
     def to_yaml(self) -> str:
-        """Side tables' paths are made absolute, so the text means the same in any folder."""
+        """The recipe as YAML. Side tables' paths are absolute, so it holds in any folder."""
         joins = [join.model_copy(update={"path": store.absolute(join.path)}) for join in self.join]
         written = self.model_copy(update={"join": tuple(joins)})
         return dump_yaml(written.model_dump(mode="json", exclude_defaults=True) | {"version": 1})

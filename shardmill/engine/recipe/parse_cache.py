@@ -82,13 +82,13 @@ def can_cache_parsing(plan: Plan) -> bool:
 
     def is_covered(node: Node) -> bool:
         if node.column:
-            return node.kind is Kind.NUMBER
+            return node.type.kind is Kind.NUMBER
         coded = node.step is not None and is_coded(plan.steps[node.step])
         return coded or all(map(is_covered, node.inputs))
 
     if plan.recipe.split or any(len(step.nodes) > 1 for step in plan.steps.values()):
         return False
-    return all(is_covered(outlet.node) for outlet in plan.outlets)
+    return all(is_covered(output.node) for output in plan.outputs)
 
 
 class Packer:
@@ -108,7 +108,7 @@ class Packer:
     def packed(self) -> Packed:
         batch, columns = self._batch, self._columns
         for node in self._sources:
-            if node.kind is Kind.NUMBER:
+            if node.type.kind is Kind.NUMBER:
                 columns[node.cache_identity] = each_item(batch.value(node), _narrowed)
             self._count_missing(node)
         if batch.labels is not None:

@@ -10,28 +10,33 @@ from shardmill.core.base import require_readable
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.histograms import BINS
 
-PROFILE_VERSION = 1
+PROFILE_VERSION = 2
 PROFILE_FILE = "fitted/profile.json"
 
 
 @dataclass
-class Tally:
+class FeatureProfile:
+    """Counts of one feature's rows and values, and a histogram of the values."""
+
     rows: int = 0
     missing: int = 0
     unseen: int = 0
+    # Whole numbers that changed as they became float32. Version 1 has no such count.
+    rounded: int = 0
     bins: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
 
-    def absorb(self, other: "Tally") -> None:
+    def absorb(self, other: "FeatureProfile") -> None:
         self.rows += other.rows
         self.missing += other.missing
         self.unseen += other.unseen
+        self.rounded += other.rounded
         self.bins += other.bins
 
     @property
     def values(self) -> int:
         return int(self.bins.sum())
 
-    def drift_from(self, baseline: "Tally") -> float:
+    def drift_from(self, baseline: "FeatureProfile") -> float:
         """The share of values that would have to change bins, from 0 to 1.
 
         Neighbouring bins are pooled into at most 20 groups of like share, so that a small
@@ -47,7 +52,7 @@ class Tally:
         return float(np.abs(np.bincount(groups, now - before)).sum() / 2)
 
 
-Profile = dict[str, Tally]
+Profile = dict[str, FeatureProfile]
 
 
 def summed(profiles: Iterable[Profile]) -> Profile:
@@ -60,12 +65,12 @@ def summed(profiles: Iterable[Profile]) -> Profile:
 def add_to(total: Profile, profile: Profile) -> None:
     for name, tally in profile.items():
         if name not in total:
-            total[name] = Tally()
+            total[name] = FeatureProfile()
         total[name].absorb(tally)
 
 
 def to_json(**profiles: Profile) -> bytes:
-    def stored(tally: Tally) -> dict[str, object]:
+    def stored(tally: FeatureProfile) -> dict[str, object]:
         used = np.flatnonzero(tally.bins)
         return vars(tally) | {"bins": [used.tolist(), tally.bins[used].tolist()]}
 
@@ -80,6 +85,6 @@ def from_json(content: bytes) -> dict[str, Profile]:
     for part, features in document.items():
         for name, stored in features.items():
             used, counts = stored.pop("bins")
-            profiles[part][name] = tally = Tally(**stored)
+            profiles[part][name] = tally = FeatureProfile(**stored)
             tally.bins[used] = counts
     return profiles

@@ -27,6 +27,7 @@ NO = ("0", "0.0", "0,0", "0.00", "false", "no")
 
 
 def single(rows: Rows, name: str, column: pa.Array) -> pa.Array:
+    """The column, which must have one value a row."""
     if buffers.is_list(column):
         raise BadInput(f"{rows.source}, column {name}: expected one value a row, found lists.")
     return column
@@ -48,6 +49,8 @@ class Label(Model):
     positive: Texts = ()
     negative: Texts = ()
     at_least: float | None = None
+    # For `kind: number`, as for a feature.
+    type: Literal["float64", "float32"] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -60,6 +63,8 @@ class Label(Model):
             raise ValueError("give both `positive` and `negative`, so that a stray value is caught")
         if self.positive and self.at_least is not None:
             raise ValueError("give either `at_least` or `positive` and `negative`")
+        if self.type and self.kind != "number":
+            raise ValueError("`type` goes with `kind: number`")
         return self
 
     @property
@@ -67,7 +72,7 @@ class Label(Model):
         return not self.positive and (self.kind == "number" or self.at_least is not None)
 
     def values(self, rows: Rows) -> Array:
-        """Floats. Rows without a valid label are refused."""
+        """Each row's label, as a float. Rows without a valid one are refused."""
         text = single(rows, self.column, rows.text(self.column))
         if self.is_numeric:
             values, expected = values_of(rows.numbers(self.column)), "a number"
@@ -149,7 +154,7 @@ class Downsample(Model):
 
 
 class Split(Model):
-    """By `fractions` of the rows or of the values of `key`; or by the `time` when each starts."""
+    """Divide rows by `fractions` of them or of a `key`'s values, or by `time`."""
 
     fractions: dict[SplitName, PositiveFloat] = {}
     key: str | None = None
@@ -162,6 +167,8 @@ class Split(Model):
     def _is_whole(self) -> Self:
         if bool(self.time) != bool(self.starts) or bool(self.time) == bool(self.fractions):
             raise ValueError("give either `fractions`, or `time` and `starts`")
+        if self.time and self.key:
+            raise ValueError("`key` goes with `fractions`. A split by `time` takes none")
         if self.fractions and (
             TRAIN not in self.fractions or abs(sum(self.fractions.values()) - 1) > 1e-6
         ):
@@ -173,7 +180,7 @@ class Split(Model):
 
     @property
     def names(self) -> list[str]:
-        """Train comes first."""
+        """The splits' names, with train first."""
         return [TRAIN, *(name for name in self.fractions or self.starts if name != TRAIN)]
 
     def assign(self, rows: Rows) -> Array:
@@ -198,4 +205,6 @@ class Split(Model):
 
 
 class Shuffle(Model):
+    """Put each split's rows in a seeded random order."""
+
     seed: int = 0

@@ -3,8 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core import store
 from shardmill.core.errors import BadInput
+from shardmill.core.names import positions
 from shardmill.core.store import FileRef
+from shardmill.core.table import Layout
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe.row_rules import Join, single
@@ -22,8 +25,17 @@ def side_table_name(index: int) -> str:
     return table_name(f"join.{index}")
 
 
+def layout_of(join: Join) -> Layout:
+    """What a side table says of the joined columns' shapes, and of nothing else."""
+    layout = source.describe(store.stat(join.path), join.input, Wanted([join.on, *join.columns]))
+    joined = [
+        layout.columns[at[0]] for at in positions(join.columns, layout.columns).values() if at
+    ]
+    return Layout(format=layout.format, columns=tuple(joined), shapes=layout.shapes)
+
+
 def read_side_table(task: TaskContext, join: Join, file: FileRef, numeric: set[str]) -> pa.Table:
-    """The key, then the joined columns. Keys must be distinct, or rows would multiply."""
+    """Read the key and the joined columns. Keys must be distinct, or rows would multiply."""
     names = [join.on, *join.columns]
     layout = source.describe(file, join.input, Wanted(names, numeric=numeric))
     found = source.scan(file, layout, join.input, MAX_SIDE_ROWS, task.pool)
@@ -55,6 +67,8 @@ def _storable(text: pa.Array) -> pa.Array:
 
 
 class SideTable:
+    """A stored side table, indexed by its key."""
+
     def __init__(self, table: pa.Table) -> None:
         self.key, *names = table.column_names
         self.columns = {name: table[name].combine_chunks() for name in names}

@@ -15,19 +15,24 @@ from shardmill.core.base import Model, explain, require_readable
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, Receipt, StoredFile, verify
 from shardmill.core.names import MAX_FILE_NAME, shortened
+from shardmill.core.table import Shape
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.op import GrowingOp, IdSpace, Op, State
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.pieces import Piece
-from shardmill.engine.recipe.plan import OutputFeature, Plan
+from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
+from shardmill.engine.schema import Schema
+from shardmill.engine.types import ColumnType, InputSchema
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 STATE_FILE = "fitted/state.json"
 GROUP_ROWS = 1 << 20
 
 
 class StoredStep(Model):
+    """A fitted op's `State`, with the name of its table's file in place of the table."""
+
     facts: dict[str, Any] = {}
     ids: IdSpace | None = None
     table: str | None = None
@@ -43,9 +48,19 @@ class Slot(Model):
     padding: int | None = None
 
 
+class StoredPlan(Model):
+    """The schema from which the recipe compiles to the same plan, and the types that gives."""
+
+    input: InputSchema
+    features: dict[str, ColumnType]
+
+
 class StateFile(Model):
+    """The content of `fitted/state.json`. Version 1 has no plan."""
+
     format_version: int = STATE_VERSION
     recipe: Recipe
+    plan: StoredPlan | None = None
     steps: dict[str, StoredStep]
     slots: dict[str, Slot]
 
@@ -68,9 +83,16 @@ class Fitted:
 
     @property
     def cache_identity(self) -> object:
-        return self.recipe, self.steps, self.files, self.slots, self.vocabulary_slices
+        return (
+            self.recipe,
+            self.plan.schema,
+            self.steps,
+            self.files,
+            self.slots,
+            self.vocabulary_slices,
+        )
 
-    def learnt(self, receipt: Receipt) -> "Fitted":
+    def with_state(self, receipt: Receipt) -> "Fitted":
         steps = {name: StoredStep(**step) for name, step in receipt.facts.get("steps", {}).items()}
         files = {file.name: file for file in receipt.files if file.role != "work"}
         return replace(self, steps=self.steps | steps, files=self.files | files)
@@ -98,36 +120,38 @@ class Fitted:
         tables = (self.steps[step].table for step in steps if step not in self.vocabulary_slices)
         return sum(self.files[table].bytes for table in tables if table)
 
-    def ids_of(self, outlet: OutputFeature) -> IdSpace | None:
-        if outlet.node.step:
-            return self.steps[outlet.node.step].ids
-        return outlet.node.op.ids if isinstance(outlet.node.op, Op) else None
+    def ids_of(self, node: Node) -> IdSpace | None:
+        """The range of a node's ids, if it gives any."""
+        if node.step:
+            return self.steps[node.step].ids
+        return node.op.ids if isinstance(node.op, Op) else None
 
     def spare_ids(self) -> dict[str, int]:
         """The ids that each step can still give to new tokens."""
         spare: dict[str, int] = {}
-        for outlet in self.plan.outlets:
-            ids, step = self.ids_of(outlet), outlet.node.step
-            if ids and step and isinstance(outlet.node.op, GrowingOp):
-                slot = self.slots[outlet.name]
+        for output in self.plan.outputs:
+            ids, step = self.ids_of(output.node), output.node.step
+            if ids and step and isinstance(output.node.op, GrowingOp):
+                slot = self.slots[output.name]
                 left = slot.size - ids.size - (slot.padding not in (None, ids.padding))
                 spare[step] = min(left, spare.get(step, left))
         return {step: left for step, left in spare.items() if left > 0}
 
     def with_slots(self, spare_share: float) -> "Fitted":
-        output = self.recipe.output
+        """Lay out each feature's ids, with a share of spare ones for vocabularies to grow into."""
+        settings = self.recipe.output
         groups: dict[str, list[OutputFeature]] = {}
-        for outlet in self.plan.outlets:
-            groups.setdefault(outlet.node.step or f"/{outlet.name}", []).append(outlet)
+        for output in self.plan.outputs:
+            groups.setdefault(output.node.step or f"/{output.name}", []).append(output)
         slots: dict[str, Slot] = {}
         offset = 0
-        for outlets in groups.values():
-            if slot := self._slot(outlets, spare_share, offset):
-                slots |= {outlet.name: slot for outlet in outlets}
-                offset += slot.size * output.shared_ids
-                if output.id_type == "int32" and slot.offset + slot.size > 2**31:
+        for outputs in groups.values():
+            if slot := self._slot(outputs, spare_share, offset):
+                slots |= {output.name: slot for output in outputs}
+                offset += slot.size if settings.shared_ids else 0
+                if settings.id_type == "int32" and slot.offset + slot.size > 2**31:
                     raise BadInput(
-                        f"The ids of {outlets[0].name} overflow int32. Set `id_type` to int64."
+                        f"The ids of {outputs[0].name} overflow int32. Set `id_type` to int64."
                     )
         return replace(self, slots=slots)
 
@@ -138,22 +162,24 @@ class Fitted:
 
     def to_json(self) -> bytes:
         steps = {name: self.steps[name] for name in self.plan.steps}
-        state = StateFile(recipe=self.recipe, steps=steps, slots=self.slots)
+        types = {output.name: output.type for output in self.plan.outputs}
+        plan = StoredPlan(input=self.plan.schema, features=types)
+        state = StateFile(recipe=self.recipe, plan=plan, steps=steps, slots=self.slots)
         return state.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
-    def _slot(self, outlets: list[OutputFeature], spare_share: float, offset: int) -> Slot | None:
-        if not (ids := self.ids_of(outlets[0])):
+    def _slot(self, outputs: list[OutputFeature], spare_share: float, offset: int) -> Slot | None:
+        if not (ids := self.ids_of(outputs[0].node)):
             return None
         # Padding takes the last id where the op has set none aside.
-        adds_padding = ids.padding is None and any(outlet.feature.pad_to for outlet in outlets)
+        adds_padding = ids.padding is None and any(output.feature.pad_to for output in outputs)
         needed = size = ids.size + adds_padding
-        if isinstance(outlets[0].node.op, GrowingOp):
+        if isinstance(outputs[0].node.op, GrowingOp):
             size += math.ceil(ids.size * spare_share)
-        for outlet in outlets:
-            size = self.recipe.output.slot_sizes.get(outlet.name, size)
+        for output in outputs:
+            size = self.recipe.output.slot_sizes.get(output.name, size)
             if size < needed:
                 raise BadInput(
-                    f"Column {outlet.name} needs {needed:,} ids, but the recipe pins its slot at "
+                    f"Column {output.name} needs {needed:,} ids, but the recipe pins its slot at "
                     f"{size:,}. Raise it, or use a recipe that fits the sizes, like `criteo`."
                 )
         return Slot(size=size, offset=offset, padding=size - 1 if adds_padding else ids.padding)
@@ -183,25 +209,43 @@ def stored_step(state: State, table: str | None) -> dict[str, Any]:
 
 
 def load_fitted(root: str, manifest: Manifest) -> Fitted:
+    """Open a published dataset's fitted state, which must be intact."""
     if manifest.job != "ctr":
         raise BadInput(f"{root} holds the output of `{manifest.job}`, not of a recipe.")
     files = {file.name: file for file in manifest.files if file.name.startswith("fitted/")}
     require_intact(files.values(), root)
     uri = manifest.file(STATE_FILE).uri(root)
     files = {name: file for name, file in files.items() if name.endswith(".parquet")}
-    return fitted_from_json(uri, store.read_bytes(uri), root, files)
+    return fitted_from_json(uri, store.read_bytes(uri), root, files, manifest.details["schema"])
 
 
 def fitted_from_json(
-    uri: str, content: bytes | str, root: str, files: dict[str, StoredFile]
+    uri: str, content: bytes | str, root: str, files: dict[str, StoredFile], written: Schema
 ) -> Fitted:
+    """Read a state file of any version. `written` is the schema of the dataset's shards."""
     document = json.loads(content)
     require_readable(uri, document.get("format_version"), STATE_VERSION)
     try:
         state = StateFile.model_validate(document)
     except ValidationError as error:
         raise BadInput(f"{uri}: {explain(error)}") from None
-    return Fitted(Plan(state.recipe), root, state.steps, files, state.slots)
+    schema = state.plan.input if state.plan else _schema_of_version_1(state.recipe, written)
+    return Fitted(Plan(state.recipe, schema), root, state.steps, files, state.slots)
+
+
+def _schema_of_version_1(recipe: Recipe, written: Schema) -> InputSchema:
+    """Work out which input columns held lists, from the features that were written."""
+    ragged = {feature["name"] for feature in written if None in feature["shape"]}
+    shapes: dict[str, Shape] = {}
+    for output in Plan(recipe).outputs:
+        column = output.node.origin.column or ""
+        if output.node.type.shape or (output.name not in ragged and not output.feature.pad_to):
+            continue  # an op makes the lists, or there are none
+        if output.node.type.kind and output.name in ragged:
+            shapes[column] = "list"
+        else:  # padding, or an op that declares no type, hides what the column held
+            shapes.setdefault(column, "unknown")
+    return InputSchema(shapes=shapes, exact_tokens=False)
 
 
 def require_intact(files: Iterable[StoredFile], root: str) -> None:

@@ -8,14 +8,23 @@ import pyarrow as pa
 
 from shardmill.core.errors import BadInput
 from shardmill.engine.format import RawRows
-from shardmill.engine.table.values import Notation, as_numbers, as_text, each_item
+from shardmill.engine.table.values import (
+    Notation,
+    as_integers,
+    as_numbers,
+    as_numerals,
+    as_text,
+    each_item,
+)
 from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array
+from shardmill.kernels.buffers import Array, column_of
 
 MAX_QUOTED_CHARACTERS = 60
 
 
 class Reject(NamedTuple):
+    """A bad row: where it is, what is wrong with it, and its text."""
+
     file: str
     # The line from 1, or in a format without lines, the row from 1.
     line: int
@@ -30,7 +39,7 @@ class Reject(NamedTuple):
 
 
 class Rows:
-    """Read columns with `text` and `numbers`, `refuse` what is wrong, then call `checked`."""
+    """A block's rows. Read its columns, `refuse` what is wrong, then call `checked`."""
 
     def __init__(self, source: str, raw: RawRows, notation: Notation, rows_before: int = 0) -> None:
         self.source = source
@@ -40,7 +49,7 @@ class Rows:
         # Each row's place in the block as it was read.
         self.indices: Array = np.arange(raw.block.rows)
         self._rows_before = rows_before
-        self._notation = notation._replace(trim=notation.trim and not raw.is_trimmed)
+        self.notation = notation._replace(trim=notation.trim and not raw.is_trimmed)
         self._typed: dict[tuple[str, str], pa.Array] = {}
         self._faults: dict[int, tuple[str | None, str]] = {
             row: (None, cause) for row, cause in raw.faults.items()
@@ -55,19 +64,33 @@ class Rows:
         return self.indices + (self._rows_before + self.raw.block.first_row)
 
     def text(self, name: str) -> pa.Array:
-        return self._convert(name, "text", lambda items: as_text(items, self._notation))
+        """A column as text."""
+        return self._convert(name, "text", lambda items: as_text(items, self.notation))
 
     def numbers(self, name: str) -> pa.Array:
-        """Rows that hold something else than a number are refused."""
+        """A column as floats. Rows that hold something else than a number are refused."""
+        return self._convert(name, "numbers", lambda items: column_of(self._floats(name, items)))
+
+    def integers(self, name: str) -> pa.Array:
+        """A column as exact int64, null where missing. Rows with any other value are refused."""
 
         def convert(items: pa.Array) -> pa.Array:
-            values, are_usable = as_numbers(items, self._notation)
-            if not are_usable:
-                self.refuse(np.isinf(values), name, self._column(name), why_not_a_number)
-                values = np.where(np.isinf(values), np.nan, values)
-            return buffers.column_of(values)
+            floats = self._floats(name, items)
+            values, too_large = as_integers(items, floats, self.notation)
+            is_bad = too_large | (np.modf(floats)[0] != 0) & ~np.isnan(floats)
+            why = "expected a whole number that fits int64, found {!r}".format
+            self.refuse(is_bad, name, self._column(name), why)
+            return pa.array(values, mask=np.isnan(floats))
 
-        return self._convert(name, "numbers", convert)
+        return self._convert(name, "integers", convert)
+
+    def numerals(self, name: str) -> pa.Array:
+        """A column of numbers as tokens. Rows that hold something else are refused."""
+
+        def convert(items: pa.Array) -> pa.Array:
+            return as_numerals(items, self._floats(name, items), self.notation)
+
+        return self._convert(name, "numerals", convert)
 
     def refuse(self, mask: Array, name: str, column: pa.Array, why: Callable[[str], str]) -> None:
         """Mark values of a column, or items of its lists, as bad. `why` gets each one's text."""
@@ -78,7 +101,7 @@ class Rows:
         found = as_text(buffers.take(column, places)).to_pylist() if len(places) else []
         for row, value in zip(rows.tolist(), found, strict=True):
             is_quoted = len(value) > 1 and value[0] == value[-1] == '"'
-            advice = ". If quotes enclose the fields, set `quoted`" * is_quoted
+            advice = ". If quotes enclose the fields, set `quoted`" if is_quoted else ""
             self._faults.setdefault(row, (name, why(value[:MAX_QUOTED_CHARACTERS]) + advice))
 
     def checked(self) -> tuple[Array | None, list[Reject]]:
@@ -95,6 +118,13 @@ class Rows:
         rows = np.flatnonzero(mask)
         self.indices = self.indices[rows]
         self._typed = {key: buffers.take(column, rows) for key, column in self._typed.items()}
+
+    def _floats(self, name: str, items: pa.Array) -> Array:
+        values, are_usable = as_numbers(items, self.notation)
+        if are_usable:
+            return values
+        self.refuse(np.isinf(values), name, self._column(name), why_not_a_number)
+        return np.where(np.isinf(values), np.nan, values)
 
     def _column(self, name: str) -> pa.Array:
         column = self.columns[name]

@@ -5,6 +5,7 @@ are no nulls, so no kernel has to read a bitmap.
 """
 
 from collections.abc import Callable
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -17,20 +18,34 @@ from shardmill.kernels.token_table import TokenTable
 
 # Past this, squares and differences would overflow.
 MAX_MAGNITUDE = 1e150
+# Below this, float64 holds every whole number.
+EXACT_IN_FLOAT = 2**53
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 class Notation(NamedTuple):
+    """How an input spells its values."""
+
     trim: bool = True
     missing: tuple[str, ...] = ()
     decimal: str = "."
     thousands: str | None = None
+    # Beside a decimal comma, read a point as one too where it cannot be grouping thousands.
+    also_point: bool = False
+    # Spell a time alike whatever its unit and zone.
+    plain_times: bool = False
+
+    @property
+    def stray_points(self) -> str:
+        """A pattern for a point that makes no number beside decimal commas, within two groups."""
+        return r"(^[-+]?[1-9]\d{0,2})\.(\d{3}$)" if self.also_point else r"()\.()"
 
 
 PLAIN = Notation(trim=False)
 
 
 def each_item(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Apply a function to a column, or to the items of its lists."""
     if not buffers.is_list(column):
         return function(column)
     offsets, items = buffers.items_of(column)
@@ -42,11 +57,13 @@ def is_numeric(column: pa.Array) -> bool:
 
 
 def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
-    """A whole number is written without a fraction, so 3 and 3.0 are one token."""
+    """A column as text. A whole number loses its fraction, so 3 and 3.0 are one token."""
     if isinstance(column, pa.DictionaryArray):
         column = column.dictionary_decode()
     if is_numeric(column):
         column = format_numbers(column)
+    elif notation.plain_times and pa.types.is_temporal(column.type):
+        column = _format_times(column)
     elif notation.trim:
         import pyarrow.compute as pc
 
@@ -63,7 +80,7 @@ def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
 
 
 def as_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Array, bool]:
-    """The values, infinite where there is no usable number, and whether all are usable."""
+    """A column as floats, infinite where it has no usable number, and whether all are usable."""
     if (is_numeric(column) and not notation.missing) or pa.types.is_boolean(column.type):
         floats = column.cast(pa.float64(), safe=False)
         values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
@@ -80,6 +97,48 @@ def as_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Array, boo
     return (np.where(too_large, np.inf, values), False) if too_large.any() else (values, True)
 
 
+def as_integers(column: pa.Array, floats: Array, notation: Notation = PLAIN) -> tuple[Array, Array]:
+    """A column as exact int64, less any fractions, and a mask of the values too large for that.
+
+    `floats` is what `as_numbers` gave. Where it is not finite, the integer is 0.
+    """
+    whole = np.trunc(np.where(np.isfinite(floats), floats, 0))
+    is_inexact = np.abs(whole) >= EXACT_IN_FLOAT
+    values = np.where(is_inexact, 0, whole).astype(np.int64)
+    too_large = np.zeros(len(values), np.bool_)
+    if not len(places := np.flatnonzero(is_inexact)):
+        return values, too_large
+    text = as_text(buffers.take(column, places), notation).cast(pa.large_string())
+    try:
+        values[places] = text.cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:  # past int64, or written with marks or an exponent
+        is_typed = is_numeric(column) or pa.types.is_decimal(column.type)
+        marks = {} if is_typed else {notation.thousands or " ": "", notation.decimal: "."}
+        plain = str.maketrans(marks | dict.fromkeys(" \xa0\u202f", "") | {"\N{MINUS SIGN}": "-"})
+        exact = [int(Decimal(number.translate(plain))) for number in text.to_pylist()]
+        too_large[places] = [not -(2**63) <= number < 2**63 for number in exact]
+        values[places] = np.where(too_large[places], 0, np.array(exact, object))
+    return values, too_large
+
+
+def as_numerals(column: pa.Array, floats: Array, notation: Notation = PLAIN) -> pa.Array:
+    """Numbers as tokens: a run of digits as it is written, and any other in its plainest form."""
+    import pyarrow.compute as pc
+
+    written = as_text(column, notation).cast(pa.large_string())
+    plainest = as_text(buffers.column_of(floats)).cast(pa.large_string())
+    return as_text(pc.if_else(pc.match_substring_regex(written, r"^-?\d+$"), written, plainest))
+
+
+def _format_times(column: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if getattr(column.type, "tz", None):
+        column = column.cast(pa.timestamp(column.type.unit, "UTC"))
+    text = column.cast(pa.large_string())
+    return pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*[1-9])0+)(Z?)$", r"\1\2")
+
+
 def _parse_unusual(text: pa.Array, notation: Notation) -> Array:
     import pyarrow.compute as pc
 
@@ -90,12 +149,14 @@ def _parse_unusual(text: pa.Array, notation: Notation) -> Array:
         grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?$")
         text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
     if notation.decimal != ".":
-        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), notation.decimal, ".")
+        text = pc.replace_substring_regex(text, notation.stray_points, r"\1?\2")
+        text = pc.replace_substring(text, notation.decimal, ".")
     numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(pa.float64())
     return buffers.values_of(numbers.fill_null(np.inf))
 
 
 def format_numbers(column: pa.Array) -> pa.Array:
+    """Numbers as text, with no fraction for whole ones."""
     floats = column.cast(pa.float64(), safe=False)
     values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
     views = np.empty(2 * len(values), np.uint64)
