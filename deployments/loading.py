@@ -20,6 +20,8 @@ _JOB_OF = {job.entrypoint: name for name, job in JOBS.items()}
 
 
 class Schedule(Model):
+    """When a deployment runs by itself."""
+
     cron: str | None = None
     interval: timedelta | None = None
     rrule: str | None = None
@@ -38,12 +40,16 @@ class Schedule(Model):
 
 
 class ConcurrencyLimit(Model):
+    """How many runs of a deployment may work at once, and what becomes of more."""
+
     limit: PositiveInt
     collision_strategy: Literal["ENQUEUE", "CANCEL_NEW"] = "ENQUEUE"
     grace_period_seconds: int | None = None
 
 
 class Deployment(Model):
+    """One entry of a deployment file."""
+
     name: str
     entrypoint: str
     description: str | None = None
@@ -65,7 +71,7 @@ class Deployment(Model):
     @field_validator("entrypoint")
     @classmethod
     def _is_ours(cls, entrypoint: str) -> str:
-        """Anything else would be code to run."""
+        """Admit only our flows, since any other entry point would be code to run."""
         if (dotted := entrypoint.replace(":", ".")) not in _JOB_OF:
             raise ValueError(f"not one of shardmill's flows. {nearest_name(dotted, _JOB_OF)}")
         return dotted
@@ -107,13 +113,13 @@ class _File(Model):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        """Prefect's files may hold other keys, such as `definitions` for YAML anchors."""
+        """Pass over the other keys of Prefect's files, such as `definitions` for YAML anchors."""
         is_mapping = isinstance(given, dict)
         return {key: given[key] for key in given.keys() & {"deployments"}} if is_mapping else given
 
 
 def load_deployments(file: str | None = None) -> list[Deployment]:
-    """Those of one file, or all that ship with shardmill."""
+    """Load the deployments of one file, or all that ship with shardmill."""
     uris = [store.absolute(file)] if file else sorted(map(str, SHIPPED.glob("*.yaml")))
     found = [each for uri in uris for each in read_yaml(uri).validate(_File).deployments]
     names = [f"{each.job}/{each.name}" for each in found]
@@ -123,7 +129,7 @@ def load_deployments(file: str | None = None) -> list[Deployment]:
 
 
 def find_deployment(name: str, file: str | None) -> Deployment:
-    """By its name, or as Prefect spells it: flow/name."""
+    """Find a deployment by its name, or as Prefect spells it: flow/name."""
     deployments = load_deployments(file)
     found = [each for each in deployments if name in (each.name, f"{each.job}/{each.name}")]
     if len(found) > 1:

@@ -31,7 +31,7 @@ def merged(last: Settings, now: Settings, live: Settings) -> Settings:
 
 
 def paired(old: Mapping[str, Settings], new: Sequence[Settings]) -> dict[int, str]:
-    """For each new schedule that continues an old one, its position and the old one's id."""
+    """Match new schedules to the old ones that they continue: positions, to old ids."""
     pairs: dict[int, str] = {}
 
     def pair_by(identity: Callable[[Settings], object]) -> None:

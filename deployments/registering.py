@@ -33,13 +33,15 @@ _KINDS: dict[str, Any] = {
 
 
 class Registered(NamedTuple):
+    """A deployment as the server now has it."""
+
     id: UUID
     # The settings in which the server differs from the file.
     kept: list[str]
 
 
 def for_prefect(deployment: Deployment) -> Any:
-    """Prefect's `RunnerDeployment`. Making it checks the schedules and triggers."""
+    """Make Prefect's `RunnerDeployment`, which checks the schedules and triggers."""
     flow, limit = JOBS[deployment.job].flow(), deployment.concurrency_limit
     try:
         return flow.to_deployment(
@@ -107,7 +109,7 @@ def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
 def _first_record(
     client: SyncPrefectClient, live: DeploymentResponse, now: Settings, schedules: list[Settings]
 ) -> dict[str, Any]:
-    """With nothing to tell the file's changes by, whatever differs is taken to be the UI's."""
+    """Stand in for a missing record of the file. Whatever differs is taken to be the UI's."""
     for each in live.schedules:
         # The form of release 0.1.0 stored a null over every optional parameter.
         named = {key for schedule in schedules for key in group(schedule, "parameters")}
@@ -128,7 +130,7 @@ def _merge_schedules(
     last: dict[str, Settings],
     now: list[Settings],
 ) -> dict[str, Settings]:
-    """Gives the file's schedules by their ids. Those that were added in the UI are not touched."""
+    """Apply the file's schedules, and give them by id. Those added in the UI are not touched."""
     live = {str(each.id): each for each in deployment.schedules}
     ids = paired(last, now)
     for removed in (last.keys() - ids.values()) & live.keys():
@@ -169,7 +171,7 @@ def _given(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _settings(deployment: Any, limit: int | None) -> Settings:
-    """Of a deployment that is to be sent to the server, or that was read from it."""
+    """The settings of a deployment that is to be sent to the server, or was read from it."""
     fields = {"description", "version", "paused", "parameters", "tags", "concurrency_options"}
     parts = deployment.model_dump(mode="json", include=fields)
     options = _given(parts.pop("concurrency_options") or {})

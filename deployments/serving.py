@@ -79,6 +79,6 @@ def serve(
 
 
 def _restart(server: control.Server) -> None:
-    """No schedule fires without the local server, and nobody may be there to start it."""
+    """Start the local server again. No schedule fires without it, and nobody may be there."""
     if control.ensure_running(server.port).port != server.port:
         raise ShardmillError("The local Prefect server moved to another port. Start `serve` again.")

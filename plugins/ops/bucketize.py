@@ -14,6 +14,8 @@ from shardmill.kernels.histograms import uniform_buckets
 from shardmill.plugins.ops.normalize import CONSTANT, EMPTY
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+# By the number of distinct values.
+WARNINGS = {0: EMPTY, 1: CONSTANT}
 
 
 class Bucketize(FittedOp):
@@ -39,7 +41,9 @@ class Bucketize(FittedOp):
         return self
 
     def statistic(self) -> Statistic | None:
-        return Range() if self.uniform else ValueCounts() if self.quantiles else None
+        if self.uniform:
+            return Range()
+        return ValueCounts() if self.quantiles else None
 
     def fit(self, gathered: pa.Table | None) -> State:
         facts: dict[str, Any] = {"edges": list(self.edges or ())}
@@ -50,16 +54,16 @@ class Bucketize(FittedOp):
             values, counts, dropped_bits = ValueCounts.of(gathered)
             facts["edges"] = _quantile_edges(values, counts, self.quantiles)
             facts["relative_error"] = 2.0 ** (dropped_bits - 52) if dropped_bits else 0.0
-            warning = {0: EMPTY, 1: CONSTANT}.get(len(values))
+            warning = WARNINGS.get(len(values))
         return State(facts, ids=self._ids(len(facts["edges"])), warning=warning)
 
     def fit_range(self, bounds: tuple[float, float] | None) -> State:
-        warning = EMPTY if not bounds else CONSTANT if bounds[0] == bounds[1] else None
+        warning = WARNINGS.get(len(set(bounds or ())))
         facts = {"min": bounds[0], "max": bounds[1]} if bounds else {}
         return State(facts, ids=self._ids(self.uniform or 0), warning=warning)
 
     def edges_of(self, state: State) -> Array:
-        """For `uniform`, these begin with the minimum, which no value has to reach."""
+        """The buckets' edges. For `uniform`, they begin with the minimum, which all values reach."""
         if not self.uniform:
             return np.array(state.facts["edges"], np.float64)
         if not state.facts:

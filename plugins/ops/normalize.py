@@ -25,8 +25,9 @@ class Affine(FittedOp):
 
 
 def _state(shift: float, scale: float, has_values: bool) -> State:
-    warning = None if scale else CONSTANT if has_values else EMPTY
-    return State({"shift": shift, "scale": scale or 1.0}, warning=warning)
+    if scale:
+        return State({"shift": shift, "scale": scale})
+    return State({"shift": shift, "scale": 1.0}, warning=CONSTANT if has_values else EMPTY)
 
 
 class Standardize(Affine):

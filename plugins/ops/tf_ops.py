@@ -94,7 +94,7 @@ def _categorify(op: Categorify, state: State, lookup: Lookup) -> Lowering:
 
 
 def _by_token(state: State, values: Any, lookup: Lookup) -> Lowering:
-    """`values` has one for each row of the state's table, and a last one for unseen tokens."""
+    """Look up `values`: one for each row of the state's table, and a last for unseen tokens."""
     assert state.table is not None
     find = lookup(state.table["token"], np.arange(len(state.table)))
     return lambda text: tf.gather(number(values), find(text) % len(values))

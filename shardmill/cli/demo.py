@@ -1,3 +1,5 @@
+"""`shardmill demo`: run a job on generated data."""
+
 import argparse
 from typing import Any
 
@@ -17,7 +19,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     parameters = {
         options.positional: "demo:10000",
         **options.demo_parameters,
-        "out": args.out or f"shardmill-demo/{args.job}{'.txt' * options.out_is_file}",
+        "out": args.out or f"shardmill-demo/{args.job}{'.txt' if options.out_is_file else ''}",
     }
     if args.rows is not None:
         parameters[options.positional] = f"demo:{args.rows}"

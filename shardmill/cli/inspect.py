@@ -1,3 +1,5 @@
+"""`shardmill inspect`: show a dataset's or a file's schema, counts and first rows."""
+
 import argparse
 from importlib import import_module
 from typing import Any

@@ -46,5 +46,5 @@ def _shown(kind: Writable, payload: bytes) -> str:
         return f"raw BGR image, {size[0]} x {size[1]}"
     text = item[: 4 * _SHOWN_CHARACTERS + 4].decode(errors="replace")[:_SHOWN_CHARACTERS]
     if "\ufffd" in text or not "".join(text.split()).isprintable():
-        return f"{len(item):,} bytes: {item[:16].hex(' ')}{' ...' * (len(item) > 16)}"
+        return f"{len(item):,} bytes: {item[:16].hex(' ')}{' ...' if len(item) > 16 else ''}"
     return text if len(text.encode()) == len(item) else f"{text}... ({len(item):,} bytes)"

@@ -86,5 +86,6 @@ def _types_in(annotation: Any) -> Iterator[Any]:
     """An annotation and all that it is made of."""
     if isinstance(annotation, type) or get_origin(annotation):
         yield annotation if get_origin(annotation) in (None, Literal, list, tuple) else None
-    for part in () if get_origin(annotation) is Literal else get_args(annotation):
-        yield from _types_in(part)
+    if get_origin(annotation) is not Literal:
+        for part in get_args(annotation):
+            yield from _types_in(part)

@@ -20,6 +20,8 @@ BAR_WIDTH = 30
 
 
 class Terminal(Listener):
+    """Shows a run's notes and a progress bar on standard error."""
+
     def __init__(self, job: str) -> None:
         self._job = job
         self._has_started_server = False
@@ -98,7 +100,7 @@ def _stopped(cause: str, terminal: Terminal) -> Stopped:
 
 
 def stop_on_sigterm(*also_raised: type[BaseException]) -> None:
-    """Python drops an exception that a signal raises inside a finalizer, so we signal again."""
+    """Make SIGTERM act as Ctrl-C. Inside a finalizer Python drops that, so we signal again."""
 
     def signal_again(dropped: "sys.UnraisableHookArgs") -> None:
         if isinstance(dropped.exc_value, (KeyboardInterrupt, *also_raised)):

@@ -28,6 +28,8 @@ COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser whose mistakes are worded and reported as all others."""
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}. See `{self.prog} --help`.")
 
@@ -37,7 +39,7 @@ def main() -> NoReturn:
 
 
 def run(argv: list[str]) -> int:
-    """Gives the exit code."""
+    """Run a command, and give its exit code."""
     try:
         with explained():
             return _run(argv)
@@ -89,10 +91,6 @@ def _refuse(error: ShardmillError, argv: list[str]) -> int:
     print(printable(f"shardmill: {error}"), file=sys.stderr)
     if "--json" in argv:
         print(json.dumps({"error": str(error), "notes": getattr(error, "__notes__", [])}))
-    return (
-        STOPPED
-        if isinstance(error, Stopped)
-        else MISTAKE
-        if isinstance(error, BadInput)
-        else FAILED
-    )
+    if isinstance(error, Stopped):
+        return STOPPED
+    return MISTAKE if isinstance(error, BadInput) else FAILED

@@ -1,3 +1,5 @@
+"""`shardmill run`: run a deployment's parameters here and now."""
+
 import argparse
 from typing import Any
 

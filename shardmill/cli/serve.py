@@ -1,3 +1,5 @@
+"""`shardmill serve`: offer deployments to the UI, and run their schedules."""
+
 import argparse
 import json
 from contextlib import suppress
@@ -19,7 +21,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     def announce(ui_url: str | None, is_ours: bool, notes: list[str]) -> None:
         lines = [f"Serving {', '.join(names)}", f"UI: {ui_url}"]
-        lines += [f"Its password is the line in {password_file()}"] * is_ours
+        if is_ours:
+            lines.append(f"Its password is the line in {password_file()}")
         result = {"serving": names, "ui": ui_url, "notes": notes}
         text = json.dumps(result) if args.json else "\n".join(lines + notes)
         print(printable(text), flush=True)

@@ -1,3 +1,5 @@
+"""`shardmill server`: show, start or stop the local Prefect server."""
+
 import argparse
 from typing import Any
 

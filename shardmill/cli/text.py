@@ -9,7 +9,7 @@ MAX_LINE = 100
 
 
 def printable(text: str) -> str:
-    """Data must not be able to steer the terminal."""
+    """Escape control characters, so that data cannot steer the terminal."""
     text = readable(text)
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda odd: f"\\u{ord(odd[0]):04x}", text)
 
@@ -30,7 +30,7 @@ def as_text(result: dict[str, Any]) -> str:
 
 
 def _table(rows: list[dict[str, Any]]) -> list[str]:
-    """In columns, or if those would be too wide, a line per value."""
+    """Lay rows out in columns, or if those would be too wide, a line per value."""
     names = list({name: None for row in rows for name in row})
     cells = [names, *([_cell(row.get(name)) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

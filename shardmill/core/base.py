@@ -16,7 +16,9 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 hint = nearest_name(str(key), cls.model_fields)
                 raise mistake_at((key,), f"unknown name {key!r}. {hint}")

@@ -28,6 +28,8 @@ _tokens: defaultdict[str, set[str]] = defaultdict(set)
 
 
 class Lease(BaseModel):
+    """The content of the lock file: who holds it, and until when."""
+
     format_version: int = LEASE_VERSION
     holder: str
     token: str

@@ -137,7 +137,7 @@ def _outage_or_raise(uri: str, error: Exception) -> str:
 
 
 def _http_status(error: BaseException) -> int:
-    """As botocore, httpx and Azure, aiohttp, or gcsfs give it; 0 if there is none."""
+    """An error's HTTP status, from botocore, httpx, Azure, aiohttp or gcsfs; 0 if it has none."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))

@@ -86,7 +86,7 @@ def stat(uri: str) -> FileRef:
 
 
 def require_unchanged(file: FileRef) -> None:
-    """Call after reading, so that rows of two versions of a file never reach the cache."""
+    """Refuse a file that changed while it was read, before its rows reach the cache."""
     then, now = (
         (each.size, each.fingerprint.partition(_UNVERSIONED)[0]) for each in (file, stat(file.uri))
     )
@@ -228,7 +228,7 @@ def _listing(folder: str) -> dict[str, bool]:
 
 
 def _matches_below(folder: str, parts: list[str]) -> Iterator[str]:
-    """Not fsspec's `glob`, which takes a failed listing for an empty one and renames the URL."""
+    """Expand a remote pattern. fsspec's `glob` hides failed listings, and renames the URL."""
     if not any(map(glob.has_magic, parts)):
         if exists(uri := join(folder, *parts)):
             yield uri
@@ -249,7 +249,7 @@ def _matches_below(folder: str, parts: list[str]) -> Iterator[str]:
 
 
 def _kind(uri: str) -> str | None:
-    """Not fsspec's `exists`, which in many backends takes any error for a no."""
+    """What lies at a URL, if anything. fsspec's `exists` often takes any error for a no."""
     if parent(uri) in whole_urls:  # an address with a query is one file
         return None
     try:

@@ -5,7 +5,7 @@ from shardmill.core.manifest import Manifest
 
 
 class Summary(Model):
-    """`ran` and `cached` name the task runs that did their work, and those that found it done."""
+    """A finished run. `ran` and `cached` name the tasks that did their work, or found it done."""
 
     out: str
     manifest: Manifest

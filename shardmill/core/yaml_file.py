@@ -21,7 +21,7 @@ Validated = TypeVar("Validated", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
-    """Only what is plainly a number or a boolean is one: `on`, `no`, `007` and dates stay text."""
+    """A loader of plain numbers and booleans alone: `on`, `no`, `007` and dates stay text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
@@ -40,6 +40,8 @@ for _tag, _pattern, _first in [
 
 @dataclass(frozen=True)
 class YamlFile:
+    """A YAML file's content, with the place of each value in it."""
+
     uri: str
     content: Any
     _root: yaml.Node | None
@@ -88,7 +90,7 @@ def read_yaml(uri: str) -> YamlFile:
 
 
 def dump_yaml(value: object) -> str:
-    """On one line. Text is quoted unless it is a plain word that can mean nothing else."""
+    """Write a value as one line of YAML. Text is quoted unless it can mean nothing else."""
     if isinstance(value, dict):
         return f"{{{', '.join(f'{dump_yaml(k)}: {dump_yaml(v)}' for k, v in value.items())}}}"
     if isinstance(value, list | tuple):

@@ -15,12 +15,16 @@ from shardmill.kernels.buffers import Array
 
 
 class Bag(NamedTuple):
+    """One side of one bag, in the output of `shardmill bag`."""
+
     folder: str
     number: int
     side: str
 
 
 class Selection:
+    """The rows of a dataset that a trainer has asked for."""
+
     def __init__(
         self, root: str, manifest: Manifest, split: str | None, batch_size: int, bag: Bag | None
     ) -> None:
@@ -37,7 +41,7 @@ class Selection:
             read_membership(*bag, 0, 0, rows=self.rows)
 
     def arrow_batches(self) -> Iterator[pa.RecordBatch]:
-        """Of any size."""
+        """Read the rows in order, in batches of whatever size the shards give."""
         first = 0
         for shard in self.shards:
             for batch in read_shard(self.root, self.manifest, shard):

@@ -40,7 +40,9 @@ def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     layer = RecipeLayer(fitted.to_json().decode(), tables, json.dumps(features))
     listed = fitted.plan.schema.shapes
     inputs = {
-        name: keras.Input([None] * (name in listed), dtype="string", name=re.sub(r"\W", "_", name))
+        name: keras.Input(
+            [None] if name in listed else [], dtype="string", name=re.sub(r"\W", "_", name)
+        )
         for name in fitted.plan.served_columns
     }
     return keras.Model(inputs, layer(inputs), name="preprocessor")
@@ -131,7 +133,7 @@ class _Program:
         return lambda text: table.lookup(text)
 
     def _cleaned(self, text: Any) -> Any:
-        """A list column comes as a matrix, with empty text after each row's last item."""
+        """Trim a column and empty its missing values. Lists come as a matrix padded with ""."""
         options = self._fitted.recipe.input
         if text.shape.rank == 2:
             return _each(self._cleaned, tf.RaggedTensor.from_tensor(text, padding=""))

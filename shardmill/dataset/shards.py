@@ -14,7 +14,7 @@ from shardmill.engine.schema import arrow_schema
 
 
 class PublishedShard(NamedTuple):
-    """Some formats keep a shard in several files."""
+    """An output shard. Some formats keep it in several files."""
 
     stem: str
     files: list[StoredFile]
@@ -22,7 +22,7 @@ class PublishedShard(NamedTuple):
 
 
 def chosen_split(manifest: Manifest, split: str | None) -> str | None:
-    """By default `train`, which is also the name of a dataset that has no splits."""
+    """The split to read: by default `train`, and None in a dataset that has no splits."""
     splits = list({file.split: None for file in manifest.shards if file.split})
     if (split or "train") not in (splits or ["train"]):
         hint = nearest_name(split or "train", splits) if splits else "It has no splits."
@@ -31,7 +31,7 @@ def chosen_split(manifest: Manifest, split: str | None) -> str | None:
 
 
 def shards_of(manifest: Manifest, split: str | None) -> list[PublishedShard]:
-    """In row order. `split` is what `chosen_split` gives."""
+    """A split's shards, in row order. `split` is what `chosen_split` gives."""
     suffixes = _writer(manifest).suffixes([each["name"] for each in manifest.details["schema"]])
     files = {file.name: file for file in manifest.shards if file.split == split}
     stems = [name.removesuffix(suffixes[0]) for name in files if name.endswith(suffixes[0])]

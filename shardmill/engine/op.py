@@ -97,7 +97,7 @@ class Collector(ABC):
 
     @abstractmethod
     def add(self, column: pa.Array, context: Context) -> Array | None:
-        """A collector of tokens gives their codes: the rows that they will have in its `table`."""
+        """Take in a column. A collector of tokens gives each one's row in its `table`."""
 
     @abstractmethod
     def absorb(self, table: pa.Table) -> Array | None:

@@ -25,6 +25,8 @@ _STRING_VIEW = pa.string_view()
 
 
 class Text(NamedTuple):
+    """A text column as kernels take it: two words a value, and the bytes of long values."""
+
     views: Array
     heap: Array
 

@@ -30,7 +30,7 @@ def _pair(left: Any, right: Any, factor: Any) -> Any:
 
 @inlined
 def _up_to_16(head: Any, tail: Any, size: Any) -> Any:
-    """`head` holds the first 8 bytes and `tail` the last 8."""
+    """Hash up to 16 bytes. `head` holds the first 8 and `tail` the last 8."""
     factor = K2 + U(2) * size
     if size >= 8:
         head += K2

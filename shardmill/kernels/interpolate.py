@@ -7,7 +7,7 @@ from shardmill.kernels.compiler import kernel
 
 
 def interpolate(x: Array, knots: Array, levels: Array) -> Array:
-    """For finite values, and knots that ascend."""
+    """Interpolate finite values linearly, between knots that ascend."""
     with np.errstate(all="ignore"):
         slopes = np.append(np.diff(levels) / np.diff(knots), 0.0)
     padded = np.full(1 << len(knots).bit_length(), np.inf)

@@ -96,7 +96,7 @@ def format_integers(values: Array, views: Array) -> bool:
 
 @kernel
 def parse_hex(views: Array, heap: Array, modulus: int, ids: Array) -> int:
-    """Any hex text modulo a number under 2**32. Empty gives 0; other text, counted, -1."""
+    """Read hex text modulo a number under 2**32. Empty gives 0, and other text a counted -1."""
     refused = 0
     for row in range(len(ids)):
         first, second = views[2 * row], views[2 * row + 1]

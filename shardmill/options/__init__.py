@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Job(NamedTuple):
+    """A job, by the names of its modules, which are imported only when needed."""
+
     module: str
     options_class: str
     summary: str

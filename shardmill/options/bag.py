@@ -1,3 +1,5 @@
+"""The options of `bag`."""
+
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator

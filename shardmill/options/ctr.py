@@ -1,3 +1,5 @@
+"""The options of `ctr`."""
+
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, ValidationInfo

@@ -1,3 +1,5 @@
+"""The options of `ood-text`."""
+
 import os
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -12,7 +14,7 @@ _OWNER_AND_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.parquet)(?<!\.jsonl)(?<!
 
 
 def _hub_name_or_location(dataset: str, info: ValidationInfo) -> str:
-    """A local path wins over a Hub dataset of the same name, as in `datasets`."""
+    """Resolve a dataset. A local path wins over a Hub name, as in `datasets`."""
     is_on_hub = _OWNER_AND_NAME.fullmatch(dataset) and not os.path.exists(dataset)
     return f"hf://datasets/{dataset}" if is_on_hub else anchored(dataset, info)
 

@@ -1,3 +1,5 @@
+"""The options of `seqfile`."""
+
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field

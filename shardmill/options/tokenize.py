@@ -1,3 +1,5 @@
+"""The options of `tokenize`."""
+
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator

@@ -36,6 +36,8 @@ STOP_SECONDS = 10
 
 
 class Server(NamedTuple):
+    """A running local server."""
+
     pid: int
     port: int
     started: float
@@ -46,7 +48,7 @@ class Server(NamedTuple):
 
     @property
     def ui_url(self) -> str:
-        """Without the last part, links open Prefect's older UI."""
+        """The UI's address. Without its last part, links open Prefect's older UI."""
         return f"{self.url}/v2"
 
     @property
@@ -97,7 +99,7 @@ def ensure_running(port: int | None = None) -> Server:
 
 
 def database_damage() -> str | None:
-    """If the server's database is corrupt, a message with the cause and the cure."""
+    """A message with the cause and the cure, if the server's database is corrupt."""
     database = folder() / "prefect" / "prefect.db"
     try:
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:

@@ -7,6 +7,8 @@ LOOPBACK_NAMES = (b"127.0.0.1", b"localhost")
 
 
 class Guard:
+    """An ASGI application that admits only our own origin to another."""
+
     def __init__(self, app: Any) -> None:
         self._app = app
         self._last_used: float | None = None

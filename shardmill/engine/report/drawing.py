@@ -11,7 +11,7 @@ LONGEST_LABEL = 22
 
 
 def as_svg(bars: Bars) -> str:
-    """A histogram stands on an axis. Other bars lie, each between its name and its value."""
+    """Draw bars. A histogram stands on an axis; others lie between their names and values."""
     points = list(zip(map(_printable, bars.labels), bars.values, strict=True))
     shapes, texts, height = _standing(points) if bars.is_histogram else _lying(points)
     return (
@@ -22,7 +22,7 @@ def as_svg(bars: Bars) -> str:
 
 
 def data_uri(content: bytes) -> str:
-    kind = "png" if content.startswith(b"\x89PNG") else "svg+xml" if content[:1] == b"<" else "jpeg"
+    kind = {b"\x89": "png", b"<": "svg+xml"}.get(content[:1], "jpeg")
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 

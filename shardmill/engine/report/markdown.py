@@ -8,7 +8,7 @@ from shardmill.engine.report.model import Bars, Notes, Section, Table
 
 
 def as_markdown(section: Section) -> str:
-    """Of a table, only its heading: Prefect shows the rows itself."""
+    """A section as Markdown. For a table that is its heading: Prefect shows the rows itself."""
     if isinstance(section, Table):
         return _escaped(section.heading)
     if isinstance(section, Notes):

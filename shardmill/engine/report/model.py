@@ -11,7 +11,7 @@ MAX_TABLE_ROWS = 1000
 
 @dataclass(frozen=True)
 class Table:
-    """`total` is how many rows there are, if `rows` holds only the first."""
+    """A table. `total` is how many rows there are, if `rows` holds only the first."""
 
     title: str
     rows: Sequence[dict[str, Any]]
@@ -35,6 +35,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Bars:
+    """A bar chart."""
+
     title: str
     labels: Sequence[object]
     values: Sequence[float]
@@ -44,7 +46,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Pictures:
-    """Each a caption and a PNG or JPEG file's bytes."""
+    """Pictures, each a caption and a PNG or JPEG file's bytes."""
 
     title: str
     pictures: Sequence[tuple[str, bytes]]
@@ -52,6 +54,8 @@ class Pictures:
 
 @dataclass(frozen=True)
 class Notes:
+    """Lines of plain text."""
+
     title: str
     lines: Sequence[str]
 
