@@ -63,7 +63,7 @@ class Bucketize(FittedOp):
         return State(facts, ids=self._ids(self.uniform or 0), warning=warning)
 
     def edges_of(self, state: State) -> Array:
-        """The buckets' edges. For `uniform`, they begin with the minimum, which all values reach."""
+        """The buckets' edges. For `uniform`, the first is the minimum, which all reach."""
         if not self.uniform:
             return np.array(state.facts["edges"], np.float64)
         if not state.facts:
