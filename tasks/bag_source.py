@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, read_manifest
+from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
 from shardmill.dataset.shards import chosen_split
 from shardmill.engine.format import Wanted
+from shardmill.engine.table.source import detect_format
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.formats import letor
 from shardmill.plugins.jobs.bag import published
@@ -18,6 +20,8 @@ from shardmill.tasks.split import split_tables
 
 
 class Source(NamedTuple):
+    """The rows to bag, and where they came from."""
+
     parts: list[Part]
     table: TableInput
     group: str | None
@@ -28,6 +32,7 @@ class Source(NamedTuple):
 
 
 def split_source(run: Run, options: BagOptions) -> Source:
+    """Find what the options name, and cut it into shards."""
     roots = [root for root in map(published.dataset_root, options.inputs) if root]
     if options.out in roots and read_manifest(options.out).job == run.job:
         roots.remove(options.out)  # a folder of tables, with the bags of an earlier run beside them
@@ -45,8 +50,7 @@ def _files(run: Run, options: BagOptions) -> Source:
         raise BadInput("--split is for a dataset that shardmill published. Leave it out.")
     files, table, group = list_inputs(run, options), options.table_input(), options.group
     first = next((file for file in files if file.size), files[0])
-    # The options of a delimited table say that this is one.
-    if table.delimiter is None and table.header is None and letor.is_letor(first, table.encoding):
+    if _is_letor(first, table):
         table = table.model_copy(update={"format": letor.FORMAT})
         if group not in (None, letor.QUERY):
             raise BadInput(f"{first.uri} is LETOR, whose queries are its qids. Leave --group out.")
@@ -54,18 +58,25 @@ def _files(run: Run, options: BagOptions) -> Source:
             group = letor.QUERY
     wanted = Wanted([group] if group else [])
     tables = split_tables(run, files, table, wanted, options.rows_per_shard, number_rows=False)
-    firsts = [shard for shard in tables.shards if not shard.blocks[0].first_row]
-    for shard in firsts if table.header is None and not group else ():
-        if shard.layout.format == "delimited":
-            # One row more or less moves every later draw.
-            found = "holds data" if shard.layout.is_positional else "is a header"
-            run.note(
-                f"The first row of {shard.file.uri} {found}. If not, use --header or --no-header."
-            )
-            break
+    first_text = next((s for s in tables.shards if s.layout.format == "delimited"), None)
+    if first_text and table.header is None and not group:
+        # One row more or less moves every later draw.
+        found = "holds data" if first_text.layout.is_positional else "is a header"
+        run.note(
+            f"The first row of {first_text.file.uri} {found}. If not, use --header or --no-header."
+        )
     return Source(
         [*tables.shards], table, group, None, tables.inputs, tables.dropped, tables.contained
     )
+
+
+def _is_letor(file: FileRef, table: TableInput) -> bool:
+    if table.format:
+        return table.format == letor.FORMAT
+    # The options of a delimited table say that this is one.
+    is_undecided = table.delimiter is None and table.header is None
+    is_text = is_undecided and detect_format(file, table) == "delimited"
+    return is_text and letor.is_letor(file, table.encoding)
 
 
 def _dataset(root: str, options: BagOptions) -> Source:

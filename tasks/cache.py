@@ -1,18 +1,16 @@
 """When a task's earlier result still counts.
 
 Prefect's stock policies answer `Cached` after an edited callee or a deleted output. Ours keys a
-task by its arguments and all our data code, and first drops a record whose files are not intact.
+task by its arguments and the code it uses, and first drops a record whose files are not intact.
 """
 
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import xxhash
 from prefect.cache_policies import CachePolicy
 from prefect.filesystems import WritableFileSystem
 from prefect.serializers import JSONSerializer
@@ -93,16 +91,6 @@ class RemoteRecords(WritableFileSystem):
 
     def _resolve_path(self, path: str) -> None:
         """Without this, Prefect takes the keys of an unsaved block for local paths."""
-
-
-@cache
-def code_version() -> str:
-    checksum = xxhash.xxh3_128()
-    for package in ("core", "kernels", "engine", "dataset", "plugins", "tasks"):
-        folder = Path(import_module(f"shardmill.{package}").__path__[0])
-        for path in sorted(folder.rglob("*.py")):
-            checksum.update(path.read_bytes())
-    return checksum.hexdigest()
 
 
 def _read_record(uri: str) -> Record:

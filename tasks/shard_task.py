@@ -19,7 +19,8 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
-from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords, code_version
+from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords
+from shardmill.tasks.code_version import code_version
 from shardmill.tasks.credentials import Credentials
 
 Arguments = ParamSpec("Arguments")
@@ -90,7 +91,7 @@ class PlacedCall:
         self.call = call
         self.name = call.name
         self.prefix = prefix
-        self.code_version = code_version()
+        self.code_version = code_version(call.task.function.__module__)
         self.key = prefix + digest([call.task.name, self.code_version, call.args, call.kwargs])
         self.workspace = workspace
         self.config = config
@@ -104,10 +105,10 @@ class PlacedCall:
         root, folder = self.workspace.root, self.workspace.task_folder(self.key)
         if self.local:
             return TaskContext(root, folder, *self.local)
-        if self.code_version != code_version():
+        if self.code_version != code_version(self.call.task.function.__module__):
             raise ShardmillError(
-                "A Dask worker has another version of shardmill than the flow. Install the same "
-                "one everywhere, and restart the workers."
+                "A Dask worker has another version of shardmill or a plugin than the flow. "
+                "Install the same everywhere, and restart the workers."
             )
         if store.is_local(root) and not store.exists(self.workspace.lock_uri):
             raise ShardmillError(

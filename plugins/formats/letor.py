@@ -17,6 +17,7 @@ from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Block, Layout, Shard
 from shardmill.engine.format import RawRows, Wanted
+from shardmill.engine.table.numerals import NUMBER_LIST
 from shardmill.kernels import buffers, letor
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
@@ -27,7 +28,7 @@ FORMAT = "letor"
 LABEL, QUERY, LOWEST_INDEX, HIGHEST_INDEX = "label", "qid", "lowest_index", "highest_index"
 _SAMPLE_BYTES = 1 << 20
 _WITH_QUERY = re.compile(rb"\s*[-+.\d][^\s:]*\s+qid:", re.IGNORECASE)
-_PAIRS = re.compile(rb"\s*[-+.\d][-+.,\deE]*(\s+\d+:[^\s:]+)+\s*")
+_PAIRS = re.compile(rb"\s*%b(\s+\d+:[^\s:]+)+\s*" % NUMBER_LIST)
 _TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 
 

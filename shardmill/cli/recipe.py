@@ -1,43 +1,43 @@
+"""The `recipe` command, which proposes a recipe for a table or shows a built-in one."""
+
 import argparse
 from typing import Any
 
-from pydantic import ValidationError
-
 from shardmill.core import store
-from shardmill.core.base import explain
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
-from shardmill.core.table import TableInput
+from shardmill.options.base import TableOptions
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipe
 
-READING = ("delimiter", "encoding", "decimal", "thousands")
+READING = ("input_format", "delimiter", "encoding", "decimal", "thousands")
+SWITCHES = ("header", "quoted")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     parser.add_argument("action", choices=["init", "show"])
     parser.add_argument("source", metavar="INPUT|NAME", help="A table, or a built-in recipe.")
     parser.add_argument("--label", metavar="COLUMN", help="Default: guessed.")
-    for name in READING:
-        parser.add_argument(f"--{name}", help=TableInput.model_fields[name].description)
-    for name in ("header", "quoted"):
-        text = TableInput.model_fields[name].description
-        parser.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
+    kinds: dict[str, dict[str, Any]] = {name: {} for name in READING}
+    kinds |= {name: {"action": argparse.BooleanOptionalAction} for name in SWITCHES}
+    for name, kind in (kinds | {"input_options": {"nargs": "+"}}).items():
+        text = TableOptions.model_fields[name].description
+        parser.add_argument(f"--{name.replace('_', '-')}", help=text, **kind)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    """The recipe that was asked for."""
     from shardmill.plugins.formats.datasets import dataset_files
     from shardmill.plugins.jobs.ctr.proposal import propose
 
     if args.action == "show":
         return {"recipe": built_in_recipe(args.source).read_text().rstrip()}
-    given = {name: getattr(args, name) for name in (*READING, "header", "quoted")}
-    try:
-        options = TableInput(**{name: value for name, value in given.items() if value is not None})
-    except ValidationError as error:
-        raise BadInput(f"--{explain(error)}") from None
+    given = {name: getattr(args, name) for name in (*READING, *SWITCHES, "input_options")}
+    # These options only say how to read: nothing is written to `out`.
+    options = TableOptions.parse(given | {"inputs": args.source, "out": "."}).table_input()
     file = find_inputs([store.absolute(args.source)], dataset_files=dataset_files).files[0]
     return {"recipe": propose(file, options, args.label)}
 
 
 def render(result: dict[str, Any]) -> str:
+    """The recipe, as text to print."""
     return str(result["recipe"])

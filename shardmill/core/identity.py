@@ -8,11 +8,10 @@ import xxhash
 from pydantic import BaseModel
 
 from shardmill.core.manifest import StoredFile
-from shardmill.core.registry import outside_source
 
 
 def digest(value: object) -> str:
-    """Of JSON values, models, and objects with a `cache_identity`, nested in any way."""
+    """A digest of JSON values, models, and objects with a `cache_identity`, nested in any way."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, default=_identity).encode())
 
 
@@ -22,9 +21,9 @@ def _identity(value: Any) -> object:
     if isinstance(value, StoredFile):  # the same file, whether staged or published
         return value.name, value.checksum
     if isinstance(value, BaseModel):
-        return type(value).__name__, outside_source(type(value)), value.__dict__
+        return type(value).__module__, type(value).__name__, value.__dict__
     if isinstance(value, Enum):
         return value.name
     if isinstance(value, type):
-        return value.__qualname__, outside_source(value)
+        return value.__module__, value.__qualname__
     raise TypeError(f"{type(value).__name__} cannot be part of a cache key")

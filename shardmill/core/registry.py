@@ -59,12 +59,3 @@ class Registry:
 def _entry_points(group: str, search_path: tuple[str, ...]) -> metadata.EntryPoints:
     """Cached for each `sys.path`, because listing them reads every package's metadata."""
     return metadata.entry_points(group=group)
-
-
-def outside_source(plugin: type) -> str:
-    """The source of another package's plugin, so that editing it invalidates the cache."""
-    path = getattr(sys.modules.get(plugin.__module__), "__file__", None)
-    if plugin.__module__.startswith("shardmill.") or not path:
-        return ""
-    with open(path, "rb") as file:
-        return file.read().hex()

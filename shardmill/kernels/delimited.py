@@ -1,8 +1,9 @@
 """Finding the rows and fields of delimited text.
 
 A quote opens only at the start of a field, after any spaces, and a doubled one inside it is one
-quote. A row that holds only separators, white space and quotes is blank. `count_rows` and
-`split_fields` must agree on both rules. Each may read `PADDING` bytes past the end of the text.
+quote. A row that holds only separators, white space and quotes is blank. Where lines end in CR, an
+LF that begins a row belongs to the line end before it. `count_rows` and `split_fields` must agree
+on these rules. Each may read `PADDING` bytes past the end of the text.
 """
 
 import numpy as np
@@ -20,13 +21,13 @@ from shardmill.kernels.machine import (
 )
 
 PADDING = 128
-SPACE, TAB, RETURN, QUOTE = b' \t\r"'
+SPACE, TAB, RETURN, LINE_FEED, QUOTE = b' \t\r\n"'
 FIELD_START, PLAIN, IN_QUOTES, AFTER_QUOTE = range(4)
 # What `count_rows` carries from one chunk to the next.
-(POSITION, ROWS, LINES, BLANKS, MODE, HAS_CONTENT, ROW_START, ROW_LINE, CUT_AT, CUT_ROWS) = range(
-    10
-)
 STATE_SIZE = 10
+POSITION, ROWS, LINES, BLANKS, MODE, HAS_CONTENT, ROW_START, ROW_LINE, CUT_AT, CUT_ROWS = range(10)
+# The field count of a row in which text follows a closing quote.
+STRAY_TEXT = 0
 TILE_ROWS = 128
 ZERO, ONE = np.uint64(0), np.uint64(1)
 MAX_SHORT = 12
@@ -34,7 +35,7 @@ MAX_SHORT = 12
 
 @inlined
 def _is_filler(byte: int, delimiter: int, quoted: bool) -> bool:
-    is_space = (byte == SPACE) | (byte == TAB) | (byte == RETURN)
+    is_space = (byte == SPACE) | (byte == TAB) | (byte == RETURN) | (byte == LINE_FEED)
     return is_space | (byte == delimiter) | (quoted & (byte == QUOTE))
 
 
@@ -44,7 +45,8 @@ def _next_mode(mode: int, byte: int, delimiter: int) -> int:
         return AFTER_QUOTE if byte == QUOTE else IN_QUOTES
     if byte == QUOTE and mode != PLAIN:
         return IN_QUOTES
-    if byte == delimiter or (byte == SPACE and mode == FIELD_START):
+    is_space = (byte == SPACE) | (byte == LINE_FEED)
+    if byte == delimiter or (is_space and mode == FIELD_START):
         return FIELD_START
     return PLAIN
 
@@ -76,11 +78,14 @@ def count_rows(
         breaks = match_bytes(data, at, newline) & valid
         spaces = match_bytes(data, at, SPACE)
         separators = match_bytes(data, at, delimiter)
-        filler = spaces | separators | match_bytes(data, at, TAB) | match_bytes(data, at, RETURN)
+        other_ends = match_bytes(data, at, RETURN + LINE_FEED - newline)
+        filler = spaces | separators | match_bytes(data, at, TAB) | other_ends
         row_ends = breaks
         if quoted:
             quotes = match_bytes(data, at, QUOTE) & valid
             filler |= quotes
+            if newline == RETURN:
+                spaces |= other_ends
             if quotes or mode >= IN_QUOTES:
                 row_ends = ZERO
                 for bit in range(min(64, size - at)):
@@ -131,6 +136,7 @@ def _unquote_row(
     """Rewrite a row in place without its quotes. Returns separators, new end, old end, breaks."""
     mode, kept, at = FIELD_START, start, start
     separators = breaks = 0
+    is_closed = is_stray = False
     while at < size and (data[at] != newline or mode == IN_QUOTES):
         byte = data[at]
         after = _next_mode(mode, byte, delimiter)
@@ -138,6 +144,8 @@ def _unquote_row(
         if byte == delimiter and after == FIELD_START:
             separators += 1
             marks[min(first + separators, len(marks) - 1)] = kept
+        is_stray |= is_closed and after == PLAIN and not _is_filler(byte, delimiter, False)
+        is_closed = after == AFTER_QUOTE or (is_closed and after == PLAIN)
         opens = mode == FIELD_START and after == IN_QUOTES
         ends_line = byte == RETURN and mode != IN_QUOTES and data[at + 1] == newline
         if not (opens or after == AFTER_QUOTE or ends_line):
@@ -145,7 +153,7 @@ def _unquote_row(
             kept += 1
         mode = after
         at += 1
-    return separators, kept, at, breaks
+    return STRAY_TEXT - 1 if is_stray else separators, kept, at, breaks
 
 
 @inlined
@@ -187,6 +195,8 @@ def split_fields(
             # Where this tile's views will go. Four share a cache line.
             for column in range(row & 3, len(wanted), 4):
                 prefetch(views, np.uint64(2 * (column * capacity + row)))
+            if newline == RETURN and data[at] == LINE_FEED:
+                at += 1
             start, separators = at, 0
             quotes = spaces = ZERO
             while True:

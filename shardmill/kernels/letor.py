@@ -9,6 +9,7 @@ START, LABEL, QUERY_START, ID_START, QUERY_END, FEATURES_END, END = range(7)
 LINE, LOWEST, HIGHEST, FAULT = range(7, 11)
 FACTS = 11
 SPACE, TAB, RETURN, HASH, COLON, ZERO, NINE, PLUS, MINUS, POINT, COMMA = b" \t\r#:09+-.,"
+LINE_FEED = ord("\n")
 Q, I, D, E, A, F, N = b"qideafn"  # noqa: E741
 LOWER_CASE = 0x20
 MAX_INDEX_DIGITS = 18
@@ -20,13 +21,18 @@ def _is_digit(byte: int) -> bool:
 
 
 @inlined
-def _ends_word(byte: int, newline: int) -> bool:
-    return (byte == SPACE) | (byte == TAB) | (byte == RETURN) | (byte == HASH) | (byte == newline)
+def _is_space(byte: int) -> bool:
+    return (byte == SPACE) | (byte == TAB) | (byte == RETURN) | (byte == LINE_FEED)
+
+
+@inlined
+def _ends_word(byte: int) -> bool:
+    return _is_space(byte) | (byte == HASH)
 
 
 @inlined
 def _skip_spaces(data: Array, at: int, newline: int) -> int:
-    while data[at] != newline and (data[at] == SPACE or data[at] == TAB or data[at] == RETURN):
+    while data[at] != newline and _is_space(data[at]):
         at += 1
     return at
 
@@ -57,17 +63,17 @@ def _split_row(data: Array, word: int, newline: int, row: Array) -> int:
     at = _skip_number(data, word, COMMA)  # commas join several labels
     row[LABEL], row[LOWEST], row[HIGHEST] = word, -1, -1
     row[QUERY_START] = row[ID_START] = row[QUERY_END] = row[FEATURES_END] = at
-    if at == word or not _ends_word(data[at], newline):
+    if at == word or not _ends_word(data[at]):
         return word
     word = _skip_spaces(data, at, newline)
     if _starts_query(data, word):
         at = word + 4
-        if _ends_word(data[at], newline):
+        if _ends_word(data[at]):
             return word
         while data[at] == ZERO and _is_digit(data[at + 1]):
             at += 1
         row[ID_START] = at
-        while not _ends_word(data[at], newline):
+        while not _ends_word(data[at]):
             at += 1
         row[QUERY_END] = at
         word = _skip_spaces(data, at, newline)
@@ -80,7 +86,7 @@ def _split_row(data: Array, word: int, newline: int, row: Array) -> int:
         if colon == word or data[colon] != COLON:
             return word
         at = _skip_number(data, colon + 1, POINT)
-        if at == colon + 1 or not _ends_word(data[at], newline):
+        if at == colon + 1 or not _ends_word(data[at]):
             return word
         lowest, highest = index if lowest < 0 else min(lowest, index), max(highest, index)
         word = _skip_spaces(data, at, newline)

@@ -17,6 +17,7 @@ from shardmill.core.base import Model, explain, mistake_at
 from shardmill.core.errors import BadInput, readable
 from shardmill.core.memory import bytes_in
 from shardmill.core.table import Separator, TableInput
+from shardmill.engine.registry import READERS
 from shardmill.options.locations import DEPLOYED, as_list
 from shardmill.options.locations import Location as Location
 from shardmill.options.locations import Locations as Locations
@@ -41,7 +42,18 @@ def _block_name(name: str) -> str:
     return name
 
 
+def as_settings(given: Any) -> Any:
+    """A list of name=value, from one of them, several, or a mapping."""
+    if isinstance(given, dict):
+        return [f"{name}={value}" for name, value in given.items()]
+    if not all("=" in str(setting) for setting in as_list(given) or ()):
+        raise ValueError("give each setting as name=value")
+    return as_list(given)
+
+
 class JobOptions(Model):
+    """The options of every job."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     # The field that the command line takes without a flag.
@@ -80,6 +92,7 @@ class JobOptions(Model):
 
     @property
     def memory_bytes(self) -> int | None:
+        """The bound on memory, if there is one."""
         return bytes_in(self.memory) if self.memory else None
 
     @model_validator(mode="before")
@@ -101,6 +114,7 @@ class JobOptions(Model):
 
     @classmethod
     def parse(cls, given: dict[str, Any], *, deployed: bool = False) -> Self:
+        """The options from a mapping, with any mistakes as one `BadInput`."""
         try:
             return cls.model_validate(given, context=DEPLOYED if deployed else None)
         except ValidationError as error:
@@ -108,13 +122,15 @@ class JobOptions(Model):
 
     @classmethod
     def in_order(cls) -> list[str]:
-        """Input and output, the common options, the job's own, then those that it shares."""
+        """The fields' names: input and output, the common ones, the job's own, then the rest."""
         declared = [name for kind in cls.__mro__ for name in vars(kind).get("__annotations__", ())]
         ordered = dict.fromkeys([cls.positional, "out", *cls.common, *declared, *cls.model_fields])
         return [name for name in ordered if name in cls.model_fields]
 
 
 class FileOptions(JobOptions):
+    """The options of a job that reads files."""
+
     inputs: Locations = Field(min_length=1, description="Files, folders, globs or URLs.")
     on_bad_row: Literal["stop", "skip"] = Field(
         "stop", description="Stop at a malformed row, or set such rows aside and count them."
@@ -129,8 +145,18 @@ class FileOptions(JobOptions):
 
 
 class TableOptions(FileOptions):
+    """The options of a job that reads tables."""
+
     rows_per_shard: int = Field(
         4_600_000, ge=1, le=1 << 60, description="The most rows in one shard."
+    )
+    input_format: Annotated[str, AfterValidator(READERS.checked)] | None = Field(
+        None,
+        description=f"The input's format: {', '.join(READERS.built_in)} or a plugin's. "
+        "Default: detected.",
+    )
+    input_options: Annotated[list[str], BeforeValidator(as_settings)] = Field(
+        [], description="The settings of a plugin's input format, each as name=value."
     )
     delimiter: Separator | None = Field(
         None, description="The character between fields, or tab. Default: detected."
@@ -163,4 +189,7 @@ class TableOptions(FileOptions):
         """How to read the tables: these options, over any defaults."""
         names = TableOptions.model_fields.keys() & TableInput.model_fields.keys()
         given = {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
-        return TableInput(**dict(defaults or TableInput()) | given)
+        defaults = defaults or TableInput()
+        given["format"] = self.input_format or defaults.format
+        given["options"] = defaults.options | dict(s.split("=", 1) for s in self.input_options)
+        return TableInput(**dict(defaults) | given)

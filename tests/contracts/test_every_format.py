@@ -47,7 +47,7 @@ def read_by_owner(format_name, uris):
     elif format_name == "npy":
         matrices = list(map(np.load, uris))
     elif format_name == "tsv":
-        frame = pd.read_csv(uris[0], sep="\t", header=None, float_precision="round_trip")
+        frame = pd.read_csv(uris[0], sep="\t", header=None)
         matrices = [frame[[0]].to_numpy(), frame[[1]].to_numpy("f4"), frame[[2, 3]].to_numpy()]
     else:
         matrices = [np.array(read_by_tensorflow(uris)[name]) for name in EXPECTED]

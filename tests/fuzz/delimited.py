@@ -29,7 +29,11 @@ PIECES = [
 
 
 def twin(content, delimiter, quoted, trim):
-    """The fields of each row that is not blank, or None if a quote never closes."""
+    """The fields of each row that is not blank, or None if a quote never closes.
+
+    A row in which text follows a closing quote has no fields.
+    """
+    is_quoted = is_stray = False
     rows, fields, field, raw, mode = [], [], b"", b"", "start"
     content += b"" if content.endswith(b"\n") else b"\n"
     for at in range(len(content)):
@@ -39,14 +43,16 @@ def twin(content, delimiter, quoted, trim):
             mode, field = ("closed", field) if byte == b'"' else (mode, field + byte)
         elif quoted and byte == b'"' and mode != "plain":
             mode, field = "inside", field + byte * (mode == "closed")
+            is_quoted = True
         elif byte in (delimiter, b"\n"):
             fields.append(field.strip(b" ") if trim else field)
-            field, mode = b"", "start"
+            field, mode, is_quoted = b"", "start", False
             if byte == b"\n":
                 if raw[:-1].strip(b" \t\r" + delimiter + b'"' * quoted):
-                    rows.append(fields)
-                fields, raw = [], b""
+                    rows.append([] if is_stray else fields)
+                fields, raw, is_stray = [], b"", False
         elif content[at : at + 2] != b"\r\n":
+            is_stray |= is_quoted and byte not in b" \t\r"
             mode, field = "start" if (mode, byte) == ("start", b" ") else "plain", field + byte
     return None if mode == "inside" else rows
 
@@ -70,7 +76,7 @@ def check(seed, path):
         file.write(content)
     delimiter, quoted, trim = chance.choice(",\t; "), chance.random() < 0.5, chance.random() < 0.5
     expected = twin(content, delimiter.encode(), quoted, trim)
-    width = len(chance.choice(expected)) if expected else 1
+    width = max(len(chance.choice(expected or [[]])), 1)
     lines.CHUNK_BYTES, lines.BLOCK_BYTES = (
         chance.choice([7, 64, 4096]),
         chance.choice([40, 1 << 20]),

@@ -34,6 +34,11 @@ def surface():
         yield from _lines_of(name, getattr(shardmill, name))
     for path in CLASSES:
         yield from _lines_of(path, resolve_name(path))
+    for module in ("shardmill.ops", "shardmill.formats", "shardmill.testing"):
+        for name, value in vars(resolve_name(module)).items():
+            if name.startswith("_") or inspect.ismodule(value):
+                continue
+            yield from _lines_of(f"{module}.{name}", value)
     for command in COMMANDS:
         for action in parser_of(command)._actions:
             yield from (
@@ -54,8 +59,9 @@ def surface():
 
 def _lines_of(name, value):
     yield name
-    if not inspect.isclass(value):
+    if inspect.isfunction(value):
         yield from _parameters(name, value)
+    if not inspect.isclass(value):
         return
     yield from (f"{name}.{field}" for field in getattr(value, "model_fields", ()))
     for kind in value.__mro__:

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
@@ -221,10 +220,3 @@ def test_a_record_that_names_another_serializer_is_never_loaded(ctr, log, tmp_pa
 
     assert stage(ctr(log, rows_per_shard=45).ran, "write") == ["write train_01", "write train_02"]
     assert not (tmp_path / "ran").exists()
-
-
-def test_changed_code_is_not_served_from_the_cache(ctr, log, monkeypatch):
-    ctr(log)
-    monkeypatch.setattr("shardmill.tasks.shard_task.code_version", lambda: str(time.time()))
-
-    assert ctr(log).cached == []

@@ -1,38 +1,46 @@
-"""Telling a file's decimal mark from its first rows."""
+"""Telling a file's decimal mark, and refusing numbers that can be read in two ways."""
 
-import re
+from collections.abc import Iterable, Mapping
 
 from shardmill.core.errors import BadInput
-from shardmill.core.names import positions
-from shardmill.core.table import TableInput
-from shardmill.engine.format import Wanted
+from shardmill.engine.table.numerals import BELOW_A_THOUSAND, FRACTION, GROUPED
 
-# These leave out 1,234 and 1.234, in which the mark may as well group thousands.
-_COMMA_DECIMAL, _POINT_DECIMAL = (
-    re.compile(rf"[-+]?(\d*{mark}(\d{{1,2}}|\d{{4,}})|(0?|\d{{4,}}){mark}\d+)([eE][-+]?\d+)?")
-    for mark in (",", r"\.")
-)
-_BELOW_A_THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}")
-_GROUPED_BY_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
+# Some values of each column, by its name.
+Sample = Mapping[str, list[str]]
 
 
-def decimal_mark(
-    uri: str, rows: list[list[str]], names: list[str], wanted: Wanted, options: TableInput
-) -> str:
+def decimal_mark(sample: Sample) -> str:
     """A comma only on evidence. Without any, 1,234 is later refused as no number."""
-    if options.decimal:
-        return options.decimal
-    numeric = [at for found in positions(wanted.numeric, names).values() for at in found]
-    chosen = numeric if wanted.required else range(len(names))
-    columns = {at: [row[at] for row in rows if at < len(row)] for at in chosen}
-    cells = [cell for column in columns.values() for cell in column]
-    commas = sum(bool(_COMMA_DECIMAL.fullmatch(cell)) for cell in cells if "," in cell)
-    points = sum(bool(_POINT_DECIMAL.fullmatch(cell)) for cell in cells if "." in cell)
-    for at, column in columns.items() if not (commas or points or options.thousands) else ():
-        grouped = next(filter(_GROUPED_BY_POINTS.fullmatch, column), None)
-        if grouped and any(map(_BELOW_A_THOUSAND.fullmatch, column)):
-            raise BadInput(
-                f"{uri}, column {names[at]}: among whole numbers, {grouped!r} may be a fraction or "
-                "count thousands. Set `decimal` or `thousands` to the point."
-            )
+    commas, points = (sum(fractions(cells, mark) for cells in sample.values()) for mark in ",.")
     return "," if commas > points else "."
+
+
+def fractions(cells: list[str], mark: str) -> int:
+    """The count of values in which the mark can only be a decimal one."""
+    return sum(bool(FRACTION[mark].fullmatch(cell)) for cell in cells if mark in cell)
+
+
+def require_one_reading(uri: str, mark: str, samples: Iterable[Sample]) -> None:
+    """Refuse a column in which the mark may group thousands, unless a fraction shows otherwise.
+
+    A fraction with a comma speaks for its own column. One with the usual point speaks for all.
+    """
+    grouped: dict[str, str] = {}
+    settled, with_whole_numbers = set(), set()
+    for sample in samples:
+        for name, cells in sample.items():
+            if fractions(cells, mark):
+                settled.add(name)
+            if any(map(BELOW_A_THOUSAND.fullmatch, cells)):
+                with_whole_numbers.add(name)
+            for match in filter(None, map(GROUPED.fullmatch, cells)):
+                if match["mark"] == mark and not match["fraction"]:
+                    grouped.setdefault(name, match[0])
+        if settled and (mark == "." or len(settled) == len(sample)):
+            return
+    for name, value in grouped.items():
+        if name not in settled and (mark == "," or name in with_whole_numbers):
+            raise BadInput(
+                f"{uri}, column {name}: {value!r} may be a fraction or count thousands. "
+                f"Set `decimal` or `thousands` to {mark!r}."
+            )

@@ -1,21 +1,28 @@
-"""Blocks of delimited text as columns of text."""
+"""The reader of delimited text, which gives each block as columns of text."""
 
 import codecs
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
+from shardmill.core.names import positions
+from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shard, TableInput
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
 from shardmill.kernels.buffers import Array, allocate, text_column
-from shardmill.kernels.delimited import split_fields
+from shardmill.kernels.delimited import STRAY_TEXT, split_fields
+from shardmill.plugins.formats.delimited import marks
 from shardmill.plugins.formats.delimited.sniff import sniff
 from shardmill.plugins.formats.lines import Dialect, LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
+AFTER_QUOTE = (
+    "text follows a closing quote. Double each quote inside a field, or set `quoted` to false"
+)
 
 
 class DelimitedReader(LineReader):
@@ -28,12 +35,41 @@ class DelimitedReader(LineReader):
         return True
 
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
-        return sniff(TextSource(file, self.options.encoding), self.options, wanted)
+        layout, rows = sniff(TextSource(file, self.options.encoding), self.options, wanted)
+        if self.options.decimal:
+            return layout
+        names = wanted.numeric if wanted.required else layout.columns
+        places = {name: at[0] for name, at in positions(names, layout.columns).items() if at}
+        sample = {name: [row[at] for row in rows if at < len(row)] for name, at in places.items()}
+        mark = marks.decimal_mark(sample)
+        if not self.options.thousands and (wanted.required or mark == "."):
+            samples: Iterable[marks.Sample] = [sample]
+            # Only where the mark is in real doubt is it worth reading the file once more.
+            if wanted.numeric and (mark == "," or layout.dialect["delimiter"] == ";"):
+                samples = chain(samples, self._small_numbers(file, layout, places))
+            marks.require_one_reading(file.uri, mark, samples)
+        return layout.model_copy(update={"decimal": mark})
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
         dialect = Dialect(**shard.layout.dialect)
         for block, chunk in self.chunks(shard):
             yield partial(self._parse, shard.file.uri, dialect, columns, block, chunk)
+
+    def _small_numbers(
+        self, file: FileRef, layout: Layout, columns: Mapping[str, int]
+    ) -> Iterator[marks.Sample]:
+        """Each block's distinct values that have a mark or are below a thousand."""
+        import pyarrow.compute as pc
+
+        blocks = self.scan(file, layout, 1 << 60, WorkerPool()).blocks
+        shard = Shard(name="", file=file, checksum="", layout=layout, blocks=blocks)
+        for read in self.read(shard, columns):
+            sample = {}
+            for name, column in read().columns.items():
+                text = column.cast("large_string")
+                telling = text.filter(pc.match_substring_regex(text, r"^.{1,4}$|[.,]"))
+                sample[name] = telling.unique().to_pylist()
+            yield sample
 
     def _parse(
         self,
@@ -62,6 +98,7 @@ class DelimitedReader(LineReader):
             int(row): f"expected {dialect.width} fields, found {widths[row]}. Check the separators"
             for row in np.flatnonzero(widths != dialect.width)
         }
+        faults |= {row: AFTER_QUOTE for row in faults if widths[row] == STRAY_TEXT}
         if not is_ascii and not _is_utf8(original[:size]):
             garbled = [row for row in range(rows) if not _is_utf8(row_bytes(row))]
             faults |= dict.fromkeys(garbled, NOT_UTF8)
@@ -71,7 +108,7 @@ class DelimitedReader(LineReader):
             {name: text_column(run, data) for name, run in zip(columns, views, strict=True)},
             lines=lines.astype(np.int64) + block.first_line,
             faults=faults,
-            source_text=lambda row: row_bytes(row).decode(errors="backslashreplace").rstrip("\r\n"),
+            source_text=lambda row: row_bytes(row).decode(errors="backslashreplace").strip("\r\n"),
             is_trimmed=True,
         )
 

@@ -12,7 +12,7 @@ from shardmill.core.errors import BadInput
 from shardmill.core.names import folded, positions
 from shardmill.core.table import MAX_COLUMNS, MAX_ROW_BYTES, Layout, TableInput, require_width
 from shardmill.engine.format import Wanted
-from shardmill.plugins.formats.delimited.marks import decimal_mark
+from shardmill.engine.table.numerals import NUMBER_OR_TIME
 from shardmill.plugins.formats.lines import Dialect
 from shardmill.plugins.formats.streams import TextSource
 
@@ -20,19 +20,21 @@ DELIMITERS = "\t;,|"
 SAMPLE_BYTES = 1 << 16
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 20
-_VALUE = re.compile(r"[-+]?[\d.,]*\d[\d.,:/ TZ-]*([eE][-+]?\d+)?")
+_BOOLEANS = ("true", "false", "yes", "no")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
 
 class Row(NamedTuple):
+    """One row of the sample."""
+
     cells: list[str]
     # Counted in lines from the top of the file, from 0.
     start: int
     end: int
 
 
-class Reading(NamedTuple):
+class Candidate(NamedTuple):
     """The sample as one delimiter would split it."""
 
     delimiter: str
@@ -42,44 +44,49 @@ class Reading(NamedTuple):
     named_header: int | None
 
 
-def sniff(source: TextSource, options: TableInput, wanted: Wanted) -> Layout:
+def sniff(
+    source: TextSource, options: TableInput, wanted: Wanted
+) -> tuple[Layout, list[list[str]]]:
+    """A file's layout, but for a decimal mark that is not given, and its first rows of data."""
     uri = source.file.uri
     lines, newline, bom = _first_lines(source)
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's own first line
-    candidates = options.delimiter or (hint[1] if hint else DELIMITERS)
+    delimiters = options.delimiter or (hint[1] if hint else DELIMITERS)
     names = [*wanted.required, *wanted.optional]
-    readings = [_split(lines, bool(hint), each, options, names) for each in candidates]
-    reading = max(readings, key=lambda each: _plausibility(each, options))
-    if not reading.rows:
-        dialect = Dialect(delimiter=reading.delimiter, newline=newline, start=bom)
-        return Layout(columns=(), shapes={}, dialect=dialect.model_dump())
-    require_width(uri, reading.width)
+    candidates = [_split(lines, bool(hint), each, options, names) for each in delimiters]
+    candidate = max(candidates, key=lambda each: _plausibility(each, options))
+    if not candidate.rows:
+        dialect = Dialect(delimiter=candidate.delimiter, newline=newline, start=bom)
+        return Layout(columns=(), shapes={}, dialect=dialect.model_dump()), []
+    require_width(uri, candidate.width)
 
-    header = _find_header(reading, options)
+    header = _find_header(candidate, options)
     if header is None:
-        body = reading.rows[_count_titles(reading) :]
-        columns = _positional_names(uri, reading._replace(rows=body), options, wanted)
-        above = body[0].start if len(body) < len(reading.rows) else int(bool(hint))
+        body = candidate.rows[_count_titles(candidate) :]
+        columns = _positional_names(uri, candidate._replace(rows=body), options, wanted)
+        above = body[0].start if len(body) < len(candidate.rows) else int(bool(hint))
     else:
-        body, above = reading.rows[header + 1 :], reading.rows[header].end
-        columns = _header_names(reading.rows[header].cells, body, options, wanted)
+        body, above = candidate.rows[header + 1 :], candidate.rows[header].end
+        columns = _header_names(candidate.rows[header].cells, body, options, wanted)
     dialect = Dialect(
-        delimiter=reading.delimiter,
+        delimiter=candidate.delimiter,
         newline=newline,
-        quoted=reading.quoted,
+        quoted=candidate.quoted,
         width=len(columns),
         start=bom + len("".join(lines[:above]).encode(errors="surrogateescape")),
         lines_before=above,
-        title_lines=above if header is None else reading.rows[header].start,
+        title_lines=above if header is None else candidate.rows[header].start,
     )
-    return Layout(
+    layout = Layout(
         columns=tuple(columns),
         is_positional=header is None and not options.columns,
         shapes={},
-        decimal=decimal_mark(uri, [row.cells for row in body], columns, wanted, options),
+        decimal=options.decimal or ".",
         dialect=dialect.model_dump(),
-        notes=_quote_notes(uri, reading, options),
+        notes=_quote_notes(uri, candidate, options)
+        + _header_notes(uri, candidate, header, options),
     )
+    return layout, [row.cells for row in body]
 
 
 def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
@@ -93,7 +100,7 @@ def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
             f"{source.file.uri} is not UTF-8 text. If it is UTF-16, as Excel's 'Unicode Text' is, "
             "set `encoding` to utf-16."
         )
-    bom = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    bom = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
     # Bytes that are not UTF-8 are refused later, with their line.
     text = head[bom:].decode(errors="surrogateescape")
     newline = "\r" if text.count("\r") > 2 * text.count("\n") else "\n"
@@ -111,7 +118,7 @@ def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
 
 def _split(
     lines: list[str], has_hint: bool, delimiter: str, options: TableInput, names: Sequence[str]
-) -> Reading:
+) -> Candidate:
     quoted = delimiter != "\t" if options.quoted is None else options.quoted
     rows = list(islice(_rows(lines, has_hint, delimiter, quoted), SAMPLE_ROWS))
     widths = Counter(len(row.cells) for row in rows)
@@ -121,13 +128,19 @@ def _split(
     matches = [
         len(known & set(map(folded, row.cells[:MAX_COLUMNS]))) for row in rows[:MAX_TITLE_ROWS]
     ]
-    is_named = options.header is not False and 2 * max(matches, default=0) > len(set(names)) > 0
-    return Reading(
+    most = max(matches, default=0)
+    is_named = options.header is not False and 2 * most > len(set(names)) > 0
+    if is_named and expected and not options.header:
+        # The file may have no header, and a value may happen to be a column's name.
+        above = rows[: matches.index(most)]
+        follows_data = any(len(row.cells) == usual < 2 * _filled(row) for row in above)
+        is_named = not follows_data and (most >= min(2, expected) or usual != expected)
+    return Candidate(
         delimiter,
         quoted,
         rows,
         width=expected if 2 * widths[expected] >= widths[usual] and expected else usual,
-        named_header=matches.index(max(matches)) if is_named else None,
+        named_header=matches.index(most) if is_named else None,
     )
 
 
@@ -145,43 +158,54 @@ def _rows(lines: list[str], has_hint: bool, delimiter: str, quoted: bool) -> Ite
         start = reader.line_num
 
 
-def _plausibility(reading: Reading, options: TableInput) -> tuple[object, ...]:
+def _plausibility(candidate: Candidate, options: TableInput) -> tuple[object, ...]:
     """Higher is likelier. On a tie the earlier delimiter wins, as the rarer one inside values."""
-    regular = sum(len(row.cells) == reading.width for row in reading.rows)
-    has_named_header = reading.named_header is not None
+    regular = sum(len(row.cells) == candidate.width for row in candidate.rows)
+    has_named_header = candidate.named_header is not None
     return (
-        has_named_header and len(reading.rows[reading.named_header or 0].cells) > 1,
+        has_named_header and len(candidate.rows[candidate.named_header or 0].cells) > 1,
         has_named_header,
-        reading.width > 1 and abs(reading.width - len(options.columns)) <= 1 < len(options.columns),
-        reading.width > 1 and 2 * regular >= len(reading.rows),
-        reading.width > 1 and regular >= 0.9 * len(reading.rows) - 1,
-        reading.width > 1 and any(len(row.cells) == reading.width for row in reading.rows[:1]),
-        reading.delimiter == "," if reading.width <= 1 else True,
+        candidate.width > 1
+        and abs(candidate.width - len(options.columns)) <= 1 < len(options.columns),
+        candidate.width > 1 and 2 * regular >= len(candidate.rows),
+        candidate.width > 1 and regular >= 0.9 * len(candidate.rows) - 1,
+        candidate.width > 1
+        and any(len(row.cells) == candidate.width for row in candidate.rows[:1]),
+        candidate.delimiter == "," if candidate.width <= 1 else True,
     )
 
 
-def _find_header(reading: Reading, options: TableInput) -> int | None:
-    if reading.named_header is not None or options.header is False:
-        return reading.named_header
-    for index, row in enumerate(reading.rows[:MAX_TITLE_ROWS]):
-        is_first_full = index == 0 and sum(map(bool, row.cells)) > 1
-        if not _is_title(row, reading.width) or (is_first_full and len(row.cells) == reading.width):
-            is_header = options.header or _looks_like_names(row.cells, reading.rows[index + 1 :])
-            return index if is_header else None
+def _find_header(candidate: Candidate, options: TableInput) -> int | None:
+    if candidate.named_header is not None or options.header is False:
+        return candidate.named_header
+    for index, row in enumerate(candidate.rows[:MAX_TITLE_ROWS]):
+        is_first_full = index == 0 and _filled(row) > 1
+        if not _is_title(row, candidate.width) or (
+            is_first_full and len(row.cells) == candidate.width
+        ):
+            body = candidate.rows[index + 1 :]
+            is_header = _looks_like_names(row.cells, body)
+            if options.columns:  # no header is needed, so it takes more to show that there is one
+                is_header = is_header and _heads_numbers(row.cells, body, options)
+            return index if is_header or options.header else None
     return 0 if options.header else None
 
 
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
+
+
 def _is_title(row: Row, width: int) -> bool:
-    return 2 * sum(map(bool, row.cells)) <= width and not any(map(_VALUE.fullmatch, row.cells))
+    return 2 * _filled(row) <= width and not any(map(NUMBER_OR_TIME.fullmatch, row.cells))
 
 
-def _count_titles(reading: Reading) -> int:
+def _count_titles(candidate: Candidate) -> int:
     """With no header to end them, titles must stand apart: by their width, or by a blank line."""
     titles = 0
-    for index, (row, following) in enumerate(pairwise(reading.rows[:MAX_TITLE_ROWS]), 1):
-        if not _is_title(row, reading.width):
+    for index, (row, following) in enumerate(pairwise(candidate.rows[:MAX_TITLE_ROWS]), 1):
+        if not _is_title(row, candidate.width):
             break
-        if len(row.cells) == 1 < reading.width or row.end < following.start:
+        if len(row.cells) == 1 < candidate.width or row.end < following.start:
             titles = index
     return titles
 
@@ -189,7 +213,7 @@ def _count_titles(reading: Reading) -> int:
 def _looks_like_names(cells: list[str], body: list[Row]) -> bool:
     """Names are not numbers and do not recur in their column. An index column may have none."""
     named = cells[1 : _filled_width(cells)]
-    if not all(named) or any(map(_VALUE.fullmatch, cells)):
+    if not all(named) or any(map(NUMBER_OR_TIME.fullmatch, cells)):
         return False
     recurring = sum(
         any(row.cells[index : index + 1] == [cell] for row in body)
@@ -199,8 +223,32 @@ def _looks_like_names(cells: list[str], body: list[Row]) -> bool:
     # A whole header recurs where files were joined end to end.
     return not recurring or (
         any(row.cells == cells for row in body)
-        and any(_VALUE.fullmatch(cell) for row in body for cell in row.cells)
+        and any(NUMBER_OR_TIME.fullmatch(cell) for row in body for cell in row.cells)
     )
+
+
+def _heads_numbers(cells: list[str], body: list[Row], options: TableInput) -> bool:
+    """Whether a cell is a word, and no value of any known kind, above a column of numbers."""
+    for index, cell in enumerate(cells):
+        if cell and cell not in options.missing and cell.casefold() not in _BOOLEANS:
+            below = [value for row in body for value in row.cells[index : index + 1] if value]
+            if 2 * sum(bool(NUMBER_OR_TIME.fullmatch(value)) for value in below) > len(below):
+                return True
+    return False
+
+
+def _header_notes(
+    uri: str, candidate: Candidate, header: int | None, options: TableInput
+) -> tuple[str, ...]:
+    """A warning, if the first row looks like names but not like those that were given."""
+    if not options.columns or options.header is not None or candidate.named_header is not None:
+        return ()
+    first, *body = candidate.rows[header or 0 :]
+    is_shown = header is not None and any(positions(options.columns, first.cells).values())
+    if is_shown or not _looks_like_names(first.cells, body):
+        return ()
+    kind = "data" if header is None else "a header"
+    return (f"{uri}, line {first.start + 1} was read as {kind}. If it is not, set `header`.",)
 
 
 def _header_names(
@@ -227,27 +275,33 @@ def _filled_width(cells: list[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
 
 
-def _positional_names(uri: str, reading: Reading, options: TableInput, wanted: Wanted) -> list[str]:
+def _positional_names(
+    uri: str, candidate: Candidate, options: TableInput, wanted: Wanted
+) -> list[str]:
     if not options.columns:
-        return [f"column_{number}" for number in range(1, reading.width + 1)]
+        return [f"column_{number}" for number in range(1, candidate.width + 1)]
     unlabelled = [name for name in options.columns if name not in wanted.optional]
-    if reading.width == len(unlabelled):
+    if candidate.width == len(unlabelled):
         return unlabelled
-    extra = reading.width - len(options.columns)
-    usual = [row for row in reading.rows if len(row.cells) == reading.width]
+    extra = candidate.width - len(options.columns)
+    usual = [row for row in candidate.rows if len(row.cells) == candidate.width]
     if extra > 0 and all(_filled_width(row.cells) <= len(options.columns) for row in usual):
         return [*options.columns, *[""] * extra]
-    if extra and len(usual) == len(reading.rows):
+    if extra and len(usual) == len(candidate.rows):
         advice = " Data without a label needs --fitted." if extra == -1 else ""
         raise BadInput(
-            f"{uri}, line {reading.rows[0].start + 1}: expected {len(options.columns)} fields, "
-            f"found {reading.width}, as in later rows. Check the recipe and `delimiter`.{advice}"
+            f"{uri}, line {candidate.rows[0].start + 1}: expected {len(options.columns)} fields, "
+            f"found {candidate.width}, as in later rows. Check the recipe and `delimiter`.{advice}"
         )
     return list(options.columns)
 
 
-def _quote_notes(uri: str, reading: Reading, options: TableInput) -> tuple[str, ...]:
-    cells = (cell for row in reading.rows for cell in row.cells)
-    if reading.quoted or options.quoted is False or not any(re.fullmatch('".*"', c) for c in cells):
+def _quote_notes(uri: str, candidate: Candidate, options: TableInput) -> tuple[str, ...]:
+    cells = (cell for row in candidate.rows for cell in row.cells)
+    if (
+        candidate.quoted
+        or options.quoted is False
+        or not any(re.fullmatch('".*"', c) for c in cells)
+    ):
         return ()
     return (f"{uri} has quoted fields, kept as they are. Set `quoted` to drop the quotes.",)

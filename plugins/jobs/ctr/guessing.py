@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.names import folded
-from shardmill.engine.table.values import Notation, as_numbers
+from shardmill.engine.table.evidence import LONG_NUMBER, Evidence, numbers_in
+from shardmill.engine.table.numerals import GROUPED
+from shardmill.engine.table.values import Notation, as_text
 from shardmill.kernels.times import second_of
 
 MISSING_MARKERS = {"na", "n/a", "nan", "null", "none", "?", "-", "#n/a", "\\n", "."}
@@ -23,11 +25,10 @@ _ID_NAME = re.compile(
     r"(?i)(^|[_\W]|user|item|movie|(?-i:[a-z](?=I)))(id|key|code|zip|type)s?$|^C\d+$"
 )
 _TIME_NAME = re.compile(r"time|date|hour|(^|_)ts$|_at$")
-_GROUPED = re.compile(r"[-+]?\d{1,3}([,.'\s])\d{3}(\1\d{3})*([.,]\d+)?")
 
 
 class Guess(NamedTuple):
-    """`ops` is empty for a column that is best left out."""
+    """How to encode a column, and why. `ops` is empty for one that is best left out."""
 
     ops: list[Any]
     reason: str
@@ -38,6 +39,7 @@ class Guess(NamedTuple):
 
 
 def guess(name: str, values: Sequence[Any], notation: Notation) -> Guess:
+    """The likeliest encoding of a column, from its name and a sample of its text."""
     if any(isinstance(value, list) for value in values):
         return Guess(["categorify"], "lists", is_list=True)
     counts = Counter(value for value in values if value)
@@ -50,47 +52,44 @@ def guess(name: str, values: Sequence[Any], notation: Notation) -> Guess:
     is_named_id = bool(_ID_NAME.search(name.strip()))
     if time := _as_time(name, tokens):
         return time._replace(missing=markers)
-    if not is_named_id and (numeric := _as_number(tokens, counts, notation)):
+    present = [value for value in values if value and value not in markers]
+    if not is_named_id and (numeric := _as_number(present, len(tokens), notation)):
         return numeric._replace(missing=markers)
     if len(tokens) > 100 and len(tokens) > 0.98 * counts.total():
         return Guess([], "nearly every row has a value of its own")
     for separator in "|;":
         if sum(counts[token] for token in tokens if separator in token) > 0.1 * counts.total():
             return Guess([{"split": separator}, "categorify"], "several values a row", is_list=True)
-    op = (
-        {"categorify": {"order": "frequency", "min_count": 2}}
-        if len(tokens) > 100
-        else "categorify"
-    )
+    by_frequency = {"categorify": {"order": "frequency", "min_count": 2}}
+    op = by_frequency if len(tokens) > 100 else "categorify"
     return Guess([op], f"{len(tokens):,} distinct, such as {counts.most_common(1)[0][0][:30]!r}")
 
 
-def _as_number(tokens: list[str], counts: Counter[str], notation: Notation) -> Guess | None:
-    # Leading zeros and very long runs of digits mark codes, which arithmetic would spoil.
-    if any(re.fullmatch(r"0\d+|\d{16,}", token) for token in tokens):
-        return None
-    ops, text = [{"bucketize": {"quantiles": 32}}], pa.array(tokens)
-    numbers = as_numbers(text, notation)[0]
-    strays = [token for token, value in zip(tokens, numbers, strict=True) if np.isinf(value)]
-    if not strays:
-        if len(tokens) == counts.total() > 100 and np.all(np.diff(numbers) == 1):
+def _as_number(values: list[str], distinct: int, notation: Notation) -> Guess | None:
+    text = as_text(pa.array(values))
+    numbers = numbers_in(text, notation)
+    evidence = Evidence.of(text, numbers)
+    is_long = evidence.magnitude >= LONG_NUMBER and not evidence.largest_with_exponent
+    if (evidence.has_leading_zero or is_long) and not evidence.has_fraction:
+        return None  # a code, which arithmetic would spoil
+    ops = [{"bucketize": {"quantiles": 32}}]
+    if not evidence.words:
+        if len(values) > 100 and np.all(np.diff(numbers) == 1):
             return Guess([], "it numbers the rows")
-        if len(tokens) <= FEW_VALUES and np.all(numbers == np.floor(numbers)):
+        if distinct <= FEW_VALUES and not evidence.has_fraction:
             return None
-        return Guess(ops, f"numbers from {numbers.min():.6g} to {numbers.max():.6g}")
-    if all(grouped := [_GROUPED.fullmatch(token) for token in strays]):
+        return Guess(ops, f"numbers from {evidence.low:.6g} to {evidence.high:.6g}")
+    word, words = evidence.first_word, np.flatnonzero(np.isinf(numbers))
+    grouped = [match for row in words if (match := GROUPED.fullmatch(values[row]))]
+    if len(grouped) == evidence.words:
         # 1,234 alone could also be a fraction. A second group or mark, or 56 beside it, settles it.
-        clear = [
-            match for match in grouped if match and (match[2] or match[3] or match[1] not in ",.")
-        ]
-        if clear or len(strays) < len(tokens):
-            mark = next(match[1] for match in [*clear, *grouped] if match)
+        clear = [m for m in grouped if m["more"] or m["fraction"] or m["mark"] not in ",."]
+        if clear or evidence.numbers:
+            mark = (clear or grouped)[0]["mark"]
             return Guess(ops, "numbers with a thousands mark", thousands=mark.strip() or " ")
-        return Guess(ops, f"numbers, but {strays[0]!r} is ambiguous: set `decimal` or `thousands`")
-    if sum(counts[token] for token in strays) <= 0.02 * counts.total() and len(tokens) > FEW_VALUES:
-        return Guess(
-            ops, f"numbers, but for {strays[0][:30]!r}: list it under `missing`, or mend it"
-        )
+        return Guess(ops, f"numbers, but {word!r} is ambiguous: set `decimal` or `thousands`")
+    if evidence.words <= 0.02 * len(values) and distinct > FEW_VALUES:
+        return Guess(ops, f"numbers, but for {word[:30]!r}: list it under `missing`, or mend it")
     return None
 
 
@@ -100,7 +99,9 @@ def _as_time(name: str, tokens: list[str]) -> Guess | None:
     if all(token.isdigit() for token in sample):
         if _TIME_NAME.search(name.lower()):
             by_length = {8: ["%Y%m%d", "%y%m%d%H"], 9: ["unix"], 10: ["unix"], 13: ["unix_ms"]}
-            formats = by_length.get(len(sample[-1]), [])[:: -1 if "hour" in folded(name) else 1]
+            formats = by_length.get(len(sample[-1]), [])
+            if "hour" in folded(name):
+                formats.reverse()
     elif all(re.search(r"\d[-/. ]\w+[-/., ]+\d", token) for token in sample):
         formats = ["iso", *TIME_PATTERNS]
     fitting = [each for each in formats if all(np.isfinite(second_of(t, each)) for t in sample)]

@@ -1,6 +1,5 @@
 """A commented recipe, proposed from the first rows of a table."""
 
-import re
 from collections import Counter
 from typing import Any
 
@@ -14,19 +13,20 @@ from shardmill.core.yaml_file import dump_yaml
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe.row_rules import NO, YES
 from shardmill.engine.table import source
+from shardmill.engine.table.numerals import NUMBER
 from shardmill.engine.table.rows import Rows
-from shardmill.plugins.jobs.ctr.guessing import guess
+from shardmill.plugins.jobs.ctr.guessing import Guess, guess
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 2_000_000
 LABEL_NAMES = ("label", "click", "clicked", "isclick", "target", "y", "rating", "class")
-_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 def propose(file: FileRef, options: TableInput, label: str | None) -> str:
+    """The YAML of a recipe for a file. Without `label`, that column is guessed too."""
     layout = source.describe(file, options, Wanted())
     columns = _sample(file, layout, options)
-    label = _label_among(columns, label, layout)
+    label = _label_among(columns, label)
     notation = source.notation_of(options, layout)
     guesses = {name: guess(name, columns[name], notation) for name in columns if name != label}
 
@@ -35,8 +35,8 @@ def propose(file: FileRef, options: TableInput, label: str | None) -> str:
         reading["columns"] = f"column_1..column_{len(layout.columns)}"
     if markers := {marker for each in guesses.values() for marker in each.missing}:
         reading["missing"] = sorted({*options.missing, *markers})
-    for mark in [each.thousands for each in guesses.values() if each.thousands][:1]:
-        reading["thousands"] = mark
+    if marks := [each.thousands for each in guesses.values() if each.thousands]:
+        reading["thousands"] = marks[0]
     rows = len(next(iter(columns.values())))
     lines = [f"# Proposed from the first {rows:,} rows. Check each guess.", "version: 1"]
     if reading:
@@ -44,33 +44,29 @@ def propose(file: FileRef, options: TableInput, label: str | None) -> str:
     lines += _label_lines(label, columns)
     lines += ["# split:", "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}", "features:"]
     for name, each in guesses.items():
-        if not each.ops:
-            lines.append(_comment(f"{name} is left out: {each.reason}."))
-            continue
-        lines.append(_comment(each.reason))
-        if not each.time_format:
-            lines += [f"  - columns: {dump_yaml(name)}", f"    ops: {dump_yaml(each.ops)}"]
-            lines += ["    pad_to: 8"] * each.is_list
-        for part in ("weekday", "hour") if each.time_format else ():
-            ops = [{"date_part": {"part": part, "format": each.time_format}}, *each.ops]
-            lines += [
-                f"  - columns: {dump_yaml(name)}",
-                f"    names: {dump_yaml(f'{name}_{part}')}",
-            ]
-            lines.append(f"    ops: {dump_yaml(ops)}")
+        lines += _feature_lines(name, each)
     return "\n".join([*lines, "output:", "  format: tfrecord"])
+
+
+def _feature_lines(name: str, guessed: Guess) -> list[str]:
+    if not guessed.ops:
+        return [_comment(f"{name} is left out: {guessed.reason}.")]
+    lines, column = [_comment(guessed.reason)], f"  - columns: {dump_yaml(name)}"
+    if not guessed.time_format:
+        padding = ["    pad_to: 8"] if guessed.is_list else []
+        return [*lines, column, f"    ops: {dump_yaml(guessed.ops)}", *padding]
+    for part in ("weekday", "hour"):
+        ops = [{"date_part": {"part": part, "format": guessed.time_format}}, *guessed.ops]
+        lines += [column, f"    names: {dump_yaml(f'{name}_{part}')}", f"    ops: {dump_yaml(ops)}"]
+    return lines
 
 
 def _sample(file: FileRef, layout: Layout, options: TableInput) -> dict[str, list[Any]]:
     names = [name for name in layout.columns if name]
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise BadInput(f"{file.uri} has {count} columns named {name!r}. Rename all but one.")
+    source.require_columns(file, layout, names)
     rows = min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(names), 1))
-    scan = source.reader_of(layout.format, options).scan_start(file, layout, rows)
-    if not scan.rows or not names:
+    if not names or not (shard := source.first_shard(file, layout, options, rows)):
         raise BadInput(f"No rows in {file.uri}.")
-    shard = source.cut_into_shards("sample", file, layout, scan, rows, 0)[0]
 
     def texts(block: Rows) -> dict[str, list[Any]]:
         if (is_good := block.checked()[0]) is not None:
@@ -81,7 +77,7 @@ def _sample(file: FileRef, layout: Layout, options: TableInput) -> dict[str, lis
     return {name: [value for block in blocks for value in block[name]] for name in names}
 
 
-def _label_among(columns: dict[str, list[Any]], given: str | None, layout: Layout) -> str | None:
+def _label_among(columns: dict[str, list[Any]], given: str | None) -> str | None:
     names = list(columns)
     if given is not None:
         if not (found := positions([given], names)[given]):
@@ -106,7 +102,7 @@ def _label_lines(label: str | None, columns: dict[str, list[Any]]) -> list[str]:
         negative, positive = (value for value, _ in counts.most_common())
         settings |= {"positive": [positive], "negative": [negative]}
         remark = "  # the rarer value is taken for 1"
-    elif not (words := [value for value in counts if not _NUMBER.fullmatch(value)]):
+    elif not (words := [value for value in counts if not NUMBER.fullmatch(value)]):
         settings["kind"] = "number"
         remark = "  # for 0 or 1, replace `kind` by `at_least: N`"
     else:

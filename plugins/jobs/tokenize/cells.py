@@ -1,24 +1,22 @@
 """A block's columns as the numbers and labels that coders take."""
 
 from collections.abc import Callable, Iterable, Iterator
-from decimal import Decimal
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.table import Shard, TableInput
+from shardmill.core.table import MAX_QUOTED_CHARACTERS, Shard, TableInput
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.table.evidence import numbers_in
 from shardmill.engine.table.rejects import Rejects
 from shardmill.engine.table.rows import Reject, Rows
 from shardmill.engine.table.source import map_rows, notation_of
-from shardmill.engine.table.values import Notation, as_numbers, as_text
+from shardmill.engine.table.values import Notation, as_integers
 from shardmill.kernels import buffers
 from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers
-from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import INT64, MISSING
 
 Result = TypeVar("Result")
 
@@ -46,6 +44,7 @@ class Cells:
                 )
 
     def text(self, name: str) -> pa.Array:
+        """A column as text."""
         return self.rows.text(name)
 
     def is_typed_as_text(self, name: str) -> bool:
@@ -54,49 +53,40 @@ class Cells:
         return self.rows.raw.lines is None and not _is_number(getattr(kind, "value_type", kind))
 
     def floats(self, name: str) -> Numbers:
-        return self.parse(self.values(name))
+        """A column as floats, with 0 where a value is missing or is no number."""
+        values = self.numbers(self.values(name))
+        missing, unreadable = np.isnan(values), np.isinf(values)
+        absent = missing | unreadable
+        return Numbers(
+            np.where(absent, 0.0, values) if absent.any() else values, missing, unreadable
+        )
 
     def values(self, name: str) -> pa.Array:
         """The column as it is stored if that is a kind of number, and otherwise as text."""
         column = self.rows.columns[name]
         return column if _is_number(column.type) else self.text(name)
 
-    def parse(self, column: pa.Array) -> Numbers:
-        """For what `values` gave, whose text is trimmed and has its missing values emptied."""
-        notation = self._notation._replace(trim=False)
-        notation = notation if _is_number(column.type) else notation._replace(missing=())
-        values, are_usable = as_numbers(column, notation)
-        missing, unreadable = np.isnan(values), np.isinf(values)
-        if not are_usable:
-            odd = np.flatnonzero(unreadable)
-            words = pc.ascii_lower(as_text(buffers.take(column, odd)).cast(pa.large_string()))
-            spelt_nan = odd[pc.equal(words, MISSING).to_numpy(zero_copy_only=False)]
-            missing[spelt_nan], unreadable[spelt_nan] = True, False
-        absent = missing | unreadable
-        return Numbers(
-            np.where(absent, 0.0, values) if absent.any() else values, missing, unreadable
-        )
+    def numbers(self, column: pa.Array) -> buffers.Array:
+        """The `numbers_in` what `values` gave, whose text is trimmed and has no missing markers."""
+        markers = self._notation.missing if _is_number(column.type) else ()
+        return numbers_in(column, self._notation._replace(trim=False, missing=markers))
 
     def integers(self, name: str) -> Numbers:
-        """Exact over all of int64. A fraction is cut off and kept apart."""
+        """A column as integers, exact over all of int64. A fraction is cut off and kept apart."""
         floats = self.floats(name)
-        whole = np.trunc(floats.values)
-        is_inexact = np.abs(whole) >= 2**53
-        values = np.where(is_inexact, 0, whole).astype(np.int64)
-        too_large = np.zeros_like(is_inexact)
-        if len(large := np.flatnonzero(is_inexact)):
-            values[large], too_large[large] = self._exact(buffers.take(self.text(name), large))
-        fractions = floats.values - whole
+        values, too_large = as_integers(self.values(name), floats.values, self._notation)
+        fractions = floats.values - np.trunc(floats.values)
         return floats._replace(
             values=values, too_large=too_large, fractions=fractions if fractions.any() else None
         )
 
     def refuse(self, mask: Mask, name: str, why: Callable[[str], str]) -> None:
+        """Mark some of a column's values as bad."""
         if mask.any():
             self.rows.refuse(mask, name, self.text(name), why)
 
     def good_rows(self) -> Mask:
-        """Call once, after the last `refuse`."""
+        """A mask of the rows that count. Call once, after the last `refuse`."""
         is_good, self.rejects = self.rows.checked()
         return np.ones(len(self.rows), np.bool_) if is_good is None else is_good
 
@@ -108,17 +98,8 @@ class Cells:
             if raw.lines is None
             else f"line {raw.lines[row]}"
         )
-        return f"{self.rows.source}, {place}: {self.text(name)[row].as_py()[:60]!r}"
-
-    def _exact(self, text: pa.Array) -> tuple[buffers.Array, buffers.Array | bool]:
-        try:
-            return text.cast(pa.large_string()).cast(pa.int64()).to_numpy(), False
-        except pa.ArrowInvalid:  # past int64, or written with marks or an exponent
-            marks = {self._notation.thousands or " ": "", self._notation.decimal: "."}
-            plain = str.maketrans(marks | dict.fromkeys(" \xa0\u202f", ""))
-            exact = [int(Decimal(number.translate(plain))) for number in text.to_pylist()]
-            fits = np.array([number in INT64 for number in exact])
-            return np.array([number if number in INT64 else 0 for number in exact]), ~fits
+        value = self.text(name)[row].as_py()[:MAX_QUOTED_CHARACTERS]
+        return f"{self.rows.source}, {place}: {value!r}"
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -1,7 +1,6 @@
 """Which columns to encode: from a file of NeMo's configurations, a coder, or the table itself."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -10,7 +9,7 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
 from shardmill.core.yaml_file import read_yaml
 from shardmill.engine.format import Wanted
-from shardmill.engine.table.source import describe
+from shardmill.engine.table.source import describe, require_columns
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, parse_configs
 
@@ -20,7 +19,7 @@ _POSITIONAL = re.compile(r"column_\d+")
 
 
 def read_configs(uri: str) -> list[ColumnConfig]:
-    """A YAML or JSON list of `{name, code_type, args}` or of bare names."""
+    """The columns in a YAML or JSON list of `{name, code_type, args}` or of bare names."""
     file = read_yaml(uri)
     place = (_NEMO_KEY,) if isinstance(file.content, dict) and _NEMO_KEY in file.content else ()
     listed = file.content[_NEMO_KEY] if place else file.content
@@ -41,6 +40,7 @@ def read_configs(uri: str) -> list[ColumnConfig]:
 
 
 def configs_of(codes: ColumnCodes) -> list[ColumnConfig]:
+    """The columns of a fitted coder."""
     return [ColumnConfig(name=c.name, code_type=c.code_type) for c in codes.column_codes.values()]
 
 
@@ -51,11 +51,7 @@ def every_column(
     for file in files:
         layout = describe(file, table, Wanted())
         if names := [name for name in layout.columns if name]:
-            name, times = Counter(names).most_common(1)[0]
-            if times > 1:
-                raise BadInput(
-                    f"{file.uri} has {times} columns named {name!r}. Rename all but one."
-                )
+            require_columns(file, layout, names)
             notes = []
             if unnamed := len(layout.columns) - len(names):
                 notes.append(
@@ -73,7 +69,7 @@ def every_column(
 def without_empty_end(
     configs: Sequence[ColumnConfig], is_empty: Callable[[str], bool]
 ) -> tuple[list[ColumnConfig], list[str]]:
-    """With no header, separators that end every line look like columns until all rows are read."""
+    """The columns without those that are only separators at the end of every line, and notes."""
     kept, notes = list(configs), []
     while len(kept) > 1 and _POSITIONAL.fullmatch(name := kept[-1].name) and is_empty(name):
         kept.pop()
@@ -82,6 +78,7 @@ def without_empty_end(
 
 
 def wanted_by(configs: Sequence[ColumnConfig], document_by: str | None) -> Wanted:
+    """The columns that a reader must find."""
     names = [config.name for config in configs]
     numeric = [config.name for config in configs if config.code_type != "category"]
     return Wanted(list(dict.fromkeys([*names, *filter(None, [document_by])])), (), numeric)
@@ -90,13 +87,14 @@ def wanted_by(configs: Sequence[ColumnConfig], document_by: str | None) -> Wante
 def naming_by_position(
     file: FileRef, table: TableInput, configs: Sequence[ColumnConfig]
 ) -> TableInput:
-    """As in NeMo, a table without a header has the configured columns, in their order."""
+    """The reading options that give a headerless table the configured columns, as in NeMo."""
     names = tuple(config.name for config in configs)
     if table.columns or all(map(_POSITIONAL.fullmatch, names)):
         return table
-    found = describe(file, table, Wanted(optional=names)).columns
-    if not found or not all(map(_POSITIONAL.fullmatch, found)):
+    layout = describe(file, table, Wanted(optional=names))
+    if not layout.is_positional:
         return table
+    found = layout.columns
     named = table.model_copy(update={"columns": names})
     if len(found) == len(names):
         return named

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 
@@ -14,6 +13,7 @@ from shardmill.plugins.jobs.ctr.built_in import built_in_recipes
 from shardmill.plugins.jobs.ctr.loading import load_recipe
 from tests.clicks import COLUMNS
 from tests.direct import encode
+from tests.outside_package import environment
 
 GOOD = """\
 version: 1
@@ -222,7 +222,7 @@ def test_an_installed_package_adds_an_op_and_a_format(cli, tmp_path):
     command = ["ctr", "table.csv", "--out", "out", "--recipe", "recipe.yaml"]
 
     without = cli(*command)
-    done = cli(*command, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    done = cli(*command, env=environment(tmp_path / "site"))
 
     assert "unknown op 'scale'" in without.stderr
     assert done.returncode == 0, done.stderr

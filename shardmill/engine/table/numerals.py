@@ -1,0 +1,21 @@
+"""What numbers look like in text, for guesses about a file. `values.as_numbers` reads them."""
+
+import re
+
+_EXPONENT = r"([eE][-+]?\d+)?"
+# With any marks, in any places.
+NUMBER = re.compile(rf"[-+]?[\d.,]+{_EXPONENT}")
+NUMBER_OR_TIME = re.compile(rf"[-+]?[\d.,]*\d[\d.,:/ TZ-]*{_EXPONENT}")
+# One or more, joined by commas, as a pattern for bytes.
+NUMBER_LIST = rb"[-+.\d][-+.,\deE]*"
+# Such as $1,200, 1.200,50, 1'200, (4.5), 12 % or 3.5 kg, but not the date 26.12.2026.
+DECORATED = re.compile(r"\W*\d([\d,'\u2019\s]|\.\d{3})*(\.\d+)?(\W*|\s[A-Za-z]{1,3})")
+BELOW_A_THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}")
+GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?P<more>(?P=mark)\d{3})*(?P<fraction>[.,]\d+)?"
+)
+# By decimal mark. These leave out 1,234 and 1.234, in which the mark may as well group thousands.
+FRACTION = {
+    mark: re.compile(rf"[-+]?(\d*[{mark}](\d{{1,2}}|\d{{4,}})|(0?|\d{{4,}})[{mark}]\d+){_EXPONENT}")
+    for mark in ",."
+}
