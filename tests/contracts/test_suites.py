@@ -21,7 +21,8 @@ from tests.recipes import EVERY_OP
 
 FLAT = {"n": [5, None, 7, 8, 9], "t": ["a", "é", None, "longer than twelve bytes", "e"]}
 NESTED = FLAT | {"l": [None, None, [1, 2], [], [3]]}
-EXAMPLES = [op for each in Recipe(label="y", features=EVERY_OP).features for op in each.ops]
+FEATURES = Recipe(label="y", features=EVERY_OP).features
+EXAMPLES = [named.op for feature in FEATURES for named in feature.ops]
 
 
 def write_json_lines(path):
