@@ -30,7 +30,7 @@ def code_version(module: str) -> str:
         is_installed = any(part.endswith("-packages") for part in path.parts)
         if is_installed and name.partition(".")[0] not in packages:
             continue
-        sources[name] = path.read_text(errors="replace")
+        sources[name] = path.read_text("utf-8", errors="replace")
         parent = name.rpartition(".")[0]
         waiting += [parent, *_imports(sources[name], name if path.stem == "__init__" else parent)]
         for registry in _CONTRACTS.get(name, ()):
@@ -47,7 +47,7 @@ def _imports(source: str, package: str) -> Iterator[str]:
     """The names that a module imports. Not all of them are modules."""
     for dots, origin, names in _IMPORT.findall(source):
         base = [package.rsplit(".", len(dots) - 1)[0]] if dots else []
-        for name in ["", *re.findall(r"[\w.]+", names)]:
+        for name in ["", *re.findall(r"[\w.]+", re.sub(r"#.*| as \w+", "", names))]:
             yield ".".join(filter(None, [*base, origin, name]))
 
 
@@ -60,9 +60,9 @@ def _source_file(name: str) -> Path | None:
 def _spec(name: str) -> ModuleSpec | None:
     """Where a module is, found without running it or its packages."""
     parent, _, last = name.rpartition(".")
-    if not last or name in sys.stdlib_module_names or name == "__main__":
+    if not last.isidentifier() or name in sys.stdlib_module_names or name == "__main__":
         return None
-    if not parent:
+    if name == last:
         return find_spec(name)
     folders = getattr(_spec(parent), "submodule_search_locations", None)
     return PathFinder.find_spec(last, list(folders)) if folders else None

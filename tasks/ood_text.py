@@ -9,7 +9,7 @@ from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile
 from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
 from shardmill.options.ood_text import OodTextOptions
-from shardmill.plugins.formats.huggingface import Conversion, locate
+from shardmill.plugins.formats.huggingface import PendingSplit, locate
 from shardmill.plugins.jobs.ood_text import report, sample
 from shardmill.plugins.jobs.ood_text.rules import Rules, rules_from
 from shardmill.plugins.jobs.ood_text.sample import DatasetShard, Summary
@@ -34,7 +34,7 @@ def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[Dataset
     files = locate(
         options.dataset, config=options.config, split=options.split, revision=options.revision
     )
-    if isinstance(files, Conversion):
+    if isinstance(files, PendingSplit):
         files = files.files() if run.cluster_size is None else _convert_on_a_worker(run, files)
     groups = [files[at : at + FILES_PER_COUNT] for at in range(0, len(files), FILES_PER_COUNT)]
     counted = run.all(
@@ -51,14 +51,14 @@ def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[Dataset
     ]
 
 
-def _convert_on_a_worker(run: Run, conversion: Conversion) -> list[FileRef]:
+def _convert_on_a_worker(run: Run, conversion: PendingSplit) -> list[FileRef]:
     """The cache of `datasets` lies on one machine, so its files go where every worker sees them."""
     converted = run.one(convert_dataset.on(conversion.split, conversion))
     return [store.stat(file.uri(run.workspace.root)) for file in converted.files]
 
 
 @shard_task("convert")
-def convert_dataset(task: TaskContext, conversion: Conversion) -> Receipt:
+def convert_dataset(task: TaskContext, conversion: PendingSplit) -> Receipt:
     for number, file in enumerate(conversion.files()):
         task.copy(f"{number:06}.arrow", "work", file.uri)
     return task.receipt()

@@ -24,6 +24,6 @@ def dataset_files(location: str) -> list[FileRef] | None:
     from shardmill.plugins.formats.huggingface import arrow_files
 
     settings = dict(parse_qsl(query))
-    for unknown in settings.keys() - HUB_SETTINGS:
+    if unknown := next((key for key in settings if key not in HUB_SETTINGS), None):
         raise BadInput(f"{location}: no setting {unknown!r}. {nearest_name(unknown, HUB_SETTINGS)}")
     return arrow_files(name, **settings)

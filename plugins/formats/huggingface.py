@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput, ShardmillError, nearest_name
+from shardmill.core.errors import BadInput, ShardmillError, explaining_damage, nearest_name
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
+from shardmill.core.inputs import expand
 from shardmill.core.remote import with_retries
 from shardmill.core.store import FileRef
 
@@ -35,7 +36,7 @@ def is_saved_dataset(uri: str) -> bool:
     return any(store.exists(store.join(uri, name)) for name in ("state.json", "dataset_dict.json"))
 
 
-class Conversion(NamedTuple):
+class PendingSplit(NamedTuple):
     """A split that `datasets` has to download or convert."""
 
     dataset: str
@@ -49,6 +50,7 @@ class Conversion(NamedTuple):
     downloads: tuple[FileRef, ...] = ()
 
     def files(self) -> list[FileRef]:
+        """Download or convert the split, and give its Arrow streams."""
         with _datasets(self.dataset) as datasets:
             arguments = dict(self.arguments)
             if self.downloads:
@@ -64,7 +66,7 @@ class Conversion(NamedTuple):
 def arrow_files(dataset: str, **choice: str | None) -> list[FileRef]:
     """The Arrow streams that hold one split's rows, in row order."""
     found = locate(dataset, **choice)
-    return found.files() if isinstance(found, Conversion) else found
+    return found.files() if isinstance(found, PendingSplit) else found
 
 
 def locate(
@@ -73,7 +75,7 @@ def locate(
     config: str | None = None,
     split: str | None = None,
     revision: str | None = None,
-) -> list[FileRef] | Conversion:
+) -> list[FileRef] | PendingSplit:
     """A split's Arrow streams, or how to make them.
 
     `dataset` is a `save_to_disk` folder, `hf://datasets/NAME`, or Parquet or JSON Lines files as a
@@ -82,28 +84,29 @@ def locate(
     if hub_name := _HUB_NAME.fullmatch(dataset):
         commit = _commit(dataset, hub_name[1], revision)
         # By its whole URL: a bare name would be taken for a local folder, if there is one.
-        return _conversion(dataset, dataset, split, name=config, revision=commit)
+        return _pending_split(dataset, dataset, split, name=config, revision=commit)
     uri = store.absolute(dataset)
     if revision is not None:
         raise BadInput(f"{uri} is not a Hub dataset, so it has no revisions. Leave out `revision`.")
     if store.is_folder(uri) and not is_saved_dataset(uri) and store.is_local(uri):
-        return _conversion(uri, uri, split, name=config)
+        return _pending_split(uri, uri, split, name=config)
     if config is not None:
         raise BadInput(f"{uri} has no configs. Leave out `config`.")
     if store.is_folder(uri) and is_saved_dataset(uri):
         return _saved_files(uri, split)
-    files = _matching_files(uri)
+    files = expand(store.join(uri, "*") if store.is_folder(uri) else uri)
     if not store.is_local(uri):
         only_split = _choose_split(uri, ["train"], split)
-        return Conversion(uri, _builder(files), only_split, {}, "", tuple(map(store.stat, files)))
-    return _conversion(
+        return PendingSplit(uri, _builder(files), only_split, {}, "", tuple(map(store.stat, files)))
+    return _pending_split(
         uri, _builder(files), split, data_files=[glob.escape(file) for file in files]
     )
 
 
 def read_batches(uri: str) -> Iterator[pa.RecordBatch]:
     """The batches of one Arrow stream. Of a local file, only the bytes that are used are read."""
-    try:
+    problem, advice = f"{uri} is not a whole Arrow stream", "Copy or save the dataset again"
+    with explaining_damage(problem, advice, ValueError, pa.ArrowException):
         with store.open_read(uri) as file:
             # Arrow takes a stream that was cut between two batches for a whole one.
             file.seek(max(0, file.seek(0, os.SEEK_END) - len(_END_OF_STREAM)))
@@ -118,13 +121,6 @@ def read_batches(uri: str) -> Iterator[pa.RecordBatch]:
             yield batch
             # Unmaps the pages just used, so that resident memory does not grow with the file.
             mapped.madvise(mmap.MADV_DONTNEED)
-    except (ValueError, OSError, pa.ArrowException) as error:
-        # Arrow reports a cut stream as an OSError, but without the errno of a real I/O failure.
-        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
-            raise
-        raise BadInput(
-            f"{uri} is not a whole Arrow stream: {error}. Copy or save the dataset again."
-        ) from None
 
 
 def _saved_files(folder: str, split: str | None) -> list[FileRef]:
@@ -171,15 +167,6 @@ def _choose_split(dataset: str, splits: Sequence[str], split: str | None) -> str
             f"{dataset} has no split {wanted!r}. Set `split`. {nearest_name(wanted, splits)}"
         )
     return wanted
-
-
-def _matching_files(uri: str) -> list[str]:
-    if store.exists(uri) and not store.is_folder(uri):
-        return [uri]
-    files = store.matches(store.join(uri, "*") if store.is_folder(uri) else uri)
-    if files := sorted(file for file in files if store.name(file)[0] not in "._"):
-        return files
-    raise BadInput(f"{uri}: no such dataset folder or file. Check the path.")
 
 
 def _builder(files: Sequence[str]) -> str:
@@ -230,11 +217,11 @@ def _downloaded(file: FileRef, cache: str) -> str:
     return path
 
 
-def _conversion(dataset: str, path: str, split: str | None, **arguments: Any) -> Conversion:
+def _pending_split(dataset: str, path: str, split: str | None, **arguments: Any) -> PendingSplit:
     with _datasets(dataset) as datasets:
         builder = _load_builder(datasets, path, arguments)
     split = _choose_split(dataset, [str(name) for name in builder.config.data_files], split)
-    return Conversion(dataset, path, split, arguments, f"{builder.config_id} {builder.hash}")
+    return PendingSplit(dataset, path, split, arguments, f"{builder.config_id} {builder.hash}")
 
 
 def _load_builder(datasets: Any, path: str, arguments: dict[str, Any]) -> Any:

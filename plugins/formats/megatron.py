@@ -24,6 +24,7 @@ _BLOCK = 1 << 18
 
 
 def id_type(vocab_size: int) -> np.dtype[Any]:
+    """The type in which Megatron stores the ids of a vocabulary."""
     return np.dtype("<u2" if vocab_size < 65500 else "<i4")
 
 

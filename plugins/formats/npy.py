@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import numpy as np
@@ -23,6 +24,8 @@ def _file_name_part(feature: str) -> str:
 
 
 class Npy(Writer):
+    """The writer of NumPy matrices, with a file for each feature."""
+
     bytes_per_value = 6
     fixed_numbers_only = True
 
@@ -61,12 +64,15 @@ class Npy(Writer):
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         with ExitStack() as stack:
             files = [stack.enter_context(store.open_read(uri)) for uri in uris]
-            headers = [npy.read_magic(file) and npy.read_array_header_1_0(file) for file in files]
-            for _ in range(0, headers[0][0][0], BLOCK_ROWS):
-                matrices = [
-                    np.frombuffer(file.read(BLOCK_ROWS * width * dtype.itemsize), dtype).reshape(
-                        -1, width
-                    )
-                    for file, ((_, width), _, dtype) in zip(files, headers, strict=True)
-                ]
+            shapes, _, dtypes = zip(*map(_read_header, files), strict=True)
+            for _ in range(0, shapes[0][0], BLOCK_ROWS):
+                matrices = []
+                for file, (_, width), dtype in zip(files, shapes, dtypes, strict=True):
+                    content = file.read(BLOCK_ROWS * width * dtype.itemsize)
+                    matrices.append(np.frombuffer(content, dtype).reshape(-1, width))
                 yield batch_of(matrices, schema)
+
+
+def _read_header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    npy.read_magic(file)
+    return npy.read_array_header_1_0(file)

@@ -99,6 +99,8 @@ class Parquet(Writer):
 
 
 class _ArrowWriter:
+    """Arrow's own writer, with the methods of `PageWriter`."""
+
     def __init__(self, file: OutputFile, schema: pa.Schema) -> None:
         self._writer = parquet_writer(file, schema)
         self.close = self._writer.close

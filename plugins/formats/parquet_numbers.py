@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardmill.core.output_file import OutputFile
 from shardmill.kernels.buffers import Array, allocate, values_of
 from shardmill.kernels.deltas import TOO_WIDE, most_bytes, pack_deltas
-from shardmill.plugins.formats.thrift import Long, struct, varint
+from shardmill.plugins.formats.thrift import Long, struct, struct_type, varint
 
 MAGIC = b"PAR1"
 PAGE_VALUES = 1 << 18
@@ -23,8 +23,19 @@ UNCOMPRESSED, SNAPPY = 0, 1
 OPTIONAL, REPEATED = 1, 2
 DATA_PAGE, LIST = 0, 3
 
+_Footer = struct_type(version=1, schema=2, rows=3, row_groups=4, metadata=5, created_by=6)
+_Element = struct_type(type=1, repetition=3, name=4, children=5, converted_type=6, logical_type=10)
+_KeyValue = struct_type(key=1, value=2)
+_RowGroup = struct_type(columns=1, plain_size=2, rows=3)
+_ColumnChunk = struct_type(file_offset=2, metadata=3)
+_Chunk = struct_type(type=1, encodings=2, path=3, codec=4, values=5, plain_size=6, size=7, start=9)
+_PageHeader = struct_type(type=1, plain_size=2, size=3, data_page=5)
+_DataPage = struct_type(values=1, encoding=2, definition_encoding=3, repetition_encoding=4)
+
 
 class Page(NamedTuple):
+    """One encoded data page."""
+
     header: bytes
     body: Any
     plain_size: int
@@ -40,6 +51,7 @@ class Pages(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        """The size of all pages, as stored."""
         return sum(len(page.body) for pages in self.columns for page in pages)
 
 
@@ -67,19 +79,21 @@ class _Leaf(NamedTuple):
 
     @property
     def schema_elements(self) -> list[dict[int, Any]]:
-        leaf = {1: PHYSICAL_TYPES[self.item], 3: OPTIONAL, 4: self.path[-1]}
+        leaf = _Element(type=PHYSICAL_TYPES[self.item], repetition=OPTIONAL, name=self.path[-1])
         if not self.list_size:
             return [leaf]
-        outer = {3: OPTIONAL, 4: self.name, 5: 1, 6: LIST, 10: {LIST: {}}}
-        return [outer, {3: REPEATED, 4: "list", 5: 1}, leaf]
+        as_list = {"converted_type": LIST, "logical_type": {LIST: {}}}
+        outer = _Element(repetition=OPTIONAL, name=self.name, children=1, **as_list)
+        return [outer, _Element(repetition=REPEATED, name="list", children=1), leaf]
 
 
 def holds_only_numbers(schema: pa.Schema) -> bool:
+    """Whether `encode_pages` can take batches with this schema."""
     return all(_Leaf.of(field).item in PHYSICAL_TYPES for field in schema)
 
 
 def encode_pages(batch: pa.RecordBatch) -> Pages:
-    """The batch has no nulls."""
+    """The pages of a batch that has no nulls."""
     schema, columns = batch.schema, []
     for leaf, column in zip(map(_Leaf.of, schema), batch.columns, strict=True):
         values, width = values_of(column.flatten() if leaf.list_size else column), leaf.list_size
@@ -89,49 +103,56 @@ def encode_pages(batch: pa.RecordBatch) -> Pages:
 
 
 class PageWriter:
+    """A Parquet file, written from pages that are already encoded."""
+
     def __init__(self, file: OutputFile, schema: pa.Schema) -> None:
         self._file = file
         self._schema = schema
         self._leaves = list(map(_Leaf.of, schema))
         self._groups: list[dict[int, Any]] = []
+        self._rows = 0
         file.write(MAGIC)
 
     def write_group(self, batches: list[Pages]) -> None:
+        """Write batches as one row group."""
         rows = sum(batch.rows for batch in batches)
-        chunks: list[dict[int, Any]] = []
+        chunks, plain_sizes = [], []
         for place, leaf in enumerate(self._leaves):
             pages = [page for batch in batches for page in batch.columns[place]]
             start = self._file.tell()
             for page in pages:
                 self._file.write(page.header)
                 self._file.write(page.body)
-            metadata = {
-                1: PHYSICAL_TYPES[leaf.item],
-                2: [RLE, *sorted({page.encoding for page in pages})],
-                3: leaf.path,
-                4: leaf.codec,
-                5: Long(rows * (leaf.list_size or 1)),
-                6: Long(sum(len(page.header) + page.plain_size for page in pages)),
-                7: Long(self._file.tell() - start),
-                9: Long(start),
-            }
-            chunks.append({2: Long(0), 3: metadata})
-        self._groups.append({1: chunks, 2: Long(sum(c[3][6] for c in chunks)), 3: Long(rows)})
+            plain_sizes.append(sum(len(page.header) + page.plain_size for page in pages))
+            metadata = _Chunk(
+                type=PHYSICAL_TYPES[leaf.item],
+                encodings=[RLE, *sorted({page.encoding for page in pages})],
+                path=leaf.path,
+                codec=leaf.codec,
+                values=Long(rows * (leaf.list_size or 1)),
+                plain_size=Long(plain_sizes[-1]),
+                size=Long(self._file.tell() - start),
+                start=Long(start),
+            )
+            chunks.append(_ColumnChunk(file_offset=Long(0), metadata=metadata))
+        group = _RowGroup(columns=chunks, plain_size=Long(sum(plain_sizes)), rows=Long(rows))
+        self._groups.append(group)
+        self._rows += rows
 
     def close(self) -> None:
-        root = {4: "schema", 5: len(self._leaves)}
+        """Write the footer."""
+        root = _Element(name="schema", children=len(self._leaves))
         # From this, Arrow learns the lists' sizes.
         arrow_schema = base64.b64encode(self._schema.serialize()).decode()
-        footer = struct(
-            {
-                1: 2,
-                2: [root, *(each for leaf in self._leaves for each in leaf.schema_elements)],
-                3: Long(sum(group[3] for group in self._groups)),
-                4: self._groups,
-                5: [{1: "ARROW:schema", 2: arrow_schema}],
-                6: "shardmill",
-            }
+        fields = _Footer(
+            version=2,
+            schema=[root, *(each for leaf in self._leaves for each in leaf.schema_elements)],
+            rows=Long(self._rows),
+            row_groups=self._groups,
+            metadata=[_KeyValue(key="ARROW:schema", value=arrow_schema)],
+            created_by="shardmill",
         )
+        footer = struct(fields)
         self._file.write(footer + len(footer).to_bytes(4, "little") + MAGIC)
 
 
@@ -142,8 +163,12 @@ def _page(leaf: _Leaf, values: Array) -> Page:
     else:
         encoding, plain = PLAIN, levels + values.tobytes()
     body = pa.compress(plain, "snappy") if leaf.codec == SNAPPY else plain
-    data = {1: len(values), 2: encoding, 3: RLE, 4: RLE}
-    header = struct({1: DATA_PAGE, 2: len(plain), 3: len(body), 5: data})
+    data = _DataPage(
+        values=len(values), encoding=encoding, definition_encoding=RLE, repetition_encoding=RLE
+    )
+    header = struct(
+        _PageHeader(type=DATA_PAGE, plain_size=len(plain), size=len(body), data_page=data)
+    )
     return Page(header, body, len(plain), encoding)
 
 

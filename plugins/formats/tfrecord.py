@@ -1,7 +1,6 @@
 """TFRecord files of tf.train.Example, written and read without TensorFlow."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.output_file import OutputFile
 from shardmill.engine.format import Features, Writer, row_count
 from shardmill.kernels import buffers, example
 from shardmill.kernels.buffers import Array
@@ -30,9 +28,9 @@ class TFRecord(Writer):
     def encode(self, features: Features) -> Any:
         rows, keys = row_count(features), bytearray()
         table: list[tuple[int, ...]] = []
-        parts: list[_Part] = []
+        parts: list[_Column] = []
         for name, columns in features.items():
-            parts += map(_part_of, columns)
+            parts += map(_column_of, columns)
             key = _key_field(name)
             keys += bytes(8) + key
             first = len(parts) - len(columns)
@@ -47,10 +45,6 @@ class TFRecord(Writer):
             out,
         )
         return out[start:]
-
-    @contextmanager
-    def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[Any], object]]:
-        yield files[0].write
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         offset, waiting = 0, b""
@@ -81,7 +75,7 @@ class GzipTFRecord(TFRecord):
         return pa.Codec("gzip", compression_level=1).compress(super().encode(features))
 
 
-class _Part(NamedTuple):
+class _Column(NamedTuple):
     """One column, in the arrays that the kernel reads by their addresses."""
 
     kind: int
@@ -100,7 +94,7 @@ class _Part(NamedTuple):
         return 10 * len(self.values) + len(self.blob)
 
 
-def _part_of(column: pa.Array) -> _Part:
+def _column_of(column: pa.Array) -> _Column:
     width, row_offsets = 1, buffers.NO_BYTES
     if isinstance(column, pa.FixedSizeListArray):
         width, column = column.type.list_size, column.flatten()
@@ -115,8 +109,8 @@ def _part_of(column: pa.Array) -> _Part:
     else:
         offsets, blob = buffers.strings_of(column)
         own = blob[offsets[0] : offsets[-1]]
-        return _Part(example.BYTES, width, offsets - offsets[0], row_offsets, own)
-    return _Part(kind, width, np.ascontiguousarray(buffers.values_of(column), dtype), row_offsets)
+        return _Column(example.BYTES, width, offsets - offsets[0], row_offsets, own)
+    return _Column(kind, width, np.ascontiguousarray(buffers.values_of(column), dtype), row_offsets)
 
 
 def _key_field(name: str) -> bytes:

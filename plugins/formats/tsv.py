@@ -1,7 +1,6 @@
 """Tab-separated numbers with no header. A feature of several values takes several fields."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 from pyarrow import csv
 
 from shardmill.core import store
-from shardmill.core.output_file import OutputFile
 from shardmill.engine.format import Features, Writer, row_count
 from shardmill.kernels import buffers
 from shardmill.kernels.tsv import MAX_CELL_BYTES, format_rows
@@ -40,10 +38,6 @@ class Tsv(Writer):
         floats = np.array([f for f in fields if f.dtype.kind == "f"], np.float32).reshape(-1, rows)
         out = buffers.allocate(rows * len(fields) * MAX_CELL_BYTES + 8, np.uint8)
         return out[format_rows(is_float, integers, floats, out) :]
-
-    @contextmanager
-    def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[Any], object]]:
-        yield files[0].write
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         if not store.stat(uris[0]).size:

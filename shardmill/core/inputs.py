@@ -24,6 +24,8 @@ _SNAPSHOT_MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceb
 
 
 class Inputs(NamedTuple):
+    """The files to read, and notes on those that are left out."""
+
     files: list[FileRef]
     notes: list[str]
 
@@ -51,7 +53,7 @@ def find_inputs(
         else:
             for uri in _data_files(location, is_output, notes):
                 is_unfinished = uri.lower().endswith(UNFINISHED_SUFFIXES)
-                if found := None if is_unfinished else settled(uri, settle_seconds):
+                if not is_unfinished and (found := settled(uri, settle_seconds)):
                     files[found.uri] = found
                 else:
                     notes.append(f"{uri} is still being written and was left for a later run.")
@@ -62,17 +64,29 @@ def find_inputs(
     return Inputs(_without_links(list(files.values()), notes), notes)
 
 
-def require_present(location: str) -> None:
-    """Refuse a path that does not exist, or a pattern that matches nothing."""
+def is_visible(uri: str) -> bool:
+    """Whether a file counts by Hadoop's rule, which hides `_SUCCESS` and checksum files."""
+    return not store.name(uri).startswith((".", "_")) and not uri.endswith(".crc")
+
+
+def expand(location: str, counts: Callable[[str], bool] = is_visible) -> list[str]:
+    """The path itself if it exists, or else a pattern's matches in string order. Never none."""
     if store.exists(location):
-        return
+        return [location]
     if not glob.has_magic(store.public(location)):
         raise BadInput(f"{location} does not exist. Check the path.")
-    if not store.matches(location):
+    if not (matches := sorted(filter(counts, store.matches(location)))):
         raise BadInput(f"{location} does not exist, and matches no file. Check the path.")
+    return matches
+
+
+def require_present(location: str) -> list[str]:
+    """What `expand` gives, with hidden names too."""
+    return expand(location, lambda uri: True)
 
 
 def natural_order(uri: str) -> list[tuple[int, str]]:
+    """A sort key that puts day_2 before day_10."""
     parts = re.split(r"([0-9]+)", uri)
     return [(int(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
 
@@ -87,8 +101,7 @@ def _named_file(uri: str, settle_seconds: float) -> FileRef:
 
 def _data_files(location: str, is_output: Callable[[str], bool], notes: list[str]) -> list[str]:
     """The files in a folder or under a pattern, but for notes and the outputs of runs."""
-    require_present(location)
-    tops = [location] if store.is_folder(location) else store.matches(location)
+    tops = require_present(location)
     walked: set[str] = set()
     found = {uri for top in tops for uri in _walk(top, walked, notes) if not is_output(uri)}
     for manifest in sorted(uri for uri in found if uri.endswith(MANIFEST)):

@@ -51,7 +51,7 @@ def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[i
 
 
 def names_a_file(name_or_path: str) -> bool:
-    """As opposed to something built in, whose name has no dot or slash."""
+    """Whether a name is a file's. That of something built in has no dot or slash."""
     return any(mark in name_or_path for mark in "./\\")
 
 

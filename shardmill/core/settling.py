@@ -30,7 +30,7 @@ def settled(uri: str, settle_seconds: float) -> FileRef | None:
 
 
 def _is_open_for_writing(path: str) -> bool:
-    """Linux refuses a read lease on a file that any process has open for writing."""
+    """Whether any process is writing a file, for which Linux then refuses a read lease."""
     if sys.platform != "linux" or _is_on_network(path):
         return False
     with open(path, "rb") as file:
@@ -44,7 +44,7 @@ def _is_open_for_writing(path: str) -> bool:
 
 
 def _is_on_network(path: str) -> bool:
-    """NFS and SMB refuse leases for reasons of their own."""
+    """Whether a file is on NFS or SMB, which refuse leases for reasons of their own."""
     with open("/proc/self/mounts", errors="surrogateescape") as mounts:
         types = {point.rstrip("/") + "/": kind for _, point, kind, *_ in map(str.split, mounts)}
     real = os.path.realpath(path)

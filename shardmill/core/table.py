@@ -95,6 +95,7 @@ class Scan(Model):
 
     @property
     def rows(self) -> int:
+        """The rows of all blocks."""
         return sum(block.rows for block in self.blocks)
 
 
@@ -110,6 +111,7 @@ class Shard(Model):
 
     @property
     def rows(self) -> int:
+        """The rows of all blocks."""
         return sum(block.rows for block in self.blocks)
 
     @property

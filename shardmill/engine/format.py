@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -126,9 +126,9 @@ class Writer(ABC):
         """One batch in the form that the function from `open` stores."""
         return features
 
-    @abstractmethod
     def open(self, files: Sequence[OutputFile]) -> AbstractContextManager[Callable[[Any], object]]:
         """The function that stores one encoded batch. There is a file for each suffix."""
+        return nullcontext(files[0].write)
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """Read one shard back, for `inspect` and the training readers."""

@@ -10,11 +10,13 @@ from shardmill.core.output_file import OutputFile
 
 
 def open_parquet(uri: str) -> pq.ParquetFile:
+    """A local or remote Parquet file, open for reading."""
     source = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
     return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
 
 
 def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:
+    """Arrow's Parquet writer, set up for speed."""
     # Ids are dense already: dictionaries and statistics would double the time for nothing.
     return pq.ParquetWriter(
         file,

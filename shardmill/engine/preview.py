@@ -11,6 +11,7 @@ MAX_CHARACTERS = 200
 
 
 def preview(features: Features, rows: int = PREVIEW_ROWS) -> list[dict[str, Any]]:
+    """The first rows, each as its values by feature."""
     by_name = {}
     for name, columns in features.items():
         parts = zip(*(column.slice(0, rows).to_pylist() for column in columns), strict=True)
@@ -24,7 +25,8 @@ def _flat(values: tuple[Any, ...]) -> list[Any]:
 
 def _shown(value: Any) -> Any:
     if isinstance(value, list):
-        return [*map(_shown, value[:MAX_ITEMS]), *["..."] * (len(value) > MAX_ITEMS)]
+        shown = list(map(_shown, value[:MAX_ITEMS]))
+        return [*shown, "..."] if len(value) > MAX_ITEMS else shown
     if isinstance(value, bytes):
         return f"<{len(value):,} bytes>"
     if isinstance(value, float):

@@ -17,6 +17,7 @@ TOO_WIDE = -1
 
 
 def most_bytes(count: int) -> int:
+    """The most room that `count` packed values can need."""
     return 64 + (count // BLOCK + 1) * (14 + 4 * BLOCK)
 
 

@@ -7,6 +7,7 @@ from shardmill.kernels.compiler import kernel
 
 
 def joined_spans(data: Array, starts: Array, ends: Array) -> Array:
+    """The bytes from each start to its end, one span after another."""
     out = allocate(int((ends - starts).sum()), np.uint8)
     _copy(data, np.array(starts, np.int64).ravel(), np.array(ends, np.int64).ravel(), out)
     return out

@@ -64,12 +64,12 @@ def test_tokenize_reads_it_by_name_with_an_option(run, tmp_path):
     ids = np.fromfile(next(tmp_path.glob("out/*.bin")), np.uint16).tolist()
     text = shardmill.TabularTokenizer(str(tmp_path / "out/coder.json")).ids_to_text(ids)
     rows = [f"{word},{n}" for word, n in zip(*PAGE.values(), strict=True)]
-    assert text.removesuffix("<|endoftext|>").split() == rows
+    assert text.replace("<|endoftext|>", " ").split() == rows
 
 
 def test_bag_writes_its_rows_as_parquet(run, tmp_path):
     run("bag", "--input-options", "page=1", "--bags", 1, "--write-files", "--rows-per-shard", 5)
 
-    sides = [pq.read_table(path).to_pylist() for path in tmp_path.glob("out/*.parquet")]
+    sides = [pq.read_table(path).to_pylist() for path in tmp_path.glob("out/**/*.parquet")]
     rows = sorted((row for side in sides for row in side), key=lambda row: row["n"])
     assert rows == [{"word": word, "n": n} for word, n in zip(*PAGE.values(), strict=True)]

@@ -22,17 +22,20 @@ _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 
 class OverLimit(Exception):
-    """The stream holds more bytes than the caller allows."""
+    """The error for a stream that holds more bytes than the caller allows."""
 
 
 @dataclass(frozen=True)
 class Codec:
+    """One of Hadoop's compression codecs."""
+
     name: str
     java_class: str
     compress: Callable[[bytes], bytes]
     _decompress: Callable[[memoryview, int], Any]
 
     def decompress(self, stream: memoryview, max_bytes: int) -> memoryview:
+        """The content of one whole stream, of at most `max_bytes`."""
         try:
             return memoryview(self._decompress(stream, max_bytes))
         except cramjam.OutputLimitExceededError:

@@ -27,6 +27,7 @@ class Damage:
         return f"{self.uri}, byte {self.offset}: {self.problem}"
 
     def error(self) -> BadInput:
+        """The error that stops a run at this damage."""
         return BadInput(
             f"{self}. Check the file, or run `shardmill seqfile` with `--on-bad-row skip` "
             "to count what is lost and go on."
@@ -37,4 +38,5 @@ OnDamage = Callable[[Damage], None]
 
 
 def too_large(what: str, max_bytes: int) -> Malformed:
+    """The error for something that is past the limit on a record."""
     return Malformed(f"{what} is over the limit of {max_bytes:,} bytes (`max_record_bytes`)")

@@ -18,19 +18,21 @@ from shardmill.plugins.formats.sequencefile.writables import (
     writable,
 )
 
-Layout = Literal["plain", "record", "block"]
+Compression = Literal["plain", "record", "block"]
 
 MAGIC = b"SEQ"
 VERSION = 6
 MAX_HEADER_BYTES = 1 << 20
-_LAYOUT_OF_FLAGS: dict[bytes, Layout] = {b"\0\0": "plain", b"\1\0": "record", b"\1\1": "block"}
+_LAYOUT_OF_FLAGS: dict[bytes, Compression] = {b"\0\0": "plain", b"\1\0": "record", b"\1\1": "block"}
 
 
 @dataclass(frozen=True)
 class Header:
+    """What a file says of itself. `size` is the offset of its first record."""
+
     key: Writable
     value: Writable
-    layout: Layout
+    layout: Compression
     codec: Codec | None
     metadata: Mapping[str, str]
     marker: bytes
@@ -38,9 +40,11 @@ class Header:
 
     @property
     def sync(self) -> bytes:
+        """The bytes that mark a place from which reading can resume."""
         return int32(-1) + self.marker
 
     def encode(self) -> bytes:
+        """The header's bytes."""
         return b"".join(
             [
                 MAGIC,
@@ -57,6 +61,7 @@ class Header:
 
 
 def read_header(uri: str) -> Header:
+    """A file's header. Damage raises `BadInput`."""
     try:
         return _parse(uri)
     except _Unreadable as unreadable:
@@ -64,7 +69,7 @@ def read_header(uri: str) -> Header:
 
 
 def read_header_or_skip(uri: str, on_damage: OnDamage) -> Header | None:
-    """A damaged header loses the whole file. A version or codec that we lack is still an error."""
+    """A file's header, or None if it is damaged. A version or codec that we lack still raises."""
     try:
         return _parse(uri)
     except _Unreadable as unreadable:
@@ -73,6 +78,8 @@ def read_header_or_skip(uri: str, on_damage: OnDamage) -> Header | None:
 
 
 class _Unreadable(Exception):
+    """A damaged header, which loses the whole file."""
+
     def __init__(self, uri: str, offset: int, problem: str) -> None:
         self.damage = Damage(uri, offset, problem, store.stat(uri).size)
 

@@ -21,18 +21,21 @@ _THREADED_VALUE_BYTES = 8 << 10
 
 
 class Inflater:
+    """A pool of threads that decompresses records' values."""
+
     def __init__(self, max_bytes: int, threads: int | None) -> None:
         self.max_bytes = max_bytes
         self.threads = threads or min(4, usable_cores())
         self._pool = ThreadPoolExecutor(self.threads)
 
     def close(self) -> None:
+        """Stop the threads."""
         self._pool.shutdown(cancel_futures=True)
 
     def start(
         self, codec: Codec, data: Bytes, starts: Positions, ends: Positions
     ) -> Iterator[Spans]:
-        """Begin on a thread. Yields the values in runs; a damaged one raises in its turn."""
+        """Decompress values, and yield them in runs. A damaged one raises in its turn."""
         spans = np.stack([starts, ends], axis=1)
         is_threaded = self.threads > 1 and len(data) > len(spans) * _THREADED_VALUE_BYTES
         first = self._pool.submit(self._run, codec, data, spans) if is_threaded else None

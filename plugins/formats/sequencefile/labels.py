@@ -15,7 +15,7 @@ from shardmill.kernels import sequencefile as kernels
 from shardmill.kernels.buffers import strings_of
 from shardmill.plugins.formats.sequencefile.damage import Damage
 from shardmill.plugins.formats.sequencefile.header import Header
-from shardmill.plugins.formats.sequencefile.reader import Batch, packed
+from shardmill.plugins.formats.sequencefile.reader import RawRecords, packed
 from shardmill.plugins.formats.sequencefile.writables import BYTES, TEXT
 
 _JAVA_FLOAT = re.compile(
@@ -30,7 +30,7 @@ _MAX_LABEL_BYTES = 1000
 
 @dataclass(frozen=True)
 class Labels:
-    """Per record: the label, and the length of the name or -1. `bad` is by position in batch."""
+    """Each record's label, and the length of its name or -1. `bad` is by position."""
 
     values: NDArray[np.float32]
     name_lengths: NDArray[np.int64]
@@ -38,6 +38,7 @@ class Labels:
 
 
 def require_label_keys(uri: str, header: Header) -> None:
+    """Refuse a file whose class of keys cannot hold labels."""
     if not header.key.number and header.key not in (TEXT, BYTES):
         raise BadInput(
             f"{uri}, byte 4: keys of class {header.key.java_class[:200]!r} hold no label. "
@@ -45,8 +46,8 @@ def require_label_keys(uri: str, header: Header) -> None:
         )
 
 
-def read_labels(batch: Batch) -> Labels:
-    """A number key is its own label. Text and BytesWritable keys follow BigDL's rule."""
+def read_labels(batch: RawRecords) -> Labels:
+    """The records' labels: a number key itself, or what BigDL's rule finds in a text key."""
     require_label_keys(batch.uri, batch.header)
     kind = batch.header.key
     offsets, data = strings_of(batch.keys)
@@ -70,8 +71,8 @@ def read_labels(batch: Batch) -> Labels:
     return Labels(labels, name_lengths, bad)
 
 
-def read_names(batch: Batch, labels: Labels) -> pa.Array:
-    """Empty where a key has no name. A number key is spelt out, as float32 may round it."""
+def read_names(batch: RawRecords, labels: Labels) -> pa.Array:
+    """The name in each key, or empty. A number key is spelt out, as float32 may round it."""
     if batch.header.key.number:
         numbers = batch.header.key.decode(batch.keys.to_pylist())
         return pa.array([str(number) for number in numbers], pa.string())

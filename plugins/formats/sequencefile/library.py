@@ -10,10 +10,10 @@ from shardmill.core.errors import BadInput, nearest_name
 from shardmill.plugins.formats.sequencefile import writables
 from shardmill.plugins.formats.sequencefile.codecs import CODECS
 from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES
-from shardmill.plugins.formats.sequencefile.header import Header, Layout
+from shardmill.plugins.formats.sequencefile.header import Compression, Header
 from shardmill.plugins.formats.sequencefile.labels import read_labels
 from shardmill.plugins.formats.sequencefile.listing import list_files
-from shardmill.plugins.formats.sequencefile.reader import Batch, read_batches
+from shardmill.plugins.formats.sequencefile.reader import RawRecords, read_batches
 from shardmill.plugins.formats.sequencefile.writer import write_records
 
 Path = str | os.PathLike[str]
@@ -56,7 +56,7 @@ def write_sequence_file(
     *,
     key_class: str = "Text",
     value_class: str = "Text",
-    layout: Layout = "record",
+    layout: Compression = "record",
     codec: str = "zlib",
     metadata: Mapping[str, str] | None = None,
 ) -> int:
@@ -68,7 +68,7 @@ def write_sequence_file(
     header = Header(
         key=_writable(key_class),
         value=_writable(value_class),
-        layout=_one_of("layout", layout, get_args(Layout)),
+        layout=_one_of("layout", layout, get_args(Compression)),
         codec=None if layout == "plain" else CODECS[_one_of("codec", codec, CODECS)],
         metadata=metadata or {},
         marker=os.urandom(16),
@@ -86,7 +86,7 @@ def write_sequence_file(
     return count
 
 
-def _batches(paths: Iterable[Path], max_record_bytes: int) -> Iterator[Batch]:
+def _batches(paths: Iterable[Path], max_record_bytes: int) -> Iterator[RawRecords]:
     for file in list_files(paths).files:
         yield from read_batches(file.uri, max_record_bytes=max_record_bytes)
 

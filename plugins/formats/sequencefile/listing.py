@@ -1,4 +1,4 @@
-"""Which files a path stands for."""
+"""Which files of a folder are SequenceFiles, by the rules of Hadoop and BigDL."""
 
 import os
 from collections.abc import Iterable
@@ -6,23 +6,24 @@ from dataclasses import dataclass, field
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
+from shardmill.core.inputs import expand, is_visible
 from shardmill.core.settling import UNFINISHED_SUFFIXES
 from shardmill.core.store import FileRef
 
 
 @dataclass
 class Listing:
-    """`passed_over` has the visible entries of a folder that are not read."""
+    """The files to read, and the visible entries of folders that are not read."""
 
     files: list[FileRef] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
 
 
 def list_files(paths: Iterable[str | os.PathLike[str]]) -> Listing:
-    """Paths keep their order. A folder or a pattern gives its files in string order, as BigDL."""
+    """The files of each path in turn. A folder's or pattern's are in string order, as in BigDL."""
     listing = Listing()
     for path in paths:
-        for uri in _matches(store.absolute(path)):
+        for uri in expand(store.absolute(path)):
             if store.is_folder(uri):
                 _add_folder(listing, uri)
             else:
@@ -30,17 +31,8 @@ def list_files(paths: Iterable[str | os.PathLike[str]]) -> Listing:
     return listing
 
 
-def _matches(uri: str) -> list[str]:
-    if store.exists(uri):
-        return [uri]
-    found = store.matches(uri)
-    if visible := sorted(match for match in found if not _is_hidden(store.name(match))):
-        return visible
-    raise BadInput(f"{uri}: no such file or folder. Check the path.")
-
-
 def _add_folder(listing: Listing, folder: str) -> None:
-    names = sorted(name for name in store.children(folder) if not _is_hidden(name))
+    names = sorted(filter(is_visible, store.children(folder)))
     # Hive and others name their parts freely, so without the usual names every file counts.
     usual = {name for name in names if name.lower().endswith(".seq") or name.startswith("part-")}
     count_before = len(listing.files)
@@ -57,8 +49,3 @@ def _add_folder(listing: Listing, folder: str) -> None:
             listing.passed_over.append(uri)
     if len(listing.files) == count_before:
         raise BadInput(f"{folder} holds no SequenceFiles. Give the folder that has the files.")
-
-
-def _is_hidden(name: str) -> bool:
-    """Hadoop's own rule, which covers `_SUCCESS` and `_temporary`, and its checksum files."""
-    return name.startswith((".", "_")) or name.endswith(".crc")

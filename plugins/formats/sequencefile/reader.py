@@ -46,8 +46,8 @@ _PROBLEM_OF_STATUS = {
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Payloads, and the byte at which each record or its block starts.
+class RawRecords:
+    """A batch of records: their payloads, and the byte at which each or its block starts.
 
     `keys` is a `large_binary` array. `values` is a `binary_view` array over the bytes as read.
     """
@@ -70,8 +70,8 @@ def read_batches(
     on_damage: OnDamage | None = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
     threads: int | None = None,
-) -> Iterator[Batch]:
-    """Damage raises `BadInput`. With `on_damage` it is reported, and the next sync resumes."""
+) -> Iterator[RawRecords]:
+    """Yield a range's records. Damage raises `BadInput`, or goes to `on_damage` and is skipped."""
     if end is not None and end <= start:
         return
     if on_damage is None:
@@ -96,6 +96,8 @@ def read_batches(
 
 
 class _Damaged(Exception):
+    """Damage at a known offset."""
+
     def __init__(self, offset: int, problem: object) -> None:
         self.offset, self.problem = int(offset), str(problem)
 
@@ -127,9 +129,9 @@ class _Body:
             at, step = at + step, min(2 * step, _READ_BYTES)
         return before
 
-    def records(self, at: int) -> Iterator[Batch]:
+    def records(self, at: int) -> Iterator[RawRecords]:
         """Windows are read a little ahead, while threads decompress the values of earlier ones."""
-        pending: deque[tuple[int, Iterator[Batch]]] = deque()
+        pending: deque[tuple[int, Iterator[RawRecords]]] = deque()
         ahead_bytes = (self.inflater.threads + 2) * _READ_BYTES if self.header.codec else 0
         damaged = None
         windows = self._windows(at)
@@ -177,7 +179,7 @@ class _Body:
             largest = _READ_BYTES if scanned else self.max_bytes + 3 * SYNC_BYTES
             step = min(2 * step, largest)
 
-    def blocks(self, at: int) -> Iterator[Batch]:
+    def blocks(self, at: int) -> Iterator[RawRecords]:
         while at < self.size:
             starts_with_sync = self._read(at, SYNC_BYTES).tobytes() == self.header.sync
             if not starts_with_sync:
@@ -203,7 +205,7 @@ class _Body:
 
     def _record_batches(
         self, window: Bytes, bounds: Positions, runs: Iterable[Spans], base: int
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RawRecords]:
         offsets = bounds[:, 0] + (base - 8)
         keys = packed(*_payloads(window, bounds[:, 0], bounds[:, 1], self.header.key))
         done = 0
@@ -212,7 +214,7 @@ class _Body:
                 values = _viewed(*_payloads(*run, self.header.value))[: len(keys) - done]
                 if len(values):
                     rows = slice(done, done + len(values))
-                    yield Batch(self.uri, self.header, keys[rows], values, offsets[rows])
+                    yield RawRecords(self.uri, self.header, keys[rows], values, offsets[rows])
                 done += len(values)
                 if len(values) < len(run[1]):
                     raise self._misfit(is_key=done == len(keys))
@@ -222,7 +224,7 @@ class _Body:
             refusal = too_large("a decompressed value", self.max_bytes)
             raise _Damaged(offsets[done], refusal) from None
 
-    def _block(self, at: int) -> tuple[Batch, int]:
+    def _block(self, at: int) -> tuple[RawRecords, int]:
         """The block whose sync is at `at`, and where it ends."""
         assert self.header.codec
         farthest = min(self.size, at + SYNC_BYTES + self.max_bytes + 64)
@@ -254,7 +256,7 @@ class _Body:
         values = _viewed(*_block_items(count, buffers[2], buffers[3], self.header.value))
         if min(len(keys), len(values)) < count:
             raise self._misfit(is_key=len(keys) < count)
-        return Batch(self.uri, self.header, keys, values, np.full(count, at)), start + size
+        return RawRecords(self.uri, self.header, keys, values, np.full(count, at)), start + size
 
     def _misfit(self, *, is_key: bool) -> Malformed:
         role, kind = ("key", self.header.key) if is_key else ("value", self.header.value)

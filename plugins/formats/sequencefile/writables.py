@@ -20,14 +20,17 @@ class Writable:
 
     @property
     def name(self) -> str:
+        """The class's name, without Hadoop's package."""
         return self.java_class.removeprefix(PACKAGE)
 
     def decode(self, payloads: list[bytes]) -> list[Any]:
+        """The Python values of some payloads."""
         if self.number:
             return [value for (value,) in struct.iter_unpack(self.number, b"".join(payloads))]
         return [None] * len(payloads) if self == NULL else payloads
 
     def encode(self, value: Any) -> bytes:
+        """A value as Hadoop serialises it."""
         if self.number:
             return struct.pack(self.number, value)
         if self == NULL:
@@ -57,10 +60,12 @@ KNOWN = {
 
 
 def writable(java_class: str) -> Writable:
+    """The Writable for a class. One that we do not know is plain bytes."""
     return KNOWN.get(java_class) or Writable(java_class)
 
 
 def int32(value: int) -> bytes:
+    """A number as Java writes an int."""
     return value.to_bytes(4, "big", signed=True)
 
 
@@ -73,6 +78,7 @@ def encode_length(length: int) -> bytes:
 
 
 def read_length(file: BinaryIO) -> int:
+    """Read what `encode_length` wrote."""
     first = read_exactly(file, 1)[0]
     if first < 128:
         return first
@@ -82,6 +88,7 @@ def read_length(file: BinaryIO) -> int:
 
 
 def read_exactly(file: BinaryIO, size: int) -> bytes:
+    """Read `size` bytes, or raise `EOFError`."""
     content = file.read(size)
     if len(content) < size:
         raise EOFError

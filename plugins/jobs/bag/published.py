@@ -17,6 +17,8 @@ from shardmill.engine.table.values import PLAIN
 
 
 class DatasetShard(Model):
+    """One shard of a published dataset, with what it takes to read it back."""
+
     name: str
     root: str
     files: tuple[StoredFile, ...]
@@ -26,9 +28,11 @@ class DatasetShard(Model):
 
     @property
     def uri(self) -> str:
+        """The shard's first file, to name in messages."""
         return self.files[0].uri(self.root)
 
     def read_batches(self) -> Iterator[pa.RecordBatch]:
+        """The rows, once each file has been verified."""
         for file in self.files:
             if problem := verify(file, self.root):
                 raise BadInput(f"{file.uri(self.root)} {problem}. Run its job again.")
@@ -36,6 +40,7 @@ class DatasetShard(Model):
         yield from WRITERS.find(self.format)().read(uris, arrow_schema(self.features))
 
     def read_rows(self, names: Sequence[str]) -> Iterator[Rows]:
+        """Some features, as blocks of a table."""
         first_row = 0
         for batch in self.read_batches():
             block = Block(0, 0, first_row, len(batch), 0)
@@ -60,7 +65,7 @@ def dataset_root(location: str) -> str | None:
 
 
 def dataset_shards(root: str, manifest: Manifest, split: str | None) -> list[DatasetShard]:
-    """In the order in which the training readers number the rows."""
+    """A split's shards, in the order in which the training readers number the rows."""
     if not manifest.details.get("schema"):
         raise BadInput(
             f"{root} holds no shards that the training readers take. "
@@ -80,5 +85,6 @@ def dataset_shards(root: str, manifest: Manifest, split: str | None) -> list[Dat
 
 
 def require_feature(shard: DatasetShard, group: str) -> None:
+    """Refuse a group column that the dataset lacks."""
     if group not in (names := [feature["name"] for feature in shard.features]):
         raise BadInput(f"{shard.root} has no feature {group!r}. {nearest_name(group, names)}")

@@ -5,7 +5,6 @@ import tempfile
 import numpy as np
 
 from shardmill.core import store
-from shardmill.core.pool import WorkerPool
 from shardmill.core.table import TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import Wanted
@@ -21,14 +20,15 @@ ROWS = 1000
 
 
 def warm_up() -> None:
+    """Run each kernel once, on a small table."""
     options = TableInput()
     with tempfile.TemporaryDirectory() as folder:
         uri = store.join(folder, "table.csv")
         store.write_bytes(uri, b"x\n" + b"".join(b"%d\n" % row for row in range(ROWS)))
         file = store.stat(uri)
         layout = source.describe(file, options, Wanted(["x"]))
-        scan = source.scan(file, layout, options, ROWS, WorkerPool())
-        [shard] = source.cut_into_shards("table", file, layout, scan, ROWS, 0)
+        shard = source.first_shard(file, layout, options, ROWS)
+        assert shard
         list(source.map_rows(TaskContext(folder, folder), shard, options, ["x"], _use_each_kernel))
 
 

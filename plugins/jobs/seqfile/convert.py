@@ -15,7 +15,7 @@ from shardmill.engine.shard_files import Encoded, ShardFiles, shard_files
 from shardmill.engine.table.rejects import BAD_ROWS, Rejects
 from shardmill.engine.table.rows import Reject
 from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES, Damage
-from shardmill.plugins.formats.sequencefile.reader import Batch, read_batches
+from shardmill.plugins.formats.sequencefile.reader import RawRecords, read_batches
 from shardmill.plugins.jobs.seqfile.features import Records, imagenet_records, plain_records
 from shardmill.plugins.jobs.seqfile.ranges import Range
 from shardmill.plugins.jobs.seqfile.tally import Tally
@@ -34,7 +34,7 @@ class Conversion(Model):
 
 
 class _Converted(NamedTuple):
-    batch: Batch
+    batch: RawRecords
     records: Records
     encoded: Encoded
 
@@ -74,7 +74,7 @@ def convert_range(task: TaskContext, part: Range, conversion: Conversion) -> Rec
 
 def _batches_and_damage(
     part: Range, conversion: Conversion, threads: int
-) -> Iterator[Batch | Damage]:
+) -> Iterator[RawRecords | Damage]:
     """In the order of the file, so that the faults reported do not depend on the threads."""
     met: list[Damage] = []
 
@@ -104,7 +104,7 @@ class _Enough(Exception):
 
 
 def _convert(
-    item: Batch | Damage, conversion: Conversion, files: ShardFiles
+    item: RawRecords | Damage, conversion: Conversion, files: ShardFiles
 ) -> _Converted | Damage:
     if isinstance(item, Damage):
         return item
@@ -115,7 +115,7 @@ def _convert(
     return _Converted(item, records, files.encode(features_of(records.table)))
 
 
-def _rejects(batch: Batch, records: Records, most: int) -> Iterator[Reject]:
+def _rejects(batch: RawRecords, records: Records, most: int) -> Iterator[Reject]:
     for index, cause in sorted(records.bad.items())[:most]:
         (key,) = batch.header.key.decode([batch.keys[index].as_py()])
         text = key[:1000].decode(errors="replace") if isinstance(key, bytes) else str(key)

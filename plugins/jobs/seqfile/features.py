@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.sequencefile.labels import read_labels, read_names
-from shardmill.plugins.formats.sequencefile.reader import Batch
+from shardmill.plugins.formats.sequencefile.reader import RawRecords
 from shardmill.plugins.jobs.seqfile.images import BadImage, ImageFormat, encode_bgr
 
 # The features that TensorFlow's ImageNet scripts write and its ImageNet models parse.
@@ -38,7 +38,7 @@ class Records(NamedTuple):
     bad: dict[int, str]
 
 
-def plain_records(batch: Batch) -> Records:
+def plain_records(batch: RawRecords) -> Records:
     labels = read_labels(batch)
     bad = {index: damage.problem for index, damage in labels.bad.items()}
     is_good = np.isfinite(labels.values)
@@ -54,7 +54,7 @@ def plain_records(batch: Batch) -> Records:
     return Records(table.filter(is_good) if bad else table, labels.values[is_good], bad)
 
 
-def imagenet_records(batch: Batch, image_format: ImageFormat, quality: int) -> Records:
+def imagenet_records(batch: RawRecords, image_format: ImageFormat, quality: int) -> Records:
     plain = plain_records(batch)
     bad = dict(plain.bad)
     indices = (index for index in range(len(batch)) if index not in plain.bad)

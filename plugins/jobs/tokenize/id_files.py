@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import count
 from tokenize import TokenError
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES
 from shardmill.engine.format import WRITERS
@@ -77,16 +77,9 @@ def _read_parquet(uri: str) -> Iterator[Sequences]:
                 yield _of_lists(uri, batch[0])
 
 
-@contextmanager
-def _explaining_damage(uri: str, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        if isinstance(error, OSError) and error.errno:
-            raise
-        raise BadInput(
-            f"{uri} is not a whole {kind} file of ids ({error}). Write it again."
-        ) from None
+def _explaining_damage(uri: str, kind: str) -> AbstractContextManager[None]:
+    problem = f"{uri} is not a whole {kind} file of ids"
+    return explaining_damage(problem, "Write it again", pa.ArrowException)
 
 
 def _of_lists(uri: str, lists: pa.Array) -> Sequences:

@@ -1,5 +1,4 @@
 import json
-from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -35,10 +34,6 @@ class RowsWriter(Writer):
             columns[name] = values[0] if len(parts) == 1 else list(zip(*values, strict=True))
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-    @contextmanager
-    def open(self, files):
-        yield files[0].write
 
     def read(self, uris, schema):
         with open_read(uris[0]) as file:
