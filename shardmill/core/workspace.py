@@ -22,6 +22,8 @@ REQUESTS_AT_ONCE = 8
 # Lists the files that `verify` found damaged. A run looks closer only at files that have changed.
 SUSPECTS = "damaged.json"
 LEDGER = "ledger.json"
+# Among an interim manifest's details: the last dataset's files that are yet to be removed.
+STALE = "stale"
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class Workspace:
         note = None if _holds_json(self.manifest_uri) else self._restore_manifest()
         if not (published := self.published()):
             return None
-        if staged := [file for file in published.files if file.staged_at]:
+        staged = [file for file in published.files if file.staged_at]
+        if staged or STALE in published.details:
             # Those whose staged copy is gone had better be in place already.
             gone = [file for file in staged if not store.exists(file.uri(self.root))]
             in_place = {file: file.model_copy(update={"staged_at": None}) for file in gone}
@@ -145,18 +148,22 @@ class Workspace:
         """
         require_held(self.lock_uri)
         self.require_ours(file.name for file in manifest.files)
-        final, owned = manifest.in_place(), self._owned()
+        details = {name: value for name, value in manifest.details.items() if name != STALE}
+        final, owned = manifest.in_place().model_copy(update={"details": details}), self._owned()
+        names = {file.name for file in final.files}
+        stale = [file for file in owned if file.name not in names]
+        staged = [file for file in manifest.files if file.staged_at]
         self._write_list(LEDGER, [*owned, *final.files])
-        if staged := [file for file in manifest.files if file.staged_at]:
+        if staged or stale:
             self.sync(file.staged_at or "" for file in staged)
-            self._write_manifest(manifest)
+            interim = details | {STALE: [file.model_dump(exclude_none=True) for file in stale]}
+            self._write_manifest(manifest.model_copy(update={"details": interim}))
         self._for_each(staged, self._place)
         self.sync(file.name for file in staged)
         require_held(self.lock_uri)
-        names = {file.name for file in final.files}
-        for file in owned:
+        for file in stale:
             # A file that no longer holds our bytes has become the user's.
-            if file.name not in names and not verify(file, self.root):
+            if not verify(file, self.root):
                 store.remove(file.uri(self.root))
         self._write_manifest(final)
         self._write_list(LEDGER, final.files)
@@ -227,6 +234,9 @@ class Workspace:
         """Every file that we may have put in place, also in a run that died while publishing."""
         published = self.published()
         files = list(published.files) if published else []
+        files += (
+            map(StoredFile.model_validate, published.details.get(STALE, [])) if published else []
+        )
         files += self._read_list(LEDGER)
         return list(dict.fromkeys(file.model_copy(update={"staged_at": None}) for file in files))
 

@@ -386,6 +386,22 @@ def test_damaged_lists_in_the_work_folder_cost_only_time(run, days, out, content
     assert numbers(out) == [10, 11, 20, 21]
 
 
+def test_an_old_shard_is_still_ours_after_a_kill_and_a_lost_ledger(run, days, out, monkeypatch):
+    first = day(days, 1)
+    run()
+    first.rename(days / "other.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr(Workspace, "_place", mock.Mock(side_effect=BadInput("killed")))
+        with pytest.raises(BadInput, match="killed"):
+            run()
+    (out / ".shardmill/ledger.json").unlink()
+
+    summary = run(append=True)
+
+    assert [path.name for path in out.glob("*.tfrecord")] == ["other_01.tfrecord"]
+    assert "stale" not in summary.manifest.details
+
+
 def test_a_file_name_that_is_not_utf8_is_read(run, days, out):
     day(days, 1, os.fsdecode("m\xe4rz.csv".encode("latin-1")))
 
