@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
@@ -13,7 +12,7 @@ from shardmill.engine.registry import OPS, READERS, WRITERS
 
 # Plugins are found by name, not imported: code that uses a contract may run any that fulfil it.
 _CONTRACTS = {"shardmill.engine.op": [OPS], "shardmill.engine.format": [READERS, WRITERS]}
-# Ten times as fast as parsing, and a false match only adds a module.
+# Faster than parsing, and a false match only adds a module.
 _IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -25,14 +24,12 @@ def code_version(module: str) -> str:
     while waiting:
         name = waiting.pop()
         # The top package imports the whole public library, but only for type checkers.
-        if name in sources or name == "shardmill" or not (path := _source_file(name)):
+        if name in sources or name == "shardmill" or not (origin := _source_file(name)):
             continue
-        is_installed = any(part.endswith("-packages") for part in path.parts)
-        if is_installed and name.partition(".")[0] not in packages:
+        if "-packages/" in origin and name.partition(".")[0] not in packages:
             continue
-        sources[name] = path.read_text("utf-8", errors="replace")
-        parent = name.rpartition(".")[0]
-        waiting += [parent, *_imports(sources[name], name if path.stem == "__init__" else parent)]
+        sources[name], imported = _read(name, origin)
+        waiting += imported
         for registry in _CONTRACTS.get(name, ()):
             waiting += [target.partition(":")[0] for target in registry.built_in.values()]
             for entry in registry.installed:
@@ -43,17 +40,22 @@ def code_version(module: str) -> str:
     return digest(sorted(sources.items()))
 
 
-def _imports(source: str, package: str) -> Iterator[str]:
-    """The names that a module imports. Not all of them are modules."""
-    for dots, origin, names in _IMPORT.findall(source):
+@cache
+def _read(module: str, origin: str) -> tuple[str, list[str]]:
+    """A module's digest, and the names that it imports. Not all of those are modules."""
+    source = Path(origin).read_text("utf-8", errors="replace")
+    imported = [parent := module.rpartition(".")[0]]
+    package = module if origin.endswith("__init__.py") else parent
+    for dots, target, names in _IMPORT.findall(source):
         base = [package.rsplit(".", len(dots) - 1)[0]] if dots else []
         for name in ["", *re.findall(r"[\w.]+", re.sub(r"#.*| as \w+", "", names))]:
-            yield ".".join(filter(None, [*base, origin, name]))
+            imported.append(".".join(filter(None, [*base, target, name])))
+    return digest(source), imported
 
 
-def _source_file(name: str) -> Path | None:
-    spec = _spec(name)
-    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+def _source_file(name: str) -> str | None:
+    origin = getattr(_spec(name), "origin", None) or ""
+    return origin if origin.endswith(".py") else None
 
 
 @cache

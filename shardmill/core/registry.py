@@ -29,7 +29,7 @@ class Registry:
     @property
     def installed(self) -> metadata.EntryPoints:
         """The entry points of other packages."""
-        return _entry_points(self.group, tuple(sys.path))
+        return _entry_points(tuple(sys.path)).select(group=self.group)
 
     def names(self) -> list[str]:
         """Every name that `find` takes."""
@@ -56,6 +56,7 @@ class Registry:
 
 
 @cache
-def _entry_points(group: str, search_path: tuple[str, ...]) -> metadata.EntryPoints:
+def _entry_points(search_path: tuple[str, ...]) -> metadata.EntryPoints:
     """Cached for each `sys.path`, because listing them reads every package's metadata."""
-    return metadata.entry_points(group=group)
+    every = (entry for package in metadata.distributions() for entry in package.entry_points)
+    return metadata.EntryPoints(entry for entry in every if entry.group.startswith("shardmill."))
