@@ -21,7 +21,7 @@ def bag(run: Run, options: BagOptions) -> Manifest:
         run,
         inputs=source.inputs,
         rows=counted.bags.rows,
-        receipts=[*counted.receipts, drawn, *sides],
+        results=[*counted.results, drawn, *sides],
         dropped=source.dropped,
         contained=source.contained,
         details=counted.bags.model_dump(exclude={"format_version", "rows"}, exclude_none=True),

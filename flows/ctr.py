@@ -36,12 +36,14 @@ def ctr(run: Run, options: CtrOptions) -> Manifest:
         remember(run, files, tables.inputs)
     run.require_space(bytes_needed(recipe, tables.rows))
 
-    fitted = fit_or_adopt(run, setup, tables.shards, options)
+    fitted, leftovers = fit_or_adopt(run, setup, tables.shards, options)
     if published and not tables.inputs and fitted.is_part_of(published):
         run.remark("Nothing new: every input is already in the output.")
         return published
     before = published.shards if published else []
-    written = write(run, tables.shards, fitted, setup.mode, setup.rows_per_shard, before)
+    written = write(
+        run, tables.shards, fitted, setup.mode, setup.rows_per_shard, before, leftovers=leftovers
+    )
     if options.fea_map:
         written.append(write_fea_map(run, fitted))
     return publish_recipe(run, setup, tables, fitted, written)

@@ -30,7 +30,7 @@ def ood_text(run: Run, options: OodTextOptions) -> Manifest:
         start, stop = window.start, window.stop
         (rows,) = run.one(draw_rows.on(f"{start}-{stop}", start, stop, total, options.seed)).files
         fetched = run.all(fetch_texts.on(shard.name, shard, rows, start, rules) for shard in shards)
-        parts += (receipt.file("texts") for receipt in fetched)
+        parts += (result.file("texts") for result in fetched)
         lines = run.one(count_kept.on(f"0-{stop}", parts, rules)).rows
 
     name = store.name(options.out)

@@ -17,13 +17,13 @@ def tokenize(run: Run, options: TokenizeOptions) -> Manifest:
     plan = plan_columns(run, files, options)
     tables = split_tables(run, files, plan.reading.table, plan.wanted, options.rows_per_shard)
     coder = adopt(run, plan.given) if plan.given else fit(run, tables.shards, plan, options.seed)
-    pieces, report = encode(run, tables.shards, plan.reading, coder, options.document_by)
-    written, stored_as = write_documents(run, tables.shards, pieces, coder, options.format)
+    encoded, report = encode(run, tables.shards, plan.reading, coder, options.document_by)
+    written, stored_as = write_documents(run, tables.shards, encoded, coder, options.format)
     return publish(
         run,
         inputs=tables.inputs,
-        rows=sum(piece.rows for piece in pieces),
-        receipts=[coder.receipt, *pieces, *written],
+        rows=sum(each.rows for each in encoded),
+        results=[coder.result, *encoded, *written],
         dropped=tables.dropped,
         contained=tables.contained,
         details=stored_as | report.details(),

@@ -32,7 +32,7 @@ def split_new_tables(
     remember(run, files, [*known.values(), *inputs])
     for each in scanned:
         if not each.scan.rows:
-            run.note(f"{each.file.uri} has no rows. It will be added once it has some.")
+            run.note(f"{each.source.uri} has no rows. It will be added once it has some.")
     return cut_tables(
         run,
         [each for each in scanned if each.input in fresh and each.scan.rows],

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 from prefect.cache_policies import CachePolicy
 from prefect.filesystems import WritableFileSystem
@@ -18,33 +18,45 @@ from pydantic import BaseModel, Json
 
 from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.manifest import Receipt, StoredFile, verify
+from shardmill.core.manifest import StoredFile, TaskResult, verify
 from shardmill.tasks.credentials import Credentials
 
 SERIALIZER = JSONSerializer()
 
 
-class Record(Model):
-    """A receipt, with a stamp for each file that saves reading it while it is untouched."""
+Result = TypeVar("Result", bound=TaskResult)
 
-    receipt: Receipt
+
+class Record(Model, Generic[Result]):
+    """A task's results, with a stamp for each file that saves reading it while it is untouched."""
+
+    results: list[Result]
     stamps: list[str]
     boot: str
 
     @classmethod
-    def of(cls, receipt: Receipt, root: str) -> "Record":
-        stamps = [_stamp(file.uri(root)) for file in receipt.files]
-        return cls(receipt=receipt, stamps=stamps, boot=_boot())
+    def of(cls, results: list[Result], root: str) -> Self:
+        """The record of results whose files have just been written."""
+        stamps = [_stamp(file.uri(root)) for result in results for file in result.files]
+        return cls(results=results, stamps=stamps, boot=_boot())
 
-    def located(self, root: str) -> Receipt:
-        """The receipt, pointing to the published place of files that have moved there."""
-        files = tuple(_located(file, root) for file in self.receipt.files)
-        return self.receipt.model_copy(update={"files": files})
+    def located(self, root: str) -> list[Result]:
+        """The results, pointing to the published place of files that have moved there."""
+        return [
+            result.model_copy(update={"files": tuple(_located(f, root) for f in result.files)})
+            for result in self.results
+        ]
 
     def is_intact(self, root: str) -> bool:
-        files = zip(self.receipt.files, self.stamps, strict=True)
+        """Whether every file still holds what the task wrote."""
+        files = zip((f for result in self.results for f in result.files), self.stamps, strict=True)
         may_be_lost = store.is_local(root) and self.boot != _boot()
         return all(_is_intact(file, stamp, root, may_be_lost) for file, stamp in files)
+
+
+def record_type(result_type: type[TaskResult]) -> type[Record[Any]]:
+    """The class of the records that hold one class of result."""
+    return Record[result_type]  # type: ignore[valid-type]
 
 
 class _Metadata(BaseModel):
@@ -60,6 +72,8 @@ class _PrefectRecord(BaseModel):
 
 @dataclass
 class IntactFiles(CachePolicy):
+    """The cache policy, which drops a record whose files are not intact."""
+
     def compute_key(
         self, task_ctx: Any, inputs: dict[str, Any], flow_parameters: dict[str, Any], **kwargs: Any
     ) -> str:
@@ -69,7 +83,7 @@ class IntactFiles(CachePolicy):
             # A record that is missing or damaged is a miss. Prefect logs any other error, and
             # runs the task without the cache.
             with suppress(OSError, ValueError):
-                if _read_record(uri).is_intact(call.workspace.root):
+                if _read_record(uri, call.task.result_type).is_intact(call.workspace.root):
                     return str(call.key)
             store.remove(uri)
         return str(call.key)
@@ -93,12 +107,12 @@ class RemoteRecords(WritableFileSystem):
         """Without this, Prefect takes the keys of an unsaved block for local paths."""
 
 
-def _read_record(uri: str) -> Record:
-    """As plain JSON. A record names its own serializer, and Prefect would run any, even pickle."""
+def _read_record(uri: str, result_type: type[TaskResult]) -> Record[Any]:
+    """Read plain JSON alone: Prefect would run any serializer that a record names, even pickle."""
     stored = _PrefectRecord.model_validate_json(store.read_bytes(uri))
     if stored.metadata.serializer != SERIALIZER.model_dump(mode="json"):
         raise ValueError("another serializer")
-    return Record.model_validate_json(stored.result)
+    return record_type(result_type).model_validate_json(stored.result)
 
 
 def _is_intact(file: StoredFile, stamp: str, root: str, may_be_lost: bool) -> bool:

@@ -1,12 +1,13 @@
-"""Fitting a recipe: statistics per shard, then a merge in input order, once per level of ops."""
+"""Fitting a recipe: statistics per shard, then a merge in input order, once per fit phase."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt
+from shardmill.core.grouping import packed
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
@@ -14,54 +15,44 @@ from shardmill.engine.recipe import fitting, merging, side_table
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.fitting import FitPhase
 from shardmill.engine.recipe.parse_cache import can_cache_parsing
-from shardmill.engine.recipe.plan import Plan, Step
+from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.row_rules import Join
-from shardmill.engine.recipe.state import Fitted, save_table
+from shardmill.engine.recipe.state import Fitted, StateResult, save_table
 from shardmill.engine.table.rejects import require_few
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
-from shardmill.tasks.vocabulary import build_large
+from shardmill.tasks.vocabulary import Leftovers, build_large, gather_from
 
 MERGE_BYTES = 64 << 20
-# Fewer rows are parsed again sooner than the spool's kernels are loaded.
-SPOOL_ROWS = 100_000
+# Fewer rows are parsed again sooner than the parse cache's kernels are loaded.
+PARSE_CACHE_ROWS = 100_000
+
+
+gather_statistics = shard_task("fit")(fitting.gather)
+merge_statistics = shard_task("merge")(merging.merge)
 
 
 @shard_task("join")
 def store_side_table(
     task: TaskContext, index: int, join: Join, file: FileRef, numeric: list[str]
-) -> Receipt:
+) -> StateResult:
+    """Keep a copy of a side table with the fitted state."""
     table = side_table.read_side_table(task, join, file, set(numeric))
     save_table(task, side_table.side_table_name(index), table)
-    return task.receipt()
+    return StateResult()
 
 
-@shard_task("fit")
-def gather_statistics(task: TaskContext, shard: Shard, phase: FitPhase) -> Receipt:
-    return fitting.gather(task, shard, phase)
-
-
-@shard_task("merge")
-def merge_statistics(
-    task: TaskContext,
-    phase: FitPhase,
-    settings: object,
-    gathered: list[Receipt],
-    spare_ids: dict[str, int],
-) -> Receipt:
-    """`settings` is what the result depends on and the gathering does not, for the cache key."""
-    return merging.merge(task, phase, gathered, spare_ids)
-
-
-def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> Fitted:
-    """Compile the plan for these shards' files, and learn its state from their rows."""
+def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> tuple[Fitted, Leftovers]:
+    """Compile the plan for these shards' files, and fit its state to their rows."""
     plan = compiled(plan, shards)
-    fitted = with_side_tables(run, Fitted(plan, run.workspace.root))
+    fitted, leftovers = with_side_tables(run, Fitted(plan, run.workspace.root)), Leftovers()
     for level in range(1, plan.phases + 1):
         steps = tuple(step for step in plan.steps.values() if step.level == level)
-        spools = level == 1 and _is_worth_spooling(run, plan, shards)
-        fitted = _learn(run, FitPhase(fitted, steps, mode, spools=spools), shards, {})
-    return fitted
+        caches = level == 1 and _is_worth_caching(run, plan, shards)
+        phase = FitPhase(fitted, steps, mode, caches_parsing=caches)
+        fitted, left = _fit_phase(run, phase, shards, {})
+        leftovers = leftovers.merge(left)
+    return fitted, leftovers
 
 
 def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
@@ -77,7 +68,7 @@ def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode) -> Fitte
     steps = tuple(fitted.plan.steps[name] for name in spare_ids)
     if not steps or not shards:
         return fitted
-    return _learn(run, FitPhase(fitted, steps, mode), shards, spare_ids)
+    return _fit_phase(run, FitPhase(fitted, steps, mode), shards, spare_ids)[0]
 
 
 def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
@@ -95,16 +86,20 @@ def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
     return reduce(Fitted.with_state, run.all(calls), fitted)
 
 
-def _learn(run: Run, phase: FitPhase, shards: Sequence[Shard], spare_ids: dict[str, int]) -> Fitted:
+def _fit_phase(
+    run: Run, phase: FitPhase, shards: Sequence[Shard], spare_ids: dict[str, int]
+) -> tuple[Fitted, Leftovers]:
     fitted = phase.fitted
-    reading = shards if phase.statistics else ()
-    gathered = run.all(gather_statistics.on(shard.name, shard, phase) for shard in reading)
-    require_few(sum(each.facts["bad_rows"] for each in gathered), phase.mode.max_bad_rows)
-    if gathered and not spare_ids and not any(receipt.rows for receipt in gathered):
+    gathered = gather_from(run, gather_statistics, shards, phase) if phase.statistics else []
+    require_few(sum(each.bad_rows for each in gathered), phase.mode.max_bad_rows)
+    if gathered and not spare_ids and not any(each.rows for each in gathered):
         raise BadInput("No rows to fit on: all are bad, filtered out or outside the train split.")
-    learnt = [] if spare_ids else build_large(run, phase, gathered)
-    built = {name for receipt in learnt for name in receipt.facts["steps"]}
-    groups = _groups(run, [step for step in phase.steps if step.name not in built], gathered)
+    large, leftovers = ([], Leftovers()) if spare_ids else build_large(run, phase, gathered)
+    built = {name for result in large for name in result.steps}
+    # On threads, one task has every core. A cluster needs several, each worth its overhead.
+    limit = sys.maxsize if run.cluster_size is None else MERGE_BYTES
+    rest = [step for step in phase.steps if step.name not in built]
+    groups = packed(rest, lambda step: merging.statistic_bytes(step, gathered), limit)
     calls = []
     for steps in groups:
         label = steps[0].name if len(groups) > 1 else "state"
@@ -112,27 +107,13 @@ def _learn(run: Run, phase: FitPhase, shards: Sequence[Shard], spare_ids: dict[s
         part = replace(phase, steps=tuple(steps))
         calls.append(merge_statistics.on(label, part, settings, gathered, spare_ids))
     merged = run.all(calls)
-    if any(receipt.facts["spooled"] for receipt in gathered):
-        run.kept["spools"] = merging.spools_of(fitted.root, gathered, merged)
-    return reduce(Fitted.with_state, learnt + merged, fitted)
+    caches = merging.parse_caches(fitted.root, gathered, merged)
+    fitted = reduce(Fitted.with_state, [*large, *merged], fitted)
+    return fitted, replace(leftovers, parse_caches=caches)
 
 
-def _is_worth_spooling(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:
-    """Not in a bucket or on a cluster's shared disk, where a spool costs more than parsing."""
-    is_large = sum(shard.rows for shard in shards) >= SPOOL_ROWS
+def _is_worth_caching(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:
+    """Whether a parse cache pays. In a bucket or on a shared disk it costs more than parsing."""
+    is_large = sum(shard.rows for shard in shards) >= PARSE_CACHE_ROWS
     is_near = run.cluster_size is None and store.is_local(run.workspace.root)
     return is_large and is_near and can_cache_parsing(plan)
-
-
-def _groups(run: Run, steps: Sequence[Step], gathered: Sequence[Receipt]) -> list[list[Step]]:
-    """On threads, one task has every core. A cluster needs several, each worth its overhead."""
-    groups: list[list[Step]] = []
-    size = 0
-    for step in steps:
-        if not groups or size >= MERGE_BYTES:
-            groups.append([])
-            size = 0
-        groups[-1].append(step)
-        if run.cluster_size is not None:
-            size += sum(piece.size for piece in fitting.pieces_of(step, gathered))
-    return groups

@@ -5,14 +5,14 @@ from itertools import accumulate
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile
+from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult
 from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.formats.huggingface import PendingSplit, locate
 from shardmill.plugins.jobs.ood_text import report, sample
 from shardmill.plugins.jobs.ood_text.rules import Rules, rules_from
-from shardmill.plugins.jobs.ood_text.sample import DatasetShard, Summary
+from shardmill.plugins.jobs.ood_text.sample import ArrowFile, SampleResult
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -21,8 +21,14 @@ from shardmill.tasks.shard_task import shard_task
 FILES_PER_COUNT = 16
 
 
+class RowCounts(TaskResult):
+    """The rows in each of some files."""
+
+    counts: list[int]
+
+
 def plan_rules(run: Run, options: OodTextOptions) -> Rules:
-    """Also refuses an output that could not be published, before any work."""
+    """The rules for lines. An output that could not be published is refused here, before work."""
     if store.is_folder(options.out):
         raise BadInput(f"{options.out} is a folder. Give the name of the text file to write.")
     run.workspace.require_ours([store.name(options.out)])
@@ -30,7 +36,8 @@ def plan_rules(run: Run, options: OodTextOptions) -> Rules:
     return rules_from(**settings, for_styletts2=options.for_styletts2)
 
 
-def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[DatasetShard]:
+def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[ArrowFile]:
+    """Find the dataset's files, and the rows that each holds."""
     files = locate(
         options.dataset, config=options.config, split=options.split, revision=options.revision
     )
@@ -41,12 +48,12 @@ def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> list[Dataset
         count_rows.on(store.name(group[0].uri), options.dataset, group, rules.columns)
         for group in groups
     )
-    counts = [rows for receipt in counted for rows in receipt.facts["counts"]]
+    counts = [rows for result in counted for rows in result.counts]
     *starts, total = accumulate(counts, initial=0)
     if not total:
         raise BadInput(f"No rows in {options.dataset}.")
     return [
-        DatasetShard(file=file, first_row=start, rows=rows)
+        ArrowFile(file=file, first_row=start, rows=rows)
         for file, start, rows in zip(files, starts, counts, strict=True)
     ]
 
@@ -58,41 +65,46 @@ def _convert_on_a_worker(run: Run, conversion: PendingSplit) -> list[FileRef]:
 
 
 @shard_task("convert")
-def convert_dataset(task: TaskContext, conversion: PendingSplit) -> Receipt:
+def convert_dataset(task: TaskContext, conversion: PendingSplit) -> TaskResult:
+    """Copy the Arrow files that `datasets` makes into the work folder."""
     for number, file in enumerate(conversion.files()):
         task.copy(f"{number:06}.arrow", "work", file.uri)
-    return task.receipt()
+    return TaskResult()
 
 
 @shard_task("count")
 def count_rows(
     task: TaskContext, dataset: str, files: Sequence[FileRef], columns: Rules
-) -> Receipt:
+) -> RowCounts:
+    """Count the rows of some files."""
     counts = list(task.map(lambda file: sample.count_rows(dataset, file.uri, columns), files))
     for file in files:
         store.require_unchanged(file)
-    return task.receipt(sum(counts), counts=counts)
+    return RowCounts(rows=sum(counts), counts=counts)
 
 
 @shard_task("draw")
-def draw_rows(task: TaskContext, start: int, stop: int, total: int, seed: int) -> Receipt:
+def draw_rows(task: TaskContext, start: int, stop: int, total: int, seed: int) -> TaskResult:
+    """Draw the rows at a window of positions."""
     with task.create("rows", "work") as file:
         sample.write_rows(file, range(start, stop), total=total, seed=seed)
-    return task.receipt(stop - start)
+    return TaskResult(rows=stop - start)
 
 
 @shard_task("fetch")
 def fetch_texts(
-    task: TaskContext, shard: DatasetShard, drawn: StoredFile, start: int, rules: Rules
-) -> Receipt:
+    task: TaskContext, shard: ArrowFile, drawn: StoredFile, start: int, rules: Rules
+) -> TaskResult:
+    """Store the candidate lines of one file's drawn rows."""
     with task.create("texts", "work") as file:
         sample.write_candidates(task, file, shard, drawn.uri(task.root), start, rules)
-    return task.receipt()
+    return TaskResult()
 
 
 @shard_task("count")
-def count_kept(task: TaskContext, parts: Sequence[StoredFile], rules: Rules) -> Receipt:
-    return task.receipt(sample.count_kept([part.uri(task.root) for part in parts], rules))
+def count_kept(task: TaskContext, parts: Sequence[StoredFile], rules: Rules) -> TaskResult:
+    """Count the candidates that pass the rules."""
+    return TaskResult(rows=sample.count_kept([part.uri(task.root) for part in parts], rules))
 
 
 @shard_task("write")
@@ -103,18 +115,20 @@ def write_lines(
     rules: Rules,
     limit: int,
     speaker: str,
-) -> Receipt:
+) -> SampleResult:
+    """Write the text file."""
     uris = [part.uri(task.root) for part in parts]
     with task.create(name, "shard") as file:
         summary = sample.write_lines(task, file, uris, rules, limit=limit, speaker=speaker)
         file.rows = summary.findings.lines
-    return task.receipt(summary.rows_used, summary.dropped, summary=summary.model_dump())
+    return summary
 
 
 def publish_lines(
-    run: Run, options: OodTextOptions, shards: Sequence[DatasetShard], written: Receipt
+    run: Run, options: OodTextOptions, shards: Sequence[ArrowFile], summary: SampleResult
 ) -> Manifest:
-    summary, total = Summary(**written.facts["summary"]), sum(shard.rows for shard in shards)
+    """Publish the text file, with its warnings and report."""
+    total = sum(shard.rows for shard in shards)
     notes = report.notes(summary, limit=options.limit, total=total)
     for note in notes:
         run.note(note)
@@ -122,11 +136,12 @@ def publish_lines(
         run,
         inputs=[InputFile(uri=s.file.uri, bytes=s.file.size, rows=s.rows) for s in shards],
         rows=summary.findings.lines,
-        receipts=[written],
+        results=[summary],
         details={
             "format": "text",
             **options.model_dump(include={"dataset", "seed", "limit"}),
-            **summary.model_dump(exclude={"dropped"}),
+            "rows_used": summary.rows,
+            **summary.model_dump(include={"cleaned", "findings"}),
         },
         sections=report.sections(summary),
     )

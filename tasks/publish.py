@@ -9,7 +9,7 @@ from prefect import Task
 from prefect.cache_policies import NO_CACHE
 
 from shardmill.core import store
-from shardmill.core.manifest import InputFile, Manifest, Receipt, StoredFile, verify
+from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult, verify
 from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.report.common import with_common_sections
@@ -24,23 +24,23 @@ def publish(
     *,
     inputs: Sequence[InputFile],
     rows: int,
-    receipts: Iterable[Receipt],
+    results: Iterable[TaskResult],
     dropped: Mapping[str, int] | None = None,
     details: Mapping[str, Any] | None = None,
     sections: Sequence[Section] = (),
     small_files: Mapping[str, bytes] | None = None,
     contained: Sequence[InputFile] = (),
 ) -> Manifest:
-    """Publish the receipts' files, and `small_files` as state. Their drops add to `dropped`.
+    """Publish the results' files, and `small_files` as state. Their drops add to `dropped`.
 
     `contained` has the published inputs whose rows are all within one of `inputs`, as it has grown.
     """
     workspace = run.workspace
     files: dict[str, StoredFile] = {}
     drops = Counter(dropped or {})
-    for receipt in receipts:
-        files |= {file.name: file for file in receipt.files if file.role != "work"}
-        drops += receipt.dropped
+    for result in results:
+        files |= {file.name: file for file in result.files if file.role != "work"}
+        drops += result.dropped
     draft = Manifest(
         job=run.job,
         inputs=tuple(inputs),
@@ -59,7 +59,7 @@ def publish(
         for name, content in (small_files or {}).items():
             task.write(name, "state", content)
         task.write(workspace.report_name, "report", as_page(draft, sections, run.warnings).encode())
-        added = {file.name: file for file in task.receipt().files}
+        added = {file.name: file for file in task.files}
         return workspace.publish(draft.model_copy(update={"files": (*(files | added).values(),)}))
 
     run.watch.begin_stage("publish", 1)
@@ -92,7 +92,7 @@ def report_latest_warnings(run: Run, manifest: Manifest) -> Manifest:
     key = f"publish.{uuid4().hex}"
     task = TaskContext(workspace.root, workspace.task_folder(key))
     task.write(old.name, "report", latest.encode())
-    files = tuple(task.receipt().file(old.name) if f == old else f for f in manifest.files)
+    files = tuple(task.files[0] if f == old else f for f in manifest.files)
     manifest = workspace.publish(manifest.model_copy(update={"files": files}))
     workspace.prune((), key)
     return manifest

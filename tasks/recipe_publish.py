@@ -1,13 +1,14 @@
 """Publishing a recipe's shards, after any published before, with its state and profile."""
 
-from collections import Counter
 from collections.abc import Sequence
+from copy import deepcopy
 
 from shardmill.core import store
-from shardmill.core.manifest import Manifest, Receipt, StoredFile
+from shardmill.core.manifest import Manifest
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.state import STATE_FILE, Fitted
-from shardmill.engine.shard_files import shard_details
+from shardmill.engine.shard_files import ShardContents, WriteResult, shard_details
+from shardmill.engine.statistics.mergeable import merged, merged_by_name
 from shardmill.engine.table.totals import bad_rows_in, require_good_rows
 from shardmill.plugins.jobs.ctr import report
 from shardmill.plugins.jobs.ctr.additions import Addition, additions_of
@@ -19,30 +20,32 @@ from shardmill.tasks.split import Tables
 
 
 def publish_recipe(
-    run: Run, setup: RunSetup, tables: Tables, fitted: Fitted, written: Sequence[Receipt]
+    run: Run, setup: RunSetup, tables: Tables, fitted: Fitted, written: Sequence[WriteResult]
 ) -> Manifest:
-    receipts = [*_as_receipts(setup.published), *written, Receipt(files=_state_files(fitted))]
-    rows = sum(receipt.rows for receipt in receipts)
+    """Publish what a run of a recipe wrote."""
+    state = tuple(file for _, file in sorted(fitted.files.items()))
+    results = [_as_result(setup.published), *written, WriteResult(files=state)]
+    rows = sum(result.rows for result in results)
     require_good_rows(rows, bad_rows_in(written), setup.mode.max_bad_rows, "filtered out")
     profiles = _profiles(run, setup, written)
     for warning in report.warnings_of(fitted, profiles.get("latest", profiles["rows"])):
         run.note(warning)
-    details = shard_details(fitted.recipe.output.format, receipts)
+    details = shard_details(fitted.recipe.output.format, results)
     additions = additions_of(setup.published) if setup.published else []
     if tables.inputs:
-        files = sum(file.role == "shard" for receipt in written for file in receipt.files)
+        files = sum(file.role == "shard" for result in written for file in result.files)
         stems = tuple(tables.stems)
         additions.append(Addition(stems=stems, files=files, rows_per_shard=setup.rows_per_shard))
     return publish(
         run,
         inputs=[*(setup.published.inputs if setup.published else ()), *tables.inputs],
         rows=rows,
-        receipts=receipts,
+        results=results,
         dropped=tables.dropped,
         contained=tables.contained,
         details={
             **details,
-            "splits": _rows_by_split(receipts),
+            "splits": dict(sorted(merged(each.contents for each in results).splits.items())),
             "slots": {
                 name: slot.model_dump(exclude_none=True) for name, slot in fitted.slots.items()
             },
@@ -59,39 +62,35 @@ def publish_recipe(
     )
 
 
-def _as_receipts(published: Manifest | None) -> list[Receipt]:
+def _as_result(published: Manifest | None) -> WriteResult:
     if not published:
-        return []
+        return WriteResult()
+    details = published.details
+    contents = ShardContents(
+        features=details["schema"],
+        first_rows=details.get("first_rows", []),
+        splits=details.get("splits", {}),
+    )
     files = tuple(file for file in published.files if file.role in ("shard", "rejects"))
-    return [
-        Receipt(
-            files=files, rows=published.rows, dropped=published.dropped, facts=published.details
-        )
-    ]
+    return WriteResult(
+        files=files, rows=published.rows, dropped=published.dropped, contents=contents
+    )
 
 
-def _state_files(fitted: Fitted) -> tuple[StoredFile, ...]:
-    return tuple(file for _, file in sorted(fitted.files.items()))
-
-
-def _rows_by_split(receipts: Sequence[Receipt]) -> dict[str, int]:
-    rows = Counter[str]()
-    for receipt in receipts:
-        rows += receipt.facts.get("splits", {})
-    return dict(sorted(rows.items()))
-
-
-def _profiles(run: Run, setup: RunSetup, written: Sequence[Receipt]) -> dict[str, profile.Profile]:
-    """Of all rows; and with older state, of the rows that it was fitted on and of the latest."""
-    files = (f for receipt in written for f in receipt.files if f.name == profile.PROFILE_FILE)
+def _profiles(
+    run: Run, setup: RunSetup, written: Sequence[WriteResult]
+) -> dict[str, profile.Profile]:
+    """The profile of all rows, and with older state, of its own rows and of the latest."""
+    files = (f for result in written for f in result.files if f.name == profile.PROFILE_FILE)
     contents = (store.read_bytes(file.uri(run.workspace.root)) for file in files)
-    latest = profile.summed(profile.from_json(content)["rows"] for content in contents)
+    latest = merged_by_name(profile.from_json(content)["rows"] for content in contents)
     if not setup.profiles:
         return {"rows": latest}
     if not latest:  # only a side table is new
         return setup.profiles
+    before = deepcopy(setup.profiles["rows"]) if setup.published else {}  # merging uses it up
     return {
-        "rows": profile.summed([setup.profiles["rows"] if setup.published else {}, latest]),
+        "rows": merged_by_name([before, latest]),
         "baseline": setup.profiles.get("baseline", setup.profiles["rows"]),
         "latest": latest,
     }

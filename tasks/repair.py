@@ -82,7 +82,9 @@ def _rewrite(
             is_needed = setup.recipe.split or setup.recipe.shuffle or any(stem in n for n in names)
             if is_needed and (found := offered.find(file)):
                 start = first_row if setup.numbers_rows else 0
-                shards |= enumerate(cut_into_shards(stem, *by_input[found], size, start), count)
+                own = by_input[found]
+                cut = cut_into_shards(stem, own.source, own.layout, own.scan, size, start)
+                shards |= enumerate(cut, count)
             count += math.ceil((file.rows or 0) / size)
             first_row += file.rows or 0
         first_file += addition.files
@@ -90,8 +92,8 @@ def _rewrite(
         is_shuffled = setup.recipe.shuffle and mode.samples
         if shards and (len(shards) == count or not is_shuffled):
             chosen, places = list(shards.values()), list(shards)
-            receipts = write(
+            results = write(
                 run, chosen, setup.earlier, mode, size, before, places=places, count=count
             )
-            rewritten |= {file.name: file for receipt in receipts for file in receipt.files}
+            rewritten |= {file.name: file for result in results for file in result.files}
     return rewritten

@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from shardmill.core.errors import readable
-from shardmill.core.manifest import Receipt
+from shardmill.core.grouping import packed, sharing_tasks
 from shardmill.core.pool import WorkerPool
 from shardmill.core.sizes import size_text
 from shardmill.core.workspace import Workspace
-from shardmill.tasks.cache import Record
+from shardmill.tasks.cache import Result, record_type
 from shardmill.tasks.run_page import RunPage
 from shardmill.tasks.runners import Executor
 from shardmill.tasks.shard_task import Call, PlacedCall, RunConfig, prefect_task
 
 
 class Run:
+    """One run of a job, through which its flow submits stages and speaks to the user."""
+
     def __init__(
         self,
         job: str,
@@ -39,8 +40,6 @@ class Run:
         self.cached: list[str] = []
         # The cache keys in use. A finished run removes the work of all others.
         self.keys: set[str] = set()
-        # What one stage leaves for a later one to use again.
-        self.kept: dict[str, Any] = {}
         self._pool = pool
         self._runner = executor.runner
         self._config = config
@@ -57,7 +56,7 @@ class Run:
         self.page.say(readable(note))
 
     def require_space(self, needed: float) -> None:
-        """Only a warning, since the need is an estimate and a full disk loses no finished shard."""
+        """Warn if the disk seems too small. The need is an estimate, and no shard would be lost."""
         free = self.workspace.free_bytes()
         if free is not None and free < needed:
             self.remark(
@@ -65,24 +64,32 @@ class Run:
                 f"{size_text(free)} free. If the disk fills, free some and run again to resume."
             )
 
-    def one(self, call: Call) -> Receipt:
+    def one(self, call: Call[Result]) -> Result:
+        """Run a stage of one call."""
         return self.all([call])[0]
 
-    def all(self, calls: Iterable[Call]) -> list[Receipt]:
-        """Run one stage. The receipts, and the first error, come in the order of the calls."""
+    def all(self, calls: Iterable[Call[Result]], *, abreast: bool = False) -> list[Result]:
+        """Run one stage. The results, and the first error, come in the order of the calls.
+
+        Calls on many small files share tasks. `abreast` is for calls that use one thread each: a
+        task then makes as many at once as it has threads.
+        """
         calls = list(calls)
         if not calls:
             return []
         self._pool.check()
-        stage = calls[0].task.stage
+        if abreast:
+            groups = packed(calls, lambda call: 1, self.workers)
+        else:
+            groups = sharing_tasks(calls, lambda call: call.file_bytes)
+        stage, records = calls[0].task.stage, record_type(calls[0].task.result_type)
         self._stages[stage] += 1
         prefix = f"{stage}.{self._stages[stage]}."
-        shares = self.watch.begin_stage(stage, len(calls))
+        shares = self.watch.begin_stage(stage, len(groups))
+        place = prefix, self.workspace, self._config, self._pool
         placed = [
-            PlacedCall(
-                call, prefix, self.workspace, self._config, self._pool, _adding_to(shares, index)
-            )
-            for index, call in enumerate(calls)
+            PlacedCall(group, abreast, *place, _adding_to(shares, index))
+            for index, group in enumerate(groups)
         ]
         # Equal calls would share a folder, so they run once.
         distinct = {call.key: call for call in placed}
@@ -90,16 +97,14 @@ class Run:
         self.workspace.prune(self.keys, prefix)
         task = prefect_task(stage, self.workspace.records_uri, self._config.credentials)
         futures = {key: self._runner.submit(task, {"call": call}) for key, call in distinct.items()}
-        receipts = []
+        results = []
         for index, call in enumerate(placed):
             future = futures[call.key]
-            receipts.append(
-                Record.model_validate_json(future.result()).located(self.workspace.root)
-            )
-            (self.cached if future.state.name == "Cached" else self.ran).append(call.name)
+            results += records.model_validate_json(future.result()).located(self.workspace.root)
+            (self.cached if future.state.name == "Cached" else self.ran).extend(call.names)
             shares[index] = 1
         self._pool.forget()
-        return receipts
+        return results
 
 
 def _adding_to(shares: list[float], index: int) -> Callable[[float], None]:

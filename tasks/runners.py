@@ -44,7 +44,7 @@ def executor_for(options: JobOptions, pool: WorkerPool, run_id: str) -> Iterator
 
 @contextmanager
 def _threads(pool: WorkerPool) -> Iterator[Executor]:
-    # Tasks share the crew's threads. A second task fills the gaps that the first one leaves.
+    # Tasks share the pool's threads. A second task fills the gaps that the first one leaves.
     at_once = 1 if pool.workers == 1 or pool.memory else max(2, pool.workers // THREADS_PER_TASK)
     with ThreadPoolTaskRunner[Any](at_once) as runner:
         yield Executor(runner)

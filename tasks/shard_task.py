@@ -1,25 +1,33 @@
-"""The one place that knows about retries, cache keys and receipts."""
+"""The one place that knows about retries, cache keys and results."""
 
 import errno
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import lru_cache, update_wrapper
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec
+from pkgutil import resolve_name
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, get_type_hints
 
 from prefect import Task
 
 from shardmill.core import store
 from shardmill.core.errors import ShardmillError, readable
 from shardmill.core.identity import digest
-from shardmill.core.manifest import Receipt
+from shardmill.core.manifest import TaskResult
 from shardmill.core.memory import MemoryBound
 from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
-from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords
+from shardmill.tasks.cache import (
+    SERIALIZER,
+    IntactFiles,
+    RemoteRecords,
+    Result,
+    record_type,
+)
 from shardmill.tasks.code_version import code_version
 from shardmill.tasks.credentials import Credentials
 
@@ -33,39 +41,65 @@ _LASTING_ERRORS = (
 _LASTING_ERROR_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG)
 
 
-class ShardTask(Generic[Arguments]):
+class ShardTask(Generic[Arguments, Result]):
+    """A function of a `TaskContext` and small references, which runs as a task of one stage."""
+
     def __init__(
-        self, stage: str, function: Callable[Concatenate[TaskContext, Arguments], Receipt]
+        self, stage: str, function: Callable[Concatenate[TaskContext, Arguments], Result]
     ) -> None:
         self.stage = stage
         self.function = function
-        self.name = f"{function.__module__}.{function.__qualname__}"
-        update_wrapper(self, function)  # type: ignore[arg-type]
+        self.module = function.__module__
+        self.name = f"{self.module}:{function.__qualname__}"
+        # A record is read as the result that the function declares, whatever the record says.
+        self.result_type: type[Result] = get_type_hints(function)["return"]
 
-    def on(self, label: str, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> "Call":
-        """A call for `Run.all`. The label names its task run; the arguments are its cache key."""
-        return Call(self, label, args, kwargs)
+    def on(
+        self, label: str | list[str], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> "Call[Result]":
+        """A call for `Run.all`, with a label for each shard. The arguments are its cache key."""
+        labels = [label] if isinstance(label, str) else label
+        file = getattr(args[0], "file", args[0]) if args else None
+        size = file.size if isinstance(file, store.FileRef) else sys.maxsize
+        return Call(self, [readable(f"{self.stage} {each}") for each in labels], args, kwargs, size)
 
-    def __reduce__(self) -> str:
-        return self.function.__qualname__
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _task_named, (self.stage, self.name)
 
 
 def shard_task(
     stage: str,
-) -> Callable[[Callable[Concatenate[TaskContext, Arguments], Receipt]], ShardTask[Arguments]]:
+) -> Callable[
+    [Callable[Concatenate[TaskContext, Arguments], Result]], ShardTask[Arguments, Result]
+]:
+    """A decorator that makes a `ShardTask`."""
     return lambda function: ShardTask(stage, function)
 
 
-@dataclass(frozen=True)
-class Call:
-    task: ShardTask[...]
-    label: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any] = field(default_factory=dict)
+def _task_named(stage: str, name: str) -> ShardTask[..., Any]:
+    found = resolve_name(name)
+    return found if isinstance(found, ShardTask) else ShardTask(stage, found)
 
-    @property
-    def name(self) -> str:
-        return readable(f"{self.task.stage} {self.label}".strip())
+
+@dataclass(frozen=True)
+class Call(Generic[Result]):
+    """A task with its arguments, and the names under which a run reports it."""
+
+    task: ShardTask[..., Result]
+    names: list[str]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # The size of the input file that it works on, by which calls on small files share tasks.
+    file_bytes: int
+
+    def reading(self, file_bytes: int) -> Self:
+        """The call with its input's size, where its first argument is no file or part of one."""
+        return replace(self, file_bytes=file_bytes)
+
+    def run(self, task: TaskContext) -> Result:
+        """Make the call, and list the files that it made in its result."""
+        result = self.task.function(task, *self.args, **self.kwargs)
+        return result.model_copy(update={"files": task.files})
 
 
 class RunConfig(NamedTuple):
@@ -77,22 +111,27 @@ class RunConfig(NamedTuple):
 
 
 class PlacedCall:
-    """A call with its place in a run. No dataclass, or Prefect would walk all its arguments."""
+    """The calls of one Prefect task. No dataclass, or Prefect would walk all their arguments."""
 
     def __init__(
         self,
-        call: Call,
+        calls: Sequence[Call[Any]],
+        abreast: bool,
         prefix: str,
         workspace: Workspace,
         config: RunConfig,
         pool: WorkerPool,
         advance: Callable[[float], None],
     ) -> None:
-        self.call = call
-        self.name = call.name
+        self.calls = calls
+        self.abreast = abreast
+        self.task = calls[0].task
+        first, *others = self.names = [name for call in calls for name in call.names]
+        self.name = f"{first} and {len(others)} more" if others else first
         self.prefix = prefix
-        self.code_version = code_version(call.task.function.__module__)
-        self.key = prefix + digest([call.task.name, self.code_version, call.args, call.kwargs])
+        self.code_version = code_version(self.task.module)
+        arguments = [(call.args, call.kwargs) for call in calls]
+        self.key = prefix + digest([self.task.name, self.code_version, arguments])
         self.workspace = workspace
         self.config = config
         # Neither travels to a cluster.
@@ -101,11 +140,28 @@ class PlacedCall:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"local": None}
 
-    def context(self) -> TaskContext:
+    def run(self) -> list[TaskResult]:
+        """Make the calls, each with a folder of its own."""
+        pool, advance = self.local or (self._worker_pool(), lambda share: None)
         root, folder = self.workspace.root, self.workspace.task_folder(self.key)
-        if self.local:
-            return TaskContext(root, folder, *self.local)
-        if self.code_version != code_version(self.call.task.function.__module__):
+
+        def make(at: int) -> TaskResult:
+            pool.check()
+            own = store.join(folder, str(at)) if at else folder
+            task = TaskContext(root, own, pool, lambda share: advance(share / len(self.names)))
+            result: TaskResult = self.calls[at].run(task)
+            return result
+
+        pool.check()
+        store.remove(store.join(root, folder))
+        places = range(len(self.calls))
+        results = list(pool.map(make, places) if self.abreast else map(make, places))
+        pool.require_room(0)
+        return results
+
+    def _worker_pool(self) -> WorkerPool:
+        root = self.workspace.root
+        if self.code_version != code_version(self.task.module):
             raise ShardmillError(
                 "A Dask worker has another version of shardmill or a plugin than the flow. "
                 "Install the same everywhere, and restart the workers."
@@ -118,7 +174,7 @@ class PlacedCall:
         pool.enter(self.prefix)
         if self.config.memory and not pool.memory:
             pool.memory = MemoryBound(self.config.memory)
-        return TaskContext(root, folder, pool)
+        return pool
 
 
 @lru_cache(maxsize=256)
@@ -179,11 +235,7 @@ def prefect_task(stage: str, records: str, credentials: Credentials) -> "Task[..
 
 
 def _attempt(call: PlacedCall) -> str:
-    """Gives text, in which Prefect's JSON reader cannot mistake a column for a class to import."""
-    context = call.context()
-    context.pool.check()
+    """Run a task. It gives text, in which Prefect cannot mistake a column for a class to import."""
     with call.config.credentials.in_use():
-        store.remove(store.join(context.root, call.workspace.task_folder(call.key)))
-        receipt = call.call.task.function(context, *call.call.args, **call.call.kwargs)
-        context.pool.require_room(0)
-        return Record.of(receipt, context.root).model_dump_json()
+        record = record_type(call.task.result_type).of(call.run(), call.workspace.root)
+    return record.model_dump_json()

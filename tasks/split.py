@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardmill.core import store
 from shardmill.core.contents import Contents
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import InputFile, Receipt
+from shardmill.core.manifest import InputFile, TaskResult
 from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Scan, Shard, TableInput
 from shardmill.core.task_context import TaskContext
@@ -37,45 +37,50 @@ class Tables(NamedTuple):
         return sum(shard.rows for shard in self.shards)
 
 
-class Scanned(NamedTuple):
-    """One file, and how it divides into blocks."""
+class Scanned(TaskResult):
+    """One input file, and how it divides into blocks."""
 
-    file: FileRef
+    source: FileRef
     layout: Layout
     scan: Scan
 
     @property
     def input(self) -> InputFile:
-        file, scan = self.file, self.scan
+        file, scan = self.source, self.scan
         return InputFile(uri=file.uri, bytes=file.size, rows=scan.rows, checksum=scan.checksum)
+
+
+class StartChecksum(TaskResult):
+    """The checksum that a file had when it was shorter, if it can have been a whole file."""
+
+    checksum: str | None
 
 
 @shard_task("split")
 def scan_table(
     task: TaskContext, file: FileRef, options: TableInput, wanted: Wanted, rows_per_shard: int
-) -> Receipt:
+) -> Scanned:
+    """Find a file's layout and blocks."""
     layout = source.describe(file, options, wanted)
     scan = source.scan(file, layout, options, rows_per_shard, task.pool)
-    return task.receipt(scan.rows, layout=layout.model_dump(), scan=scan.model_dump())
+    return Scanned(rows=scan.rows, source=file, layout=layout, scan=scan)
 
 
 @shard_task("split")
 def sum_start(
     task: TaskContext, file: FileRef, size: int, layout: Layout, options: TableInput
-) -> Receipt:
-    return task.receipt(checksum=source.checksum_of_start(file, size, layout, options, task.pool))
+) -> StartChecksum:
+    """Find the checksum of a file's first `size` bytes."""
+    return StartChecksum(checksum=source.checksum_of_start(file, size, layout, options, task.pool))
 
 
 def scan_tables(
     run: Run, files: Sequence[FileRef], options: TableInput, wanted: Wanted, rows_per_shard: int
 ) -> list[Scanned]:
-    receipts = run.all(
+    """Run the stage that scans each file."""
+    return run.all(
         scan_table.on(store.name(file.uri), file, options, wanted, rows_per_shard) for file in files
     )
-    return [
-        Scanned(file, Layout(**receipt.facts["layout"]), Scan(**receipt.facts["scan"]))
-        for file, receipt in zip(files, receipts, strict=True)
-    ]
 
 
 def split_tables(
@@ -111,9 +116,10 @@ def cut_tables(
     Rows are numbered on from `rows_before`. With None, each file's are numbered from 0, so that
     its shards stay cached when other files change.
     """
-    stems = source.distinct_stems([each.file.uri for each in scanned], taken)
+    stems = source.distinct_stems([each.source.uri for each in scanned], taken)
     shards, dropped = [], Counter[str]()
-    for (file, layout, scan), stem in zip(scanned, stems, strict=True):
+    for each, stem in zip(scanned, stems, strict=True):
+        file, layout, scan = each.source, each.layout, each.scan
         for note in layout.notes:
             run.note(note)
         if not scan.rows and len(scanned) > 1:
@@ -130,20 +136,20 @@ def cut_tables(
 def _grown_inputs(run: Run, scanned: Sequence[Scanned], options: TableInput) -> list[InputFile]:
     """The published inputs that have only had rows added at their ends."""
     published = run.workspace.published()
-    now = {each.file.uri: each for each in scanned}
+    now = {each.source.uri: each for each in scanned}
     shorter = [
         (old, now[old.uri])
         for old in (published.inputs if published else ())
         if old.uri in now and old.rows and old.rows < now[old.uri].scan.rows
     ]
-    receipts = run.all(
+    results = run.all(
         sum_start.on(
-            f"{store.name(old.uri)} as it was", new.file, old.bytes or 0, new.layout, options
+            f"{store.name(old.uri)} as it was", new.source, old.bytes or 0, new.layout, options
         )
         for old, new in shorter
     )
     return [
         old
-        for (old, _), receipt in zip(shorter, receipts, strict=True)
-        if Contents([old.model_copy(update=receipt.facts)]).find(old)
+        for (old, _), result in zip(shorter, results, strict=True)
+        if Contents([old.model_copy(update={"checksum": result.checksum})]).find(old)
     ]

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
-from shardmill.core.task_context import TaskContext
 from shardmill.engine.shard_files import shard_details
 from shardmill.engine.table.totals import bad_rows_in, require_good_rows
-from shardmill.plugins.jobs.tokenize import documents, pieces
+from shardmill.plugins.jobs.tokenize import documents, shard_ids
 from shardmill.plugins.jobs.tokenize.cells import Reading
-from shardmill.plugins.jobs.tokenize.documents import RowFormat, Segment
+from shardmill.plugins.jobs.tokenize.documents import EncodeResult
 from shardmill.plugins.jobs.tokenize.report import ColumnReport
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -18,33 +17,17 @@ from shardmill.tasks.tokenize_coder import Coder
 
 MEGATRON = "megatron"
 
-
-@shard_task("encode")
-def encode_shard(
-    task: TaskContext, shard: Shard, reading: Reading, coder: StoredFile, document_by: str | None
-) -> Receipt:
-    return pieces.encode_shard(task, shard, reading, coder, document_by)
-
-
-@shard_task("write")
-def write_megatron(
-    task: TaskContext, segments: list[Segment], layout: RowFormat, count: int
-) -> Receipt:
-    return documents.write_megatron(task, segments, layout, count)
-
-
-@shard_task("write")
-def write_records(
-    task: TaskContext, segments: list[Segment], layout: RowFormat, name: str
-) -> Receipt:
-    return documents.write_records(task, segments, layout, name)
+encode_shard = shard_task("encode")(shard_ids.encode_shard)
+write_megatron = shard_task("write")(documents.write_megatron)
+write_records = shard_task("write")(documents.write_records)
 
 
 def encode(
     run: Run, shards: Sequence[Shard], reading: Reading, coder: Coder, document_by: str | None
-) -> tuple[list[Receipt], ColumnReport]:
+) -> tuple[list[EncodeResult], ColumnReport]:
+    """Encode each input shard, and warn of the values that were changed."""
     rows = sum(shard.rows for shard in shards)
-    run.require_space(2 * rows * pieces.row_format(coder.codes).row_bytes)
+    run.require_space(2 * rows * shard_ids.row_format(coder.codes).row_bytes)
     encoded = run.all(encode_shard.on(s.name, s, reading, coder.file, document_by) for s in shards)
     require_good_rows(
         sum(each.rows for each in encoded), bad_rows_in(encoded), reading.max_bad_rows
@@ -56,15 +39,23 @@ def encode(
 
 
 def write_documents(
-    run: Run, shards: Sequence[Shard], encoded: Sequence[Receipt], coder: Coder, format_name: str
-) -> tuple[list[Receipt], dict[str, Any]]:
-    """The receipts, and what the manifest says of their files."""
-    layout = pieces.row_format(coder.codes)
-    segments = documents.whole_pieces([shard.name for shard in shards], encoded)
-    count = documents.count_documents(segments, encoded)
+    run: Run,
+    shards: Sequence[Shard],
+    encoded: Sequence[EncodeResult],
+    coder: Coder,
+    format_name: str,
+) -> tuple[Sequence[TaskResult], dict[str, Any]]:
+    """Write the output, and give what the manifest says of it too."""
+    layout = shard_ids.row_format(coder.codes)
+    segments = documents.whole_segments([shard.name for shard in shards], encoded)
+    count = sum(segment.documents.count - segment.is_continued for segment in segments)
     if format_name == MEGATRON:
-        written = [run.one(write_megatron.on(MEGATRON, segments, layout, count))]
-        return written, {"format": MEGATRON, "documents": count}
-    groups = documents.by_first_shard(segments, encoded)
-    written = run.all(write_records.on(each[0].name, each, layout, format_name) for each in groups)
+        result = run.one(write_megatron.on(MEGATRON, segments, layout, count))
+        return [result], {"format": MEGATRON, "documents": count}
+    written = run.all(
+        write_records.on(own[0].name, own, layout, format_name).reading(
+            sum(s.ids.bytes for s in own)
+        )
+        for own in documents.by_first_shard(segments)
+    )
     return written, shard_details(format_name, written) | {"documents": count}

@@ -1,22 +1,21 @@
 """The stages that build and apply vocabularies too large for a worker, in hash partitions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from itertools import accumulate, islice
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from shardmill.core import memory
-from shardmill.core.manifest import Receipt
+from shardmill.core.grouping import sharing_tasks
 from shardmill.core.table import Shard
-from shardmill.core.task_context import TaskContext
-from shardmill.engine.recipe import fitting, partitions, ranking
+from shardmill.engine.exchange import ByteRange, Scattered, gather
+from shardmill.engine.recipe import fitting, partitions
 from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.fitting import FitPhase
-from shardmill.engine.recipe.pieces import Piece
+from shardmill.engine.recipe.fitting import FitPhase, FitResult
+from shardmill.engine.recipe.parse_cache import ParseCache
 from shardmill.engine.recipe.plan import Step
-from shardmill.engine.recipe.state import Fitted
-from shardmill.plugins.ops.categorify import Categorify
+from shardmill.engine.recipe.state import Fitted, StateResult
+from shardmill.engine.vocabulary import VocabularyOp
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import ShardTask, shard_task
 
@@ -25,45 +24,42 @@ ASSUMED_MEMORY = 4 * 10**9
 # The most memory that hashing, summing and sorting take for each stored byte of tokens.
 GROWTH = 8
 
-Job = tuple[Any, ...]
-# For each shard, a piece for each partition.
-Scattered = list[list[Piece]]
+list_tokens = shard_task("list")(fitting.gather)
+scatter_counts = shard_task("partition")(partitions.scatter_counts)
+merge_partition = shard_task("merge")(partitions.merge_partition)
+write_vocabulary = shard_task("rank")(partitions.write_vocabulary)
+scatter_vocabulary = shard_task("partition")(partitions.scatter_vocabulary)
+look_up = shard_task("look-up")(partitions.look_up)
 
 
-class Done(NamedTuple):
-    pieces: list[Piece]
-    facts: dict[str, Any]
+@dataclass(frozen=True)
+class Leftovers:
+    """What a write of the same shards can reuse of a fit, for each of `task_shards`."""
+
+    parse_caches: dict[int, ParseCache] = field(default_factory=dict)
+    # By step, the tokens to encode, whole and in partitions.
+    tokens: dict[str, list[ByteRange]] = field(default_factory=dict)
+    scattered: dict[str, list[Scattered]] = field(default_factory=dict)
+
+    def merge(self, later: "Leftovers") -> "Leftovers":
+        """Add those of a later fit phase, which has no parse caches."""
+        tokens, scattered = self.tokens | later.tokens, self.scattered | later.scattered
+        return Leftovers(self.parse_caches or later.parse_caches, tokens, scattered)
 
 
-@shard_task("list")
-def list_tokens(task: TaskContext, shard: Shard, phase: FitPhase) -> Receipt:
-    return fitting.gather(task, shard, phase)
+def task_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
+    """The input shards of each task of a recipe. Small files share statistics and a profile."""
+    return sharing_tasks(shards, lambda shard: shard.file.size)
 
 
-@shard_task("partition")
-def scatter_counts(task: TaskContext, jobs: list[Job]) -> Receipt:
-    return _do(task, partitions.scatter_counts, jobs)
-
-
-@shard_task("merge")
-def merge_partitions(task: TaskContext, jobs: list[Job]) -> Receipt:
-    return _do(task, partitions.merge_partition, jobs)
-
-
-@shard_task("rank")
-def write_vocabularies(task: TaskContext, jobs: list[Job]) -> Receipt:
-    steps = task.map(lambda job: (job[0], ranking.write_vocabulary(task, *job)), jobs)
-    return task.receipt(steps=dict(steps))
-
-
-@shard_task("partition")
-def scatter_vocabulary(task: TaskContext, jobs: list[Job]) -> Receipt:
-    return _do(task, partitions.scatter_vocabulary, jobs)
-
-
-@shard_task("look-up")
-def look_up(task: TaskContext, jobs: list[Job]) -> Receipt:
-    return _do(task, partitions.look_up, jobs)
+def gather_from(
+    run: Run,
+    task: ShardTask[[Sequence[Shard], FitPhase], FitResult],
+    shards: Sequence[Shard],
+    phase: FitPhase,
+) -> list[FitResult]:
+    """Run a stage that gathers a phase's statistics."""
+    return run.all(task.on([s.name for s in own], own, phase) for own in task_shards(shards))
 
 
 def whole_bytes(run: Run) -> int | None:
@@ -73,66 +69,70 @@ def whole_bytes(run: Run) -> int | None:
     return memory.room(run.memory or ASSUMED_MEMORY, run.workers) // GROWTH
 
 
-def build_large(run: Run, phase: FitPhase, gathered: Sequence[Receipt]) -> list[Receipt]:
-    """Learn the vocabularies that one task could not merge. The receipts name their steps."""
+def build_large(
+    run: Run, phase: FitPhase, gathered: Sequence[FitResult]
+) -> tuple[list[StateResult], Leftovers]:
+    """Fit the vocabularies that one task could not merge."""
     if not whole_bytes(run) or not gathered:
-        return []
-    ops = {step.name: step.op for step in phase.steps if isinstance(step.op, Categorify)}
-    counts = {s.name: fitting.pieces_of(s, gathered) for s in phase.steps if s.name in ops}
-    sizes = {name: _partitions(run, sum(p.size for p in found)) for name, found in counts.items()}
+        return [], Leftovers()
+    ops = {step.name: step.op for step in phase.steps if isinstance(step.op, VocabularyOp)}
+    counts = _tables([step for step in phase.steps if step.name in ops], gathered)
+    sizes = {name: _partitions(run, sum(each.size for each in counts[name])) for name in counts}
     scattered = _scatter(run, counts, {name: size for name, size in sizes.items() if size > 1})
-    if not phase.fitted.recipe.split:  # then these are also all the tokens to encode
-        run.kept |= {f"counts {name}": found for name, found in counts.items()}
-        run.kept |= {f"scattered {name}": found for name, found in scattered.items()}
+    filled = {name: [each for each in gather(scattered[name]) if each.rows] for name in scattered}
+    merges = (
+        merge_partition.on(f"{name} {number}", ops[name], partition, sizes[name])
+        for name in filled
+        for number, partition in enumerate(filled[name], 1)
+    )
+    runs = iter(run.all(merges, abreast=True))
+    ranks = (
+        write_vocabulary.on(name, name, ops[name], [next(runs) for _ in filled[name]])
+        for name in filled
+    )
+    # Without a split, the tokens that were counted are also all the tokens to encode.
+    leftovers = Leftovers() if phase.fitted.recipe.split else Leftovers({}, counts, scattered)
+    return run.all(ranks, abreast=True), leftovers
 
-    jobs: dict[str, list[Job]] = {}
-    for name, shards in scattered.items():
-        piece_rows = max(ranking.POOL_ROWS // sizes[name], 1)
-        jobs[name] = [(ops[name], column, piece_rows) for column in zip(*shards, strict=True)]
-    ranks: list[Job] = []
-    for name, runs in _spread(run, merge_partitions, jobs).items():
-        tallies = (sum(each.facts[fact] for each in runs) for fact in ("missing", "values"))
-        ranks.append((name, ops[name], [each.pieces for each in runs], *tallies))
-    groups = (ranks[at : at + run.workers] for at in range(0, len(ranks), run.workers))
-    return run.all(write_vocabularies.on(group[0][0], group) for group in groups)
 
-
-def for_each_shard(run: Run, shards: Sequence[Shard], fitted: Fitted, mode: Mode) -> list[Fitted]:
-    """The state to encode each shard with: of a large vocabulary, only that shard's tokens."""
+def for_each_task(
+    run: Run, shards: Sequence[Shard], fitted: Fitted, mode: Mode, leftovers: Leftovers
+) -> list[Fitted]:
+    """The state for each of `task_shards`: of a large vocabulary, only the slice that it needs."""
+    tasks = len(task_shards(shards))
     if not shards or not (steps := _too_large_to_load(run, fitted)):
-        return [fitted] * len(shards)
+        return [fitted] * tasks
     files = {step.name: fitted.files[fitted.steps[step.name].table or ""] for step in steps}
-    counts = {name: run.kept.get(f"counts {name}") for name in files}
-    if unlisted := tuple(step for step in steps if not counts[step.name]):
+    tokens = dict(leftovers.tokens)
+    if unlisted := tuple(step for step in steps if step.name not in tokens):
         phase = FitPhase(fitted, unlisted, mode, every_split=True)
-        listed = run.all(list_tokens.on(shard.name, shard, phase) for shard in shards)
-        counts |= {step.name: fitting.pieces_of(step, listed) for step in unlisted}
-    asked = {name: found for name in files if (found := run.kept.get(f"scattered {name}"))}
-    sizes = {
-        name: _partitions(run, file.bytes) for name, file in files.items() if name not in asked
-    }
-    asked |= _scatter(run, counts, sizes)  # type: ignore[arg-type]
+        tokens |= _tables(unlisted, gather_from(run, list_tokens, shards, phase))
+    unscattered = [name for name in files if name not in leftovers.scattered]
+    sizes = {name: _partitions(run, files[name].bytes) for name in unscattered}
+    asked = leftovers.scattered | _scatter(run, tokens, sizes)
 
-    sizes = {name: len(asked[name][0]) for name in files}
-    shares = {name: [(files[name], at, size) for at in range(size)] for name, size in sizes.items()}
-    jobs: dict[str, list[Job]] = {}
-    for name, parts in _spread(run, scatter_vocabulary, shares).items():
-        known = zip(*(part.pieces for part in parts), strict=True)
-        jobs[name] = list(zip(known, zip(*asked[name], strict=True), strict=True))
-    answers = _spread(run, look_up, jobs).items()
-    return [
-        replace(
-            fitted,
-            vocabulary_slices={name: [p.pieces[at] for p in parts] for name, parts in answers},
-        )
-        for at in range(len(shards))
-    ]
+    sizes = {name: asked[name][0].partitions for name in files}
+    scatters = (
+        scatter_vocabulary.on(f"{name} {share + 1}", name, files[name], share, size)
+        for name, size in sizes.items()
+        for share in range(size)
+    )
+    shares, calls = run.all(scatters, abreast=True), []
+    for name in files:
+        known = gather([share.steps[name] for share in shares if name in share.steps])
+        by_task = [gather([own]) for own in asked[name]]
+        for at, partition in enumerate(known):
+            calls.append(look_up.on(f"{name} {at + 1}", partition, [own[at] for own in by_task]))
+    results = iter(run.all(calls, abreast=True))
+    answers = {name: [next(results) for _ in range(size)] for name, size in sizes.items()}
+    slices = ({n: [each.table(at) for each in answers[n]] for n in answers} for at in range(tasks))
+    return [replace(fitted, vocabulary_slices=own) for own in slices]
 
 
 def _too_large_to_load(run: Run, fitted: Fitted) -> list[Step]:
     if not (limit := whole_bytes(run)):
         return []
-    steps = [step for step in fitted.plan.steps.values() if isinstance(step.op, Categorify)]
+    steps = [step for step in fitted.plan.steps.values() if isinstance(step.op, VocabularyOp)]
     steps.sort(key=lambda step: fitted.bytes_of([step.name]))
     totals = accumulate(fitted.bytes_of([step.name]) for step in steps)
     return [step for step, total in zip(steps, totals, strict=True) if total > limit]
@@ -143,36 +143,17 @@ def _partitions(run: Run, size: int) -> int:
     return math.ceil(size * run.workers / (whole_bytes(run) or math.inf))
 
 
+def _tables(steps: Sequence[Step], gathered: Sequence[FitResult]) -> dict[str, list[ByteRange]]:
+    return {step.name: [each.statistic(step) for each in gathered] for step in steps}
+
+
 def _scatter(
-    run: Run, counts: Mapping[str, Sequence[Piece]], sizes: Mapping[str, int]
-) -> dict[str, Scattered]:
-    by_shard = enumerate(zip(*(counts[name] for name in sizes), strict=True))
-    receipts = run.all(
-        scatter_counts.on(f"shard {at + 1}", [(at, list(zip(own, sizes.values(), strict=True)))])
-        for at, own in by_shard
+    run: Run, counts: Mapping[str, Sequence[ByteRange]], sizes: Mapping[str, int]
+) -> dict[str, list[Scattered]]:
+    """Scatter each task's counts of the steps in `sizes`, into so many partitions."""
+    tasks = max((len(counts[name]) for name in sizes), default=0)
+    results = run.all(
+        scatter_counts.on(f"shard {at + 1}", at, {n: (counts[n][at], sizes[n]) for n in sizes})
+        for at in range(tasks)
     )
-    shards = [iter(_done(receipt)[0].pieces) for receipt in receipts]
-    return {name: [list(islice(own, size)) for own in shards] for name, size in sizes.items()}
-
-
-def _spread(
-    run: Run, task: ShardTask[[list[Job]]], jobs: Mapping[str, Sequence[Job]]
-) -> dict[str, list[Done]]:
-    """Each vocabulary's jobs, in tasks of as many as a task has threads."""
-    labelled = [(f"{name} {at}", job) for name in jobs for at, job in enumerate(jobs[name], 1)]
-    groups = (labelled[at : at + run.workers] for at in range(0, len(labelled), run.workers))
-    receipts = run.all(task.on(group[0][0], [job for _, job in group]) for group in groups)
-    done = (each for receipt in receipts for each in _done(receipt))
-    return {name: list(islice(done, len(jobs[name]))) for name in jobs}
-
-
-def _do(task: TaskContext, function: Callable[..., dict[str, Any]], jobs: Sequence[Job]) -> Receipt:
-    facts = task.map(lambda at: function(task, f"{at}.arrows", *jobs[at]), range(len(jobs)))
-    return task.receipt(jobs=list(facts))
-
-
-def _done(receipt: Receipt) -> list[Done]:
-    return [
-        Done([Piece(receipt.file(f"{at}.arrows"), *place) for place in facts["places"]], facts)
-        for at, facts in enumerate(receipt.facts["jobs"])
-    ]
+    return {name: [result.steps[name] for result in results] for name in sizes}

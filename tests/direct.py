@@ -43,13 +43,16 @@ def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_ro
         try:
             wanted = plan.wanted(labelled=True)
             tables = split_tables(run, files, recipe.input, wanted, rows_per_shard)
-            fitted = fit(run, plan, tables.shards, mode).with_slots(0)
-            receipts = write(run, tables.shards, fitted, mode, rows_per_shard, [])
+            fitted, leftovers = fit(run, plan, tables.shards, mode)
+            fitted = fitted.with_slots(0)
+            results = write(
+                run, tables.shards, fitted, mode, rows_per_shard, [], leftovers=leftovers
+            )
         finally:
             run.close()
         return Encoded(
-            read_back(run.workspace.root, recipe, receipts),
-            dict(sum((Counter(each.dropped) for each in receipts), Counter(tables.dropped))),
+            read_back(run.workspace.root, recipe, results),
+            dict(sum((Counter(each.dropped) for each in results), Counter(tables.dropped))),
             fitted.steps,
             {
                 n: fitted.table(step.table).to_pydict()
@@ -71,12 +74,12 @@ def _as_file(data, path):
     return path
 
 
-def read_back(root, recipe, receipts):
+def read_back(root, recipe, results):
     writer, batches = WRITERS.find(recipe.output.format)(), {}
-    for receipt in receipts:
-        for file in receipt.files:
+    for result in results:
+        for file in result.files:
             if file.role == "shard":
-                schema = arrow_schema(receipt.facts["schema"])
+                schema = arrow_schema(result.contents.features)
                 batches.setdefault(file.split, []).extend(writer.read([file.uri(root)], schema))
     return {split: pa.Table.from_batches(parts).to_pydict() for split, parts in batches.items()}
 

@@ -24,19 +24,18 @@ class DirectRun(Run):
     def remark(self, note):
         self.notes.append(note)
 
-    def all(self, calls):
-        receipts = []
+    def all(self, calls, abreast=False):
+        results = []
         for call in calls:
             key = digest([call.task.name, call.args, call.kwargs])
-            task = TaskContext(self.workspace.root, key, self._pool)
-            receipt = call.task.function(task, *call.args, **call.kwargs)
-            receipts.append(receipt.model_validate_json(receipt.model_dump_json()))
-        return receipts
+            result = call.run(TaskContext(self.workspace.root, key, self._pool))
+            results.append(call.task.result_type.model_validate_json(result.model_dump_json()))
+        return results
 
     def close(self):
         self._pool.close()
 
-    def paths(self, receipts):
+    def paths(self, results):
         """The files that would be published, by name."""
-        files = (file for receipt in receipts for file in receipt.files if file.role != "work")
+        files = (file for result in results for file in result.files if file.role != "work")
         return {file.name: Path(file.uri(self.workspace.root)) for file in files}

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pydantic import Field, NonNegativeFloat
 
 from shardmill.engine.op import Context, FittedOp, State, TakesText, Transform
-from shardmill.engine.statistics.tokens import LABEL_UNITS, TokenTargets, index_of
+from shardmill.engine.statistics.tokens import CARRY_UNITS, LABEL_UNITS, TokenTargets, index_of
 from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import Array, column_of, matrix_of, text_of
 
@@ -16,6 +16,7 @@ class TargetEncode(TakesText, FittedOp):
     """A token's mean label, drawn toward the mean of all rows by `smoothing` imaginary rows.
 
     A training row is encoded from the other folds alone, so its own label cannot leak into it.
+    Labels count to six decimal places, and may be up to 1e12 in size.
     """
 
     gives: ClassVar[Kind] = Kind.NUMBER
@@ -28,11 +29,22 @@ class TargetEncode(TakesText, FittedOp):
         return TokenTargets(folds=self.folds, seed=self.seed)
 
     def fit(self, gathered: pa.Table | None) -> State:
-        return State(table=gathered)
+        assert gathered is not None
+        carries = self._by_fold(gathered, "carry")
+        if (np.abs(carries) + 1).sum(axis=1).max(initial=0) >= 2**63 // CARRY_UNITS:
+            return State(table=gathered)
+        # Sums that fit in int64 are stored whole, with no carries.
+        sums = self._by_fold(gathered, "sum") + carries * CARRY_UNITS
+        table = gathered.select(range(1 + self.folds))
+        for fold in range(self.folds):
+            table = table.append_column(f"sum_{fold}", column_of(sums[:, fold].copy()))
+        return State(table=table)
 
     def means(self, state: State) -> Array:
         """A row per token, then one for unseen tokens; a column per fold, then one for no fold."""
         counts, sums = (self._without_each_fold(state.table, kind) for kind in ("count", "sum"))
+        if state.table and "carry_0" in state.table.column_names:
+            sums = sums + self._without_each_fold(state.table, "carry") * float(CARRY_UNITS)
         sums = sums / LABEL_UNITS
         prior = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
         weights = counts + self.smoothing
@@ -50,7 +62,9 @@ class TargetEncode(TakesText, FittedOp):
 
         return encode
 
+    def _by_fold(self, table: pa.Table, kind: str) -> Array:
+        return matrix_of([table[f"{kind}_{n}"].combine_chunks() for n in range(self.folds)])
+
     def _without_each_fold(self, table: pa.Table, kind: str) -> Array:
-        folds = matrix_of([table[f"{kind}_{n}"].combine_chunks() for n in range(self.folds)])
-        padded = np.pad(folds, ((0, 1), (0, 1)))
+        padded = np.pad(self._by_fold(table, kind), ((0, 1), (0, 1)))
         return np.subtract(padded.sum(axis=1, keepdims=True), padded)  # type: ignore[no-any-return]

@@ -39,15 +39,23 @@ class StoredFile(Model):
         return store.join(root, self.staged_at or self.name)
 
 
-class Receipt(Model):
-    """One task's files, the rows that it read, its drops by reason, and small JSON facts."""
+class TaskResult(Model):
+    """What a task hands back: its files, its rows, and its dropped rows by reason.
+
+    A task adds small fields in a subclass. It leaves `files` to the run, which lists all it made.
+    """
 
     files: tuple[StoredFile, ...] = ()
     rows: int = 0
     dropped: dict[str, int] = {}
-    facts: dict[str, Any] = {}
+
+    @field_validator("dropped")
+    @classmethod
+    def _only_reasons_that_occur(cls, dropped: dict[str, int]) -> dict[str, int]:
+        return {reason: count for reason, count in sorted(dropped.items()) if count}
 
     def file(self, name: str) -> StoredFile:
+        """The task's file of this name."""
         return next(file for file in self.files if file.name == name)
 
 

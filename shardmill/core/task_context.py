@@ -3,12 +3,11 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from shardmill.core import store
-from shardmill.core.manifest import Receipt, Role, StoredFile
+from shardmill.core.manifest import Role, StoredFile
 from shardmill.core.output_file import OutputFile
 from shardmill.core.pool import Item, Result, WorkerPool
 
@@ -35,7 +34,7 @@ class TaskContext:
 
     @contextmanager
     def create(self, name: str, role: Role, split: str | None = None) -> Iterator[OutputFile]:
-        """A new file, which joins the receipt only if the block ends cleanly."""
+        """A new file, which joins the task's result only if the block ends cleanly."""
         staged_at = store.join(self._folder, name)
         with _local_path(store.join(self.root, staged_at)) as path:
             is_final = role == "shard" and store.is_local(self.root)
@@ -54,7 +53,7 @@ class TaskContext:
 
     @contextmanager
     def scratch(self, name: str) -> Iterator[OutputFile]:
-        """A file beside the task's others that no receipt names, so that it may be removed."""
+        """A file beside the task's others that no result names, so that it may be removed."""
         with (
             _local_path(store.join(self.root, self._folder, name)) as path,
             OutputFile(path, stays_cached=False) as file,
@@ -73,12 +72,14 @@ class TaskContext:
         """A file that an earlier task made."""
         return store.read_bytes(file.uri(self.root))
 
-    def receipt(
-        self, rows: int = 0, dropped: Mapping[str, int] | None = None, **facts: Any
-    ) -> Receipt:
-        drops = {reason: int(count) for reason, count in sorted((dropped or {}).items()) if count}
-        files = tuple(sorted(self._files, key=lambda file: file.name))
-        return Receipt(files=files, rows=rows, dropped=drops, facts=facts)
+    def file(self, name: str) -> StoredFile:
+        """A file that this task has finished."""
+        return next(file for file in self._files if file.name == name)
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        """The files made so far, by name."""
+        return tuple(sorted(self._files, key=lambda file: file.name))
 
 
 @contextmanager
@@ -87,6 +88,6 @@ def _local_path(uri: str) -> Iterator[str]:
         os.makedirs(store.parent(uri), exist_ok=True)
         yield uri
         return
-    with tempfile.NamedTemporaryFile() as spool:
-        yield spool.name
-        store.copy_in(spool.name, uri)
+    with tempfile.NamedTemporaryFile() as draft:
+        yield draft.name
+        store.copy_in(draft.name, uri)

@@ -1,19 +1,45 @@
 """Writing one shard's files in any format."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt
+from shardmill.core.manifest import TaskResult
 from shardmill.core.output_file import OutputFile
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import WRITERS, Features, Writer, row_count
 from shardmill.engine.preview import PREVIEW_ROWS, preview
 from shardmill.engine.schema import Schema, is_fixed_numbers, schema_of
+from shardmill.engine.statistics.mergeable import merged
+
+
+class ShardContents(Model):
+    """What some output shards hold: their schema, their first rows, and their rows by split."""
+
+    features: Schema = []
+    first_rows: list[dict[str, Any]] = []
+    splits: dict[str, int] = {}
+
+    def merge(self, later: Self) -> Self:
+        """Add later shards, which must have the same features."""
+        if not self.features or not later.features:
+            return self if self.features else later
+        _require_same(self.features, later.features)
+        return self.model_copy(update={"splits": Counter(self.splits) + Counter(later.splits)})
+
+
+class WriteResult(TaskResult):
+    """The result of a task that writes output shards."""
+
+    contents: ShardContents = ShardContents()
 
 
 class Encoded(NamedTuple):
+    """One batch of features in a writer's own form."""
+
     content: Any
     rows: int
     schema: Schema
@@ -21,27 +47,30 @@ class Encoded(NamedTuple):
 
 
 class ShardFiles:
-    """`encode` on any thread, then `write` in order. A shard that gets no rows has no files."""
+    """The open files of output shards. `encode` on any thread, then `write` in order.
+
+    A shard that gets no rows has no files.
+    """
 
     def __init__(self, task: TaskContext, format_name: str, stack: ExitStack) -> None:
-        self.schema: Schema | None = None
+        self.schema: Schema = []
         self._first_rows: list[dict[str, Any]] = []
         self._splits: dict[str, int] = {}
-        self._work = task
+        self._task = task
         self._format_name = format_name
         self._writer: Writer = WRITERS.find(format_name)()
         self._stack = stack
         self._open: dict[str, tuple[list[OutputFile], Callable[[Any], object]]] = {}
 
     @property
-    def facts(self) -> dict[str, Any]:
-        """For the task's receipt, from which `shard_details` takes them."""
-        return {"schema": self.schema, "first_rows": self._first_rows, "splits": self._splits}
+    def contents(self) -> ShardContents:
+        """What has been written so far."""
+        return ShardContents(features=self.schema, first_rows=self._first_rows, splits=self._splits)
 
     def encode(self, features: Features) -> Encoded:
         schema = schema_of(features)
-        for feature in schema if self._writer.fixed_numbers_only else ():
-            if not is_fixed_numbers(feature):
+        for feature in schema:
+            if self._writer.fixed_numbers_only and not is_fixed_numbers(feature):
                 raise BadInput(
                     f"The format {self._format_name} cannot hold {feature['name']}, which is text "
                     "or a list of varying length. Use `pad_to`, or write tfrecord or parquet."
@@ -52,13 +81,14 @@ class ShardFiles:
     def write(self, stem: str, encoded: Encoded, split: str | None = None) -> None:
         if not encoded.rows:
             return
-        self.schema = one_schema([self.schema, encoded.schema])
+        self.schema = self.schema or encoded.schema
+        _require_same(self.schema, encoded.schema)
         # Those of the first file alone, or the order would depend on the size of blocks.
         if stem == next(iter(self._open), stem):
             self._first_rows = [*self._first_rows, *encoded.first_rows][:PREVIEW_ROWS]
         if stem not in self._open:
             suffixes = self._writer.suffixes([feature["name"] for feature in encoded.schema])
-            creations = (self._work.create(stem + suffix, "shard", split) for suffix in suffixes)
+            creations = (self._task.create(stem + suffix, "shard", split) for suffix in suffixes)
             files = list(map(self._stack.enter_context, creations))
             self._open[stem] = files, self._stack.enter_context(self._writer.open(files))
         files, store_batch = self._open[stem]
@@ -75,22 +105,17 @@ def shard_files(task: TaskContext, format_name: str) -> Iterator[ShardFiles]:
         yield ShardFiles(task, format_name, stack)
 
 
-def shard_details(format_name: str, receipts: Sequence[Receipt]) -> dict[str, Any]:
+def shard_details(format_name: str, results: Sequence[WriteResult]) -> dict[str, Any]:
     """What a manifest says of its shards, so that they can be read back and shown at once."""
-    facts = [receipt.facts for receipt in receipts if receipt.facts.get("schema")]
-    return {
-        "format": format_name,
-        "schema": one_schema([each["schema"] for each in facts]) if facts else [],
-        "first_rows": facts[0].get("first_rows", []) if facts else [],
-    }
+    contents = merged([ShardContents(), *(result.contents for result in results)])
+    return {"format": format_name, "schema": contents.features, "first_rows": contents.first_rows}
 
 
-def one_schema(schemas: list[Schema | None]) -> Schema:
-    first, *others = [schema for schema in schemas if schema]
-    for other in others:
-        if odd := [f["name"] for f in first + other if f not in first or f not in other]:
-            raise BadInput(
-                f"The feature {odd[0]} differs between parts of the input: it is absent from some, "
-                "or a list in some only. Run files without a label apart; make a list with `split`."
-            )
-    return first
+def _require_same(first: Schema, other: Schema) -> None:
+    if first == other:
+        return
+    if odd := [f["name"] for f in first + other if f not in first or f not in other]:
+        raise BadInput(
+            f"The feature {odd[0]} differs between parts of the input: it is absent from some, "
+            "or a list in some only. Run files without a label apart; make a list with `split`."
+        )

@@ -74,7 +74,7 @@ def test_a_hadoop_folder_resumes_retries_and_counts_damage(tmp_path, monkeypatch
             raise failures.pop()
         return convert(*args)
 
-    monkeypatch.setattr(stages, "convert_range", flaky)
+    monkeypatch.setattr(stages.write_range, "function", flaky)
     mended = seqfile(folder, out, **settings)
 
     assert (mended.ran, failures) == (["split part-2", "write part-2_01"], [])

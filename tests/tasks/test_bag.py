@@ -42,7 +42,7 @@ def bag(*inputs, workers=1, **given):
     written = (
         write_sides(run, source, counted, bare=options.strip_qid) if options.write_files else []
     )
-    return run.paths([*counted.receipts, draw(run, counted), *written])
+    return run.paths([*counted.results, draw(run, counted), *written])
 
 
 def train_rows(files, number=0):

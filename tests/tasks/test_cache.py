@@ -7,7 +7,7 @@ from prefect.results import ResultStore
 
 from shardmill import ShardmillError
 from shardmill.core import store
-from shardmill.core.manifest import Receipt
+from shardmill.core.manifest import TaskResult
 from shardmill.core.workspace import Workspace
 from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords
 from shardmill.tasks.credentials import Credentials
@@ -17,7 +17,9 @@ KEY = "write.1.key"
 
 def record_is_kept(workspace):
     config = SimpleNamespace(credentials=Credentials())
-    call = SimpleNamespace(key=KEY, workspace=workspace, config=config)
+    call = SimpleNamespace(
+        key=KEY, workspace=workspace, config=config, task=SimpleNamespace(result_type=TaskResult)
+    )
     assert IntactFiles().compute_key(None, {"call": call}, {}) == KEY
     return store.exists(store.join(workspace.records_uri, KEY))
 
@@ -28,7 +30,7 @@ def workspace(tmp_path):
     workspace = Workspace(f"memory:/{tmp_path}")
     storage = RemoteRecords(folder=workspace.records_uri, credentials=Credentials())
     results = ResultStore(result_storage=storage, serializer=SERIALIZER)
-    results.write(Record.of(Receipt(), workspace.root).model_dump_json(), key=KEY)
+    results.write(Record.of([TaskResult()], workspace.root).model_dump_json(), key=KEY)
     return workspace
 
 

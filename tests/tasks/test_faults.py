@@ -18,7 +18,8 @@ from shardmill.core.errors import Stopped
 from shardmill.core.manifest import read_manifest, verify
 from shardmill.core.output_file import OutputFile
 from shardmill.core.workspace import Workspace
-from shardmill.engine.recipe import fitting, writing
+from shardmill.tasks.fit import gather_statistics
+from shardmill.tasks.write import write_shards
 from tests.api import client, wait_for
 from tests.clicks import click_rows, published, stage, write_log
 
@@ -34,17 +35,17 @@ def clean(ctr, log, tmp_path):
     return published(tmp_path / "clean")
 
 
-def interfere(monkeypatch, module, name, before):
-    """Call `before(work, shard)` ahead of each shard's real work. Gives the shards tried."""
-    original, tried = getattr(module, name), []
+def interfere(monkeypatch, stage, before):
+    """Call `before(task, shard)` ahead of each shard's real work. Gives the shards tried."""
+    original, tried = stage.function, []
 
     def interfering(task, given, *args):
-        shard = getattr(given, "shard", given)
+        [shard] = getattr(given, "shards", given)
         tried.append(shard.name)
         before(task, shard)
         return original(task, given, *args)
 
-    monkeypatch.setattr(module, name, interfering)
+    monkeypatch.setattr(stage, "function", interfering)
     return tried
 
 
@@ -53,7 +54,7 @@ def test_a_transient_error_retries_its_shard_alone(ctr, log, clean, tmp_path, mo
         if shard.name == "train_02" and tried.count(shard.name) <= 2:
             raise OSError(errno.EIO, "Input/output error")
 
-    tried = interfere(monkeypatch, writing, "write_shard", fail_twice)
+    tried = interfere(monkeypatch, write_shards, fail_twice)
     ctr(log, rows_per_shard=30)
 
     assert sorted(tried) == ["train_01", *["train_02"] * 3, "train_03"]
@@ -63,7 +64,7 @@ def test_a_transient_error_retries_its_shard_alone(ctr, log, clean, tmp_path, mo
 def test_bad_input_is_not_retried_and_a_rerun_redoes_its_file_alone(ctr, tmp_path, monkeypatch):
     for day in range(1, 5):
         write_log(tmp_path / f"days/day_{day}", [*click_rows(3, day), *[["1", "x"]] * (day == 4)])
-    tried = interfere(monkeypatch, fitting, "gather", lambda task, shard: None)
+    tried = interfere(monkeypatch, gather_statistics, lambda task, shard: None)
 
     with pytest.raises(BadInput, match="day_4, line 4"):
         ctr(tmp_path / "days")
@@ -108,7 +109,7 @@ def test_cancelling_in_the_ui_stops_a_terminal_run(ctr, log, clean, tmp_path, mo
             task.pool.stopping.wait(60)
 
     with monkeypatch.context() as patch:
-        interfere(patch, writing, "write_shard", cancel_and_work_on)
+        interfere(patch, write_shards, cancel_and_work_on)
         with pytest.raises(Stopped):
             ctr(log, rows_per_shard=30, workers=1)
 
@@ -175,7 +176,7 @@ def test_the_manifest_names_a_whole_dataset_wherever_publishing_dies(ctr, tmp_pa
 
 def test_a_second_run_on_one_folder_is_turned_away(ctr, log, clean, tmp_path, monkeypatch):
     working, may_go_on = threading.Event(), threading.Event()
-    interfere(monkeypatch, fitting, "gather", lambda *_: working.set() or may_go_on.wait(60))
+    interfere(monkeypatch, gather_statistics, lambda *_: working.set() or may_go_on.wait(60))
 
     with ThreadPoolExecutor() as pool:
         first = pool.submit(ctr, log, rows_per_shard=30)

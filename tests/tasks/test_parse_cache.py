@@ -1,4 +1,4 @@
-"""Writing from a spool gives the very files that reading the input again gives."""
+"""Writing from a parse cache gives the very files that reading the input again gives."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from shardmill.engine.recipe.plan import Plan
 from shardmill.plugins.formats import lines
 from shardmill.tasks import fit as fit_stage
 from shardmill.tasks.split import split_tables
-from shardmill.tasks.write import write
+from shardmill.tasks.write import write, write_shards
 from tests.clicks import click_rows, modelled, published, read_all, stage, write_log
 from tests.direct_run import DirectRun
 from tests.tasks.test_vocabulary import SETTINGS
@@ -26,7 +26,7 @@ RULES = [
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(fit_stage, "SPOOL_ROWS", 1)
+    monkeypatch.setattr(fit_stage, "PARSE_CACHE_ROWS", 1)
 
 
 @pytest.fixture
@@ -59,11 +59,12 @@ def outcome(folder, recipe, rows_per_shard=1300):
     run, plan, mode = DirectRun(folder, 2), Plan(recipe), Mode(max_bad_rows=99)
     wanted = plan.wanted(labelled=True)
     tables = split_tables(run, [table(folder / "t.csv")], recipe.input, wanted, rows_per_shard)
-    fitted = fit_stage.fit(run, plan, tables.shards, mode).with_slots(0)
-    written = write(run, tables.shards, fitted, mode, rows_per_shard, [])
+    fitted, leftovers = fit_stage.fit(run, plan, tables.shards, mode)
+    fitted = fitted.with_slots(0)
+    written = write(run, tables.shards, fitted, mode, rows_per_shard, [], leftovers=leftovers)
     run.close()
-    files = (file for receipt in written for file in receipt.files)
-    counts = [(receipt.rows, receipt.dropped) for receipt in written]
+    files = (file for result in written for file in result.files)
+    counts = [(result.rows, result.dropped) for result in written]
     return [(file.name, file.checksum) for file in files], counts, fitted.to_json()
 
 
@@ -81,16 +82,16 @@ def recipe_with(settings, rules, *more):
 
 @pytest.mark.parametrize("rules", RULES, ids=str)
 @pytest.mark.parametrize("settings", [each for each in SETTINGS if "shared" not in each], ids=str)
-def test_a_spool_changes_no_byte(tmp_path, monkeypatch, read_again, settings, rules):
+def test_a_parse_cache_changes_no_byte(tmp_path, monkeypatch, read_again, settings, rules):
     recipe = recipe_with(settings, rules)
     rows_per_shard = 1300 if settings else 3000
 
-    spooled = outcome(tmp_path, recipe, rows_per_shard)
+    cached = outcome(tmp_path, recipe, rows_per_shard)
 
     assert not read_again
-    assert not list(tmp_path.rglob("*.spool"))
-    monkeypatch.setattr(fit_stage, "SPOOL_ROWS", 10**9)
-    assert spooled == outcome(tmp_path, recipe, rows_per_shard)
+    assert not list(tmp_path.rglob("*.parsed"))
+    monkeypatch.setattr(fit_stage, "PARSE_CACHE_ROWS", 10**9)
+    assert cached == outcome(tmp_path, recipe, rows_per_shard)
     assert read_again
 
 
@@ -109,30 +110,30 @@ def test_a_recipe_that_needs_its_text_reads_it_again(tmp_path, read_again, recip
     assert read_again == ["t_01", "t_02", "t_03"]
 
 
-def test_a_lost_or_damaged_spool_costs_only_a_read(ctr, tmp_path, monkeypatch, read_again):
-    log, original = write_log(tmp_path / "train.txt", 90), writing.write_shard
+def test_a_lost_or_damaged_parse_cache_costs_only_a_read(ctr, tmp_path, monkeypatch, read_again):
+    log, original = write_log(tmp_path / "train.txt", 90), writing.write_shards
 
     def spoiling(task, job, stems):
-        if job.shard.name == "train_01":
-            store.remove(job.spool.uri)
-        elif job.shard.name == "train_02" and store.exists(job.spool.uri):
-            with open(job.spool.uri, "r+b") as file:
+        if job.shards[0].name == "train_01":
+            store.remove(job.parse_cache.uri)
+        elif job.shards[0].name == "train_02" and store.exists(job.parse_cache.uri):
+            with open(job.parse_cache.uri, "r+b") as file:
                 file.seek(-100, 2)
                 file.write(b"\1" * 50)
         return original(task, job, stems)
 
-    monkeypatch.setattr(writing, "write_shard", spoiling)
+    monkeypatch.setattr(write_shards, "function", spoiling)
     ctr(log, rows_per_shard=30)
 
     assert sorted(read_again) == ["train_01", "train_02"]
     assert read_all(tmp_path / "out") == modelled(click_rows(90))
 
 
-def test_the_cache_outlives_the_spools(ctr, tmp_path):
+def test_the_cache_outlives_the_parse_caches(ctr, tmp_path):
     log, out = write_log(tmp_path / "train.txt", 90), tmp_path / "out"
     ctr(log, rows_per_shard=30)
     first = published(out)
-    assert not list(out.rglob("*.spool"))
+    assert not list(out.rglob("*.parsed"))
     assert not ctr(log, rows_per_shard=30).ran
 
     (out / "train_02.tfrecord").unlink()

@@ -18,9 +18,9 @@ from shardmill import BadInput
 from shardmill.cli.main import run as command
 from shardmill.core.errors import readable
 from shardmill.core.workspace import Workspace
-from shardmill.engine.recipe import fitting
 from shardmill.options import JOBS
 from shardmill.options.form import in_form_terms
+from shardmill.tasks.fit import gather_statistics
 from shardmill.tasks.run import Run
 from shardmill.tasks.watch import poll_schedule
 from tests.api import artifacts_of, client, logs_of, run_id_in, wait_for
@@ -34,15 +34,19 @@ def text_of(html):
 
 
 def before_each_fit(monkeypatch, act):
-    original = fitting.gather
-    monkeypatch.setattr(fitting, "gather", lambda *args: (act(), original(*args))[1])
+    original = gather_statistics.function
+    monkeypatch.setattr(gather_statistics, "function", lambda *args: (act(), original(*args))[1])
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_a_warning_reaches_the_result_the_page_and_the_report(server, job, tmp_path, monkeypatch):
     original = Run.all
     monkeypatch.setattr(
-        Run, "all", lambda run, calls: run.note(f"<{LATIN_1}> *odd* \ud800") or original(run, calls)
+        Run,
+        "all",
+        lambda run, calls, **how: (
+            run.note(f"<{LATIN_1}> *odd* \ud800") or original(run, calls, **how)
+        ),
     )
     options, said = JOBS[job].options(), r"<caf\xe9> *odd* \ud800"
     given = options.demo_parameters | {options.positional: "demo:200", "out": tmp_path / "out"}

@@ -65,7 +65,7 @@ def tokenize(folder, table, columns=None, workers=1, **given):
     ]
     assert len(found) == details["documents"]
     by_name = {column["name"]: column for column in report.details()["columns"]}
-    return Tokenized(coder.codes, found, by_name, run.notes, run.paths([coder.receipt, *pieces]))
+    return Tokenized(coder.codes, found, by_name, run.notes, run.paths([coder.result, *pieces]))
 
 
 def rows_of(tokenized):

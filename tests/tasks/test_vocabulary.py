@@ -9,7 +9,7 @@ from shardmill import BadInput, ShardmillError
 from shardmill.core import store
 from shardmill.core.memory import bytes_in
 from shardmill.core.pool import WorkerPool
-from shardmill.engine.recipe import ranking, state
+from shardmill.engine.recipe import partitions, state
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.plan import Plan
@@ -55,7 +55,7 @@ def table(path, seed):
 @pytest.fixture
 def tiny_partitions(monkeypatch):
     monkeypatch.setattr(vocabulary, "whole_bytes", lambda run: run.memory and 6000)
-    monkeypatch.setattr(ranking, "POOL_ROWS", 64)
+    monkeypatch.setattr(partitions, "MERGE_ROWS", 64)
     monkeypatch.setattr(state, "GROUP_ROWS", 100)
 
 
@@ -68,12 +68,15 @@ def outcome(folder, recipe, memory, *, later=False):
         return split_tables(run, [file], recipe.input, wanted, 400).shards
 
     rows = shards(0)
-    fitted = fit(run, plan, rows, mode).with_slots(0)
+    fitted, leftovers = fit(run, plan, rows, mode)
+    fitted = fitted.with_slots(0)
     if later:
         rows, mode = shards(1), replace(mode, samples=False, in_fit=False)
-        run.kept.clear()
-    vocabulary_slices = vocabulary.for_each_shard(run, rows, fitted, mode)[0].vocabulary_slices
-    written = write(run, rows, fitted, mode, 400, [])
+        leftovers = vocabulary.Leftovers()
+    vocabulary_slices = vocabulary.for_each_task(run, rows, fitted, mode, leftovers)[
+        0
+    ].vocabulary_slices
+    written = write(run, rows, fitted, mode, 400, [], leftovers=leftovers)
     files = [*fitted.files.values(), *(f for r in written for f in r.files if f.role == "shard")]
     return ({file.name: file.checksum for file in files}, fitted.to_json()), vocabulary_slices
 
@@ -97,7 +100,7 @@ def test_partitions_change_no_byte(tmp_path, settings, rules):
 
 
 @pytest.mark.usefixtures("tiny_partitions")
-def test_later_data_is_encoded_from_excerpts(tmp_path):
+def test_later_data_is_encoded_from_slices(tmp_path):
     recipe = recipe_with({"unseen_buckets": 3}, {})
 
     files, vocabulary_slices = outcome(tmp_path, recipe, 10**9, later=True)

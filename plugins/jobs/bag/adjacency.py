@@ -1,93 +1,87 @@
 """Finding a query whose rows are not adjacent, with only some of the ids in memory at a time.
 
-Each shard stores its queries' ids, and their sorted hashes behind a table of where each bucket of
-hashes starts. Equal hashes are only suspects: the ids decide.
+Each input shard scatters its runs of one query by the hash of their id. Equal hashes in a partition
+are only suspects: the ids decide.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array
+from shardmill.engine.exchange import Partition, Scattered, scatter
+from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
 
 QUERIES = pa.schema([("id", pa.large_binary()), ("line", pa.int64())])
-IDS_FILE = "query-ids"
-HASHES_FILE = "query-hashes"
 HASHES_IN_MEMORY = 1 << 22
-_BUCKET_BITS = 12
-_BUCKETS = 1 << _BUCKET_BITS
 
 
-class QueryList(Model):
-    """One shard's queries. `goes_on` if its first began in the shard before."""
+class ShardQueries(NamedTuple):
+    """One input shard's queries in one partition. `continues` if its first began before it."""
 
-    place: str
-    ids: StoredFile
-    hashes: StoredFile
-    goes_on: bool
+    # What goes before a line's number in a message.
+    source: str
+    queries: Partition
+    continues: bool
 
 
-def save_queries(task: TaskContext, queries: pa.Table) -> None:
-    with task.create(IDS_FILE, "work") as file, pa.ipc.new_stream(file, QUERIES) as writer:
-        writer.write_table(queries)
+def partition_count(rows: int) -> int:
+    """How many partitions hold the queries of so many rows, even if each row is a query."""
+    return max(math.ceil(rows / HASHES_IN_MEMORY), 1)
+
+
+def scatter_queries(task: TaskContext, queries: pa.Table, partitions: int) -> Scattered:
+    """Scatter the id and line of each run of one query in an input shard."""
     hashes = _hashes(queries)
-    first, others = hashes[:1], np.sort(hashes[1:])
-    buckets = others >> np.uint64(64 - _BUCKET_BITS)
-    starts = np.searchsorted(buckets, np.arange(_BUCKETS + 1, dtype=np.uint64)).astype(np.uint64)
-    task.write(HASHES_FILE, "work", np.concatenate([first, starts, others]).astype("<u8").tobytes())
+    is_first = (np.arange(len(queries)) == 0).view(np.uint8)
+    table = queries.append_column("hash", column_of(hashes))
+    table = table.append_column("is_first", column_of(is_first))
+    return scatter(task, "queries.arrows", partitions, [(table, hashes % np.uint64(partitions))])
 
 
-def require_adjacent(task: TaskContext, lists: Sequence[QueryList], queries: int) -> Receipt:
-    step = max(_BUCKETS * HASHES_IN_MEMORY // queries, 1)
-    for low in range(0, _BUCKETS, step):
-        task.pool.check()
-        high = min(low + step, _BUCKETS)
-        hashes = np.sort(np.concatenate([_read_buckets(task, each, low, high) for each in lists]))
+def require_adjacent(task: TaskContext, partitions: Sequence[Sequence[ShardQueries]]) -> TaskResult:
+    """Refuse a query of these partitions that has two runs."""
+    for shards in partitions:
+        parts = [values_of(batch["hash"])[is_new] for _, batch, is_new in _read(task, shards)]
+        hashes = np.sort(np.concatenate(parts))
         if len(suspects := hashes[1:][hashes[1:] == hashes[:-1]]):
-            _refuse_repeats(task, lists, suspects)
-        task.advance((high - low) / _BUCKETS)
-    return task.receipt()
+            _refuse_repeats(task, shards, suspects)
+        task.advance(1 / len(partitions))
+    return TaskResult()
 
 
 def _hashes(queries: pa.Table) -> Array:
-    texts = (buffers.text_of(ids.view(pa.large_string())) for ids in queries["id"].chunks)
+    texts = (text_of(ids.view(pa.large_string())) for ids in queries["id"].chunks)
     return np.concatenate(list(map(fingerprints, texts)))
 
 
-def _read_buckets(task: TaskContext, queries: QueryList, low: int, high: int) -> Array:
-    def read(start: int, count: int) -> Array:
-        words = np.empty(count, "<u8")
-        if count:
-            store.read_into(queries.hashes.uri(task.root), 8 * start, words.data.cast("B"))
-        return words
+def _read(
+    task: TaskContext, shards: Sequence[ShardQueries]
+) -> Iterator[tuple[str, pa.RecordBatch, Array]]:
+    """Batches of runs in input order, with their source and which runs begin in their shard."""
+    for shard in shards:
+        task.pool.check()
+        for stored in shard.queries.ranges:
+            for batch in stored.read(task.root).to_batches():
+                is_continued = (values_of(batch["is_first"]) == 1) & shard.continues
+                yield shard.source, batch, ~is_continued
 
-    head = read(0, _BUCKETS + 2)
-    start, stop = int(head[1 + low]), int(head[1 + high])
-    has_first = not queries.goes_on and low <= int(head[0]) >> 64 - _BUCKET_BITS < high
-    return np.concatenate([head[: int(has_first)], read(len(head) + start, stop - start)])
 
-
-def _refuse_repeats(task: TaskContext, lists: Sequence[QueryList], suspects: Array) -> None:
+def _refuse_repeats(task: TaskContext, shards: Sequence[ShardQueries], suspects: Array) -> None:
     began: dict[bytes, str] = {}
-    for each in lists:
-        queries = pa.ipc.open_stream(task.read(each.ids)).read_all()
-        is_suspect = np.isin(_hashes(queries), suspects)
-        is_suspect[0] &= not each.goes_on
-        for batch in queries.filter(is_suspect).to_batches(1024):
-            for query in batch.to_pylist():
-                place = f"{each.place} {query['line']}"
-                if query["id"] in began:
-                    name = query["id"][:60].decode(errors="backslashreplace")
-                    raise BadInput(
-                        f"{place}: the rows of query {name!r} are not adjacent; it began at "
-                        f"{began[query['id']]}. Sort the rows by query."
-                    )
-                began[query["id"]] = place
+    for source, batch, is_new in _read(task, shards):
+        for row in np.flatnonzero(is_new & np.isin(values_of(batch["hash"]), suspects)):
+            query, place = batch["id"][row].as_py(), f"{source} {batch['line'][row]}"
+            if query in began:
+                name = query[:60].decode(errors="backslashreplace")
+                raise BadInput(
+                    f"{place}: the rows of query {name!r} are not adjacent; it began at "
+                    f"{began[query]}. Sort the rows by query."
+                )
+            began[query] = place

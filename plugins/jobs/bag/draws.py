@@ -5,47 +5,55 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill.core.base import Model
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
 from shardmill.dataset.membership import DESCRIPTION_FILE, Bags, membership_name
+from shardmill.engine.key_runs import continuing, read_sizes
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.jobs.bag.bagging.stream import RandomStream
-from shardmill.plugins.jobs.bag.counting import COUNT_TYPE, SIZES_FILE
+from shardmill.plugins.jobs.bag.counting import CountResult
 
 _STEP_ROWS = 1 << 22
 
 
-class Place(Model):
-    """`first_draw` is within a bag. `goes_on` if the first query began in the shard before."""
+class StreamPlace(Model):
+    """An input shard's first draw within a bag. `continues` if its first query began before it."""
 
     rows: int
     first_draw: int
     sizes: StoredFile | None = None
-    goes_on: bool = False
+    continues: bool = False
 
 
-def places_of(counts: Sequence[Receipt]) -> tuple[list[Place], int]:
-    """Every shard's place, and the draws that one bag takes."""
-    places, draws, last_query = [], 0, None
-    for count in counts:
-        if ends := count.facts["ends"]:
-            goes_on = ends[0] == last_query
-            draws -= goes_on
-            sizes = count.file(SIZES_FILE)
-            places.append(Place(rows=count.rows, first_draw=draws, sizes=sizes, goes_on=goes_on))
-            draws, last_query = draws + count.facts["queries"], ends[1]
-        else:
-            places.append(Place(rows=count.rows, first_draw=draws))
-            draws += count.rows
+class DrawResult(TaskResult):
+    """The training rows and queries of each bag."""
+
+    train_rows: list[int]
+    train_queries: list[int]
+
+
+def places_of(counts: Sequence[CountResult]) -> tuple[list[StreamPlace], int]:
+    """Every input shard's place, and the draws that one bag takes."""
+    places, draws = [], 0
+    joins = continuing(count.runs for count in counts)
+    for count, continues in zip(counts, joins, strict=True):
+        draws -= continues
+        sizes = count.runs.sizes if count.runs else None
+        places.append(
+            StreamPlace(rows=count.rows, first_draw=draws, sizes=sizes, continues=continues)
+        )
+        draws += count.runs.count if count.runs else count.rows
     return places, draws
 
 
 class ShardDraws:
-    def __init__(self, task: TaskContext, bags: Bags, place: Place) -> None:
+    """The draws of one input shard, for any bag."""
+
+    def __init__(self, task: TaskContext, bags: Bags, place: StreamPlace) -> None:
         self._bags = bags
         self._first_draw = place.first_draw
         self._stream = RandomStream(bags.seed)
-        self.sizes = np.frombuffer(task.read(place.sizes), COUNT_TYPE) if place.sizes else None
+        self.sizes = read_sizes(task, place.sizes) if place.sizes else None
         self._edges = None if self.sizes is None else np.r_[0, np.cumsum(self.sizes)]
 
     def draws(self, bag: int, start: int, stop: int) -> Array:
@@ -62,7 +70,9 @@ class ShardDraws:
         return self.draws(bag, first - 1, last).repeat(sizes)
 
 
-def write_membership(task: TaskContext, bags: Bags, places: Sequence[Place]) -> Receipt:
+def write_membership(task: TaskContext, bags: Bags, places: Sequence[StreamPlace]) -> DrawResult:
+    """Write each bag's file of one bit a row, and the description of all bags."""
+
     def write(bag: int) -> tuple[int, int]:
         rows = queries = 0
         waiting = np.empty(0, np.bool_)
@@ -79,17 +89,17 @@ def write_membership(task: TaskContext, bags: Bags, places: Sequence[Place]) -> 
 
     rows, queries = zip(*task.map(write, range(bags.bags)), strict=True)
     task.write(DESCRIPTION_FILE, "state", bags.to_json())
-    return task.receipt(train_rows=list(rows), train_queries=list(queries))
+    return DrawResult(train_rows=list(rows), train_queries=list(queries))
 
 
 def _draw(
-    task: TaskContext, bags: Bags, bag: int, places: Sequence[Place]
+    task: TaskContext, bags: Bags, bag: int, places: Sequence[StreamPlace]
 ) -> Iterator[tuple[Array, int]]:
     """Runs of rows, each with the number of training queries that it adds."""
     for place in places:
         task.pool.check()
         shard = ShardDraws(task, bags, place)
         queries = 0 if shard.sizes is None else len(shard.sizes)
-        added = int(np.count_nonzero(shard.draws(bag, place.goes_on, queries))) if queries else 0
+        added = int(np.count_nonzero(shard.draws(bag, place.continues, queries))) if queries else 0
         for start in range(0, place.rows, _STEP_ROWS):
             yield shard.rows(bag, start, min(start + _STEP_ROWS, place.rows)), 0 if start else added

@@ -1,14 +1,15 @@
 """What a run tells of its bags."""
 
-from shardmill.core.manifest import Receipt
 from shardmill.dataset.membership import Bags
 from shardmill.engine.report.model import Bars, Section, Table
+from shardmill.plugins.jobs.bag.draws import DrawResult
 
 _CHARTED_BAGS = 50
 
 
-def bag_sections(bags: Bags, drawn: Receipt) -> list[Section]:
-    rows, queries = drawn.facts["train_rows"], drawn.facts["train_queries"]
+def bag_sections(bags: Bags, drawn: DrawResult) -> list[Section]:
+    """The report's table and chart of the bags."""
+    rows, queries = drawn.train_rows, drawn.train_queries
     table = []
     for bag in range(bags.bags):
         line = {"bag": bag, "train rows": rows[bag], "out-of-bag rows": bags.rows - rows[bag]}
@@ -22,8 +23,9 @@ def bag_sections(bags: Bags, drawn: Receipt) -> list[Section]:
     return [Table("Bags", table), Bars(title, labels, charted)]
 
 
-def bag_notes(bags: Bags, drawn: Receipt) -> list[str]:
-    rows = drawn.facts["train_rows"]
+def bag_notes(bags: Bags, drawn: DrawResult) -> list[str]:
+    """A warning if a bag has an empty side."""
+    rows = drawn.train_rows
     if not (lopsided := [bag for bag, count in enumerate(rows) if count in (0, bags.rows)]):
         return []
     return [f"{len(lopsided):,} of the bags have an empty side. The first is bag {lopsided[0]}."]

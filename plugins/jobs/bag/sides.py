@@ -1,4 +1,4 @@
-"""Joining the shards' pieces into one file for each side of a bag, in the input's format."""
+"""Joining the input shards' work files into one file for each side of a bag."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -10,17 +10,18 @@ import pyarrow.parquet as pq
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.output_file import OutputFile
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.dataset.membership import Bags, Side
 from shardmill.engine.format import features_of
+from shardmill.engine.rebatch import rebatch
 from shardmill.engine.shard_files import shard_files
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, header_of, suffix_of
-from shardmill.plugins.jobs.bag.draws import Place, ShardDraws
-from shardmill.plugins.jobs.bag.pieces import side_name
+from shardmill.plugins.jobs.bag.dealing import side_name
+from shardmill.plugins.jobs.bag.draws import ShardDraws, StreamPlace
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
 
 _COPY_BYTES = 4 << 20
@@ -49,14 +50,14 @@ def require_joinable(parts: Sequence[Part]) -> None:
 def join_bag(
     task: TaskContext,
     bag: int,
-    pieces: Mapping[Side, Sequence[StoredFile]],
+    dealt: Mapping[Side, Sequence[StoredFile]],
     like: Part,
     encoding: str,
     bags: Bags,
-    places: Sequence[Place],
-) -> Receipt:
-    """`like` is the first shard, whose format and header the files take."""
-    for side, files in pieces.items():
+    places: Sequence[StreamPlace],
+) -> TaskResult:
+    """Write one bag's two sides, in the format and with the header of the input shard `like`."""
+    for side, files in dealt.items():
         stem = side_name(bag, side)
         if isinstance(like, DatasetShard):
             with shard_files(task, like.format) as out:
@@ -67,7 +68,7 @@ def join_bag(
             is_text = like.layout.format in TEXT_SUFFIXES
             name = stem + suffix_of(like.layout)
             with task.create(name, "shard", stem) as file:
-                file.rows = sum(piece.rows or 0 for piece in files)
+                file.rows = sum(each.rows or 0 for each in files)
                 if is_text:
                     file.write(header_of(like, encoding))
                     _join_text(task, files, file, bags, like.layout.dialect["newline"].encode())
@@ -76,8 +77,8 @@ def join_bag(
         if bags.queries:
             with task.create(f"{name}.query", "state") as file:
                 _write_query_sizes(task, file, bags, bag, side, places)
-        task.advance(1 / len(pieces))
-    return task.receipt()
+        task.advance(1 / len(dealt))
+    return TaskResult()
 
 
 def _shape(shard: Shard) -> tuple[object, ...]:
@@ -88,10 +89,10 @@ def _shape(shard: Shard) -> tuple[object, ...]:
 
 
 def _join_text(
-    task: TaskContext, pieces: Sequence[StoredFile], out: OutputFile, bags: Bags, newline: bytes
+    task: TaskContext, dealt: Sequence[StoredFile], out: OutputFile, bags: Bags, newline: bytes
 ) -> None:
-    for number, piece in enumerate(piece for piece in pieces if piece.rows):
-        with store.open_read(piece.uri(task.root)) as source:
+    for number, each in enumerate(each for each in dealt if each.rows):
+        with store.open_read(each.uri(task.root)) as source:
             if not number and bags.index_base is not None and bags.features:
                 # Loaders guess the index base and the width from the one file that they are given.
                 highest = bags.index_base + bags.features - 1
@@ -111,40 +112,40 @@ def _first_row(source: BinaryIO, newline: bytes) -> tuple[bytes, bytes]:
 
 
 def _join_columns(
-    task: TaskContext, pieces: Sequence[StoredFile], out: OutputFile, format_name: str
+    task: TaskContext, dealt: Sequence[StoredFile], out: OutputFile, format_name: str
 ) -> None:
-    batches = _batches(task, pieces)
+    batches = _batches(task, dealt)
     first = next(batches)
     open_writer = pa.ipc.new_stream if format_name == "arrow" else pq.ParquetWriter
+
+    def alike(batch: pa.RecordBatch) -> pa.RecordBatch:
+        if batch.schema != first.schema:
+            raise BadInput(
+                "The inputs' columns differ in type, so --write-files cannot join their rows. "
+                "Write them with one schema."
+            )
+        return batch
+
     with open_writer(out, first.schema) as writer:
-        waiting: list[pa.RecordBatch] = []
-        rows = 0
-        # Groups of a fixed size make the file the same for any size of shard.
-        for batch in chain([first], batches):
-            if batch.schema != first.schema:
-                raise BadInput(
-                    "The inputs' columns differ in type, so --write-files cannot join their rows. "
-                    "Write them with one schema."
-                )
-            waiting.append(batch)
-            rows += len(batch)
-            while rows >= _GROUP_ROWS:
-                table = pa.Table.from_batches(waiting)
-                writer.write_batch(pa.concat_batches(table[:_GROUP_ROWS].to_batches()))
-                waiting, rows = table[_GROUP_ROWS:].to_batches(), rows - _GROUP_ROWS
-        if rows:
-            writer.write_batch(pa.concat_batches(waiting))
+        # Groups of a fixed size, each copied afresh, give the same file for any size of shard.
+        for group in rebatch(map(alike, chain([first], batches)), _GROUP_ROWS):
+            writer.write_batch(pa.concat_batches([group]))
 
 
-def _batches(task: TaskContext, pieces: Sequence[StoredFile]) -> Iterator[pa.RecordBatch]:
-    for piece in pieces:
+def _batches(task: TaskContext, dealt: Sequence[StoredFile]) -> Iterator[pa.RecordBatch]:
+    for each in dealt:
         task.pool.check()
-        with store.open_read(piece.uri(task.root)) as source:
+        with store.open_read(each.uri(task.root)) as source:
             yield from pa.ipc.open_stream(source)
 
 
 def _write_query_sizes(
-    task: TaskContext, out: OutputFile, bags: Bags, bag: int, side: Side, places: Sequence[Place]
+    task: TaskContext,
+    out: OutputFile,
+    bags: Bags,
+    bag: int,
+    side: Side,
+    places: Sequence[StreamPlace],
 ) -> None:
     """LightGBM's query file: the number of rows in each query, one on each line."""
     last = np.empty(0, np.int64)
@@ -154,7 +155,7 @@ def _write_query_sizes(
             continue
         is_ours = shard.draws(bag, 0, len(shard.sizes)) == (side == "train")
         sizes = np.concatenate([last, shard.sizes[is_ours]])
-        if place.goes_on and is_ours[0]:
+        if place.continues and is_ours[0]:
             sizes = np.r_[sizes[0] + sizes[1], sizes[2:]]
         out.write("".join(f"{size}\n" for size in sizes[:-1].tolist()).encode())
         last = sizes[-1:]

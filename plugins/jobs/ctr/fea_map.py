@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt
+from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
 from shardmill.core.unpickle import load_restricted
 from shardmill.engine.op import IdSpace, State
 from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.state import Fitted, save_step
+from shardmill.engine.recipe.state import Fitted, StateResult, save_step
+from shardmill.engine.shard_files import WriteResult
 from shardmill.plugins.ops.bucketize import Bucketize
 from shardmill.plugins.ops.categorify import Categorify
 
@@ -22,7 +23,14 @@ FEA_MAP = "fea_map.pkl"
 MISSING_KEY = "-1"
 
 
+class ExportResult(WriteResult):
+    """The exported file, and the columns with a real token that it takes for missing."""
+
+    clashes: list[str]
+
+
 def require_script_ops(plan: Plan) -> None:
+    """Refuse a plan whose state the script's format cannot hold."""
     for step in plan.steps.values():
         is_uniform = isinstance(step.op, Bucketize) and step.op.uniform
         if not is_uniform and step.op != Categorify():
@@ -32,7 +40,9 @@ def require_script_ops(plan: Plan) -> None:
             )
 
 
-def import_fea_map(task: TaskContext, plan: Plan, uri: str) -> Receipt:
+def import_fea_map(task: TaskContext, fitted: Fitted, file: FileRef) -> StateResult:
+    """Read the script's file as the state of each step."""
+    plan, uri = fitted.plan, file.uri
     require_script_ops(plan)
     columns = load_restricted(uri, {("builtins", "dict"): dict})
     if not isinstance(columns, dict) or not columns.keys() & plan.steps.keys():
@@ -47,11 +57,12 @@ def import_fea_map(task: TaskContext, plan: Plan, uri: str) -> Receipt:
         except (KeyError, TypeError, ValueError, OverflowError):
             raise BadInput(f"{uri} has no valid entry for the column {name}.") from None
         steps[name] = save_step(task, name, state)
-    return task.receipt(steps=steps)
+    return StateResult(steps=steps)
 
 
-def export_fea_map(task: TaskContext, fitted: Fitted) -> Receipt:
-    """Names, as `clashes`, the columns with a real token that the format takes for missing."""
+def export_fea_map(task: TaskContext, fitted: Fitted) -> ExportResult:
+    """Write the state as the script's file."""
+    task.pool.require_room(max((fitted.bytes_of([step]) for step in fitted.steps), default=0))
     clashes = []
 
     def tokens(name: str) -> Iterator[tuple[str, int | None]]:
@@ -74,11 +85,11 @@ def export_fea_map(task: TaskContext, fitted: Fitted) -> Receipt:
         pickler = pickle.Pickler(file, protocol=5)
         pickler.fast = True  # or it would keep every token in memory
         pickler.dump(columns)
-    return task.receipt(clashes=clashes)
+    return ExportResult(clashes=clashes)
 
 
 class _Streamed:
-    """Loads as a plain dict, which never has to exist here: the Kaggle file's takes gigabytes."""
+    """Items that unpickle as a plain dict, which would take gigabytes here for the Kaggle file."""
 
     def __init__(self, items: Iterator[Any]) -> None:
         self._items = items

@@ -3,10 +3,11 @@
 import unicodedata
 
 from shardmill.engine.report.model import Bars, Section, Table
-from shardmill.plugins.jobs.ood_text.sample import Summary
+from shardmill.plugins.jobs.ood_text.sample import SampleResult
 
 
-def notes(summary: Summary, *, limit: int, total: int) -> list[str]:
+def notes(summary: SampleResult, *, limit: int, total: int) -> list[str]:
+    """The warnings about the file."""
     found = summary.findings
     said = []
     if found.lines < limit:
@@ -23,7 +24,8 @@ def notes(summary: Summary, *, limit: int, total: int) -> list[str]:
     return said
 
 
-def sections(summary: Summary) -> list[Section]:
+def sections(summary: SampleResult) -> list[Section]:
+    """The report's charts and its table of symbols."""
     found = summary.findings
     # Unknown symbols come first, since only they call for action.
     symbols = [

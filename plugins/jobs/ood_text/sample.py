@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
+from shardmill.core.manifest import TaskResult
 from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
 from shardmill.kernels.buffers import column_of, strings_of, values_of
@@ -43,7 +44,7 @@ _TRIAL_ROWS = 256
 _MAX_WINDOW_ROWS = 250_000
 
 
-class DatasetShard(Model):
+class ArrowFile(Model):
     """One Arrow file, and the rows of the whole dataset that it holds."""
 
     file: FileRef
@@ -55,17 +56,15 @@ class DatasetShard(Model):
         return store.name(self.file.uri)
 
 
-class Summary(Model):
-    """Counts cover the rows up to the one that gave the last line."""
+class SampleResult(TaskResult):
+    """What became of the rows up to the one that gave the last line."""
 
-    rows_used: int
-    dropped: dict[str, int]
     cleaned: dict[str, int]
     findings: Findings
 
 
 def count_rows(dataset: str, uri: str, columns: Rules) -> int:
-    """Also checks the columns, before any work is done."""
+    """Count a file's rows, and check its columns before any work is done."""
     rows = 0
     for batch in read_batches(uri):
         if not rows:
@@ -96,7 +95,7 @@ def write_rows(file: BinaryIO, window: range, *, total: int, seed: int) -> None:
 def write_candidates(
     task: TaskContext,
     file: BinaryIO,
-    shard: DatasetShard,
+    shard: ArrowFile,
     drawn_file: str,
     first: int,
     rules: Rules,
@@ -113,7 +112,9 @@ def write_candidates(
 
     def chunks() -> Iterator[tuple[pa.RecordBatch, int, slice]]:
         batch_start = 0
-        for batch in read_batches(uri) if len(rows) else ():
+        if not len(rows):
+            return
+        for batch in read_batches(uri):
             low, high = np.searchsorted(rows, [batch_start, batch_start + batch.num_rows])
             for start in range(low, high, step):
                 yield batch, batch_start, slice(start, min(start + step, high))
@@ -138,6 +139,7 @@ def write_candidates(
 
 
 def count_kept(parts: Sequence[str], rules: Rules) -> int:
+    """Count the candidates that pass the rules."""
     return int((_Ordered.of(parts, rules).verdicts == Verdict.KEPT).sum())
 
 
@@ -149,7 +151,7 @@ def write_lines(
     *,
     limit: int,
     speaker: str,
-) -> Summary:
+) -> SampleResult:
     """Write the first `limit` kept candidates of the parts as `text|speaker`."""
     ordered = _Ordered.of(parts, rules)
     kept = np.flatnonzero(ordered.verdicts == Verdict.KEPT)[:limit]
@@ -174,8 +176,8 @@ def write_lines(
         return np.asarray(_numbers(ordered.table, column)[ordered.order[:seen]])
 
     verdicts = np.bincount(ordered.verdicts[:seen], minlength=len(Verdict))
-    summary = Summary(
-        rows_used=int(of_seen("position").max(initial=-1)) + 1,
+    summary = SampleResult(
+        rows=int(of_seen("position").max(initial=-1)) + 1,
         dropped={
             rule.name.lower().replace("_", " "): verdicts[rule]
             for rule in Verdict
@@ -188,7 +190,7 @@ def write_lines(
     return summary
 
 
-def _require_usable(summary: Summary, rules: Rules) -> None:
+def _require_usable(summary: SampleResult, rules: Rules) -> None:
     drops = ", ".join(f"{rule} {count:,}" for rule, count in summary.dropped.items())
     if not summary.findings.lines:
         raise BadInput(f"No rows: every text was dropped ({drops}). Loosen those rules.")
@@ -201,7 +203,7 @@ def _require_usable(summary: Summary, rules: Rules) -> None:
 
 @dataclass(frozen=True)
 class _Ordered:
-    """`order` sorts the table's candidates by position, and `verdicts` is in that order."""
+    """All candidates. `order` sorts them by position, and `verdicts` is in that order."""
 
     table: pa.Table
     order: Positions

@@ -8,23 +8,22 @@ from typing import Literal, NamedTuple
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import features_of
-from shardmill.engine.shard_files import Encoded, ShardFiles, shard_files
+from shardmill.engine.shard_files import Encoded, ShardFiles, WriteResult, shard_files
 from shardmill.engine.table.rejects import BAD_ROWS, Rejects
 from shardmill.engine.table.rows import Reject
 from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES, Damage
 from shardmill.plugins.formats.sequencefile.reader import RawRecords, read_batches
 from shardmill.plugins.jobs.seqfile.features import Records, imagenet_records, plain_records
-from shardmill.plugins.jobs.seqfile.ranges import Range
-from shardmill.plugins.jobs.seqfile.tally import Tally
+from shardmill.plugins.jobs.seqfile.label_summary import THUMBNAILS, LabelSummary, thumbnails_of
+from shardmill.plugins.jobs.seqfile.ranges import FileRange
 
 DAMAGED = "damaged stretches"
 
 
-class Conversion(Model):
-    """`max_bad_rows` is 0 where the first fault stops the run."""
+class ConvertSettings(Model):
+    """How records are converted. `max_bad_rows` is 0 where the first fault stops the run."""
 
     format: str = "tfrecord"
     decode: Literal["jpeg", "png"] | None = None
@@ -33,15 +32,25 @@ class Conversion(Model):
     max_bad_rows: int = 0
 
 
+class ConvertResult(WriteResult):
+    """One output shard, the damaged bytes that were skipped, and what the report shows."""
+
+    lost_bytes: int
+    labels: LabelSummary
+    thumbnails: list[tuple[str, str]]
+
+
 class _Converted(NamedTuple):
     batch: RawRecords
     records: Records
     encoded: Encoded
 
 
-def convert_range(task: TaskContext, part: Range, conversion: Conversion) -> Receipt:
+def convert_range(task: TaskContext, part: FileRange, conversion: ConvertSettings) -> ConvertResult:
+    """Write the records of one byte range as one output shard."""
     uri = part.file.uri
-    rejects, tally = Rejects(conversion.max_bad_rows), Tally()
+    rejects, labels = Rejects(conversion.max_bad_rows), LabelSummary()
+    thumbnails, untried = [], THUMBNAILS
     dropped: Counter[str] = Counter()
     rows, lost_bytes, reached = 0, 0, part.start
     with shard_files(task, conversion.format) as files:
@@ -61,7 +70,10 @@ def convert_range(task: TaskContext, part: Range, conversion: Conversion) -> Rec
             batch, records, encoded = item
             rejects.add(_rejects(batch, records, conversion.max_bad_rows + 1))
             files.write(part.name, encoded)
-            tally.add(records)
+            if labels.counts is not None:
+                labels = labels.merge(LabelSummary.of(records))
+            thumbnails += thumbnails_of(records, untried)
+            untried = max(untried - len(records.table), 0)
             rows += len(batch)
             dropped[BAD_ROWS] += len(records.bad)
             offset = min(int(batch.offsets[-1]), part.end)
@@ -69,13 +81,20 @@ def convert_range(task: TaskContext, part: Range, conversion: Conversion) -> Rec
             reached = offset
     store.require_unchanged(part.file)
     rejects.save(task, part.name)
-    return task.receipt(rows, dropped, lost_bytes=lost_bytes, **tally.facts, **files.facts)
+    return ConvertResult(
+        rows=rows,
+        dropped=dropped,
+        contents=files.contents,
+        lost_bytes=lost_bytes,
+        labels=labels,
+        thumbnails=thumbnails,
+    )
 
 
 def _batches_and_damage(
-    part: Range, conversion: Conversion, threads: int
+    part: FileRange, conversion: ConvertSettings, threads: int
 ) -> Iterator[RawRecords | Damage]:
-    """In the order of the file, so that the faults reported do not depend on the threads."""
+    """Give both in the order of the file, so that the faults reported do not depend on threads."""
     met: list[Damage] = []
 
     def on_damage(damage: Damage) -> None:
@@ -104,7 +123,7 @@ class _Enough(Exception):
 
 
 def _convert(
-    item: RawRecords | Damage, conversion: Conversion, files: ShardFiles
+    item: RawRecords | Damage, conversion: ConvertSettings, files: ShardFiles
 ) -> _Converted | Damage:
     if isinstance(item, Damage):
         return item

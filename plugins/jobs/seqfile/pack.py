@@ -10,7 +10,7 @@ import xxhash
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import InputFile, Manifest
+from shardmill.core.manifest import InputFile, Manifest, TaskResult
 from shardmill.core.pool import WorkerPool, usable_cores
 from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.task_context import TaskContext
@@ -58,14 +58,14 @@ def pack_tree(folder: str, out: str, packing: Packing) -> tuple[Manifest, list[s
             ]
             if len(bad) == len(tree.images):
                 raise BadInput(f"No rows: every image is damaged. {bad[0]}")
-            receipt = task.receipt(dropped={"bad": len(bad), "not images": len(tree.passed_over)})
+            result = TaskResult(dropped={"bad": len(bad), "not images": len(tree.passed_over)})
             others = [f"{name!r} is not an image in a class's folder." for name in tree.passed_over]
             manifest = Manifest(
                 job="seqfile-pack",
                 inputs=(InputFile(uri=folder, rows=len(tree.images) + len(others)),),
                 rows=len(tree.images) - len(bad),
-                dropped=receipt.dropped,
-                files=receipt.files,
+                dropped=result.dropped,
+                files=task.files,
                 details={
                     "labels": {name: label for label, name in enumerate(tree.classes, 1)},
                     "skipped": bad + others,

@@ -12,7 +12,7 @@ from shardmill.plugins.formats.sequencefile.labels import require_label_keys
 MAX_RANGES = 100_000
 
 
-class Range(Model):
+class FileRange(Model):
     """The records after each sync marker in [start, end). The reader finds the markers."""
 
     name: str
@@ -21,7 +21,7 @@ class Range(Model):
     end: int
 
 
-def cut_into_ranges(files: Sequence[FileRef], bytes_per_shard: int) -> list[Range]:
+def cut_into_ranges(files: Sequence[FileRef], bytes_per_shard: int) -> list[FileRange]:
     """Equal ranges of at most `bytes_per_shard`, so that no file ends in a tiny shard."""
     if sum(file.size // bytes_per_shard for file in files) > MAX_RANGES:
         raise BadInput(f"That makes over {MAX_RANGES:,} shards. Raise `bytes_per_shard`.")
@@ -31,7 +31,9 @@ def cut_into_ranges(files: Sequence[FileRef], bytes_per_shard: int) -> list[Rang
         # Even a file of no bytes has a range, whose reader reports it.
         cuts = [max(1, file.size) * index // count for index in range(count + 1)]
         ranges += [
-            Range(name=numbered(stem, number, count), file=file, start=cuts[number - 1], end=end)
+            FileRange(
+                name=numbered(stem, number, count), file=file, start=cuts[number - 1], end=end
+            )
             for number, end in enumerate(cuts[1:], 1)
         ]
     return ranges

@@ -1,39 +1,38 @@
-"""A whole run's label counts, thumbnails and losses, from the receipts of its shards."""
+"""A whole run's label counts, thumbnails and losses, from the results of its shards."""
 
 import base64
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, islice, zip_longest
 
-from shardmill.core.manifest import Receipt
 from shardmill.engine.report.model import Bars, Notes, Pictures, Section, Table
-from shardmill.plugins.jobs.seqfile.tally import MAX_LABELS
+from shardmill.engine.statistics.mergeable import merged
+from shardmill.plugins.jobs.seqfile.convert import ConvertResult
+from shardmill.plugins.jobs.seqfile.label_summary import MAX_LABELS, LabelSummary
 
 _BARS = 40
 _THUMBNAILS = 12
 
 
-def label_counts(receipts: Sequence[Receipt]) -> dict[str, int] | None:
-    """In the labels' order. None where there are too many to be classes."""
-    counts: Counter[str] = Counter()
-    for receipt in receipts:
-        counts.update(receipt.facts["labels"])
-        if receipt.facts["labels"] is None or len(counts) > MAX_LABELS:
-            return None
-    return {label: counts[label] for label in sorted(counts, key=float)}
+def label_counts(results: Sequence[ConvertResult]) -> dict[str, int] | None:
+    """The records of each label, in the labels' order. None if there are too many to be classes."""
+    counts = merged([LabelSummary(), *(result.labels for result in results)]).counts
+    return counts and {label: counts[label] for label in sorted(counts, key=float)}
 
 
-def lost_bytes(receipts: Sequence[Receipt]) -> int:
-    return sum(receipt.facts["lost_bytes"] for receipt in receipts)
+def lost_bytes(results: Sequence[ConvertResult]) -> int:
+    """The damaged bytes that were skipped."""
+    return sum(result.lost_bytes for result in results)
 
 
-def sections(receipts: Sequence[Receipt]) -> list[Section]:
-    in_turn = chain.from_iterable(zip_longest(*(r.facts["thumbnails"] for r in receipts)))
+def sections(results: Sequence[ConvertResult]) -> list[Section]:
+    """The report's label counts and first images."""
+    in_turn = chain.from_iterable(zip_longest(*(r.thumbnails for r in results)))
     pictures = [
         (f"label {label}", base64.b64decode(picture))
         for label, picture in islice(filter(None, in_turn), _THUMBNAILS)
     ]
-    found = _label_sections(label_counts(receipts))
+    found = _label_sections(label_counts(results))
     return [*found, Pictures("First images", pictures)] if pictures else found
 
 

@@ -1,4 +1,4 @@
-"""Joining the shards' pieces into whole documents, and writing those."""
+"""Joining the input shards' ids into whole documents, and writing those."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.shard_files import Encoded, shard_files
+from shardmill.engine.key_runs import ShardRuns, continuing, read_sizes
+from shardmill.engine.shard_files import Encoded, WriteResult, shard_files
 from shardmill.kernels import buffers
 from shardmill.plugins.formats import megatron
+from shardmill.plugins.jobs.tokenize.findings import ColumnFindings
 
 IDS_FILE = "ids"
-SIZES_FILE = "document-rows"
-SIZE_TYPE = "<i8"
 MEGATRON_PREFIX = "table_text_document"
 IDS_FEATURE = "ids"
 # A record is built in memory, and its readers parse it whole.
@@ -26,7 +26,7 @@ _BLOCK_IDS = 1 << 20
 
 
 class RowFormat(Model):
-    """`width` counts the id that ends the row."""
+    """The layout of a row of ids. `width` counts the id that ends the row."""
 
     width: int
     dtype: str
@@ -41,62 +41,68 @@ class RowFormat(Model):
         return self.width * np.dtype(self.dtype).itemsize
 
 
+class EncodeResult(TaskResult):
+    """An input shard's ids, its documents, and what encoding did to each column."""
+
+    documents: ShardRuns
+    findings: dict[str, ColumnFindings]
+
+
 class Segment(Model):
-    """Rows of a piece. `runs_on` if the last row's document goes on in the next piece."""
+    """Rows of one input shard's ids. `is_continued` if its last document goes on in the next."""
 
     name: str
     ids: StoredFile
-    sizes: StoredFile
+    documents: ShardRuns
     start: int
     stop: int
-    runs_on: bool
+    is_continued: bool
 
 
-def whole_pieces(names: Sequence[str], pieces: Sequence[Receipt]) -> list[Segment]:
-    filled = [(name, piece) for name, piece in zip(names, pieces, strict=True) if piece.rows]
-    keys = [piece.facts["keys"] for _, piece in filled] + [None]
+def whole_segments(names: Sequence[str], encoded: Sequence[EncodeResult]) -> list[Segment]:
+    """A segment for each input shard that has rows."""
+    filled = [(name, each) for name, each in zip(names, encoded, strict=True) if each.rows]
+    _, *joins = continuing(each.documents for _, each in filled)
     return [
         Segment(
             name=name,
-            ids=piece.file(IDS_FILE),
-            sizes=piece.file(SIZES_FILE),
+            ids=each.file(IDS_FILE),
+            documents=each.documents,
             start=0,
-            stop=piece.rows,
-            runs_on=bool(own and following and own[1] == following[0]),
+            stop=each.rows,
+            is_continued=is_continued,
         )
-        for (name, piece), own, following in zip(filled, keys, keys[1:], strict=False)
+        for (name, each), is_continued in zip(filled, [*joins, False], strict=True)
     ]
 
 
-def count_documents(segments: Sequence[Segment], pieces: Sequence[Receipt]) -> int:
-    return int(sum(piece.facts["documents"] for piece in pieces) - sum(s.runs_on for s in segments))
-
-
-def by_first_shard(segments: Sequence[Segment], pieces: Sequence[Receipt]) -> list[list[Segment]]:
-    """Regroup the rows so that each document goes with the shard in which it starts."""
+def by_first_shard(segments: Sequence[Segment]) -> list[list[Segment]]:
+    """Regroup the rows so that each document goes with the input shard in which it starts."""
     groups: list[list[Segment]] = []
-    for segment, piece in zip(segments, filter(lambda piece: piece.rows, pieces), strict=True):
-        head = piece.facts["head_rows"] if groups and groups[-1][-1].runs_on else 0
+    for segment in segments:
+        head = segment.documents.first_rows if groups and groups[-1][-1].is_continued else 0
         if head == segment.stop:
             groups[-1].append(segment)
             continue
         if head:
-            groups[-1].append(segment.model_copy(update={"stop": head, "runs_on": False}))
+            groups[-1].append(segment.model_copy(update={"stop": head, "is_continued": False}))
         groups.append([segment.model_copy(update={"start": head})])
     return groups
 
 
 def write_megatron(
     task: TaskContext, segments: Sequence[Segment], layout: RowFormat, documents: int
-) -> Receipt:
+) -> TaskResult:
+    """Write all documents as Megatron's pair of files."""
+
     def lengths() -> Iterator[NDArray[np.int64]]:
         carried = 0
         for segment in segments:
-            sizes = np.frombuffer(task.read(segment.sizes), SIZE_TYPE) * layout.width
+            sizes = read_sizes(task, segment.documents.sizes) * layout.width
             sizes[0] += carried
             _require_at_most(int(sizes.max()), megatron.MAX_SEQUENCE_IDS, "Megatron's")
-            carried = sizes[-1] if segment.runs_on else 0
-            yield sizes[:-1] if segment.runs_on else sizes
+            carried = sizes[-1] if segment.is_continued else 0
+            yield sizes[:-1] if segment.is_continued else sizes
 
     with task.create(f"{MEGATRON_PREFIX}.idx", "state") as file:
         megatron.write_index(file, np.dtype(layout.dtype), documents, lengths)
@@ -104,13 +110,13 @@ def write_megatron(
         for rows in _read_rows(task, segments, layout):
             file.write(rows.data)
         file.rows = documents
-    return task.receipt()
+    return TaskResult()
 
 
 def write_records(
     task: TaskContext, segments: Sequence[Segment], layout: RowFormat, format_name: str
-) -> Receipt:
-    """One record per document."""
+) -> WriteResult:
+    """Write an output shard with one record for each document."""
     with shard_files(task, format_name) as files:
 
         def encode(rows: NDArray[Any]) -> Encoded:
@@ -123,7 +129,7 @@ def write_records(
             encode, _whole_documents(_read_rows(task, segments, layout), layout)
         ):
             files.write(segments[0].name, encoded)
-    return task.receipt(**files.facts)
+    return WriteResult(contents=files.contents)
 
 
 def _read_rows(
@@ -138,7 +144,7 @@ def _read_rows(
             store.read_into(
                 segment.ids.uri(task.root), start * layout.row_bytes, rows.data.cast("B")
             )
-            if segment.runs_on and start + step >= segment.stop:
+            if segment.is_continued and start + step >= segment.stop:
                 rows[-1, -1] = layout.eor
             yield rows
             task.advance(len(rows) / total)

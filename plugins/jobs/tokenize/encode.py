@@ -49,7 +49,7 @@ class Numbers(NamedTuple):
         return ~absent if self.too_large is None else ~(absent | self.too_large)
 
 
-class Encoded(NamedTuple):
+class EncodedColumn(NamedTuple):
     """`errors` is how far each number moves on its way to ids and back."""
 
     findings: dict[str, Mask]
@@ -81,7 +81,7 @@ def labels_of(text: pa.Array) -> tuple[list[str], NDArray[np.int64]]:
     return [label.strip() or MISSING for label in values.to_pylist()], indices
 
 
-def encode_labels(code: CategoryCode, text: pa.Array, out: NDArray[np.integer]) -> Encoded:
+def encode_labels(code: CategoryCode, text: pa.Array, out: NDArray[np.integer]) -> EncodedColumn:
     """Fill `out`, which has a row per position of the code. A refused value gets `missing_ids`."""
     labels, indices = labels_of(text)
     ids = np.array([code.item_to_id.get(label, -1) for label in labels], np.int64)
@@ -93,12 +93,12 @@ def encode_labels(code: CategoryCode, text: pa.Array, out: NDArray[np.integer]) 
         NO_MISSING_ID: is_unknown & is_missing,
         IS_MISSING: is_missing & ~is_unknown,
     }
-    return Encoded({name: found[indices] for name, found in findings.items() if found.any()})
+    return EncodedColumn({name: found[indices] for name, found in findings.items() if found.any()})
 
 
 def encode_numbers(
     code: IntCode | FloatCode, numbers: Numbers, out: NDArray[np.integer]
-) -> Encoded:
+) -> EncodedColumn:
     """Fill `out`, which has a row per position of the code. A refused value gets `missing_ids`."""
     if isinstance(code, FloatCode) and isinstance(code.scaler, Quantile):
         code = code.model_copy(update={"scaler": _CompiledQuantile(**code.scaler.model_dump())})
@@ -128,4 +128,4 @@ def encode_numbers(
         errors = np.abs(kept - steps).astype(np.float64)
     errors[uncoded] = 0
     out[:, uncoded] = np.array(code.digits.missing_ids)[:, None]
-    return Encoded({name: found for name, found in findings.items() if found.any()}, errors)
+    return EncodedColumn({name: found for name, found in findings.items() if found.any()}, errors)

@@ -1,19 +1,19 @@
 """Fitting a coder from each shard's statistics."""
 
-import io
-import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Self
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import PlainSerializer
 
+from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.statistics.mergeable import merged, merged_by_name
 from shardmill.engine.table.rows import why_not_a_number
 from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells
 from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers, labels_of
@@ -31,22 +31,23 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.fitting import (
 )
 
 MAX_LABELS = 1_000_000
-STATISTICS_FILE = "statistics.npz"
+STATISTICS_FILE = "statistics.json"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
+_Names = Annotated[set[str], PlainSerializer(sorted)]
 
 
-@dataclass
-class Statistics:
-    """Per column, all that its coder depends on: labels, extremes, or a summary of floats."""
+class Statistics(Model):
+    """All that each column's coder depends on: labels, extremes, or a summary of floats."""
 
-    labels: dict[str, set[str]] = field(default_factory=dict)
-    extremes: dict[str, list[int]] = field(default_factory=dict)
-    floats: dict[str, FloatSummary] = field(default_factory=dict)
+    labels: dict[str, _Names] = {}
+    extremes: dict[str, list[int]] = {}
+    floats: dict[str, FloatSummary] = {}
     # The categories that a format with types stores as text.
-    typed_as_text: set[str] = field(default_factory=set)
+    typed_as_text: _Names = set()
 
-    def add(self, later: Self) -> None:
-        self.typed_as_text |= later.typed_as_text
+    def merge(self, later: Self) -> Self:
+        """Add the statistics of later rows, in place."""
+        self.typed_as_text.update(later.typed_as_text)
         for name, labels in later.labels.items():
             self.labels.setdefault(name, set()).update(labels)
             if len(self.labels[name]) > MAX_LABELS:
@@ -57,46 +58,38 @@ class Statistics:
         for name, ends in later.extremes.items():
             ends = ends + self.extremes.get(name, [])
             self.extremes[name] = [min(ends), max(ends)]
-        for name, summary in later.floats.items():
-            self.floats[name] = self.floats[name].merge(summary) if name in self.floats else summary
+        self.floats.update(merged_by_name([self.floats, later.floats]))
+        return self
 
-    def to_bytes(self) -> bytes:
-        labels = {name: sorted(found) for name, found in self.labels.items()}
-        header = json.dumps(
-            {
-                "labels": labels,
-                "extremes": self.extremes,
-                "floats": list(self.floats),
-                "text": sorted(self.typed_as_text),
-            }
-        )
-        arrays: dict[str, Any] = {"header": np.frombuffer(header.encode(), np.uint8)}
-        for number, summary in enumerate(self.floats.values()):
-            arrays |= {f"{number}.{key}": array for key, array in summary.to_arrays().items()}
-        np.savez(content := io.BytesIO(), **arrays)
-        return content.getvalue()
 
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        parts: dict[str, dict[str, Any]] = {}
-        for key, array in np.load(io.BytesIO(content), allow_pickle=False).items():
-            owner, _, part = key.partition(".")
-            parts.setdefault(owner, {})[part] = array
-        header = json.loads(parts["header"][""].tobytes())
-        return cls(
-            {name: set(found) for name, found in header["labels"].items()},
-            header["extremes"],
-            {
-                name: FloatSummary.from_arrays(parts[str(n)])
-                for n, name in enumerate(header["floats"])
-            },
-            set(header["text"]),
-        )
+class SeenDigits(Model):
+    """The digits that occur at each position of a column's code."""
+
+    positions: list[list[int]]
+
+    def merge(self, later: Self) -> Self:
+        """Add the digits of later rows."""
+        pairs = zip(self.positions, later.positions, strict=True)
+        return type(self)(positions=[sorted({*left, *right}) for left, right in pairs])
+
+
+class DigitsResult(TaskResult):
+    """One input shard's digits, by column."""
+
+    digits: dict[str, SeenDigits]
+
+
+class CoderResult(TaskResult):
+    """A coder's file, with the rows used and the rows in all for each scaler fitted on a sample."""
+
+    sampled: dict[str, tuple[int, int]] = {}
 
 
 def observe_shard(
     task: TaskContext, shard: Shard, reading: Reading, kinds: Mapping[str, Kind | None], seed: int
-) -> Receipt:
+) -> TaskResult:
+    """Write an input shard's `Statistics` to a work file."""
+
     def observe(cells: Cells) -> Statistics:
         numbers, is_good = _read_numbers(cells, reading, kinds)
         found = Statistics()
@@ -117,62 +110,65 @@ def observe_shard(
                     )
         return found
 
-    total = Statistics()
-    for block in map_cells(task, shard, reading, kinds, observe):
-        total.add(block)
-    task.write(STATISTICS_FILE, "work", total.to_bytes())
-    return task.receipt()
+    total = merged(map_cells(task, shard, reading, kinds, observe))
+    task.write(STATISTICS_FILE, "work", total.model_dump_json().encode())
+    return TaskResult()
 
 
 def fit_coder(
     task: TaskContext, configs: Sequence[ColumnConfig], statistics: Sequence[StoredFile]
-) -> Receipt:
-    """Every digit has an id here; `keep_seen_digits` narrows the columns without `fillall`."""
+) -> CoderResult:
+    """Fit a coder in which every digit has an id, from all shards' statistics."""
     total = Statistics()
     for file in statistics:
         task.pool.check()
-        total.add(Statistics.from_bytes(task.read(file)))
+        total.merge(Statistics.model_validate_json(task.read(file)))
     codes, sampled = ColumnCodes(), {}
     for config in configs:
         codes.register(config.name, _fit(config, total))
         summary = total.floats.get(config.name)
         if summary and summary.is_sampled_for(config.transform):
-            sampled[config.name] = [len(summary.sample), summary.size]
+            sampled[config.name] = len(summary.sample), summary.size
     task.write(CODER_FILE, "state", coder_json(codes))
-    return task.receipt(sampled=sampled)
+    return CoderResult(sampled=sampled)
 
 
 def find_digits(
     task: TaskContext, shard: Shard, reading: Reading, coder: StoredFile, names: Sequence[str]
-) -> Receipt:
+) -> DigitsResult:
     """The digits that a shard shows at each position, which depend on the finished fit."""
     codes = load_coder(task, coder).column_codes
     kinds = {name: code.code_type for name, code in codes.items() if code.code_type != "category"}
 
-    def find(cells: Cells) -> dict[str, Any]:
+    def find(cells: Cells) -> dict[str, SeenDigits]:
         numbers, is_good = _read_numbers(cells, reading, kinds)
         found = {}
         for name in names:
             code = codes[name]
             assert not isinstance(code, CategoryCode)
             steps = code.steps(numbers[name].values[numbers[name].present & is_good])
-            found[name] = seen_digits(steps[steps >= 0], code.base, code.code_len)
+            digits = seen_digits(steps[steps >= 0], code.base, code.code_len)
+            found[name] = SeenDigits(positions=digits)
         return found
 
-    return task.receipt(digits=_united(map_cells(task, shard, reading, kinds, find)))
+    return DigitsResult(digits=merged_by_name(map_cells(task, shard, reading, kinds, find)))
 
 
 def keep_seen_digits(
-    task: TaskContext, coder: StoredFile, found: Sequence[Mapping[str, Any]]
-) -> Receipt:
-    digits, narrowed = _united(found), ColumnCodes()
+    task: TaskContext, coder: StoredFile, found: Sequence[DigitsResult]
+) -> CoderResult:
+    """Narrow the columns without `fillall` to the digits that were found."""
+    digits, narrowed = merged_by_name(each.digits for each in found), ColumnCodes()
     for name, code in load_coder(task, coder).column_codes.items():
-        narrowed.register(name, revised(code, seen_digits=digits[name]) if name in digits else code)
+        if name in digits:
+            code = revised(code, seen_digits=digits[name].positions)
+        narrowed.register(name, code)
     task.write(CODER_FILE, "state", coder_json(narrowed))
-    return task.receipt()
+    return CoderResult()
 
 
 def load_coder(task: TaskContext, coder: StoredFile) -> ColumnCodes:
+    """The coder in a file, loaded once for all the tasks of a stage."""
     return task.pool.shared(coder.checksum, lambda: ColumnCodes.load(coder.uri(task.root)))
 
 
@@ -210,12 +206,3 @@ def _in_order(labels: set[str]) -> list[str]:
     if all(map(_PLAIN_NUMBER.fullmatch, present := labels - {MISSING})):
         return [*sorted(sorted(present), key=Decimal), *labels & {MISSING}]
     return sorted(labels)
-
-
-def _united(parts: Iterable[Mapping[str, Any]]) -> dict[str, list[list[int]]]:
-    united: dict[str, list[list[int]]] = {}
-    for part in parts:
-        for name, positions in part.items():
-            pairs = zip(united.get(name, positions), positions, strict=True)
-            united[name] = [sorted({*left, *right}) for left, right in pairs]
-    return united

@@ -1,14 +1,14 @@
 """Choosing int, float or category for a column, from all of its values."""
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.manifest import Receipt
+from shardmill.core.manifest import TaskResult
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.statistics.mergeable import merged_by_name
 from shardmill.engine.table.evidence import Evidence
 from shardmill.engine.table.numerals import DECORATED
 from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells
@@ -32,34 +32,32 @@ def kind_of(evidence: Evidence) -> Kind:
     return "category" if evidence.has_leading_zero else "int"
 
 
+class SurveyResult(TaskResult):
+    """One input shard's evidence, by column."""
+
+    evidence: dict[str, Evidence]
+
+
 def survey_shard(
     task: TaskContext, shard: Shard, reading: Reading, names: Sequence[str]
-) -> Receipt:
+) -> SurveyResult:
     """Gather the evidence of one shard's columns."""
 
-    def survey(cells: Cells) -> list[Evidence]:
+    def survey(cells: Cells) -> dict[str, Evidence]:
         is_good = cells.good_rows()
-        return [_evidence(cells, name, is_good) for name in names]
+        return {name: _evidence(cells, name, is_good) for name in names}
 
-    found = [Evidence()] * len(names)
-    for block in map_cells(task, shard, reading, names, survey):
-        found = list(map(Evidence.merge, found, block))
-    return task.receipt(evidence={n: e.model_dump() for n, e in zip(names, found, strict=True)})
-
-
-def evidence_of(name: str, surveys: Sequence[Receipt]) -> Evidence:
-    """One column's evidence from every shard."""
-    return reduce(Evidence.merge, (Evidence(**each.facts["evidence"][name]) for each in surveys))
+    return SurveyResult(evidence=merged_by_name(map_cells(task, shard, reading, names, survey)))
 
 
 def with_kinds(
-    configs: Sequence[ColumnConfig], surveys: Sequence[Receipt]
+    configs: Sequence[ColumnConfig], by_column: Mapping[str, Evidence]
 ) -> tuple[list[ColumnConfig], list[str]]:
     """The configurations with every kind filled in, and notes on doubtful choices."""
     chosen, notes = [], []
     for config in configs:
         if config.code_type is None:
-            evidence = evidence_of(config.name, surveys)
+            evidence = by_column[config.name]
             config = config.model_copy(update={"code_type": kind_of(evidence)})
             word = evidence.first_word
             is_decorated = len(word) < MAX_QUOTED_CHARACTERS and DECORATED.fullmatch(word)

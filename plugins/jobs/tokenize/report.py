@@ -1,31 +1,31 @@
 """What a run tells of its columns."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import Any
 
-from shardmill.core.manifest import Receipt
 from shardmill.engine.report.model import Bars, Section, Table
+from shardmill.engine.statistics.mergeable import merged_by_name
+from shardmill.plugins.jobs.tokenize.documents import EncodeResult
 from shardmill.plugins.jobs.tokenize.encode import IS_MISSING, REFUSALS
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode, FloatCode
-from shardmill.plugins.jobs.tokenize.tally import Tally
 
 
 class ColumnReport:
-    """`sampled` gives the rows used and the rows in all, for each scaler fitted on a sample."""
+    """The report on every column. `sampled` has the rows used and in all, for sampled scalers."""
 
     def __init__(
-        self, codes: ColumnCodes, pieces: Sequence[Receipt], sampled: Mapping[str, Sequence[int]]
+        self,
+        codes: ColumnCodes,
+        encoded: Sequence[EncodeResult],
+        sampled: Mapping[str, Sequence[int]],
     ) -> None:
         self._codes = codes
         self._sampled = sampled
-        self._tallies = {
-            name: reduce(Tally.merge, (Tally(**piece.facts["tallies"][name]) for piece in pieces))
-            for name in codes.columns
-        }
+        self._by_column = merged_by_name(each.findings for each in encoded)
 
     def notes(self) -> list[str]:
+        """The warnings about sampled fits and changed values."""
         notes = [
             f"Column {name}: its scaler was fitted on a seeded sample of {used:,} of its "
             f"{rows:,} values, and on its exact minimum and maximum."
@@ -38,6 +38,7 @@ class ColumnReport:
         return notes
 
     def details(self) -> dict[str, Any]:
+        """What the manifest says of the ids."""
         eod = self._codes.vocab_size
         return {
             "vocab_size": eod + 2,
@@ -48,9 +49,10 @@ class ColumnReport:
         }
 
     def sections(self) -> list[Section]:
+        """The report's tables and charts."""
         columns = [
             {key.replace("_", " "): value for key, value in column.items()}
-            | {"worst at": self._tallies[column["name"]].worst_at}
+            | {"worst at": self._by_column[column["name"]].worst_at}
             for column in self._columns()
         ]
         sizes = [code.end_id - code.start_id for code in self._codes.column_codes.values()]
@@ -65,7 +67,7 @@ class ColumnReport:
     def _columns(self) -> list[dict[str, Any]]:
         columns = []
         for name, code in self._codes.column_codes.items():
-            tally = self._tallies[name]
+            found = self._by_column[name]
             columns.append(
                 {
                     "name": name,
@@ -74,9 +76,9 @@ class ColumnReport:
                     "ids_per_value": code.code_len,
                     "first_id": code.start_id,
                     "last_id": code.end_id - 1,
-                    "missing": tally.counts.get(IS_MISSING, 0),
+                    "missing": found.counts.get(IS_MISSING, 0),
                     "fitted_on_sample": name in self._sampled,
-                    "worst_error": None if isinstance(code, CategoryCode) else tally.worst_error,
+                    "worst_error": None if isinstance(code, CategoryCode) else found.worst_error,
                 }
             )
         return columns
@@ -85,11 +87,11 @@ class ColumnReport:
         return [
             {
                 "column": name,
-                "finding": finding + " (encoded as missing)" * (finding in REFUSALS),
+                "finding": f"{finding} (encoded as missing)" if finding in REFUSALS else finding,
                 "values": count,
-                "first": tally.first[finding],
+                "first": found.first[finding],
             }
-            for name, tally in self._tallies.items()
-            for finding, count in tally.counts.items()
+            for name, found in self._by_column.items()
+            for finding, count in found.counts.items()
             if finding != IS_MISSING
         ]

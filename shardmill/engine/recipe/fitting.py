@@ -1,23 +1,22 @@
-"""Gathering statistics from one shard."""
+"""Gathering statistics from input shards."""
 
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.identity import digest
-from shardmill.core.manifest import Receipt
+from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.exchange import ByteRange, Span, write_tables
 from shardmill.engine.op import Collector, Context, Statistic
-from shardmill.engine.recipe import parse_cache as spool
+from shardmill.engine.recipe import parse_cache
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
-from shardmill.engine.recipe.pieces import Piece, write_pieces
 from shardmill.engine.recipe.plan import Node, Step
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rejects import Rejects
@@ -39,7 +38,7 @@ class FitPhase:
     # Not only the training rows.
     every_split: bool = False
     # Keep what is parsed for the write pass. No result depends on this.
-    spools: bool = False
+    caches_parsing: bool = False
 
     @cached_property
     def statistics(self) -> dict[str, tuple[Step, Statistic]]:
@@ -73,8 +72,20 @@ class FitPhase:
         )
 
 
+class FitResult(TaskResult):
+    """Where some input shards' statistics lie, by key, and the blocks of their parse cache."""
+
+    bad_rows: int
+    spans: dict[str, Span]
+    cached_blocks: list[parse_cache.CachedBlock]
+
+    def statistic(self, step: Step) -> ByteRange:
+        """The table that was gathered for a step."""
+        return ByteRange(self.file(STATISTICS), *self.spans[step.statistic_key])
+
+
 class _Sequencer:
-    """Lets threads pass each of several gates in the order of their blocks, one at a time."""
+    """Gates that threads pass in the order of their blocks, one at a time."""
 
     def __init__(self, gates: int) -> None:
         self._passed = [0] * gates
@@ -97,12 +108,13 @@ class _Sequencer:
             self._changed.notify_all()
 
 
-def gather(task: TaskContext, shard: Shard, phase: FitPhase) -> Receipt:
+def gather(task: TaskContext, shards: Sequence[Shard], phase: FitPhase) -> FitResult:
+    """Gather a phase's statistics from one input shard, or from several small ones together."""
     engine, spare = task.pool.shared(
         digest(phase),
         lambda: (Engine(phase.fitted, task.pool, phase.upstream), list[dict[str, Collector]]()),
     )
-    with task.pool.turn_for(len(shard.blocks)):
+    with task.pool.turn_for(len(shards[0].blocks)):
         # Those of an earlier shard have the right size, in pages that are already mapped.
         cleared: dict[str, Collector] = {}
         with suppress(IndexError):
@@ -111,11 +123,14 @@ def gather(task: TaskContext, shard: Shard, phase: FitPhase) -> Receipt:
             key: cleared.get(key) or statistic.collector()
             for key, (_, statistic) in phase.statistics.items()
         }
-        rows, facts = _collect(task, shard, phase, engine, collectors)
+        own = replace(phase, caches_parsing=False) if len(shards) > 1 else phase
+        rows, bad_rows, cached = zip(
+            *(_collect(task, shard, own, engine, collectors) for shard in shards), strict=True
+        )
         tables = task.map(lambda collector: collector.table(), collectors.values())
-        places = dict(zip(collectors, write_pieces(task, STATISTICS, tables), strict=True))
+        spans = dict(zip(collectors, write_tables(task, STATISTICS, tables), strict=True))
         spare.append({key: collector for key, collector in collectors.items() if collector.clear()})
-    return task.receipt(rows, places=places, **facts)
+    return FitResult(rows=sum(rows), bad_rows=sum(bad_rows), spans=spans, cached_blocks=cached[0])
 
 
 def _collect(
@@ -124,19 +139,19 @@ def _collect(
     phase: FitPhase,
     engine: Engine,
     collectors: dict[str, Collector],
-) -> tuple[int, dict[str, Any]]:
-    """Blocks are parsed in parallel, and each collector sees them in input order."""
+) -> tuple[int, int, list[parse_cache.CachedBlock]]:
+    """Give a shard's good rows, bad rows and cached blocks. Collectors see blocks in order."""
     plan = phase.fitted.plan
     turns = {block.first_row: turn for turn, block in enumerate(shard.blocks)}
     sequencer = _Sequencer(len(collectors))
 
-    def observe(rows: Rows) -> tuple[int, list[Reject], spool.Packed | None]:
+    def observe(rows: Rows) -> tuple[int, list[Reject], parse_cache.Packed | None]:
         batch = Batch(engine, rows, phase.mode)
         if batch.splits is not None and not phase.every_split:
             batch.keep(batch.splits == 0)
         operands = {key: _operand(batch, step) for key, (step, _) in phase.statistics.items()}
         batch.require_no_late_refusal()
-        packer = spool.Packer(batch, plan) if phase.spools else None
+        packer = parse_cache.Packer(batch, plan) if phase.caches_parsing else None
         for gate, (key, (column, context, offsets)) in enumerate(operands.items()):
             if not sequencer.wait(gate, turns[rows.raw.block.first_row]):
                 return len(rows), batch.rejects, None
@@ -146,22 +161,16 @@ def _collect(
                 packer.add_codes(phase.statistics[key][0], codes, offsets)
         return len(rows), batch.rejects, packer.packed() if packer else None
 
-    rejects, total, spooled = Rejects(phase.mode.max_bad_rows), 0, []
+    rejects, total, cached = Rejects(phase.mode.max_bad_rows), 0, []
     columns = plan.wanted(labelled=True).required
     blocks = map_rows(task, shard, plan.recipe.input, columns, observe, sequencer.break_off)
-    with task.scratch(spool.SPOOL) if phase.spools else nullcontext() as file:
+    with task.scratch(parse_cache.PARSE_CACHE) if phase.caches_parsing else nullcontext() as file:
         for rows, bad_rows, packed in blocks:
             rejects.add(bad_rows)
             total += rows
             if file and packed:
-                spooled.append(packed.append_to(file))
-    return total, {"bad_rows": len(rejects), "spooled": spooled}
-
-
-def pieces_of(step: Step, gathered: Sequence[Receipt]) -> list[Piece]:
-    """Each shard's statistic for a step, if it has one."""
-    places = ((each, each.facts["places"].get(step.statistic_key)) for each in gathered)
-    return [Piece(each.file(STATISTICS), *place) for each, place in places if place]
+                cached.append(packed.append_to(file))
+    return total, len(rejects), cached
 
 
 def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context, Array | None]:

@@ -1,7 +1,7 @@
-"""What a fit has parsed, kept until its shard is written, so that the text is parsed only once.
+"""The parse cache: what a fit has parsed, kept so that the write need not parse it again.
 
-A block is spooled as its numbers and, in place of tokens, their codes: their rows in the shard's
-own counts. The merge says which id each code has. A spool only saves time, so no cache key
+A block is cached as its numbers and, in place of tokens, their codes: their rows in the shard's
+own counts. The merge says which id each code has. The parse cache only saves time, so no cache key
 depends on it: without one, the shard is read again and gives the same bytes.
 """
 
@@ -22,24 +22,26 @@ from shardmill.core.identity import digest
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block, Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.exchange import ByteRange
 from shardmill.engine.format import RawRows
 from shardmill.engine.op import Kind
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
-from shardmill.engine.recipe.pieces import Piece
 from shardmill.engine.recipe.plan import Node, Plan, Step
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
 from shardmill.engine.table.values import PLAIN, each_item
+from shardmill.engine.vocabulary import VocabularyOp
 from shardmill.kernels.buffers import Array, column_of, list_column, values_of
 from shardmill.kernels.compact import look_up_codes, narrow_floats
-from shardmill.plugins.ops.categorify import Categorify
 
 Result = TypeVar("Result")
-SPOOL = "rows.spool"
+PARSE_CACHE = "rows.parsed"
 _LABELS, _INDICES = "labels", "indices"
 
 
-class Place(NamedTuple):
+class CachedBlock(NamedTuple):
+    """Where one block lies in its parse cache."""
+
     offset: int
     size: int
     checksum: int
@@ -51,27 +53,30 @@ class Packed(NamedTuple):
     messages: tuple[pa.Buffer, pa.Buffer]
     checksum: int
 
-    def append_to(self, file: BinaryIO) -> Place:
-        return Place(file.tell(), sum(map(file.write, self.messages)), self.checksum)
+    def append_to(self, file: BinaryIO) -> CachedBlock:
+        return CachedBlock(file.tell(), sum(map(file.write, self.messages)), self.checksum)
 
 
 @dataclass(frozen=True)
 class ParseCache:
+    """One input shard's parse cache, whose file may be gone."""
+
     uri: str
-    places: Sequence[Place]
+    blocks: Sequence[CachedBlock]
     # By step, the id of each of this shard's codes.
-    ids: Mapping[str, Piece]
+    ids: Mapping[str, ByteRange]
     # In a cache key, the same as having none.
     cache_identity = None
 
     def serves(self, plan: Plan) -> bool:
-        """A vocabulary that was built in partitions has no ids for codes."""
+        """Whether this gives every feature. A vocabulary built in partitions has no `ids`."""
         has_ids = all(step.name in self.ids for step in plan.steps.values() if is_coded(step))
         return has_ids and can_cache_parsing(plan) and store.exists(self.uri)
 
 
 def is_coded(step: Step) -> bool:
-    return isinstance(step.op, Categorify) and step.level == 1
+    """Whether a step's tokens are cached as codes."""
+    return isinstance(step.op, VocabularyOp) and step.level == 1
 
 
 def can_cache_parsing(plan: Plan) -> bool:
@@ -92,7 +97,7 @@ def can_cache_parsing(plan: Plan) -> bool:
 
 
 class Packer:
-    """Makes one batch ready for its spool."""
+    """One batch on its way into the parse cache."""
 
     def __init__(self, batch: Batch, plan: Plan) -> None:
         self._batch = batch
@@ -131,26 +136,26 @@ class Packer:
 def replay(
     task: TaskContext,
     shard: Shard,
-    spool: ParseCache,
+    cache: ParseCache,
     fitted: Fitted,
     mode: Mode,
     function: Callable[[Batch], Result],
 ) -> Iterator[Result]:
-    """Apply a function to each block of a spooled shard, on every core. Results come in order."""
-    others = [name for name in fitted.steps if name not in spool.ids]
+    """Apply a function to each block of a cached shard, on every core. Results come in order."""
+    others = [name for name in fitted.steps if name not in cache.ids]
     engine = task.pool.shared(digest([fitted, others]), lambda: Engine(fitted, task.pool, others))
-    tables = task.map(lambda piece: piece.read(task.root)["id"], spool.ids.values())
-    ids = dict(zip(spool.ids, (values_of(each.combine_chunks()) for each in tables), strict=True))
+    tables = task.map(lambda each: each.read(task.root)["id"], cache.ids.values())
+    ids = dict(zip(cache.ids, (values_of(each.combine_chunks()) for each in tables), strict=True))
 
     def apply(pair: tuple[Block, pa.RecordBatch]) -> Result:
-        block, spooled = pair
+        block, parsed = pair
         rows = Rows(shard.file.uri, RawRows(block, {}), PLAIN, shard.rows_before)
-        return function(_Replayed(engine, rows, mode, spooled, ids))
+        return function(_Replayed(engine, rows, mode, parsed, ids))
 
     # Threads of their own wait for the disk, so that the cores do not.
     with closing(WorkerPool(min(task.pool.workers, 2))) as readers:
-        spooled = readers.map(partial(_read, spool.uri), spool.places)
-        for result in task.map(apply, zip(shard.blocks, spooled, strict=True)):
+        parsed = readers.map(partial(_read, cache.uri), cache.blocks)
+        for result in task.map(apply, zip(shard.blocks, parsed, strict=True)):
             yield result
             task.advance(1 / len(shard.blocks))
 
@@ -197,10 +202,10 @@ class _Replayed(Batch):
         return [Reject(*reject) for reject in self._facts["rejects"]]
 
 
-def _read(uri: str, place: Place) -> pa.RecordBatch:
-    content = pa.allocate_buffer(place.size)
-    store.read_into(uri, place.offset, memoryview(content))
-    if xxhash.xxh3_64_intdigest(content) != place.checksum:
+def _read(uri: str, block: CachedBlock) -> pa.RecordBatch:
+    content = pa.allocate_buffer(block.size)
+    store.read_into(uri, block.offset, memoryview(content))
+    if xxhash.xxh3_64_intdigest(content) != block.checksum:
         store.remove(uri)
         raise OSError(f"{uri} is damaged. The next attempt reads the input instead.")
     return pa.ipc.open_stream(content).read_next_batch()

@@ -1,109 +1,164 @@
-"""A vocabulary in hash partitions, for one that does not fit in memory.
+"""The tasks for a vocabulary that does not fit in memory, which goes through the exchange.
 
 To build it, each shard's counts are scattered by hash, with the place where each token was first
-seen. Each partition is merged into a run in the order of ids, and `ranking` interleaves the runs.
-To apply it, the vocabulary is scattered alike, and each partition answers every shard's tokens.
-
-Each function here writes the work file `name`, and gives the places of its pieces.
+seen. Each partition is merged into a sorted run, and the runs into the vocabulary's file. To apply
+it, the vocabulary is scattered alike, and each partition answers every shard's tokens.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.manifest import StoredFile
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.parquet_files import open_parquet
-from shardmill.engine.recipe.pieces import Piece, write_pieces
-from shardmill.engine.recipe.ranking import FIRST, id_order
-from shardmill.engine.statistics.tokens import index_of, pieces
-from shardmill.kernels.buffers import column_of, text_of, values_of
+from shardmill.engine import exchange
+from shardmill.engine.exchange import ByteRange, Partition, Scattered, Span
+from shardmill.engine.parquet_files import open_parquet, parquet_writer
+from shardmill.engine.rebatch import rebatch
+from shardmill.engine.recipe import state
+from shardmill.engine.statistics.tokens import index_of, token_batches
+from shardmill.engine.vocabulary import VOCABULARY, VocabularyOp, token_columns
+from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
-from shardmill.kernels.token_table import TokenTable, add_counts, grown
-from shardmill.plugins.ops.categorify import Categorify, token_columns
+from shardmill.kernels.token_table import MAX_TOKENS, TokenTable, add_counts, grown
 
-Facts = dict[str, Any]
+# About how many rows of all runs together are in hand while they are merged.
+MERGE_ROWS = 1 << 19
+# Where a token was first seen: its shard's number, and below it, its row in that shard's counts.
+_FIRST = "first"
+_TABLES = "tables.arrows"
+_TOKENS = pa.schema([VOCABULARY.field("token")])
+_IDS = _TOKENS.append(VOCABULARY.field("id"))
+
+
+class ScatteredTokens(TaskResult):
+    """Tokens in hash partitions, by step."""
+
+    steps: dict[str, Scattered]
+
+
+class TokenTables(TaskResult):
+    """Tables of tokens in one work file."""
+
+    spans: list[Span]
+
+    def table(self, at: int) -> ByteRange:
+        """Where one of the tables lies."""
+        return ByteRange(self.file(_TABLES), *self.spans[at])
+
+
+class SortedRun(TokenTables):
+    """A partition's tokens that may get ids, in order, and how many values all its tokens had."""
+
+    missing: int
+    values: int
 
 
 def scatter_counts(
-    task: TaskContext, name: str, shard: int, counts: Sequence[tuple[Piece, int]]
-) -> Facts:
-    """`counts` has, for each vocabulary, this shard's statistic and the number of partitions."""
-
-    def scattered() -> Iterator[pa.Table]:
-        for piece, partitions in counts:
-            table = piece.read(task.root)
-            for rows in _rows_by_hash(table, partitions):
-                yield table.take(column_of(rows)).append_column(
-                    FIRST, column_of(rows + (shard << 32))
-                )
-
-    return {"places": write_pieces(task, name, scattered())}
+    task: TaskContext, shard: int, counts: Mapping[str, tuple[ByteRange, int]]
+) -> ScatteredTokens:
+    """Scatter one shard's counts. By step, `counts` has them and the number of partitions."""
+    steps = {}
+    for at, (step, (stored, partitions)) in enumerate(counts.items()):
+        table = stored.read(task.root)
+        table = table.append_column(_FIRST, column_of(np.arange(len(table)) + (shard << 32)))
+        steps[step] = _scatter(task, f"{at}.arrows", table, partitions)
+    return ScatteredTokens(steps=steps)
 
 
-def merge_partition(
-    task: TaskContext, name: str, op: Categorify, shards: Sequence[Piece], piece_rows: int
-) -> Facts:
-    """The tokens that may get ids, in the order of those, with tallies of all of them."""
-    table = _summed(task, shards)
-    _, counts, is_missing = token_columns(table)
-    rows = id_order(op, table, np.flatnonzero(~is_missing & (counts >= op.min_count)))
-    rows = rows[: op.room]
-    run = (
-        table.take(column_of(rows[at : at + piece_rows])) for at in range(0, len(rows), piece_rows)
-    )
-    return {
-        "places": write_pieces(task, name, run),
-        "missing": int(counts[is_missing].sum()),
-        "values": int(counts.sum()),
-    }
+def merge_partition(task: TaskContext, op: VocabularyOp, counts: Partition, runs: int) -> SortedRun:
+    """Sum a partition's counts, and sort its tokens into one of so many `runs`."""
+    table = _summed(task, counts.ranges)
+    _, sums, is_missing = token_columns(table)
+    rows = _ranked(op, table, np.flatnonzero(~is_missing & op.admits(sums)))[: op.room]
+    step = max(MERGE_ROWS // runs, 1)
+    blocks = (table.take(column_of(rows[at : at + step])) for at in range(0, len(rows), step))
+    spans = exchange.write_tables(task, _TABLES, blocks)
+    return SortedRun(spans=spans, missing=int(sums[is_missing].sum()), values=int(sums.sum()))
+
+
+def write_vocabulary(
+    task: TaskContext, step: str, op: VocabularyOp, runs: Sequence[SortedRun]
+) -> state.StateResult:
+    """Merge the runs into the same file and state as the op's own `fit` gives."""
+
+    def read(run: SortedRun) -> Iterator[pa.Table]:
+        return (run.table(at).read(task.root) for at in range(len(run.spans)))
+
+    def order(table: pa.Table) -> Array:
+        return _ranked(op, table, _as_first_seen(table))
+
+    ranked = exchange.merge_sorted(task, list(map(read, runs)), order, slice(op.room))
+    if not op.ids_follow_rank and op.room is not None and (kept := list(ranked)):
+        table = pa.concat_tables(kept)
+        ranked = iter([table.take(column_of(_as_first_seen(table)))])
+    name, tokens, counted = state.table_name(step), 0, 0
+    with task.create(name, "state") as file, parquet_writer(file, VOCABULARY, "none") as writer:
+        for group in rebatch((b for table in ranked for b in table.to_batches()), state.GROUP_ROWS):
+            ids = np.arange(len(group)) + (op.first_token_id + tokens)
+            columns = [group["token"], column_of(ids), group["count"]]
+            writer.write_table(pa.Table.from_arrays(columns, schema=VOCABULARY), state.GROUP_ROWS)
+            tokens += len(group)
+            counted += int(values_of(group["count"]).sum())
+            if tokens > MAX_TOKENS:
+                raise BadInput(f"Column {step} has over {MAX_TOKENS:,} tokens. Use the hash op.")
+        if not tokens:
+            writer.write_table(VOCABULARY.empty_table(), state.GROUP_ROWS)
+    missing, values = sum(run.missing for run in runs), sum(run.values for run in runs)
+    fitted = op.state_of(tokens, counted, missing, values)
+    return state.StateResult(steps={step: state.stored_step(fitted, name)})
 
 
 def scatter_vocabulary(
-    task: TaskContext, name: str, file: StoredFile, share: int, partitions: int
-) -> Facts:
-    """One share of the file's row groups, which has as many shares as partitions."""
+    task: TaskContext, step: str, file: StoredFile, share: int, partitions: int
+) -> ScatteredTokens:
+    """Scatter one share of a vocabulary's row groups. There are as many shares as partitions."""
     parquet = open_parquet(file.uri(task.root))
     groups = list(range(share, parquet.num_row_groups, partitions))
-    table = parquet.read_row_groups(groups, ["token", "id"], use_threads=False).combine_chunks()
-    scattered = (table.take(column_of(rows)) for rows in _rows_by_hash(table, partitions))
-    return {"places": write_pieces(task, name, scattered)}
+    table = parquet.read_row_groups(groups, _IDS.names, use_threads=False).combine_chunks()
+    return ScatteredTokens(steps={step: _scatter(task, _TABLES, table, partitions)})
 
 
-def look_up(
-    task: TaskContext, name: str, vocabulary: Sequence[Piece], shards: Sequence[Piece]
-) -> Facts:
-    """For each shard, the ids of its tokens in this partition."""
-    index = index_of(pa.concat_tables(piece.read(task.root) for piece in vocabulary), "id")
+def look_up(task: TaskContext, vocabulary: Partition, shards: Sequence[Partition]) -> TokenTables:
+    """Write a table for each shard, with the ids of its tokens in one partition."""
+    index = index_of(vocabulary.read(task.root, _IDS), "id")
 
-    def answer(piece: Piece) -> pa.Table:
-        tokens = piece.read(task.root)["token"].combine_chunks()
+    def answer(asked: Partition) -> pa.Table:
+        tokens = asked.read(task.root, _TOKENS)["token"].combine_chunks()
         ids = index.find(text_of(tokens))
         known = np.flatnonzero(ids >= 0)
         columns = [tokens.take(column_of(known)), column_of(ids[known])]
-        return pa.Table.from_arrays(columns, ["token", "id"])
+        return pa.Table.from_arrays(columns, _IDS.names)
 
-    return {"places": write_pieces(task, name, map(answer, shards))}
-
-
-def _rows_by_hash(table: pa.Table, partitions: int) -> list[Any]:
-    """Each partition's rows, in their order."""
-    narrow = np.min_scalar_type(partitions)  # NumPy sorts these by radix
-    parts = [
-        (fingerprints(text) % np.uint64(partitions)).astype(narrow) for text, _ in pieces(table)
-    ]
-    partition_of = np.concatenate([np.zeros(0, narrow), *parts])
-    ends = np.cumsum(np.bincount(partition_of, minlength=partitions))
-    return np.split(np.argsort(partition_of, kind="stable"), ends[:-1])
+    return TokenTables(spans=exchange.write_tables(task, _TABLES, map(answer, shards)))
 
 
-def _summed(task: TaskContext, shards: Sequence[Piece]) -> pa.Table:
+def _scatter(task: TaskContext, name: str, table: pa.Table, partitions: int) -> Scattered:
+    numbers = [np.zeros(0, np.uint32)]
+    for text, _ in token_batches(table):
+        numbers.append((fingerprints(text) % np.uint64(partitions)).astype(np.uint32))
+    return exchange.scatter(task, name, partitions, [(table, np.concatenate(numbers))])
+
+
+def _ranked(op: VocabularyOp, table: pa.Table, rows: Array) -> Array:
+    """Rows that come as first seen, in the order in which the op keeps them or gives ids."""
+    if not op.ids_follow_rank and op.room is None:
+        return rows
+    counts = values_of(table["count"].combine_chunks())
+    return op.rank(table["token"].combine_chunks(), counts, rows)
+
+
+def _as_first_seen(table: pa.Table) -> Array:
+    return np.argsort(values_of(table[_FIRST].combine_chunks()), kind="stable")
+
+
+def _summed(task: TaskContext, shards: Sequence[ByteRange]) -> pa.Table:
     index, counts, firsts = TokenTable(), np.zeros(0, np.int64), []
-    for piece in shards:
+    for shard in shards:
         task.pool.check()
-        table, before = piece.read(task.root), len(index)
+        table, before = shard.read(task.root), len(index)
         ids = index.add(text_of(table["token"].combine_chunks()))
         counts = grown(counts, len(index))
         add_counts(counts, ids, values_of(table["count"].combine_chunks()))

@@ -1,8 +1,8 @@
 """What the written features look like: how often they are missing or unseen, and their spread."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -25,12 +25,14 @@ class FeatureProfile:
     rounded: int = 0
     bins: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
 
-    def absorb(self, other: "FeatureProfile") -> None:
-        self.rows += other.rows
-        self.missing += other.missing
-        self.unseen += other.unseen
-        self.rounded += other.rounded
-        self.bins += other.bins
+    def merge(self, later: Self) -> Self:
+        """Add the counts of later rows, in place."""
+        self.rows += later.rows
+        self.missing += later.missing
+        self.unseen += later.unseen
+        self.rounded += later.rounded
+        self.bins += later.bins
+        return self
 
     @property
     def values(self) -> int:
@@ -53,20 +55,6 @@ class FeatureProfile:
 
 
 Profile = dict[str, FeatureProfile]
-
-
-def summed(profiles: Iterable[Profile]) -> Profile:
-    total: Profile = {}
-    for profile in profiles:
-        add_to(total, profile)
-    return total
-
-
-def add_to(total: Profile, profile: Profile) -> None:
-    for name, tally in profile.items():
-        if name not in total:
-            total[name] = FeatureProfile()
-        total[name].absorb(tally)
 
 
 def to_json(**profiles: Profile) -> bytes:

@@ -1,143 +1,109 @@
-"""A global shuffle in bounded memory.
+"""A global shuffle in bounded memory, through the exchange.
 
 Each row gets a seeded key from its number, and the output is the rows in key order, so it does
-not depend on shards. Each input shard scatters its rows into buckets by key range. Each output
-shard then gathers its buckets, and sorts one at a time.
+not depend on input shards. A partition is one range of one split's keys. Each output shard reads
+the few partitions that it overlaps, and sorts one at a time.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.manifest import Receipt
 from shardmill.core.task_context import TaskContext
+from shardmill.engine import exchange
+from shardmill.engine.exchange import Partition, Scattered
 from shardmill.engine.format import Features, features_of
-from shardmill.engine.recipe.writing import TransformTask, split_names, transform_shard
-from shardmill.engine.schema import Schema, arrow_schema, schema_of
-from shardmill.engine.shard_files import Encoded, one_schema, shard_files
+from shardmill.engine.recipe.writing import TransformPass, TransformTask, split_names
+from shardmill.engine.schema import Schema, schema_of
+from shardmill.engine.shard_files import Encoded, ShardContents, WriteResult, shard_files
 from shardmill.kernels.buffers import Array, column_of, packed, values_of
 from shardmill.kernels.fingerprint import scrambled
-from shardmill.plugins.formats.columnar import BLOCK_ROWS
 
-BUCKET_ROWS = 200_000
-RUN_BYTES = 64 << 20
-SPILL, INDEX = "spill.bin", "spill.index"
-KEY = "\0key"
+PARTITION_ROWS = 200_000
+_KEY = "\0key"
 
 
-class Portion(NamedTuple):
-    """One output shard: some buckets of a split, less `skip` rows at the front."""
+class ScatterResult(WriteResult):
+    """Features in partitions: the first split's ranges of keys, then the next split's."""
 
-    name: str
-    split: str
-    buckets: tuple[int, int]
-    skip: int
-    rows: int
+    scattered: Scattered
 
 
-def bucket_count(rows: int) -> int:
-    return math.ceil(rows / BUCKET_ROWS)
+class Stretch(NamedTuple):
+    """The rows from `start` to `stop` of a sorted partition."""
+
+    partition: Partition
+    start: int
+    stop: int
 
 
-def scatter(task: TaskContext, job: TransformTask, buckets: int) -> Receipt:
-    assert job.fitted.recipe.shuffle is not None
-    seed, names = job.fitted.recipe.shuffle.seed, split_names(job.fitted, job.mode)
-    waiting: dict[str, list[pa.RecordBatch]] = {name: [] for name in names}
-    counts = {name: [0] * buckets for name in names}
-    schemas: list[Schema | None] = [None]
-    index: list[tuple[int, int, int, int]] = []
-
-    def keyed(features: Features, row_numbers: Array) -> tuple[pa.RecordBatch, Schema]:
-        columns = [
-            *map(packed, features.values()),
-            column_of(scrambled(row_numbers, seed, "shuffle")),
-        ]
-        return pa.RecordBatch.from_arrays(columns, [*features, KEY]), schema_of(features)
-
-    def spill(split: str) -> None:
-        if not waiting[split]:
-            return
-        run = pa.concat_batches(waiting[split])
-        waiting[split].clear()
-        bucket_of = (values_of(run[KEY]) >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
-        order = np.argsort(bucket_of.astype(np.min_scalar_type(buckets)), kind="stable")
-        sizes = np.bincount(bucket_of.astype(np.int64)).tolist()
-        for bucket, rows in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
-            if len(rows):
-                content = run.take(column_of(rows)).serialize()
-                index.append((names.index(split), bucket, file.tell(), file.write(content)))
-                counts[split][bucket] += len(rows)
-
-    def hold(split: str, prepared: tuple[pa.RecordBatch, Schema]) -> None:
-        batch, schema = prepared
-        if len(batch):
-            schemas[0] = one_schema([schemas[0], schema])
-            waiting[split].append(batch)
-        if sum(batch.nbytes for batch in waiting[split]) >= RUN_BYTES:
-            spill(split)
-
-    with task.create(SPILL, "work") as file:
-        rows, dropped = transform_shard(task, job, keyed, hold)
-        for name in names:
-            spill(name)
-    task.write(INDEX, "work", np.array(index, np.int64).tobytes())
-    return task.receipt(rows, dropped, schema=schemas[0], counts=counts)
+def key_ranges(rows: int, rows_per_shard: int) -> int:
+    """How many partitions a split gets, so that an output shard reads little but its own rows."""
+    return math.ceil(rows / min(rows_per_shard, PARTITION_ROWS))
 
 
-def portions(scattered: Sequence[Receipt], split: str, rows_per_shard: int) -> list[Portion]:
-    """Unnamed output shards that cover a split's rows, in key order."""
-    ends = np.cumsum(np.sum([receipt.facts["counts"][split] for receipt in scattered], axis=0))
-    found = []
-    for start in range(0, ends[-1], rows_per_shard):
-        stop = min(start + rows_per_shard, int(ends[-1]))
-        first, last = np.searchsorted(ends, [start, stop - 1], side="right").tolist()
-        skip = start - (int(ends[first - 1]) if first else 0)
-        found.append(Portion("", split, (first, last + 1), skip, stop - start))
-    return found
+def scatter_rows(task: TaskContext, jobs: Sequence[TransformTask], ranges: int) -> ScatterResult:
+    """Transform input shards, and scatter their features into so many `ranges` for each split."""
+    shuffle, splits = jobs[0].fitted.recipe.shuffle, split_names(jobs[0].fitted, jobs[0].mode)
+    assert shuffle is not None
+    transform_pass, contents = TransformPass(task), ShardContents()
+
+    def keyed(features: Features, row_numbers: Array) -> tuple[pa.Table, Array, Schema]:
+        keys = scrambled(row_numbers, shuffle.seed, "shuffle")
+        columns = [*map(packed, features.values()), column_of(keys)]
+        range_of = (keys >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
+        return pa.Table.from_arrays(columns, [*features, _KEY]), range_of, schema_of(features)
+
+    def parts() -> Iterator[tuple[pa.Table, Array]]:
+        nonlocal contents
+        for job, shard in [(each, own) for each in jobs for own in each.shards]:
+            for split, (table, range_of, schema) in transform_pass.blocks(job, shard, keyed):
+                if len(table):
+                    contents = contents.merge(ShardContents(features=schema))
+                    yield table, range_of + np.uint64(splits.index(split) * ranges)
+
+    scattered = exchange.scatter(task, "shuffle.arrows", len(splits) * ranges, parts())
+    transform_pass.save_profile()
+    rows, dropped = transform_pass.rows, transform_pass.dropped
+    return ScatterResult(rows=rows, dropped=dropped, contents=contents, scattered=scattered)
 
 
-def write_portion(
-    task: TaskContext, portion: Portion, scattered: Sequence[Receipt], format_name: str
-) -> Receipt:
-    schema = arrow_schema(one_schema([receipt.facts["schema"] for receipt in scattered]))
-    spilt_schema = schema.append(pa.field(KEY, pa.uint64()))
-    place = list(scattered[0].facts["counts"]).index(portion.split)
-    pieces: dict[int, list[tuple[str, int, int]]] = {
-        bucket: [] for bucket in range(*portion.buckets)
-    }
-    for receipt in scattered:
-        index = np.frombuffer(task.read(receipt.file(INDEX)), np.int64).reshape(-1, 4)
-        is_mine = (index[:, 0] == place) & np.isin(index[:, 1], list(pieces))
-        for _, bucket, offset, size in index[is_mine].tolist():
-            pieces[bucket].append((receipt.file(SPILL).uri(task.root), offset, size))
+def output_shards(partitions: Sequence[Partition], rows_per_shard: int) -> list[list[Stretch]]:
+    """Cut one split's partitions into the stretches of each output shard."""
+    shards: list[list[Stretch]] = []
+    room = 0
+    for partition in partitions:
+        start = 0
+        while start < partition.rows:
+            if not room:
+                shards.append([])
+                room = rows_per_shard
+            stop = min(start + room, partition.rows)
+            shards[-1].append(Stretch(partition, start, stop))
+            room, start = room - (stop - start), stop
+    return shards
 
-    def read(uri: str, offset: int, size: int) -> pa.RecordBatch:
-        content = pa.allocate_buffer(size)
-        store.read_into(uri, offset, memoryview(content))
-        return pa.ipc.read_record_batch(content, spilt_schema)
 
-    def sort(bucket: int) -> list[Encoded]:
-        if not pieces[bucket]:
-            return []
-        rows = pa.concat_batches([read(*piece) for piece in pieces[bucket]])
-        start = max(-before[bucket], 0)
-        order = np.argsort(values_of(rows[KEY]))[start : portion.rows - before[bucket]]
-        rows = rows.drop_columns(KEY)
-        parts = (order[at : at + BLOCK_ROWS] for at in range(0, len(order), BLOCK_ROWS))
-        return [files.encode(features_of(rows.take(column_of(part)))) for part in parts]
+def write_shuffled(
+    task: TaskContext, stem: str, split: str, stretches: Sequence[Stretch], format_name: str
+) -> WriteResult:
+    """Write one output shard of a shuffle."""
 
-    # How many of this portion's rows come before each bucket; less than none for the first.
-    before, passed = {}, -portion.skip
-    for bucket in pieces:
-        before[bucket] = passed
-        passed += sum(receipt.facts["counts"][portion.split][bucket] for receipt in scattered)
+    def by_key(table: pa.Table) -> Array:
+        return np.argsort(values_of(table[_KEY].combine_chunks()))
+
+    def encode(stretch: Stretch) -> list[Encoded]:
+        rows = slice(stretch.start, stretch.stop)
+        tables = exchange.read_sorted(task, stretch.partition, by_key, rows)
+        batches = (batch for table in tables for batch in table.drop_columns(_KEY).to_batches())
+        return [files.encode(features_of(batch)) for batch in batches]
+
     with shard_files(task, format_name) as files:
-        for parts in task.map(sort, pieces):
+        for parts in task.map(encode, stretches):
             for encoded in parts:
-                files.write(portion.name, encoded, portion.split or None)
-            task.advance(1 / len(pieces))
-    return task.receipt(**files.facts)
+                files.write(stem, encoded, split or None)
+            task.advance(1 / len(stretches))
+    return WriteResult(contents=files.contents)

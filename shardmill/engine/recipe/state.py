@@ -13,14 +13,14 @@ from pydantic import ValidationError
 from shardmill.core import store
 from shardmill.core.base import Model, explain, require_readable
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Manifest, Receipt, StoredFile, verify
+from shardmill.core.manifest import Manifest, StoredFile, TaskResult, verify
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.table import Shape
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.exchange import ByteRange
 from shardmill.engine.op import GrowingOp, IdSpace, Op, State
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
 from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.pieces import Piece
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
 from shardmill.engine.schema import Schema
 from shardmill.engine.types import ColumnType, InputSchema
@@ -37,6 +37,12 @@ class StoredStep(Model):
     ids: IdSpace | None = None
     table: str | None = None
     warning: str | None = None
+
+
+class StateResult(TaskResult):
+    """The result of a task that makes state: the steps it has fitted, and their tables."""
+
+    steps: dict[str, StoredStep] = {}
 
 
 class Slot(Model):
@@ -75,7 +81,7 @@ class Fitted:
     files: dict[str, StoredFile] = field(default_factory=dict)
     slots: dict[str, Slot] = field(default_factory=dict)
     # By step, the rows of its table that one shard needs, where the whole is too large to load.
-    vocabulary_slices: dict[str, list[Piece]] = field(default_factory=dict)
+    vocabulary_slices: dict[str, list[ByteRange]] = field(default_factory=dict)
 
     @property
     def recipe(self) -> Recipe:
@@ -92,10 +98,10 @@ class Fitted:
             self.vocabulary_slices,
         )
 
-    def with_state(self, receipt: Receipt) -> "Fitted":
-        steps = {name: StoredStep(**step) for name, step in receipt.facts.get("steps", {}).items()}
-        files = {file.name: file for file in receipt.files if file.role != "work"}
-        return replace(self, steps=self.steps | steps, files=self.files | files)
+    def with_state(self, result: StateResult) -> "Fitted":
+        """This state, with a task's steps and tables added."""
+        files = {file.name: file for file in result.files if file.role != "work"}
+        return replace(self, steps=self.steps | result.steps, files=self.files | files)
 
     def is_part_of(self, manifest: Manifest) -> bool:
         """Whether a dataset holds these very tables."""
@@ -194,18 +200,16 @@ def save_table(task: TaskContext, name: str, table: pa.Table) -> None:
         writer.write_table(table, row_group_size=GROUP_ROWS)
 
 
-def save_step(task: TaskContext, name: str, state: State) -> dict[str, Any]:
-    """Write a state's table, and return the rest for the task's receipt."""
+def save_step(task: TaskContext, name: str, state: State) -> StoredStep:
+    """Write a state's table, and return the rest for the task's result."""
     table = None if state.table is None else table_name(name)
     if table:
         save_table(task, table, state.table)
     return stored_step(state, table)
 
 
-def stored_step(state: State, table: str | None) -> dict[str, Any]:
-    return StoredStep(
-        facts=state.facts, ids=state.ids, table=table, warning=state.warning
-    ).model_dump()
+def stored_step(state: State, table: str | None) -> StoredStep:
+    return StoredStep(facts=state.facts, ids=state.ids, table=table, warning=state.warning)
 
 
 def load_fitted(root: str, manifest: Manifest) -> Fitted:

@@ -21,7 +21,17 @@ def _array(table: pa.Table, name: str) -> Array:
     return values_of(table[name].combine_chunks())
 
 
+def pooled(values: Array, counts: Array) -> tuple[Array, Array]:
+    """The distinct values in order, each with the sum of its counts."""
+    order = np.argsort(values, kind="stable")  # which merges sorted runs in linear time
+    values = values[order]
+    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
+    return values[starts], np.add.reduceat(counts[order], starts)
+
+
 class Range(Statistic):
+    """The lowest and the highest value."""
+
     def collector(self) -> Collector:
         return _Range()
 
@@ -49,6 +59,8 @@ class _Range(Collector):
 
 
 class Moments(Statistic):
+    """The count, sum and sum of squares, all exact."""
+
     def collector(self) -> Collector:
         return _Moments()
 
@@ -117,13 +129,11 @@ class _ValueCounts(Collector):
 
     def _merge(self, values: Array, counts: Array, dropped_bits: int) -> None:
         values = np.concatenate([self._values, values])
-        order = np.argsort(values, kind="stable")
-        values, counts = values[order], np.concatenate([self._counts, counts])[order]
+        counts = np.concatenate([self._counts, counts])
         self._dropped_bits = max(self._dropped_bits, dropped_bits)
         while len(values):
             values = (values.view(np.int64) & -(1 << self._dropped_bits)).view(np.float64) + 0.0
-            starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
-            values, counts = values[starts], np.add.reduceat(counts, starts)
+            values, counts = pooled(values, counts)
             if len(values) <= MAX_DISTINCT_VALUES:
                 break
             self._dropped_bits += 1

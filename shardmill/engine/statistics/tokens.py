@@ -6,31 +6,37 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.errors import BadInput
 from shardmill.engine.op import Collector, Context, Statistic
 from shardmill.kernels.buffers import Array, Text, column_of, frozen, text_of, values_of
 from shardmill.kernels.fingerprint import scrambled
 from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, grown
 
-PIECE_ROWS = 1 << 16
+_BATCH_ROWS = 1 << 16
 # Labels are summed as whole millionths, because a sum of floats depends on its order.
 LABEL_UNITS = 1_000_000
+# Each label is split into multiples of this and a rest, so 8 billion rows overflow neither sum.
+CARRY_UNITS = 1 << 30
+MAX_LABEL = 1e12
 
 
-def pieces(table: pa.Table) -> Iterator[tuple[Text, pa.RecordBatch]]:
-    """A token table in parts that stay in cache."""
-    for batch in table.to_batches(PIECE_ROWS):
+def token_batches(table: pa.Table) -> Iterator[tuple[Text, pa.RecordBatch]]:
+    """Give a token table in batches that stay in the CPU's cache, each with its tokens."""
+    for batch in table.to_batches(_BATCH_ROWS):
         yield text_of(batch["token"]), batch
 
 
 def index_of(table: pa.Table, id_column: str | None = None) -> TokenTable:
-    """Finds a token's row in a table of distinct tokens, or its value in `id_column`."""
+    """An index of distinct tokens, which finds a token's row, or its value in `id_column`."""
     index = TokenTable(len(table) + 1)
-    for text, batch in pieces(table):
+    for text, batch in token_batches(table):
         index.add(text, values_of(batch[id_column]) if id_column else NO_IDS)
     return index
 
 
 class TokenCounts(Statistic):
+    """Each token's count."""
+
     def collector(self) -> Collector:
         return _TokenSums(["count"])
 
@@ -46,6 +52,7 @@ class TokenTargets(Statistic):
         return _FoldSums(self)
 
     def fold_of(self, row_numbers: Array) -> Array:
+        """The fold of each row."""
         return (scrambled(row_numbers, self.seed, "folds") % np.uint64(self.folds)).astype(np.int64)
 
 
@@ -63,7 +70,7 @@ class _TokenSums(Collector):
         # The first of several tables: the others are likely to bring as many tokens again.
         self._tokens.reserve(0 if len(self._tokens) else 2 * len(table))
         codes, done = np.empty(len(table), np.uint32), 0
-        for text, batch in pieces(table):
+        for text, batch in token_batches(table):
             ids = self._ids(text)
             for name, sums in self._sums.items():
                 add_counts(sums, ids, values_of(batch[name]))
@@ -92,7 +99,7 @@ class _TokenSums(Collector):
 class _FoldSums(_TokenSums):
     def __init__(self, statistic: TokenTargets) -> None:
         super().__init__(
-            [f"{kind}_{n}" for kind in ("count", "sum") for n in range(statistic.folds)]
+            [f"{kind}_{n}" for kind in ("count", "sum", "carry") for n in range(statistic.folds)]
         )
         self._statistic = statistic
 
@@ -100,7 +107,24 @@ class _FoldSums(_TokenSums):
         assert context.labels is not None
         ids = self._ids(text_of(column))
         folds = self._statistic.fold_of(context.row_numbers)
+        if (largest := np.abs(context.labels).max(initial=0)) > MAX_LABEL:
+            raise BadInput(
+                f"target_encode takes labels of up to {MAX_LABEL:g} in size, and one is "
+                f"{largest:g}. Give the label in a larger unit."
+            )
         units = np.rint(context.labels * LABEL_UNITS).astype(np.int64)
+        terms = {"sum": units}
+        if largest * LABEL_UNITS > CARRY_UNITS:
+            terms["carry"], terms["sum"] = np.divmod(units, CARRY_UNITS)
         for fold in range(self._statistic.folds):
-            add_counts(self._sums[f"count_{fold}"], ids[folds == fold], NO_IDS)
-            add_counts(self._sums[f"sum_{fold}"], ids[folds == fold], frozen(units[folds == fold]))
+            rows = np.flatnonzero(folds == fold)
+            add_counts(self._sums[f"count_{fold}"], ids[rows], NO_IDS)
+            for kind, values in terms.items():
+                add_counts(self._sums[f"{kind}_{fold}"], ids[rows], frozen(values[rows]))
+
+    def table(self) -> pa.Table:
+        # How a sum is split depends on the blocks, until the rest is brought below one carry.
+        for fold in range(self._statistic.folds):
+            carries, self._sums[f"sum_{fold}"] = np.divmod(self._sums[f"sum_{fold}"], CARRY_UNITS)
+            self._sums[f"carry_{fold}"] += carries
+        return super().table()

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Receipt
+from shardmill.core.manifest import TaskResult
 from shardmill.engine.table.rejects import BAD_ROWS, require_few
 
 
-def bad_rows_in(receipts: Sequence[Receipt]) -> int:
-    return sum(receipt.dropped.get(BAD_ROWS, 0) for receipt in receipts)
+def bad_rows_in(results: Sequence[TaskResult]) -> int:
+    """The bad rows that some tasks skipped."""
+    return sum(result.dropped.get(BAD_ROWS, 0) for result in results)
 
 
 def require_good_rows(rows: int, bad_rows: int, max_bad_rows: int, otherwise: str = "") -> None:
-    """`otherwise` says how good rows may have been left out."""
+    """Refuse too many bad rows, or no good ones. `otherwise` says how good ones were left out."""
     require_few(bad_rows, max_bad_rows)
     if rows:
         return
-    causes = " or ".join(filter(None, ["bad" * bool(bad_rows), otherwise]))
-    advice = " Run with --on-bad-row stop to see why." * bool(bad_rows)
-    raise BadInput(f"No rows: all are {causes}.{advice}" if causes else "No rows in the input.")
+    if bad_rows:
+        causes = f"bad or {otherwise}" if otherwise else "bad"
+        raise BadInput(f"No rows: all are {causes}. Run with --on-bad-row stop to see why.")
+    raise BadInput(f"No rows: all are {otherwise}." if otherwise else "No rows in the input.")

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from shardmill import BadInput
+from shardmill.engine import exchange
 from shardmill.engine.recipe import shuffling
 from tests.direct import encode
 
@@ -83,8 +84,8 @@ def test_a_time_split_cuts_where_each_starts():
 
 def test_the_shuffle_is_global_seeded_and_blind_to_shards(monkeypatch):
     whole = encoded(10_000, shuffle={"seed": 5}).columns["row"]
-    monkeypatch.setattr(shuffling, "BUCKET_ROWS", 300)
-    monkeypatch.setattr(shuffling, "RUN_BYTES", 1)
+    monkeypatch.setattr(shuffling, "PARTITION_ROWS", 300)
+    monkeypatch.setattr(exchange, "SCATTER_BYTES", 1)
 
     assert encoded(700, shuffle={"seed": 5}).columns["row"] == whole
     assert encoded(700, shuffle={"seed": 6}).columns["row"] != whole

@@ -105,7 +105,9 @@ def fitted(request, tmp_path_factory):
     run = DirectRun(tmp_path_factory.mktemp("fit"), workers=2)
     features = FEATURES if request.param == "delimited" else FEATURES + LISTS
     plan = Plan(Recipe(label="y", features=features, output={"format": "parquet"}))
-    state = fit(run, plan, shards_of(run, request.param, TRAINING, plan, 5), Mode()).with_slots(0)
+    state = fit(run, plan, shards_of(run, request.param, TRAINING, plan, 5), Mode())[0].with_slots(
+        0
+    )
     yield request.param, run, state, Transformer(state)
     run.close()
 

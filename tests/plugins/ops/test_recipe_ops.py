@@ -225,3 +225,29 @@ def test_columns_can_share_one_vocabulary():
 
     expected = pd.factorize(frame.to_numpy().ravel())[0].reshape(-1, 2)
     assert [found["a"], found["b"]] == expected.T.tolist()
+
+
+@pytest.mark.parametrize("label", [3000.5, 2e9, -2e9, 1e12])
+def test_target_encoding_keeps_a_large_label(label):
+    recipe = {
+        "label": {"column": "y", "kind": "number"},
+        "features": [{"columns": "x", "ops": ["target_encode"]}],
+    }
+    data = {"x": ["a"] * 10_000 + ["b"] * 50, "y": [label] * 10_050}
+
+    whole, cut = (encode(data, recipe, rows_per_shard=size) for size in (20_000, 3000))
+
+    assert set(whole.columns["x"]) == {float(np.float32(label))}
+    assert whole == cut
+    # Sums that fit in int64 keep the first layout of the table.
+    assert ("carry_0" in whole.tables["x"]) == (abs(label) > 1e6)
+
+
+def test_target_encoding_refuses_a_label_past_its_limit():
+    recipe = {
+        "label": {"column": "y", "kind": "number"},
+        "features": [{"columns": "x", "ops": ["target_encode"]}],
+    }
+
+    with pytest.raises(BadInput, match=r"up to 1e\+12 in size, and one is 2e\+12"):
+        encode({"x": ["a", "b"], "y": [1.0, -2e12]}, recipe)

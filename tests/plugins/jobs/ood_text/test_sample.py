@@ -36,7 +36,7 @@ def draw(shards, rules, limit=1000, seed=0):
             with open(f"{folder}/rows", "wb") as file:
                 sample.write_rows(file, window, total=total, seed=seed)
             for uri, (start, end) in zip(uris, itertools.pairwise(starts), strict=True):
-                shard = sample.DatasetShard(file=store.stat(uri), first_row=start, rows=end - start)
+                shard = sample.ArrowFile(file=store.stat(uri), first_row=start, rows=end - start)
                 parts.append(f"{folder}/{len(parts)}")
                 with open(parts[-1], "wb") as file:
                     sample.write_candidates(task, file, shard, f"{folder}/rows", drawn, rules)

@@ -18,8 +18,9 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile import report
-from shardmill.plugins.jobs.seqfile.convert import Conversion, convert_range
+from shardmill.plugins.jobs.seqfile.convert import ConvertSettings
 from shardmill.plugins.jobs.seqfile.ranges import check_header, cut_into_ranges
+from shardmill.tasks.seqfile import write_range
 from tests.fuzz.sequencefile import MARKER, write_file
 
 RECORDS = [(f"{n}.jpg\n{n % 3}", b"\xff\xfe" * n) for n in range(60)]
@@ -27,20 +28,20 @@ ROWS = [{"bytes": b"\xff\xfe" * n, "label": n % 3, "name": f"{n}.jpg"} for n in 
 
 
 def convert(path, bytes_per_shard=1 << 30, workers=1, **settings):
-    """The rows of the Parquet shards, the receipts, and the rejects."""
-    root, conversion = f"{path}.out", Conversion(format="parquet", **settings)
+    """The rows of the Parquet shards, the results, and the rejects."""
+    root, conversion = f"{path}.out", ConvertSettings(format="parquet", **settings)
     with closing(WorkerPool(workers)) as pool:
-        receipts = [
-            convert_range(TaskContext(root, "staged", pool), part, conversion)
+        results = [
+            write_range.on("", part, conversion).run(TaskContext(root, "staged", pool))
             for part in cut_into_ranges([store.stat(str(path))], bytes_per_shard)
         ]
     rows, rejects = [], []
-    for file in (file for receipt in receipts for file in receipt.files):
+    for file in (file for result in results for file in result.files):
         if file.role == "shard":
             rows += pq.read_table(file.uri(root)).to_pylist()
         else:
             rejects += map(json.loads, Path(file.uri(root)).read_bytes().splitlines())
-    return rows, receipts, rejects
+    return rows, results, rejects
 
 
 def raw_image(rgb):
@@ -54,10 +55,10 @@ def test_rows_and_label_counts_do_not_depend_on_the_cuts(
 ):
     path = write_file(tmp_path / "a.seq", *layout, RECORDS, 300)
 
-    rows, receipts, _ = convert(path, bytes_per_shard, workers)
+    rows, results, _ = convert(path, bytes_per_shard, workers)
 
     assert rows == ROWS
-    assert report.label_counts(receipts) == {"0": 20, "1": 20, "2": 20}
+    assert report.label_counts(results) == {"0": 20, "1": 20, "2": 20}
 
 
 @pytest.mark.parametrize("bytes_per_shard", [1 << 30, 200])
@@ -71,11 +72,11 @@ def test_damage_stops_the_run_or_is_counted_in_bytes(tmp_path, bytes_per_shard):
 
     with pytest.raises(BadInput, match=rf"a\.seq, byte {at}: .* --on-bad-row skip"):
         convert(path, bytes_per_shard)
-    rows, receipts, rejects = convert(path, bytes_per_shard, max_bad_rows=2)
+    rows, results, rejects = convert(path, bytes_per_shard, max_bad_rows=2)
 
     assert rows == ROWS[:30] + ROWS[31:59]
-    assert report.lost_bytes(receipts) == sum(lost)
-    assert sum((Counter(r.dropped) for r in receipts), Counter()) == {"damaged stretches": 2}
+    assert report.lost_bytes(results) == sum(lost)
+    assert sum((Counter(r.dropped) for r in results), Counter()) == {"damaged stretches": 2}
     assert rejects[0]["byte"] == at
     assert rejects[0]["cause"].endswith(f"{lost[0]} bytes lost")
 
@@ -91,12 +92,12 @@ def test_keys_without_a_finite_label_are_bad_rows_up_to_the_limit(tmp_path):
     keys = ["1", "cat", "a\nNaN", "-0", "0.1"]
     path = write_file(tmp_path / "a.seq", "block", "zlib", [(key, b"") for key in keys], None)
 
-    rows, (receipt,), rejects = convert(path, max_bad_rows=2)
+    rows, (result,), rejects = convert(path, max_bad_rows=2)
 
     assert [row["label"] for row in rows] == [1, 0, np.float32(0.1)]
     assert [reject["text"] for reject in rejects] == ["cat", "a\nNaN"]
-    assert receipt.dropped == {"bad": 2}
-    assert report.label_counts([receipt]) == {"0": 1, "0.1": 1, "1": 1}
+    assert result.dropped == {"bad": 2}
+    assert report.label_counts([result]) == {"0": 1, "0.1": 1, "1": 1}
     with pytest.raises(BadInput, match=r"byte \d+: the key 'cat'"):
         convert(path)
     with pytest.raises(BadInput, match="More than 1 rows are bad"):
@@ -121,7 +122,7 @@ def test_raw_images_become_the_imagenet_layout(tmp_path, image_format, tolerance
     records = [("a\n1", value[:-1]), ("n01440764_18.JPEG\n7", value), ("b\n1.5", value), ("x", b"")]
     write_sequence_file(tmp_path / "a.seq", records)
 
-    (row,), receipts, rejects = convert(tmp_path / "a.seq", decode=image_format, max_bad_rows=3)
+    (row,), results, rejects = convert(tmp_path / "a.seq", decode=image_format, max_bad_rows=3)
 
     image = Image.open(io.BytesIO(row.pop("image/encoded")))
     assert image.format == image_format.upper()
@@ -137,7 +138,7 @@ def test_raw_images_become_the_imagenet_layout(tmp_path, image_format, tolerance
         "image/filename": "n01440764_18.JPEG",
     }
     assert [reject["text"] for reject in rejects] == ["a\n1", "b\n1.5", "x"]
-    assert [section.title for section in report.sections(receipts)] == [
+    assert [section.title for section in report.sections(results)] == [
         "Records by label",
         "First images",
     ]
@@ -148,5 +149,5 @@ def test_raw_images_become_the_imagenet_layout(tmp_path, image_format, tolerance
 )
 def test_many_labels_keep_the_report_small(tmp_path, count, title):
     write_sequence_file(tmp_path / "a.seq", ((str(n), b"") for n in range(count)), layout="block")
-    _, receipts, _ = convert(tmp_path / "a.seq")
-    assert report.sections(receipts)[0].title == title
+    _, results, _ = convert(tmp_path / "a.seq")
+    assert report.sections(results)[0].title == title

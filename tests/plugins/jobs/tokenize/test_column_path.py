@@ -117,7 +117,9 @@ def test_a_float_summary_does_not_depend_on_the_cut(values, data):
         left, right = (FloatSummary.of(values[at], rows[at], 3) for at in np.split(rows, [cut]))
         merged = left.merge(right)
 
-    np.testing.assert_equal(merged.to_arrays(), whole.to_arrays())
+    np.testing.assert_equal(
+        vars(FloatSummary.model_validate_json(merged.model_dump_json())), vars(whole)
+    )
     assert merged.is_sampled_for("quantile") == (len(set(values)) > 12)
     if merged.exact:
         np.testing.assert_equal(vars(merged.exact), vars(Distribution.of(values)))

@@ -1,6 +1,6 @@
-"""One read of a shard, dealt into a piece for each side of each bag.
+"""Dealing an input shard's rows into a work file for each side of each bag, in one read.
 
-A piece of a text table is its rows' own bytes. Any other piece is an Arrow stream.
+For a text table, such a file has its rows' own bytes. Any other is an Arrow stream.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.manifest import Receipt, StoredFile
+from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.output_file import OutputFile
 from shardmill.core.table import TableInput
 from shardmill.core.task_context import TaskContext
@@ -20,7 +20,7 @@ from shardmill.engine.table.source import reader_of
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, RowText, read_row_text
 from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
-from shardmill.plugins.jobs.bag.draws import Place, ShardDraws
+from shardmill.plugins.jobs.bag.draws import ShardDraws, StreamPlace
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
 
 # Arrow cannot take rows from views, which Polars writes.
@@ -28,39 +28,43 @@ _TAKEABLE = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_bin
 
 
 def side_name(bag: int, side: Side) -> str:
+    """The stem of one side's file."""
     return f"bag-{bag}/{side}"
 
 
-def partition_shard(
+def deal_shard(
     task: TaskContext,
     part: Part,
     table: TableInput,
     skipped: StoredFile,
     bags: Bags,
-    place: Place,
+    place: StreamPlace,
     bare: bool,
-) -> Receipt:
+) -> TaskResult:
+    """Deal an input shard's good rows. `bare` leaves out LETOR's qids."""
     draws = ShardDraws(task, bags, place)
     bad_rows = np.frombuffer(task.read(skipped), COUNT_TYPE)
     rows_read = rows_dealt = 0
     with ExitStack() as stack:
-        pieces = [
-            [_Piece(stack, task.create(side_name(bag, side), "work")) for side in SIDES]
+        sides = [
+            [_SideFile(stack, task.create(side_name(bag, side), "work")) for side in SIDES]
             for bag in range(bags.bags)
         ]
         for block in _blocks(task, part, table, bare):
             size = len(block.starts if isinstance(block, RowText) else block)
             good = np.flatnonzero(np.isin(np.arange(size), bad_rows - rows_read, invert=True))
-            for bag, (train, out_of_bag) in enumerate(pieces):
+            for bag, (train, out_of_bag) in enumerate(sides):
                 trains = draws.rows(bag, rows_dealt, rows_dealt + len(good))
                 train.add(block, good[trains])
                 out_of_bag.add(block, good[~trains])
             rows_read, rows_dealt = rows_read + size, rows_dealt + len(good)
             task.advance(size / part.rows)
-    return task.receipt()
+    return TaskResult()
 
 
-class _Piece:
+class _SideFile:
+    """The work file of one side of one bag."""
+
     def __init__(self, stack: ExitStack, creation: AbstractContextManager[OutputFile]) -> None:
         self._stack = stack
         self._file = stack.enter_context(creation)

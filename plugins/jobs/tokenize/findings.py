@@ -8,7 +8,7 @@ from pydantic import Field
 from shardmill.core.base import Model
 
 
-class Tally(Model):
+class ColumnFindings(Model):
     """How many values had each finding, where it first occurred, and the worst round trip."""
 
     counts: dict[str, int] = Field(default_factory=dict)
@@ -17,6 +17,7 @@ class Tally(Model):
     worst_at: str | None = None
 
     def merge(self, later: Self) -> Self:
+        """Add the findings of later rows."""
         worse = later if later.worst_error > self.worst_error else self
         counts = dict(sorted((Counter(self.counts) + Counter(later.counts)).items()))
         first = dict(sorted((later.first | self.first).items()))

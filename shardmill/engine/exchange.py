@@ -1,0 +1,201 @@
+"""The exchange, which moves rows between tasks through work files.
+
+Each sending task `scatter`s its rows into numbered partitions, and returns where they lie. The
+flow calls `gather` on those results, and hands each receiving task its own `Partition`s alone. That
+task reads them as they were sent, or with `read_sorted` in any order and in bounded memory.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core import store
+from shardmill.core.base import Model
+from shardmill.core.grouping import packed
+from shardmill.core.manifest import StoredFile
+from shardmill.core.task_context import TaskContext
+from shardmill.kernels.buffers import Array, column_of
+
+# About the most bytes of rows that a scatter holds, and that are sorted in one go.
+SCATTER_BYTES, SORT_BYTES = 64 << 20, 256 << 20
+SORTED_BLOCK_ROWS = 32_768
+
+# The offset and size of a table in its file.
+Span = tuple[int, int]
+# Gives a table's row indices in sorted order. Rows that tie may be read in any order.
+Order = Callable[[pa.Table], Array]
+
+
+class ByteRange(NamedTuple):
+    """One table in a work file, which a task fetches with one ranged read."""
+
+    file: StoredFile
+    offset: int
+    size: int
+
+    def read(self, root: str) -> pa.Table:
+        """Fetch the table."""
+        content = pa.allocate_buffer(self.size)
+        store.read_into(self.file.uri(root), self.offset, memoryview(content))
+        return pa.ipc.open_stream(content).read_all()
+
+
+class Partition(NamedTuple):
+    """The rows that were sent to one partition, in the order of their senders."""
+
+    ranges: list[ByteRange]
+    rows: int
+
+    def read(self, root: str, schema: pa.Schema) -> pa.Table:
+        """Fetch the columns in `schema` of all the rows, of which there may be none."""
+        tables = (each.read(root).select(schema.names) for each in self.ranges)
+        return pa.Table.from_batches([b for table in tables for b in table.to_batches()], schema)
+
+
+class Scattered(Model):
+    """Where one task's scattered rows lie: each block's partition, rows, offset and size."""
+
+    file: StoredFile
+    partitions: int
+    blocks: list[tuple[int, int, int, int]]
+
+
+def write_tables(task: TaskContext, name: str, tables: Iterable[pa.Table]) -> list[Span]:
+    """Lay tables end to end in a new work file, and give the span of each."""
+    spans = []
+    with task.create(name, "work") as file:
+        for table in tables:
+            spans.append(_append(file, table))
+            task.pool.check()
+    return spans
+
+
+def scatter(
+    task: TaskContext, name: str, partitions: int, parts: Iterable[tuple[pa.Table, Array]]
+) -> Scattered:
+    """Write rows to a new work file by partition. A partition's rows keep their order.
+
+    Each of `parts` is a table, and for each of its rows a number below `partitions`.
+    """
+    blocks = []
+    narrow = np.min_scalar_type(partitions)  # NumPy sorts these by radix
+    with task.create(name, "work") as file:
+        for held in _about(parts, SCATTER_BYTES):
+            table = pa.concat_tables(table for table, _ in held).combine_chunks()
+            numbers = np.concatenate([numbers.astype(narrow) for _, numbers in held])
+            held.clear()
+            ends = np.cumsum(np.bincount(numbers))
+            for number, rows in enumerate(np.split(np.argsort(numbers, kind="stable"), ends[:-1])):
+                if len(rows):
+                    blocks.append((number, len(rows), *_append(file, table.take(column_of(rows)))))
+                    task.pool.check()
+    return Scattered(file=task.file(name), partitions=partitions, blocks=blocks)
+
+
+def gather(senders: Sequence[Scattered]) -> list[Partition]:
+    """Each partition's share of what several tasks scattered alike. No row is read."""
+    ranges: list[list[ByteRange]] = [[] for _ in range(senders[0].partitions)]
+    counts = [0] * len(ranges)
+    for sender in senders:
+        for number, rows, offset, size in sender.blocks:
+            ranges[number].append(ByteRange(sender.file, offset, size))
+            counts[number] += rows
+    return list(map(Partition, ranges, counts))
+
+
+def read_sorted(
+    task: TaskContext,
+    partition: Partition,
+    order: Order,
+    rows: slice = slice(None),
+    max_bytes: int = SORT_BYTES,
+) -> Iterator[pa.Table]:
+    """Read a partition in order, in blocks. `rows` picks a stretch of the sorted rows.
+
+    A partition of over `max_bytes` is sorted in runs, which wait in temporary files.
+    """
+
+    def in_order(ranges: list[ByteRange], kept: slice, step: int) -> Iterator[pa.Table]:
+        table = pa.concat_tables(each.read(task.root) for each in ranges).combine_chunks()
+        indices = order(table)[kept]
+        for start in range(0, len(indices), step):
+            yield table.take(column_of(indices[start : start + step]))
+
+    groups = packed(partition.ranges, lambda each: each.size, max_bytes)
+    if len(groups) == 1:
+        yield from in_order(groups[0], rows, SORTED_BLOCK_ROWS)
+        return
+    with ExitStack() as stack:
+        runs = []
+        # The merge holds a block or two of every run, and a sorted copy of them.
+        step = max(partition.rows // (4 * len(groups) ** 2 or 1), 1)
+        for ranges in groups:
+            file = stack.enter_context(tempfile.TemporaryFile())
+            spans = [_append(file, block) for block in in_order(ranges, slice(None), step)]
+            runs.append(_read_back(file, spans))
+        yield from merge_sorted(task, runs, order, rows)
+
+
+def merge_sorted(
+    task: TaskContext, runs: Sequence[Iterator[pa.Table]], order: Order, rows: slice = slice(None)
+) -> Iterator[pa.Table]:
+    """Merge sorted runs, holding up to two blocks of each. `rows` picks a stretch of them all."""
+    # The runs that may have more, each with the size of its latest block.
+    unfinished = dict.fromkeys(range(len(runs)), 0)
+    held: list[pa.Table] = []
+    run_of, passed = np.zeros(0, np.int64), 0
+    while unfinished and (rows.stop is None or passed < rows.stop):
+        task.pool.check()
+        in_hand, owners = np.bincount(run_of, minlength=len(runs)), [run_of]
+        for number in [at for at, size in unfinished.items() if in_hand[at] <= size // 2]:
+            if (block := next(runs[number], None)) is None:
+                del unfinished[number]
+                continue
+            unfinished[number] = len(block)
+            held.append(block)
+            owners.append(np.full(len(block), number))
+        if not held:
+            return
+        table = pa.concat_tables(held).combine_chunks()
+        indices = order(table)
+        table, run_of = table.take(column_of(indices)), np.concatenate(owners)[indices]
+        # Nothing unread can come before the last row in hand of its own run.
+        ends = np.zeros(len(runs), np.int64)
+        np.maximum.at(ends, run_of, np.arange(1, len(table) + 1))
+        safe = min((int(ends[number]) for number in unfinished), default=len(table))
+        start, stop, _ = rows.indices(passed + safe)
+        if stop > (start := max(start, passed)):
+            yield table.slice(start - passed, stop - start)
+        held, run_of, passed = [table.slice(safe)], run_of[safe:], passed + safe
+
+
+def _append(file: BinaryIO, table: pa.Table) -> Span:
+    start = file.tell()
+    with pa.ipc.new_stream(file, table.schema) as stream:
+        stream.write_table(table)
+    return start, file.tell() - start
+
+
+def _read_back(file: BinaryIO, spans: list[Span]) -> Iterator[pa.Table]:
+    file.seek(0)
+    for _, size in spans:
+        yield pa.ipc.open_stream(file.read(size)).read_all()
+
+
+def _about(
+    parts: Iterable[tuple[pa.Table, Array]], limit: int
+) -> Iterator[list[tuple[pa.Table, Array]]]:
+    """Consecutive parts in lists of about `limit` bytes, each given as soon as it is full."""
+    held, size = [], 0
+    for part in parts:
+        held.append(part)
+        size += part[0].get_total_buffer_size()
+        if size >= limit:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held

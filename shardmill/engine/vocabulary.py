@@ -1,0 +1,146 @@
+"""The contract of ops that give tokens ids from a vocabulary.
+
+An op says which tokens may get ids, which of them come first, and how its ids are laid out. From
+that the engine fits it, whole or in partitions, caches its parsing, grows it and applies it.
+"""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.engine.op import Context, GrowingOp, IdSpace, State, TakesText, Transform
+from shardmill.engine.statistics.tokens import TokenCounts, index_of
+from shardmill.engine.types import Kind
+from shardmill.kernels import buffers
+from shardmill.kernels.buffers import Array, Text, column_of, text_of, values_of
+from shardmill.kernels.fingerprint import fingerprints
+
+VOCABULARY = pa.schema({"token": pa.large_string(), "id": pa.int64(), "count": pa.int64()})
+_EMPTY_TOKEN = Text(buffers.frozen(np.zeros(2, np.uint64)), buffers.NO_BYTES)
+
+
+class VocabularyOp(TakesText, GrowingOp):
+    """A fitted op whose state is a table of tokens with consecutive ids."""
+
+    gives: ClassVar[Kind] = Kind.ID
+    takes_views: ClassVar[bool] = True
+
+    @abstractmethod
+    def id_space(self, tokens: int) -> IdSpace:
+        """The range of ids for a vocabulary of so many tokens. It must have an unseen id."""
+
+    @property
+    def first_token_id(self) -> int:
+        """Where the tokens' ids start."""
+        return 0
+
+    @property
+    def room(self) -> int | None:
+        """The most tokens that may get ids, if there is a limit. The best by `rank` are kept."""
+        return None
+
+    @property
+    def ids_follow_rank(self) -> bool:
+        """Whether the kept tokens get their ids by `rank`, rather than as first seen."""
+        return False
+
+    def admits(self, counts: Array) -> Array:
+        """Whether each token may get an id, by its own count."""
+        return counts > 0
+
+    def rank(self, tokens: pa.Array, counts: Array, rows: Array) -> Array:
+        """Sort rows, which come as first seen, best first. No third token may sway two's order."""
+        return rows[np.argsort(-counts[rows], kind="stable")]
+
+    def statistic(self) -> TokenCounts:
+        return TokenCounts()
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        return self.fit_with_ids(gathered)[0]
+
+    def fit_with_ids(self, gathered: pa.Table) -> tuple[State, Array]:
+        """Fit, and also give the id that each of the gathered tokens is encoded as."""
+        tokens, counts, is_missing = token_columns(gathered)
+        kept = self._choose(tokens, counts, ~is_missing, self.room)
+        table = _vocabulary(tokens, counts, kept, self.first_token_id)
+        missing, values = int(counts[is_missing].sum()), int(counts.sum())
+        state = replace(self.state_of(len(kept), _counted(table), missing, values), table=table)
+        ids, space = np.full(len(tokens), -1), self.id_space(len(kept))
+        ids[kept] = np.arange(self.first_token_id, self.first_token_id + len(kept))
+        if space.missing is not None:
+            ids[is_missing] = space.missing
+        return state, _with_unseen(ids, tokens, space)
+
+    def state_of(self, tokens: int, counted: int, missing: int, values: int) -> State:
+        """The state without its table, whose `tokens` stand for `counted` of the values."""
+        rare = values - missing - counted
+        facts = {"tokens": tokens, "values": values, "missing": missing, "rare": rare}
+        warning = "has no values" if missing == values else None
+        return State(facts, None, self.id_space(tokens), warning)
+
+    def grow(self, state: State, gathered: pa.Table, spare_ids: int) -> State:
+        assert state.table is not None
+        assert state.ids is not None
+        tokens, counts, is_missing = token_columns(gathered)
+        rows = index_of(state.table).find(text_of(tokens))
+        old_counts = values_of(state.table["count"].combine_chunks()).copy()
+        old_counts[rows[rows >= 0]] += counts[rows >= 0]
+        kept = self._choose(tokens, counts, ~is_missing & (rows < 0), spare_ids)
+        old = state.table.set_column(2, "count", column_of(old_counts))
+        table = pa.concat_tables([old, _vocabulary(tokens, counts, kept, state.ids.size)])
+        missing = state.facts["missing"] + int(counts[is_missing].sum())
+        values = state.facts["values"] + int(counts.sum())
+        facts = self.state_of(len(table), _counted(table), missing, values).facts
+        ids = state.ids.model_copy(update={"size": state.ids.size + len(kept)})
+        return State(facts, table, ids)
+
+    def bind(self, state: State) -> Transform:
+        assert state.ids is not None
+        index, space = index_of(state.table, "id"), state.ids
+        if space.missing is not None:
+            index.add(_EMPTY_TOKEN, buffers.frozen(np.array([space.missing])))
+
+        def look_up(column: pa.Array, context: Context) -> pa.Array:
+            if space.unseen_buckets <= 1:
+                return column_of(index.find(text_of(column), space.unseen or 0))
+            return column_of(_with_unseen(index.find(text_of(column)), column, space))
+
+        return look_up
+
+    def _choose(self, tokens: pa.Array, counts: Array, is_new: Array, room: int | None) -> Array:
+        """The rows of the tokens that get ids, in the order of those ids."""
+        rows = np.flatnonzero(is_new & self.admits(counts))
+        if not self.ids_follow_rank and (room is None or len(rows) <= room):
+            return rows
+        rows = self.rank(tokens, counts, rows)[:room]
+        return rows if self.ids_follow_rank else np.sort(rows)
+
+
+def token_columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
+    """The tokens of a table of counts, their counts, and which of them stands for missing."""
+    tokens = gathered["token"].combine_chunks()
+    is_missing = np.diff(buffers.strings_of(tokens)[0]) == 0
+    return tokens, values_of(gathered["count"].combine_chunks()), is_missing
+
+
+def _with_unseen(ids: Array, tokens: pa.Array, space: IdSpace) -> Array:
+    """Give the tokens that have no id yet an unseen one."""
+    new = np.flatnonzero(ids < 0)
+    ids[new] = first = space.unseen or 0
+    if space.unseen_buckets > 1:
+        hashes = fingerprints(text_of(buffers.take(tokens, new)))
+        ids[new] = first + hashes % np.uint64(space.unseen_buckets)
+    return ids
+
+
+def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, first_id: int) -> pa.Table:
+    ids = np.arange(first_id, first_id + len(kept))
+    columns = [buffers.take(tokens, kept), column_of(ids), column_of(counts[kept])]
+    return pa.Table.from_arrays(columns, ["token", "id", "count"])
+
+
+def _counted(vocabulary: pa.Table) -> int:
+    return sum(int(values_of(chunk).sum()) for chunk in vocabulary["count"].chunks)
