@@ -12,6 +12,7 @@ from shardmill.tasks.run import Run
 
 @job_flow(BagOptions)
 def bag(run: Run, options: BagOptions) -> Manifest:
+    """Count the rows, check the queries, draw the bags, and write their sides if asked."""
     source = split_source(run, options)
     counted = count(run, source, options)
     require_adjacent(run, source, counted)

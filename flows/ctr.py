@@ -18,6 +18,7 @@ from shardmill.tasks.write import bytes_needed, write
 
 @job_flow(CtrOptions)
 def ctr(run: Run, options: CtrOptions) -> Manifest:
+    """Split the input, fit or adopt the state, write the shards, and publish."""
     setup = set_up_run(run, options)
     files, published, recipe = list_inputs(run, options), setup.published, setup.recipe
     if published:

@@ -19,6 +19,7 @@ from shardmill.tasks.run import Run
 
 @job_flow(OodTextOptions)
 def ood_text(run: Run, options: OodTextOptions) -> Manifest:
+    """Draw rows until enough lines pass the rules, write those, and publish."""
     rules, limit = plan_rules(run, options), options.limit
     shards = pin_dataset(run, options, rules)
     total = sum(shard.rows for shard in shards)

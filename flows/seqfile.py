@@ -16,6 +16,7 @@ from shardmill.tasks.seqfile import (
 
 @job_flow(SeqfileOptions)
 def seqfile(run: Run, options: SeqfileOptions) -> Manifest:
+    """Check the files, convert each byte range to a shard, and publish."""
     conversion = conversion_of(options)
     files = distinct_files(run, sequence_files(run, options), options.on_bad_row == "skip")
     ranges = cut_into_ranges(list(files), options.bytes_per_shard)

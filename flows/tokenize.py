@@ -13,6 +13,7 @@ from shardmill.tasks.tokenize_coder import adopt, fit, plan_columns
 
 @job_flow(TokenizeOptions)
 def tokenize(run: Run, options: TokenizeOptions) -> Manifest:
+    """Split the input, fit or adopt a coder, encode, join the documents, and publish."""
     files = list_inputs(run, options)
     plan = plan_columns(run, files, options)
     tables = split_tables(run, files, plan.reading.table, plan.wanted, options.rows_per_shard)

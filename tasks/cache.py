@@ -60,6 +60,8 @@ def record_type(result_type: type[TaskResult]) -> type[Record[Any]]:
 
 
 class _Metadata(BaseModel):
+    """The part of a stored result that names its serializer."""
+
     serializer: dict[str, Any]
 
 

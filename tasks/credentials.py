@@ -16,6 +16,7 @@ class Credentials(NamedTuple):
     run_id: str = ""
 
     def in_use(self) -> AbstractContextManager[None]:
+        """Use these credentials for storage within a block."""
         return storage_options(_load(self.block, self.run_id) if self.block else {})
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -35,8 +35,8 @@ class JobFlow(Flow[..., Any]):
         if len(args) > 2:
             raise TypeError(f"{self.name} takes only its input and `out` by position")
         given |= dict(zip(kind.in_order(), args, strict=False))
-        for name, value in given.items() if given.get("out") else ():
-            if save := saver_of(value):
+        for name, value in given.items():
+            if given.get("out") and (save := saver_of(value)):
                 with _opened(kind, given) as workspace:
                     given[name] = save(value, workspace)
         parameters = kind.parse(given).model_dump(exclude_unset=True)

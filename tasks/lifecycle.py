@@ -39,6 +39,7 @@ final_state: ContextVar[State[Any] | None] = ContextVar("final_state", default=N
 
 
 def workspace_of(options_type: type[JobOptions], out: str) -> Workspace:
+    """The folder that holds a job's output."""
     if options_type.out_is_file:
         return Workspace(store.parent(out), f"{store.name(out)}.")
     return Workspace(out)

@@ -22,6 +22,8 @@ WHOLE_FILE = 1 << 60
 
 @dataclass(frozen=True)
 class RunSetup:
+    """A run's plan and mode, and the earlier dataset or state that it builds on."""
+
     plan: Plan
     mode: Mode
     rows_per_shard: int
@@ -46,6 +48,7 @@ class RunSetup:
 
 
 def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
+    """Load the recipe and any earlier state, and refuse them if they disagree."""
     root = run.workspace.root
     earlier = None
     profiles: dict[str, profile.Profile] = {}

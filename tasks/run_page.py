@@ -19,7 +19,7 @@ NOTES_IN_MESSAGE = 3
 
 
 class RunPage:
-    """`reword` puts a message in the terms of whoever reads the page: flags, or the form's."""
+    """A run's page in the UI. `reword` puts a message in its reader's terms: flags or form."""
 
     def __init__(self, job: str, watch: Watch, reword: Callable[[str], str]) -> None:
         self.watch = watch
@@ -37,7 +37,7 @@ class RunPage:
             listener.get().noted(note)
 
     def show_result(self, manifest: Manifest, out: str, report: str) -> str:
-        """Gives the message of the run's final state."""
+        """Show what was published, and give the message of the run's final state."""
         lines = [totals(manifest), *losses(manifest)]
         paths = [readable(f"Output: {out}"), readable(f"Report: {report}")]
         get_run_logger().info("%s", "\n".join([*lines, *paths]))
@@ -48,7 +48,7 @@ class RunPage:
         return " ".join([*lines, *shown, " ".join(paths)])
 
     def show_failure(self, error: ShardmillError) -> str:
-        """Gives the message of the run's final state."""
+        """Show an error, and give the message of the run's final state."""
         message = self._reword(str(error))
         level = logging.INFO if self.watch.was_cancelled else logging.ERROR
         get_run_logger().log(level, "%s", message)

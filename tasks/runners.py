@@ -19,6 +19,8 @@ LOOPBACK = "127.0.0.1"
 
 
 class Executor(NamedTuple):
+    """What runs a run's tasks."""
+
     runner: TaskRunner[Any]
     # How many tasks a cluster ran at once when the run began. None for threads.
     cluster_size: int | None = None
@@ -34,6 +36,7 @@ def pool_for(options: JobOptions) -> WorkerPool:
 
 @contextmanager
 def executor_for(options: JobOptions, pool: WorkerPool, run_id: str) -> Iterator[Executor]:
+    """Start the executor that the options name, and stop its tasks when the block ends."""
     with _threads(pool) if options.executor == THREADS else _dask(options, pool, run_id) as found:
         try:
             yield found

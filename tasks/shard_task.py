@@ -184,12 +184,14 @@ def _pool_on_this_worker(run_id: str) -> WorkerPool:
 
 
 def stop_on_this_worker(run_id: str) -> None:
+    """End a run's tasks on this Dask worker at their next block."""
     pool = _pool_on_this_worker(run_id)
     pool.stopping.set()
     pool.forget()
 
 
 def is_transient(task: Any, task_run: Any, state: Any) -> bool:
+    """Whether another attempt at a failed task may succeed."""
     error = state.data
     is_lasting = isinstance(error, _LASTING_ERRORS)
     return not is_lasting and getattr(error, "errno", None) not in _LASTING_ERROR_NUMBERS
@@ -215,6 +217,7 @@ RETRIES: dict[str, Any] = {
 
 
 def prefect_task(stage: str, records: str, credentials: Credentials) -> "Task[..., str]":
+    """The Prefect task of one stage, with our cache policy and retries."""
     task = Task(
         _attempt,
         name=stage,

@@ -34,6 +34,8 @@ PATIENCE_SECONDS = 20
 
 
 class Watch:
+    """The threads that send a run's progress and look for its cancellation."""
+
     def __init__(self, flow_run_id: UUID) -> None:
         self.was_cancelled = False
         self._flow_run_id = flow_run_id
@@ -45,7 +47,7 @@ class Watch:
         self._is_local = control.is_ours(get_current_settings().api.url)
 
     def begin_stage(self, name: str, calls: int) -> list[float]:
-        """Gives the list in which each call keeps the share that it has done."""
+        """Begin a stage, and give the list in which each task keeps the share it has done."""
         self._stage = name, [0.0] * calls
         return self._stage[1]
 
@@ -69,6 +71,7 @@ class Watch:
         return trouble
 
     def server_answers(self) -> bool:
+        """Whether the Prefect server can still be reached."""
         with suppress(Exception):
             self._await(get_client(sync_client=True).hello)
             return True

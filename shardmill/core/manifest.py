@@ -36,6 +36,7 @@ class StoredFile(Model):
         return path
 
     def uri(self, root: str) -> str:
+        """Where the file lies now."""
         return store.join(root, self.staged_at or self.name)
 
 
@@ -60,6 +61,8 @@ class TaskResult(Model):
 
 
 class InputFile(Model):
+    """An input file, as a manifest records it."""
+
     uri: str
     bytes: int | None = None
     rows: int | None = None
@@ -93,6 +96,7 @@ class Manifest(Model):
         return self.model_copy(update={"files": files})
 
     def to_json(self) -> bytes:
+        """The content of the manifest's file."""
         return self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
 
@@ -106,6 +110,7 @@ def manifest_uri(location: str) -> str:
 
 
 def read_manifest(location: str) -> Manifest:
+    """Read the manifest of an output, or say why there is none that this release can use."""
     uri = manifest_uri(location)
     try:
         document = json.loads(store.read_bytes(uri))
@@ -127,14 +132,17 @@ def read_manifest(location: str) -> Manifest:
 
 
 def new_checksum() -> xxhash.xxh3_64:
+    """A running checksum of the kind that manifests hold."""
     return xxhash.xxh3_64()
 
 
 def checksum_text(checksum: xxhash.xxh3_64) -> str:
+    """A checksum as manifests write it."""
     return f"xxh3:{checksum.hexdigest()}"
 
 
 def checksum_of(uri: str) -> str:
+    """The checksum of a file's content."""
     checksum = new_checksum()
     with store.open_read(uri) as file:
         while chunk := file.read(1 << 22):

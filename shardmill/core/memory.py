@@ -16,6 +16,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([MGT])(i?)B?", re.IGNORECASE)
 
 
 def bytes_in(size: str) -> int:
+    """Read a worker's memory, such as `2GB`."""
     if not (match := _SIZE.fullmatch(size.strip())):
         raise ValueError("give a size with its unit, such as 2GB or 1.5GiB")
     power = "MGT".index(match[2].upper()) + 2
@@ -25,23 +26,24 @@ def bytes_in(size: str) -> int:
 
 
 def most_threads(memory: int) -> int:
-    """So many that their blocks leave half of the room to what is fitted."""
+    """The most threads whose blocks leave half of the room to what is fitted."""
     return max(1, (memory - BASE_BYTES) // (2 * THREAD_BYTES))
 
 
 def room(memory: int, threads: int) -> int:
+    """The bytes that are left for what is fitted."""
     return memory - BASE_BYTES - threads * THREAD_BYTES
 
 
 class MemoryBound:
-    """Of this whole process, from now on."""
+    """A bound on this whole process's memory, from now on."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._earlier_peak = _peak()
 
     def check(self, more: int = 0) -> None:
-        """`more` is about to be loaded."""
+        """Refuse to go on if the bound is passed, or would be with `more` bytes."""
         peak = _peak()
         needed = max(_resident() + more, peak if peak > self._earlier_peak else 0)
         if needed > self.limit:

@@ -18,10 +18,13 @@ THREADS_PER_TASK = 4
 
 
 def usable_cores() -> int:
+    """The cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class WorkerPool:
+    """A run's threads, with its memory bound, its stop signal, and what its tasks share."""
+
     def __init__(self, workers: int = 1, memory: int | None = None) -> None:
         self.workers = workers
         self.memory = MemoryBound(memory) if memory else None
@@ -41,29 +44,32 @@ class WorkerPool:
             return cast(Result, self._loaded[key])
 
     def turn_for(self, calls: int) -> AbstractContextManager[object]:
-        """A task with enough calls to keep its threads busy waits, rather than add its memory."""
+        """Make a task with enough calls to keep its threads busy wait, and not add its memory."""
         return self._turns if self.workers > 1 and calls > 2 * THREADS_PER_TASK else nullcontext()
 
     def enter(self, stage: str) -> None:
-        """What was loaded for another stage is let go."""
+        """Begin a stage, and let go of what was loaded for another."""
         if stage != self._stage:
             self._stage = stage
             self.forget()
 
     def forget(self) -> None:
+        """Let go of what `shared` has loaded."""
         self._loaded.clear()
 
     def check(self) -> None:
+        """Raise if the run was stopped or has passed its memory bound."""
         if self.stopping.is_set():
             raise Stopped("The run was stopped. The same command resumes it.")
         self.require_room(0)
 
     def require_room(self, size: int) -> None:
+        """Refuse to load so many bytes if that would pass the memory bound."""
         if self.memory:
             self.memory.check(size)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in order, with few in flight. Calls start in order, and must not nest."""
+        """Apply a function on every thread. Calls start and come back in order; none may nest."""
         pending: deque[Future[Result]] = deque()
         try:
             for item in items:
@@ -83,5 +89,6 @@ class WorkerPool:
             wait([future for future in reversed(pending) if not future.cancel()])
 
     def close(self) -> None:
+        """End the threads."""
         self._pool.shutdown()
         self.forget()

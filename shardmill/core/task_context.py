@@ -30,6 +30,7 @@ class TaskContext:
         self._files: list[StoredFile] = []
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Apply a function on every core, and give the results in order."""
         return self.pool.map(function, items)
 
     @contextmanager
@@ -61,10 +62,12 @@ class TaskContext:
             yield file
 
     def write(self, name: str, role: Role, content: bytes) -> None:
+        """Make a file with this content."""
         with self.create(name, role) as file:
             file.write(content)
 
     def copy(self, name: str, role: Role, source: str) -> None:
+        """Make a copy of a file."""
         with store.open_read(source) as original, self.create(name, role) as file:
             shutil.copyfileobj(original, file, 1 << 22)
 

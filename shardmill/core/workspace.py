@@ -28,7 +28,7 @@ STALE = "stale"
 
 @dataclass(frozen=True)
 class Workspace:
-    """`prefix` keeps apart outputs that are single files and share a folder."""
+    """An output folder. `prefix` keeps apart outputs that are single files and share one."""
 
     root: str
     prefix: str = ""
@@ -50,12 +50,15 @@ class Workspace:
         return self.work_uri("lock")
 
     def task_folder(self, key: str) -> str:
+        """Where a task's files lie, relative to the root."""
         return store.join(self._work_folder, "tasks", key)
 
     def published(self) -> Manifest | None:
+        """The manifest, if there is one."""
         return read_manifest(self.manifest_uri) if store.exists(self.manifest_uri) else None
 
     def free_bytes(self) -> int | None:
+        """The free space on a local disk."""
         return shutil.disk_usage(self.root).free if store.is_local(self.root) else None
 
     @contextmanager
@@ -101,9 +104,10 @@ class Workspace:
             self.publish(published.model_copy(update={"files": files}))
         elif not _holds_json(self.work_uri(MANIFEST)):
             self._write_manifest(published)
-        for file in self.suspects() if store.is_local(self.root) else []:
-            with suppress(FileNotFoundError):
-                os.utime(file.uri(self.root))  # the cache then checks its bytes
+        if store.is_local(self.root):
+            for file in self.suspects():
+                with suppress(FileNotFoundError):
+                    os.utime(file.uri(self.root))  # the cache then checks its bytes
         return note
 
     def _restore_manifest(self) -> str | None:
@@ -125,9 +129,11 @@ class Workspace:
         return self._read_list(SUSPECTS)
 
     def suspect(self, files: Iterable[StoredFile]) -> None:
+        """Record the files that `verify` found damaged."""
         self._write_list(SUSPECTS, files)
 
     def owned_uris(self) -> set[str]:
+        """Every file here that shardmill wrote."""
         return {self.manifest_uri, *(file.uri(self.root) for file in self._owned())}
 
     def require_ours(self, names: Iterable[str]) -> None:
@@ -197,6 +203,7 @@ class Workspace:
         return self.work_uri("scratch")
 
     def work_uri(self, *names: str) -> str:
+        """A place in the hidden work folder."""
         return store.join(self.root, self._work_folder, *names)
 
     def _place(self, file: StoredFile) -> None:

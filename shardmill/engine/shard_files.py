@@ -68,6 +68,7 @@ class ShardFiles:
         return ShardContents(features=self.schema, first_rows=self._first_rows, splits=self._splits)
 
     def encode(self, features: Features) -> Encoded:
+        """Put a batch of features into the writer's form."""
         schema = schema_of(features)
         for feature in schema:
             if self._writer.fixed_numbers_only and not is_fixed_numbers(feature):
@@ -79,6 +80,7 @@ class ShardFiles:
         return Encoded(self._writer.encode(features), row_count(features), schema, first_rows)
 
     def write(self, stem: str, encoded: Encoded, split: str | None = None) -> None:
+        """Append a batch to the output shard of this stem."""
         if not encoded.rows:
             return
         self.schema = self.schema or encoded.schema
@@ -101,6 +103,7 @@ class ShardFiles:
 
 @contextmanager
 def shard_files(task: TaskContext, format_name: str) -> Iterator[ShardFiles]:
+    """Open output shards in a format. They are complete when the block ends."""
     with ExitStack() as stack:
         yield ShardFiles(task, format_name, stack)
 

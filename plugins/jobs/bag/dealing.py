@@ -72,6 +72,7 @@ class _SideFile:
         self._stream: pa.ipc.RecordBatchStreamWriter | None = None
 
     def add(self, block: RowText | pa.RecordBatch, rows: Array) -> None:
+        """Append some of a block's rows."""
         self._file.rows = (self._file.rows or 0) + len(rows)
         if isinstance(block, RowText):
             self._file.write(block.joined(rows))

@@ -9,6 +9,7 @@ _MEAN_QUERY_ROWS = 20
 
 
 def write_ranking(folder: str, rows: int) -> str:
+    """Write a LETOR file of so many rows in a folder, and give its path."""
     random = np.random.default_rng(0)
     queries = np.cumsum(random.random(rows) < 1 / _MEAN_QUERY_ROWS) + 1
     features = random.random((rows, _FEATURES))

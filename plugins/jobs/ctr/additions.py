@@ -19,6 +19,7 @@ class Addition(Model):
 
 
 def additions_of(manifest: Manifest) -> list[Addition]:
+    """What each run added to a published dataset, in order."""
     if "additions" in manifest.details:
         return [Addition(**each) for each in manifest.details["additions"]]
     stems = distinct_stems([file.uri for file in manifest.inputs])
@@ -34,7 +35,7 @@ class SplitNames:
         self._whole_files = whole_files
 
     def stem(self, split: str, index: int, count: int) -> str:
-        """Of the shard at `index` among the `count` that one run adds."""
+        """The stem of the output shard at `index` among the `count` that one run adds."""
         if self._whole_files and self._before + count == 1:
             return split or "train"
         return numbered(split or "train", self._before + index + 1, self._before + count)

@@ -6,11 +6,13 @@ from shardmill.core.errors import BadInput, nearest_name
 
 
 def built_in_recipes() -> dict[str, Path]:
+    """The file of each built-in recipe, by name."""
     folder = Path(__file__).with_name("builtin")
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def built_in_recipe(name: str) -> Path:
+    """The file of one built-in recipe."""
     paths = built_in_recipes()
     if name.lower() not in paths:
         raise BadInput(f"Unknown recipe {name!r}. {nearest_name(name, paths)} Or give a YAML file.")

@@ -9,6 +9,7 @@ VOCABULARIES = np.geomspace(4, 200_000, 26).astype(np.int64)[np.arange(26) * 7 %
 
 
 def write_click_log(folder: str, rows: int) -> str:
+    """Write a log of Criteo's shape in a folder, and give its path."""
     random = np.random.default_rng(0)
     path = os.path.join(folder, "train.txt")
     with open(path, "w") as file:

@@ -16,6 +16,8 @@ def load_recipe(name_or_file: str) -> Recipe:
 
 
 def anchored(recipe: Recipe, folder: str) -> Recipe:
+    """The recipe with its relative paths taken from a folder."""
+
     def anchor(path: str) -> str:
         is_relative = store.is_local(path) and not path.startswith("~")
         return store.absolute(store.join(folder, path) if is_relative else path)

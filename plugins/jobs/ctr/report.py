@@ -29,7 +29,7 @@ def warnings_of(fitted: Fitted, written: Profile) -> list[str]:
 
 
 def sections_of(fitted: Fitted, profiles: dict[str, Profile]) -> list[Section]:
-    """`profiles` has all rows, those that the state was fitted on, and any later ones."""
+    """The report's table and plots, from the profiles of all, fitted and latest rows."""
     rows, plots = [], []
     for output in fitted.plan.outputs:
         tally = profiles["rows"].get(output.name, FeatureProfile())

@@ -8,6 +8,7 @@ from shardmill.engine.schema import Schema
 
 
 def sidecars(fitted: Fitted, schema: Schema) -> dict[str, bytes]:
+    """The files that the recipe asks for, by name."""
     if fitted.recipe.output.sidecar == "fuxictr":
         return {"feature_map.json": _feature_map(fitted, schema).encode()}
     if fitted.recipe.output.sidecar == "merlin":

@@ -48,6 +48,7 @@ class Characters(NamedTuple):
 def count_characters(
     offsets: kernels.Positions, data: kernels.Bytes, ending: int = 0
 ) -> Characters:
+    """Count the characters of some lines, without the last `ending` bytes of each."""
     # Only four-byte characters need the whole table, which takes milliseconds to clear.
     totals = np.zeros(_CODE_POINTS if data.max(initial=0) >= 0xF0 else 0x10000, np.int64)
     of_lines = kernels.count_characters(data, frozen(offsets), ending, _IS_KNOWN, totals)
@@ -66,16 +67,19 @@ class Check:
         self.warnings: list[str] = []
 
     def add(self, characters: Characters) -> None:
+        """Take in the counts of more lines."""
         self.counts.append(characters.of_lines)
         self.symbols.update(characters.symbols)
 
     def note_path_mark_in_first_text(self) -> None:
+        """Record the problem that makes the trainer read the wrong field."""
         self.problems.append(
             f"The first text holds {PATH_MARK!r}, so the trainer reads the field after the `|` "
             "of every line in place of its text, and hangs."
         )
 
     def findings(self) -> Findings:
+        """What all the lines so far show."""
         length, known = np.concatenate(self.counts).T
         symbols = dict(sorted(self.symbols.items(), key=lambda item: (-item[1], item[0])))
         unknown = {key: count for key, count in symbols.items() if key not in styletts2.SYMBOLS}
@@ -155,8 +159,9 @@ def check_file(uri: str) -> Findings:
 
 
 def first_lines(uri: str, count: int) -> list[str]:
+    """A file's first lines, shortened for display."""
     lines = ("|".join(fields).rstrip("\n") for fields in _fields_of_lines(uri))
-    return [line[:120] + "..." * (len(line) > 120) for line in itertools.islice(lines, count)]
+    return [f"{line[:120]}..." if line[120:] else line for line in itertools.islice(lines, count)]
 
 
 def _fields_of_lines(uri: str) -> Iterator[list[str]]:

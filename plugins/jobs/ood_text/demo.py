@@ -36,6 +36,7 @@ _PHRASES = [
 
 
 def write_demo(folder: str, rows: int) -> str:
+    """Write a dataset of articles in a folder, and give its path."""
     dataset = store.join(folder, "articles")
     chance = random.Random(0)
     tokens = pa.list_(pa.string())

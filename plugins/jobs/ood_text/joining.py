@@ -17,6 +17,7 @@ _DAMAGED = "its offsets are damaged"
 
 
 def check_columns(source: str, schema: pa.Schema, rules: Rules) -> None:
+    """Refuse a dataset whose columns cannot give text by these rules."""
     usable = [field.name for field in schema if _is_text(field.type) or _is_tokens(field.type)]
     for name in filter(None, (rules.column, rules.pieces_from)):
         if name not in schema.names:

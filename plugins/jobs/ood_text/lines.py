@@ -12,7 +12,7 @@ UNKNOWN_TOKEN = "[UNK]"
 
 
 class Verdict(IntEnum):
-    """In the order in which the rules apply. Names appear in reports and the summary."""
+    """What became of a text, in the order in which the rules apply. Reports show the names."""
 
     KEPT = 0
     EMPTY = 1
@@ -27,6 +27,8 @@ class Verdict(IntEnum):
 
 
 class LineMaker:
+    """The rules at work, turning one text into its lines."""
+
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.symbols = frozenset(rules.symbols or "")

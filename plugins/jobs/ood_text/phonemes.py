@@ -14,7 +14,7 @@ _SILENT = logging.Logger("phonemizer", logging.CRITICAL)
 
 
 def espeak_version(language: str) -> str:
-    """Also checks that espeak-ng is there and has this voice."""
+    """The version of espeak-ng, which must be there and have this voice."""
     espeak = import_extra("phonemizer.backend", "phonemes").EspeakBackend
     if not espeak.is_available():
         raise ShardmillError("Phonemizing needs espeak-ng. Install it: apt install espeak-ng")

@@ -18,7 +18,7 @@ from shardmill.plugins.jobs.ood_text.sentences import split_sentences
 
 
 class Rules(Model):
-    """`symbols` holds the allowed characters themselves. The defaults filter nothing."""
+    """How texts become lines. `symbols` are the allowed characters. Defaults filter nothing."""
 
     column: str = "inputs"
     pieces_from: str | None = None
@@ -37,11 +37,12 @@ class Rules(Model):
 
     @property
     def columns(self) -> "Rules":
-        """Only the part that says what to read."""
+        """The part of the rules that says what to read."""
         return Rules(column=self.column, pieces_from=self.pieces_from)
 
     @property
     def keeps_every_row(self) -> bool:
+        """Whether every row gives exactly one line."""
         return self == Rules(
             column=self.column,
             pieces_from=self.pieces_from,

@@ -41,6 +41,8 @@ class ConvertResult(WriteResult):
 
 
 class _Converted(NamedTuple):
+    """One batch as it was read, as features, and as the writer encoded it."""
+
     batch: RawRecords
     records: Records
     encoded: Encoded

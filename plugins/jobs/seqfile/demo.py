@@ -14,6 +14,7 @@ _PARTS = 2
 
 
 def write_demo(folder: str, rows: int) -> str:
+    """Write SequenceFiles of images in a folder, and give their own folder."""
     parts = store.join(folder, "rings")
     for part in range(_PARTS):
         write_sequence_file(store.join(parts, f"part-{part:05}"), _rings(range(part, rows, _PARTS)))

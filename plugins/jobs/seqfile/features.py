@@ -39,6 +39,7 @@ class Records(NamedTuple):
 
 
 def plain_records(batch: RawRecords) -> Records:
+    """Each record as its bytes, label and name."""
     labels = read_labels(batch)
     bad = {index: damage.problem for index, damage in labels.bad.items()}
     is_good = np.isfinite(labels.values)
@@ -55,6 +56,7 @@ def plain_records(batch: RawRecords) -> Records:
 
 
 def imagenet_records(batch: RawRecords, image_format: ImageFormat, quality: int) -> Records:
+    """Each record's raw image, encoded and in the ImageNet layout."""
     plain = plain_records(batch)
     bad = dict(plain.bad)
     indices = (index for index in range(len(batch)) if index not in plain.bad)

@@ -21,6 +21,7 @@ class BadImage(Exception):
 
 
 def pillow() -> Any:
+    """Import Pillow, or say how to install it."""
     return import_extra("PIL.Image", "images")
 
 

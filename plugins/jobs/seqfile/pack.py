@@ -28,6 +28,8 @@ _MAX_FILE_BYTES = MAX_RECORD_BYTES - (8 << 20)
 
 
 class Packing(Model):
+    """How images are stored in SequenceFiles."""
+
     values: Literal["bgr", "file"] = "bgr"
     layout: Literal["plain", "record", "block"] = "record"
     codec: str = "zlib"

@@ -15,14 +15,14 @@ _IMAGE_SUFFIXES = (
 
 
 class Image(NamedTuple):
-    """`name` is the path below the tree's root."""
+    """An image's path below the tree's root, and its label."""
 
     name: str
     label: int
 
 
 class Tree(NamedTuple):
-    """Class n of `classes` has the label n + 1, as in BigDL."""
+    """A tree's files. Class n of `classes` has the label n + 1, as in BigDL."""
 
     classes: list[str]
     images: list[Image]
@@ -30,7 +30,7 @@ class Tree(NamedTuple):
 
 
 def list_tree(root: str, seed: int) -> Tree:
-    """Images come shuffled, so that no file holds only one class."""
+    """List a tree, with its images shuffled so that no file holds only one class."""
     if not store.is_folder(root):
         raise BadInput(f"{root} is not a folder. Give one that has a folder for each class.")
     tree = Tree([], [], [])

@@ -27,12 +27,14 @@ Mask = NDArray[np.bool_]
 
 
 class Sequences(NamedTuple):
+    """Sequences of ids, laid end to end."""
+
     ids: NDArray[np.integer]
     lengths: Integers
 
 
 class InvalidRow(NamedTuple):
-    """`sequence` counts within its batch, and `position` within its sequence, both from 0."""
+    """Ids that are no row, by `sequence` in their batch and `position` in that, from 0."""
 
     sequence: int
     position: int
@@ -41,7 +43,7 @@ class InvalidRow(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """`document` numbers each row's document, out of `documents` that held anything."""
+    """Decoded rows. `document` numbers each one's, out of `documents` that held anything."""
 
     rows: pa.RecordBatch
     document: Integers
@@ -61,6 +63,8 @@ class _Spans(NamedTuple):
 
 
 class TableDecoder:
+    """A decoder of ids into rows, a column at a time."""
+
     def __init__(self, codes: ColumnCodes) -> None:
         self._codes = list(codes.column_codes.values())
         self._eod, self._eor = codes.vocab_size, codes.vocab_size + 1

@@ -13,6 +13,7 @@ _CITIES = [f"{side} {town}" for side in ("East", "West", "Old") for town in ("As
 
 
 def write_payments(folder: str, rows: int) -> str:
+    """Write a table of payments in a folder, and give its path."""
     path = os.path.join(folder, "payments.csv")
     random = np.random.default_rng(0)
     with open(path, "wb") as file:

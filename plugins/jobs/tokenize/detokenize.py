@@ -27,6 +27,8 @@ _EXAMPLES = 5
 
 @dataclass
 class Outcome:
+    """What was decoded, and the runs of ids that were not, by reason."""
+
     rows: int = 0
     documents: int = 0
     invalid: Counter[str] = field(default_factory=Counter)
@@ -34,6 +36,7 @@ class Outcome:
 
 
 def invalid_rows_uri(out: str) -> str:
+    """Where the runs of ids that are no rows are listed."""
     return f"{out}.invalid.jsonl"
 
 

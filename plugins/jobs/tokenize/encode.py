@@ -35,7 +35,7 @@ APPROXIMATIONS = (CLIPPED, NEAREST_DIGIT, FRACTION_CUT)
 
 
 class Numbers(NamedTuple):
-    """float64 or int64 values, which are arbitrary wherever a mask is set."""
+    """A column of float64 or int64 values, which are arbitrary wherever a mask is set."""
 
     values: NDArray[Any]
     missing: Mask
@@ -50,7 +50,7 @@ class Numbers(NamedTuple):
 
 
 class EncodedColumn(NamedTuple):
-    """`errors` is how far each number moves on its way to ids and back."""
+    """What encoding found, and how far each number moves on its way to ids and back."""
 
     findings: dict[str, Mask]
     errors: Floats | None = None
@@ -64,6 +64,7 @@ class _CompiledQuantile(Quantile):
 
 
 def missing_ids(code: CategoryCode | IntCode | FloatCode) -> list[int] | None:
+    """The ids of a missing value, if the column has any."""
     has_id = MISSING in code.item_to_id if isinstance(code, CategoryCode) else code.hasnan
     return code.encode(MISSING) if has_id else None
 
@@ -76,7 +77,7 @@ def distinct(text: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
 
 
 def labels_of(text: pa.Array) -> tuple[list[str], NDArray[np.int64]]:
-    """The same, with the values trimmed as the coder trims its labels."""
+    """The distinct values, trimmed as the coder trims labels, and each row's index among them."""
     values, indices = distinct(text)
     return [label.strip() or MISSING for label in values.to_pylist()], indices
 

@@ -62,7 +62,7 @@ class Statistics(Model):
         return self
 
 
-class SeenDigits(Model):
+class FoundDigits(Model):
     """The digits that occur at each position of a column's code."""
 
     positions: list[list[int]]
@@ -76,7 +76,7 @@ class SeenDigits(Model):
 class DigitsResult(TaskResult):
     """One input shard's digits, by column."""
 
-    digits: dict[str, SeenDigits]
+    digits: dict[str, FoundDigits]
 
 
 class CoderResult(TaskResult):
@@ -140,7 +140,7 @@ def find_digits(
     codes = load_coder(task, coder).column_codes
     kinds = {name: code.code_type for name, code in codes.items() if code.code_type != "category"}
 
-    def find(cells: Cells) -> dict[str, SeenDigits]:
+    def find(cells: Cells) -> dict[str, FoundDigits]:
         numbers, is_good = _read_numbers(cells, reading, kinds)
         found = {}
         for name in names:
@@ -148,7 +148,7 @@ def find_digits(
             assert not isinstance(code, CategoryCode)
             steps = code.steps(numbers[name].values[numbers[name].present & is_good])
             digits = seen_digits(steps[steps >= 0], code.base, code.code_len)
-            found[name] = SeenDigits(positions=digits)
+            found[name] = FoundDigits(positions=digits)
         return found
 
     return DigitsResult(digits=merged_by_name(map_cells(task, shard, reading, kinds, find)))

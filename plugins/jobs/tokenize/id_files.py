@@ -32,7 +32,7 @@ _RECORDS = pa.schema([(IDS_FEATURE, pa.list_(pa.int64()))])
 
 
 def read_sequences(file: FileRef) -> Iterator[Sequences]:
-    """A binary format goes by its suffix. Anything else is text with a sequence on each line."""
+    """Read a binary format by its suffix, and anything else as a sequence on each line."""
     uri = file.uri
     if uri.endswith(".bin"):
         dataset = IndexedDataset(uri.removesuffix(".bin"))

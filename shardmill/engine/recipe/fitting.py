@@ -48,6 +48,8 @@ class FitPhase:
 
     @cached_property
     def upstream(self) -> list[str]:
+        """The fitted steps that this phase's inputs pass through."""
+
         def steps_in(nodes: Sequence[Node]) -> set[str]:
             return {name for node in nodes for name in {node.step, *steps_in(node.inputs)} if name}
 

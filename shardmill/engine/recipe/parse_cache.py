@@ -54,6 +54,7 @@ class Packed(NamedTuple):
     checksum: int
 
     def append_to(self, file: BinaryIO) -> CachedBlock:
+        """Write the block at the end of a parse cache."""
         return CachedBlock(file.tell(), sum(map(file.write, self.messages)), self.checksum)
 
 
@@ -106,11 +107,13 @@ class Packer:
         self._missing: dict[str, int] = {}
 
     def add_codes(self, step: Step, codes: Array, offsets: Array | None) -> None:
+        """Take a step's codes, with their offsets if they form lists."""
         flat = column_of(codes)
         self._columns[step.statistic_key] = flat if offsets is None else list_column(offsets, flat)
         self._count_missing(step.nodes[0].origin)  # now, while the column is in the CPU's cache
 
     def packed(self) -> Packed:
+        """The block, once every step's codes are in."""
         batch, columns = self._batch, self._columns
         for node in self._sources:
             if node.type.kind is Kind.NUMBER:

@@ -58,6 +58,8 @@ Profile = dict[str, FeatureProfile]
 
 
 def to_json(**profiles: Profile) -> bytes:
+    """The content of a file of named profiles."""
+
     def stored(tally: FeatureProfile) -> dict[str, object]:
         used = np.flatnonzero(tally.bins)
         return vars(tally) | {"bins": [used.tolist(), tally.bins[used].tolist()]}
@@ -67,6 +69,7 @@ def to_json(**profiles: Profile) -> bytes:
 
 
 def from_json(content: bytes) -> dict[str, Profile]:
+    """Read a file of named profiles, of any version."""
     document = json.loads(content)
     require_readable(PROFILE_FILE, document.pop("format_version", None), PROFILE_VERSION)
     profiles: dict[str, Profile] = {part: {} for part in document}

@@ -42,6 +42,8 @@ class Range(Statistic):
 
 
 class _Range(Collector):
+    """The collector of `Range`."""
+
     def __init__(self) -> None:
         self._low, self._high = math.inf, -math.inf
 
@@ -79,6 +81,8 @@ class Moments(Statistic):
 
 
 class _Moments(Collector):
+    """The collector of `Moments`."""
+
     def __init__(self) -> None:
         self._counters = np.zeros(1 + 4 * EXPONENTS, np.int64)
 
@@ -111,6 +115,8 @@ class ValueCounts(Statistic):
 
 
 class _ValueCounts(Collector):
+    """The collector of `ValueCounts`."""
+
     def __init__(self) -> None:
         self._values: Array = np.zeros(0)
         self._counts: Array = np.zeros(0, np.int64)

@@ -57,6 +57,8 @@ class TokenTargets(Statistic):
 
 
 class _TokenSums(Collector):
+    """A collector of named sums for each token."""
+
     def __init__(self, names: list[str]) -> None:
         self._tokens = TokenTable()
         self._sums = {name: np.zeros(1024, np.int64) for name in names}
@@ -97,6 +99,8 @@ class _TokenSums(Collector):
 
 
 class _FoldSums(_TokenSums):
+    """The collector of `TokenTargets`."""
+
     def __init__(self, statistic: TokenTargets) -> None:
         super().__init__(
             [f"{kind}_{n}" for kind in ("count", "sum", "carry") for n in range(statistic.folds)]

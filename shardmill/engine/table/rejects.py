@@ -21,12 +21,14 @@ class Rejects:
         return len(self._rejects)
 
     def add(self, rejects: Iterable[Reject]) -> None:
+        """Set rows aside, or refuse them if they pass the limit."""
         self._rejects += rejects
         if self._rejects and not self._limit:
             raise BadInput(f"{self._rejects[0]} To set such rows aside, use --on-bad-row skip.")
         require_few(len(self), self._limit, f"The first: {self._rejects[0]}" if self else "")
 
     def save(self, task: TaskContext, shard_name: str) -> None:
+        """Write the rows that were set aside, if any."""
         if not self._rejects:
             return
         with task.create(f"rejects/{shard_name}.jsonl", "rejects") as file:
@@ -38,6 +40,7 @@ class Rejects:
 
 
 def require_few(bad_rows: int, limit: int, detail: str = "") -> None:
+    """Refuse more bad rows than the limit."""
     if bad_rows > limit:
         raise BadInput(
             f"More than {limit:,} rows are bad. Mend the input, or raise `max_bad_rows`. {detail}"

@@ -77,6 +77,7 @@ class BaggingProvider:
         return np.asarray(leaves, np.float64) * (1.0 / cls.get_bag_count(num_trees, bag_size))
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:  # noqa: N803
+        """The number of bags, as scikit-learn asks for it."""
         return self._n_splits
 
     def split(

@@ -28,6 +28,8 @@ _log = logging.getLogger("shardmill.tokenizer")
 
 
 class _Code(BaseModel):
+    """A column's coder, whose ids run from `start_id` up to `end_id`."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     name: str
@@ -63,11 +65,13 @@ class CategoryCode(_Code):
         return [(self.start_id, self.end_id)]
 
     def encode(self, item: str) -> list[int]:
+        """The ids of one value."""
         if (token := self.item_to_id.get(item.strip())) is None:
             raise UnknownKey(f"Column {self.name!r} was not fitted with the label {item!r}.")
         return [token]
 
     def decode(self, ids: Sequence[int]) -> str:
+        """The value that one cell's ids stand for."""
         if len(ids) != 1 or not self.start_id <= ids[0] < self.end_id:
             raise UnknownKey(
                 f"Column {self.name!r} takes one id from {self.start_id} to {self.end_id - 1}, "
@@ -113,6 +117,7 @@ class NumberCode(_Code):
         return list(self.digits.ranges)
 
     def encode(self, item: str) -> list[int]:
+        """The ids of one value."""
         if item == MISSING:
             if not self.hasnan:
                 raise BadInput(f"Column {self.name!r} has no id for a missing value. Set hasnan.")
@@ -126,6 +131,7 @@ class NumberCode(_Code):
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
+        """The value that one cell's ids stand for."""
         steps = self.digits.decode(ids, self.name)
         return MISSING if steps is None else self._text_of(steps)
 

@@ -93,6 +93,7 @@ class ColumnCodes:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids in all columns."""
         return self.column_codes[self.columns[-1]].end_id if self.columns else 0
 
     def register(self, name: str, ccode: Code) -> None:
@@ -116,9 +117,11 @@ class ColumnCodes:
         self.sizes.append(ccode.code_len)
 
     def encode(self, col: str, item: str) -> list[int]:
+        """The ids of one value of a column."""
         return self._code(col).encode(str(item))
 
     def decode(self, col: str, ids: Sequence[int]) -> str:
+        """The value that one cell's ids stand for."""
         return self._code(col).decode([int(token) for token in ids])
 
     def get_range(self, column_id: int) -> list[tuple[int, int]]:
@@ -132,6 +135,7 @@ class ColumnCodes:
 
 
 def coder_json(codes: ColumnCodes) -> bytes:
+    """The content of a coder's file."""
     columns = [code.model_dump(exclude_none=True) for code in codes.column_codes.values()]
     saved = {"format": _FORMAT, "version": _VERSION, "columns": columns}
     return json.dumps(saved, indent=1).encode() + b"\n"

@@ -32,6 +32,7 @@ class ColumnConfig(BaseModel):
 
     @classmethod
     def parse(cls, entry: object) -> Self:
+        """Read one column in NeMo's layout."""
         if not isinstance(entry, Mapping) or "name" not in entry:
             raise BadInput(f"A column is a mapping of name, code_type and args, not {entry!r}.")
         column = f"Column {entry['name']!r}"
@@ -58,6 +59,7 @@ class ColumnConfig(BaseModel):
 
 
 def parse_configs(entries: Iterable[object]) -> list[ColumnConfig]:
+    """Read a list of columns in NeMo's layout."""
     configs = [ColumnConfig.parse(entry) for entry in entries]
     if not configs:
         raise BadInput("No columns are configured. List at least one.")
@@ -68,6 +70,7 @@ def parse_configs(entries: Iterable[object]) -> list[ColumnConfig]:
 
 
 def first_problem(error: ValidationError) -> str:
+    """The first mistake that pydantic found, as a phrase."""
     problem = error.errors()[0]
     message = problem["msg"].removeprefix("Value error, ")
     return f"{'.'.join(map(str, problem['loc']))}: {message}" if problem["loc"] else message

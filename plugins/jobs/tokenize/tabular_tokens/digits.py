@@ -22,6 +22,7 @@ def split_digits(numbers: Integers, base: int, code_len: int) -> list[Integers]:
 
 
 def seen_digits(numbers: Integers, base: int, code_len: int) -> SeenDigits:
+    """The digits that some numbers show at each position."""
     positions = split_digits(numbers, base, code_len)
     return tuple(tuple(np.flatnonzero(np.bincount(digits)).tolist()) for digits in positions)
 

@@ -50,11 +50,13 @@ def fit_array(config: ColumnConfig, array: ArrayLike) -> Code:
 
 
 def fit_category(config: ColumnConfig, labels: Iterable[str]) -> CategoryCode:
+    """A coder for these labels, in their order."""
     items = tuple(dict.fromkeys(label.strip() for label in labels))
     return CategoryCode(name=config.name, start_id=0, items=items)
 
 
 def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode:
+    """A coder for the integers from `low` to `high`."""
     needed = _digits_for(high - low, config.base)
     if low not in INT64 or high not in INT64 or config.base**needed not in INT64:
         raise BadInput(
@@ -70,6 +72,7 @@ def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode:
 
 
 def fit_float(config: ColumnConfig, sample: FloatSample) -> FloatCode:
+    """A coder for floats like those of a sample."""
     try:
         if math.isinf(sample.high - sample.low):
             raise OverflowError("their difference overflows")

@@ -16,11 +16,15 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 
 class _Scaler(BaseModel):
+    """A fitted map of a float column onto a scale that digits can hold."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 @dataclass(frozen=True, eq=False)
 class _Curve:
+    """The knots of a quantile scaler and their levels, as arrays."""
+
     knots: Floats
     levels: Floats
 

@@ -44,6 +44,7 @@ class TabularTokenizer:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids, with those of the special tokens."""
         return self.code_column.vocab_size + len(self.special_tokens)
 
     @property
@@ -69,6 +70,7 @@ class TabularTokenizer:
                 self.special_tokens[token] = self.vocab_size
 
     def text_to_tokens(self, text: str) -> list[str]:
+        """Split text into cells, and the marks that end rows and documents."""
         tokens = []
         lines = text.split(NEW_LINE)
         for number, line in enumerate(lines, 1):
@@ -79,6 +81,7 @@ class TabularTokenizer:
         return tokens
 
     def tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
+        """The ids of cells and marks."""
         tokens = list(tokens)
         codes = list(self.code_column.column_codes.values())
         first_row = list(takewhile(lambda token: token not in _ROW_ENDS, tokens))
@@ -139,19 +142,24 @@ class TabularTokenizer:
         return tokens
 
     def tokens_to_text(self, tokens: Iterable[str]) -> str:
+        """Join cells and marks into text."""
         runs = groupby(tokens, key=lambda token: token in _ROW_ENDS)
         return "".join(("" if bare else self.delimiter).join(run) for bare, run in runs)
 
     def text_to_ids(self, text: str) -> list[int]:
+        """The ids of some rows of text."""
         return self.tokens_to_ids(self.text_to_tokens(text))
 
     def ids_to_text(self, ids: Iterable[int]) -> str:
+        """The rows of text that ids stand for."""
         return self.tokens_to_text(self.ids_to_tokens(ids))
 
     def encode(self, text: str) -> list[int]:
+        """The same as `text_to_ids`."""
         return self.text_to_ids(text)
 
     def decode(self, token_ids: Iterable[int]) -> str:
+        """The same as `ids_to_text`."""
         return self.ids_to_text(token_ids)
 
     def _line_to_tokens(self, line: str, number: int) -> list[str]:
@@ -176,7 +184,9 @@ class TabularTokenizer:
 
     def _require_writable_labels(self) -> None:
         for code in self.code_column.column_codes.values():
-            for label in code.items if isinstance(code, CategoryCode) else ():
+            if not isinstance(code, CategoryCode):
+                continue
+            for label in code.items:
                 for mark in (self.delimiter, *_ROW_ENDS):
                     if mark in label:
                         advice = "Change the label" if mark in _ROW_ENDS else "Change `delimiter`"
