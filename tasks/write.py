@@ -86,16 +86,16 @@ def _shuffle(
     def rows(job: TransformTask) -> int:
         return sum(shard.rows for shard in job.shards)
 
-    ranges = shuffling.key_ranges(sum(map(rows, jobs)), rows_per_shard)
+    ranges, per_bucket = shuffling.key_ranges(sum(map(rows, jobs)), rows_per_shard)
     # Every partition has a block from each sender, so small input shards send together.
-    senders = packed(jobs, rows, shuffling.PARTITION_ROWS)
+    senders = packed(jobs, rows, shuffling.BUCKET_ROWS)
     sent = run.all(scatter_rows.on(_names(own), own, ranges) for own in senders)
     merged(result.contents for result in sent)  # which refuses features that differ
     partitions, calls = gather([result.scattered for result in sent]), []
     format_name = jobs[0].fitted.recipe.output.format
     for at, split in enumerate(splits):
         own = partitions[at * ranges : (at + 1) * ranges]
-        outputs = shuffling.output_shards(own, rows_per_shard)
+        outputs = shuffling.output_shards(own, per_bucket, rows_per_shard)
         for index, stretches in enumerate(outputs):
             name = stem(split, index, len(outputs))
             calls.append(write_shuffled.on(name, name, split, stretches, format_name))

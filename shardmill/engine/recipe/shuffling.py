@@ -2,10 +2,11 @@
 
 Each row gets a seeded key from its number, and the output is the rows in key order, so it does
 not depend on input shards. A partition is one range of one split's keys. Each output shard reads
-the few partitions that it overlaps, and sorts one at a time.
+the few partitions that it overlaps, and sorts those of one bucket of keys at a time.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ from shardmill.engine.shard_files import Encoded, ShardContents, WriteResult, sh
 from shardmill.kernels.buffers import Array, column_of, packed, values_of
 from shardmill.kernels.fingerprint import scrambled
 
-PARTITION_ROWS = 200_000
+# Writers get their blocks by bucket, so this is part of what decides a shard's bytes.
+BUCKET_ROWS = 200_000
 _KEY = "\0key"
 
 
@@ -40,9 +42,11 @@ class Stretch(NamedTuple):
     stop: int
 
 
-def key_ranges(rows: int, rows_per_shard: int) -> int:
-    """How many partitions a split gets, so that an output shard reads little but its own rows."""
-    return math.ceil(rows / min(rows_per_shard, PARTITION_ROWS))
+def key_ranges(rows: int, rows_per_shard: int) -> tuple[int, int]:
+    """The partitions of a split, and of a bucket. Each is no larger than an output shard."""
+    buckets = math.ceil(rows / BUCKET_ROWS)
+    per_bucket = math.ceil(rows / buckets / rows_per_shard)
+    return buckets * per_bucket, per_bucket
 
 
 def scatter_rows(task: TaskContext, jobs: Sequence[TransformTask], ranges: int) -> ScatterResult:
@@ -71,20 +75,25 @@ def scatter_rows(task: TaskContext, jobs: Sequence[TransformTask], ranges: int) 
     return ScatterResult(rows=rows, dropped=dropped, contents=contents, scattered=scattered)
 
 
-def output_shards(partitions: Sequence[Partition], rows_per_shard: int) -> list[list[Stretch]]:
-    """Cut one split's partitions into the stretches of each output shard."""
-    shards: list[list[Stretch]] = []
-    room = 0
-    for partition in partitions:
-        start = 0
+def output_shards(
+    partitions: Sequence[Partition], per_bucket: int, rows_per_shard: int
+) -> list[list[Stretch]]:
+    """Cut one split's partitions into output shards, each with a stretch of every bucket it has."""
+    shards: defaultdict[int, dict[int, Stretch]] = defaultdict(dict)
+    passed = 0
+    for number, partition in enumerate(partitions):
+        start, bucket = 0, number // per_bucket
         while start < partition.rows:
-            if not room:
-                shards.append([])
-                room = rows_per_shard
-            stop = min(start + room, partition.rows)
-            shards[-1].append(Stretch(partition, start, stop))
-            room, start = room - (stop - start), stop
-    return shards
+            shard, filled = divmod(passed + start, rows_per_shard)
+            stop = min(start + rows_per_shard - filled, partition.rows)
+            stretch = Stretch(partition, start, stop)
+            if before := shards[shard].get(bucket):
+                ranges, rows = before.partition
+                joined = Partition(ranges + partition.ranges, rows + partition.rows)
+                stretch = Stretch(joined, before.start, rows + stop)
+            shards[shard][bucket], start = stretch, stop
+        passed += partition.rows
+    return [list(stretches.values()) for stretches in shards.values()]
 
 
 def write_shuffled(

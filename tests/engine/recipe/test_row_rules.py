@@ -84,7 +84,7 @@ def test_a_time_split_cuts_where_each_starts():
 
 def test_the_shuffle_is_global_seeded_and_blind_to_shards(monkeypatch):
     whole = encoded(10_000, shuffle={"seed": 5}).columns["row"]
-    monkeypatch.setattr(shuffling, "PARTITION_ROWS", 300)
+    monkeypatch.setattr(shuffling, "BUCKET_ROWS", 300)
     monkeypatch.setattr(exchange, "SCATTER_BYTES", 1)
 
     assert encoded(700, shuffle={"seed": 5}).columns["row"] == whole
