@@ -14,13 +14,15 @@ import pyarrow as pa
 from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Shape, Shard, TableInput
+from shardmill.core.table import Block, Layout, Shape, Shard, TableInput, require_width
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
 from shardmill.plugins.formats.lines import Dialect, LineReader
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 SAMPLE_BYTES = 1 << 20
 SAMPLE_LINES = 2000
+# A pattern with more keys than this is slower than one that matches any key.
+MAX_SOUGHT_KEYS = 200
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 # Numbers keep their spelling, so that a 20-digit id is not rounded on its way to a token.
 _DECODER = json.JSONDecoder(
@@ -29,6 +31,7 @@ _DECODER = json.JSONDecoder(
 # The most that a key is known to hold, and how a value begins that would show more.
 ABSENT, NULL, SCALAR, LIST = range(4)
 _SHOWS_MORE = {ABSENT: "", NULL: r"[^n\s]", SCALAR: r"\["}
+_HELD = {type(None): NULL, list: LIST}
 _SHAPES: dict[int, Shape] = {ABSENT: "unknown", NULL: "unknown", LIST: "list"}
 
 
@@ -54,9 +57,12 @@ class JsonLinesReader(LineReader):
                 "line, as `jq -c '.[]'` does for an array."
             )
         columns = list({key: None for record in records for key in record})
+        require_width(file.uri, len(columns))
         found = positions([*wanted.required, *wanted.optional], columns)
         keys = [columns[at[0]] if at else name for name, at in found.items()] or columns
-        holds = {key: max((_held(each, key) for each in records), default=ABSENT) for key in keys}
+        holds = dict.fromkeys(keys, ABSENT)
+        for record in records:
+            _learn(record, holds)
         if is_partial := len(head) == SAMPLE_BYTES or len(lines) > len(records):
             for piece in source.whole_lines() if found else [text]:
                 _search(piece, holds)
@@ -90,27 +96,31 @@ def _record(line: bytes) -> dict[str, Any] | str:
     return record if isinstance(record, dict) else "the line is not a JSON object"
 
 
-def _held(record: dict[str, Any] | str, key: str) -> int:
-    if isinstance(record, str) or key not in record:
-        return ABSENT
-    return {type(None): NULL, list: LIST}.get(type(record[key]), SCALAR)
+def _learn(record: dict[str, Any] | str, holds: dict[str, int]) -> bool:
+    """Raise what each key is known to hold by one record. False if it shows nothing new."""
+    if isinstance(record, str):
+        return False
+    held = {key: _HELD.get(type(record[key]), SCALAR) for key in record if key in holds}
+    news = {key: kind for key, kind in held.items() if kind > holds[key]}
+    holds.update(news)
+    return bool(news)
+
+
+def _pattern_of(key: str) -> str:
+    """The end of a key, after the last character that may be written as an escape."""
+    plain_end = re.split(r"[^A-Za-z0-9_ -]", key)[-1]
+    return f'"{key}' if plain_end == key else plain_end
 
 
 def _search(text: bytes, holds: dict[str, int]) -> None:
-    """Raise what each key is known to hold. Only lines that may show more are parsed."""
+    """Learn what each key holds in a text. Only lines that may show something new are parsed."""
     import pyarrow.compute as pc
 
     lines = pc.split_pattern(pa.array([text], pa.large_binary()), b"\n").flatten()
-    # A character other than these may be written as an escape, of up to 12 bytes.
-    spelt = {key: re.sub(r"[^A-Za-z0-9_ -]", ".{1,12}", key) for key in holds}
-    while signs := [rf'"{spelt[k]}"\s*:\s*{_SHOWS_MORE[v]}' for k, v in holds.items() if v < LIST]:
+    spelt = {key: _pattern_of(key) if len(holds) <= MAX_SOUGHT_KEYS else "" for key in holds}
+    while signs := {rf'{spelt[k]}"\s*:\s*{_SHOWS_MORE[v]}' for k, v in holds.items() if v < LIST}:
         lines = lines.filter(pc.match_substring_regex(lines, "|".join(signs)))
-        for line in lines:
-            record = _record(line.as_py())
-            if more := {key: held for key in holds if (held := _held(record, key)) > holds[key]}:
-                holds |= more
-                break
-        else:
+        if not any(_learn(_record(line.as_py()), holds) for line in lines):
             return
 
 

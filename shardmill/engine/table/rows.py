@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
+from shardmill.core.table import MAX_QUOTED_CHARACTERS
 from shardmill.engine.format import RawRows
 from shardmill.engine.table.values import (
     Notation,
@@ -18,8 +19,6 @@ from shardmill.engine.table.values import (
 )
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of
-
-MAX_QUOTED_CHARACTERS = 60
 
 
 class Reject(NamedTuple):

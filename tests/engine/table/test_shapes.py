@@ -64,3 +64,10 @@ def test_a_key_that_a_long_file_leaves_out_gets_a_warning(tmp_path):
 
     assert layout.shapes == {"coupon": "unknown"}
     assert "has the key 'coupon'" in layout.notes[0]
+
+
+def test_json_lines_with_as_many_keys_as_allowed_are_searched(tmp_path):
+    wide = {f"价格_{number}": 1 for number in range(10_000)}
+    path = json_lines(tmp_path, [wide, *[{"价格_1": "x" * 1000}] * 2500, {"价格_7": [1]}])
+
+    assert described(path, *wide).shapes == {"价格_7": "list"}
