@@ -15,10 +15,10 @@ from shardmill.tasks.credentials import Credentials
 KEY = "write.1.key"
 
 
-def record_is_kept(workspace):
+def record_is_kept(workspace, result_type=TaskResult):
     config = SimpleNamespace(credentials=Credentials())
     call = SimpleNamespace(
-        key=KEY, workspace=workspace, config=config, task=SimpleNamespace(result_type=TaskResult)
+        key=KEY, workspace=workspace, config=config, task=SimpleNamespace(result_type=result_type)
     )
     assert IntactFiles().compute_key(None, {"call": call}, {}) == KEY
     return store.exists(store.join(workspace.records_uri, KEY))
@@ -58,3 +58,10 @@ def test_another_error_is_raised_and_costs_no_record(workspace, monkeypatch, err
     with pytest.raises(type(error)):
         record_is_kept(workspace)
     assert store.children(workspace.records_uri) == [KEY]
+
+
+def test_a_record_is_read_as_the_result_that_its_task_declares(workspace):
+    class Counted(TaskResult):
+        queries: int
+
+    assert not record_is_kept(workspace, Counted)

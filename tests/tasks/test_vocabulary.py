@@ -1,18 +1,24 @@
 """Vocabularies in partitions give the very files that they give whole."""
 
+from collections import Counter
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from shardmill import BadInput, ShardmillError
 from shardmill.core import store
 from shardmill.core.memory import bytes_in
 from shardmill.core.pool import WorkerPool
+from shardmill.engine.op import IdSpace
 from shardmill.engine.recipe import partitions, state
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.plan import Plan
+from shardmill.engine.registry import OPS
+from shardmill.engine.vocabulary import VocabularyOp
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks import vocabulary
 from shardmill.tasks.fit import fit
@@ -151,3 +157,35 @@ def test_sizes_are_read_as_people_write_them():
 def test_a_wrong_option_says_what_to_give(option, value, advice):
     with pytest.raises(BadInput, match=advice):
         CtrOptions.parse({"inputs": "/in", "out": "/out", option: value})
+
+
+class RarestFirst(VocabularyOp):
+    """Another package's vocabulary: id 0 for unseen tokens, then the 40 rarest that recur."""
+
+    first_token_id: ClassVar[int] = 1
+    room: ClassVar[int] = 40
+    ids_follow_rank: ClassVar[bool] = True
+
+    def id_space(self, tokens):
+        return IdSpace(size=tokens + 1, unseen=0, unseen_buckets=1)
+
+    def admits(self, counts):
+        return counts > 1
+
+    def rank(self, tokens, counts, rows):
+        return rows[np.argsort(counts[rows], kind="stable")]
+
+
+@pytest.mark.usefixtures("tiny_partitions")
+def test_another_vocabulary_op_is_built_in_partitions_too(tmp_path, monkeypatch):
+    monkeypatch.setitem(OPS.built_in, "rarest_first", f"{__name__}:RarestFirst")
+    recipe = Recipe(label="y", features=[{"columns": "a", "ops": ["rarest_first"]}])
+
+    files, _ = outcome(tmp_path, recipe, 10**9)
+
+    [ranked] = tmp_path.rglob("fitted/a.parquet")
+    counts = Counter(row.split(",")[1] for row in (tmp_path / "0.csv").read_text().splitlines()[1:])
+    recurring = [token for token, count in counts.items() if token and count > 1]
+    assert pq.read_table(ranked)["token"].to_pylist() == sorted(recurring, key=counts.get)[:40]
+    assert list(tmp_path.rglob("tables.arrows"))
+    assert files == outcome(tmp_path, recipe, None)[0]
