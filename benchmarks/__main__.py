@@ -6,6 +6,7 @@ from importlib import import_module
 NAMES = (
     "polars",
     "ctr",
+    "events",
     "side_by_side",
     "small_jobs",
     "ood_text",

@@ -5,6 +5,7 @@ from dataclasses import replace
 from shardmill.core.manifest import Manifest
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks.append import remember, split_new_tables
+from shardmill.tasks.events import Timelines
 from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.recipe_plan import set_up_run
@@ -33,18 +34,20 @@ def ctr(run: Run, options: CtrOptions) -> Manifest:
             setup.wanted,
             setup.rows_per_shard,
             number_rows=setup.numbers_rows,
+            rows_per_block=setup.rows_per_block,
         )
         remember(run, files, tables.inputs)
     run.require_space(bytes_needed(recipe, tables.rows))
 
-    fitted, leftovers = fit_or_adopt(run, setup, tables.shards, options)
+    timelines = Timelines(run, tables.shards, setup.mode)
+    fitted, leftovers = fit_or_adopt(run, setup, timelines, options)
     if published and not tables.inputs and fitted.is_part_of(published):
         run.remark("Nothing new: every input is already in the output.")
         return published
     before = published.shards if published else []
     written = write(
-        run, tables.shards, fitted, setup.mode, setup.rows_per_shard, before, leftovers=leftovers
+        run, timelines.shards, fitted, setup.mode, setup.rows_per_shard, before, leftovers=leftovers
     )
     if options.fea_map:
         written.append(write_fea_map(run, fitted))
-    return publish_recipe(run, setup, tables, fitted, written)
+    return publish_recipe(run, setup, tables, fitted, written, timelines.summary.sections())

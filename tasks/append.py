@@ -25,7 +25,7 @@ def split_new_tables(
     """Cut the files whose content is not yet published into shards."""
     known = _unchanged(run, files, published)
     unread = [file for file in files if file.uri not in known]
-    scanned = scan_tables(run, unread, setup.recipe.input, setup.wanted, setup.rows_per_shard)
+    scanned = scan_tables(run, unread, setup.recipe.input, setup.wanted, setup.rows_per_block)
     inputs = [each.input for each in scanned]
     fresh = set(first_of_each(run, inputs, published.inputs))
     _refuse_changes(fresh, [*known.values(), *inputs], published)

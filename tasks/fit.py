@@ -15,7 +15,7 @@ from shardmill.engine.recipe import fitting, merging, side_table
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.fitting import FitPhase
 from shardmill.engine.recipe.parse_cache import can_cache_parsing
-from shardmill.engine.recipe.plan import Plan
+from shardmill.engine.recipe.plan import Plan, Step
 from shardmill.engine.recipe.row_rules import Join
 from shardmill.engine.recipe.state import Fitted, StateResult, save_table
 from shardmill.engine.table.rejects import require_few
@@ -34,25 +34,51 @@ merge_statistics = shard_task("merge")(merging.merge)
 
 @shard_task("join")
 def store_side_table(
-    task: TaskContext, index: int, join: Join, file: FileRef, numeric: list[str]
+    task: TaskContext, index: int, join: Join, file: FileRef, numeric: list[str], time_format: str
 ) -> StateResult:
     """Keep a copy of a side table with the fitted state."""
-    table = side_table.read_side_table(task, join, file, set(numeric))
+    table = side_table.read_side_table(task, join, file, set(numeric), time_format)
     save_table(task, side_table.side_table_name(index), table)
     return StateResult()
 
 
 def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> tuple[Fitted, Leftovers]:
     """Compile the plan for these shards' files, and fit its state to their rows."""
-    plan = compiled(plan, shards)
-    fitted, leftovers = with_side_tables(run, Fitted(plan, run.workspace.root)), Leftovers()
+    return fit_steps(run, unfitted(run, plan, shards), shards, mode)
+
+
+def unfitted(run: Run, plan: Plan, shards: Sequence[Shard]) -> Fitted:
+    """The plan compiled for these shards' files, with its side tables and no other state yet."""
+    return with_side_tables(run, Fitted(compiled(plan, shards), run.workspace.root))
+
+
+def fit_steps(
+    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode
+) -> tuple[Fitted, Leftovers]:
+    """Fit every step of a compiled plan, level by level."""
+    plan, leftovers = fitted.plan, Leftovers()
     for level in range(1, plan.phases + 1):
-        steps = tuple(step for step in plan.steps.values() if step.level == level)
         caches = level == 1 and _is_worth_caching(run, plan, shards)
-        phase = FitPhase(fitted, steps, mode, caches_parsing=caches)
-        fitted, left = _fit_phase(run, phase, shards, {})
-        leftovers = leftovers.merge(left)
+        for steps, own_mode in _by_rows(
+            [s for s in plan.steps.values() if s.level == level], plan, mode
+        ):
+            phase = FitPhase(fitted, steps, own_mode, caches_parsing=caches)
+            fitted, left = _fit_phase(run, phase, shards, {})
+            # What is counted over other rows than are written cannot serve the write.
+            leftovers = leftovers.merge(left) if own_mode == mode else leftovers
     return fitted, leftovers
+
+
+def _by_rows(steps: Sequence[Step], plan: Plan, mode: Mode) -> list[tuple[tuple[Step, ...], Mode]]:
+    """Steps by the rows that they learn from. Those of histories learn from every event, once."""
+    recipe = plan.recipe
+    drops_for_past = any(each.history and each.history.at_least for each in recipe.features)
+    if not (drops_for_past or recipe.downsample or recipe.negatives or recipe.group):
+        return [(tuple(steps), mode)] if steps else []
+    in_histories = {node.step for each in plan.look_backs for node in each.item.lineage}
+    on_events = tuple(step for step in steps if step.name in in_histories or recipe.group)
+    on_rows = tuple(step for step in steps if step not in on_events)
+    return [pair for pair in [(on_rows, mode), (on_events, replace(mode, events=True))] if pair[0]]
 
 
 def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
@@ -65,20 +91,21 @@ def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
 def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode) -> Fitted:
     """Give the spare ids to new tokens, and move nothing else."""
     spare_ids = fitted.spare_ids()
-    steps = tuple(fitted.plan.steps[name] for name in spare_ids)
-    if not steps or not shards:
-        return fitted
-    return _fit_phase(run, FitPhase(fitted, steps, mode), shards, spare_ids)[0]
+    steps = [fitted.plan.steps[name] for name in spare_ids] if shards else []
+    for own, own_mode in _by_rows(steps, fitted.plan, mode):
+        fitted = _fit_phase(run, FitPhase(fitted, own, own_mode), shards, spare_ids)[0]
+    return fitted
 
 
 def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
     """Store each side table as it is now. If one is gone, an earlier copy of it stands in."""
-    numeric = fitted.plan.float_columns
+    numeric, time = fitted.plan.float_columns, fitted.recipe.time
+    time_format = time.format if time else "iso"
     calls = []
     for index, join in enumerate(fitted.recipe.join):
         if store.exists(join.path):
             name, file = store.name(join.path), store.stat(join.path)
-            calls.append(store_side_table.on(name, index, join, file, numeric))
+            calls.append(store_side_table.on(name, index, join, file, numeric, time_format))
         elif side_table.side_table_name(index) in fitted.files:
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
         else:
@@ -103,13 +130,22 @@ def _fit_phase(
     calls = []
     for steps in groups:
         label = steps[0].name if len(groups) > 1 else "state"
-        settings = [(step.name, step.op) for step in steps], fitted if spare_ids else None
+        settings = (
+            [(s.name, s.op, list(map(_given_file, s.op.files))) for s in steps],
+            fitted if spare_ids else None,
+        )
         part = replace(phase, steps=tuple(steps))
         calls.append(merge_statistics.on(label, part, settings, gathered, spare_ids))
     merged = run.all(calls)
     caches = merging.parse_caches(fitted.root, gathered, merged)
     fitted = reduce(Fitted.with_state, [*large, *merged], fitted)
     return fitted, replace(leftovers, parse_caches=caches)
+
+
+def _given_file(uri: str) -> FileRef:
+    if not store.exists(uri):
+        raise BadInput(f"{uri} does not exist. Check the path in the recipe.")
+    return store.stat(uri)
 
 
 def _is_worth_caching(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:

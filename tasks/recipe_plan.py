@@ -9,7 +9,12 @@ from shardmill.core.manifest import MANIFEST, Manifest, read_manifest
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.model import (
+    Recipe,
+    looks_across_rows,
+    most_block_rows,
+    rule_over_all_rows,
+)
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.state import Fitted, load_fitted
 from shardmill.options.ctr import CtrOptions
@@ -44,7 +49,12 @@ class RunSetup:
     @property
     def numbers_rows(self) -> bool:
         """Whether a row's result depends on the rows of the inputs before its own."""
-        return self.recipe.draws_by_row and self.mode.samples
+        return looks_across_rows(self.recipe) or (self.recipe.draws_by_row and self.mode.samples)
+
+    @property
+    def rows_per_block(self) -> int:
+        """The most rows to hold at once, where each grows into many values. It divides a shard."""
+        return min(self.rows_per_shard, most_block_rows(self.recipe) or self.rows_per_shard)
 
 
 def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
@@ -83,6 +93,10 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         max_bad_rows=options.skippable(recipe.input.max_bad_rows),
     )
     rows_per_shard = WHOLE_FILE if recipe.output.whole_files else options.rows_per_shard
+    if (most := most_block_rows(recipe)) and rows_per_shard > most:
+        rows_per_shard -= rows_per_shard % most
+    if options.append and (rule := rule_over_all_rows(recipe)) and (mode.samples or recipe.group):
+        raise BadInput(f"Under `{rule}`, a new day would change earlier rows. Run without append.")
     if earlier:
         plan = Plan(plan.recipe, earlier.plan.schema)
         earlier = replace(earlier, plan=plan)
@@ -91,7 +105,8 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
 
 def _with_fitted_features(run: Run, given: Recipe, fitted: Recipe, options: CtrOptions) -> Recipe:
     """A recipe for later data: its own row rules, and the features and output that were fitted."""
-    if given.features != fitted.features:
+    over_time = {"features", "time", "sessions", "group"}
+    if given.model_dump(include=over_time) != fitted.model_dump(include=over_time):
         raise BadInput(f"{options.fitted} was fitted with another recipe. Leave out `recipe`.")
     if given.with_format(fitted.output.format).output != fitted.output:
         run.note(f"The recipe's `output` was not used: ids are laid out as in {options.fitted}.")

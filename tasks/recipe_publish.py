@@ -7,10 +7,11 @@ from shardmill.core import store
 from shardmill.core.manifest import Manifest
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.state import STATE_FILE, Fitted
+from shardmill.engine.report.model import Section
 from shardmill.engine.shard_files import ShardContents, WriteResult, shard_details
 from shardmill.engine.statistics.mergeable import merged, merged_by_name
 from shardmill.engine.table.totals import bad_rows_in, require_good_rows
-from shardmill.plugins.jobs.ctr import report
+from shardmill.plugins.jobs.ctr import doubts, report
 from shardmill.plugins.jobs.ctr.additions import Addition, additions_of
 from shardmill.plugins.jobs.ctr.sidecars import sidecars
 from shardmill.tasks.publish import publish
@@ -20,7 +21,12 @@ from shardmill.tasks.split import Tables
 
 
 def publish_recipe(
-    run: Run, setup: RunSetup, tables: Tables, fitted: Fitted, written: Sequence[WriteResult]
+    run: Run,
+    setup: RunSetup,
+    tables: Tables,
+    fitted: Fitted,
+    written: Sequence[WriteResult],
+    sections: Sequence[Section] = (),
 ) -> Manifest:
     """Publish what a run of a recipe wrote."""
     state = tuple(file for _, file in sorted(fitted.files.items()))
@@ -28,7 +34,13 @@ def publish_recipe(
     rows = sum(result.rows for result in results)
     require_good_rows(rows, bad_rows_in(written), setup.mode.max_bad_rows, "filtered out")
     profiles = _profiles(run, setup, written)
-    for warning in report.warnings_of(fitted, profiles.get("latest", profiles["rows"])):
+    warnings = doubts.about_values(
+        fitted, profiles.get("latest", profiles["rows"]), not setup.mode.in_fit
+    )
+    warnings += doubts.about_joins(fitted.recipe, written)
+    if setup.mode.samples:
+        warnings += doubts.about_splits(fitted.recipe, tables.inputs, is_whole=not setup.published)
+    for warning in warnings:
         run.note(warning)
     details = shard_details(fitted.recipe.output.format, results)
     additions = additions_of(setup.published) if setup.published else []
@@ -45,6 +57,9 @@ def publish_recipe(
         contained=tables.contained,
         details={
             **details,
+            "schema": [
+                feature | _padding_of(feature["name"], fitted) for feature in details["schema"]
+            ],
             "splits": dict(sorted(merged(each.contents for each in results).splits.items())),
             "slots": {
                 name: slot.model_dump(exclude_none=True) for name, slot in fitted.slots.items()
@@ -53,7 +68,7 @@ def publish_recipe(
             "additions": [each.model_dump(exclude_none=True) for each in additions],
             "recipe": fitted.recipe.model_dump(mode="json", exclude_defaults=True),
         },
-        sections=report.sections_of(fitted, profiles),
+        sections=[*sections, *report.sections_of(fitted, profiles)],
         small_files={
             STATE_FILE: fitted.to_json(),
             profile.PROFILE_FILE: profile.to_json(**profiles),
@@ -62,12 +77,24 @@ def publish_recipe(
     )
 
 
+def _padding_of(name: str, fitted: Fitted) -> dict[str, object]:
+    """What the schema says of a feature's padding: its value, and the end that has it."""
+    for output in fitted.plan.outputs:
+        if output.name == name and output.feature.pad_to and not output.feature.pack:
+            slot = fitted.slots.get(name)
+            value = slot.offset + (slot.padding or 0) if slot else 0
+            return {"padding": value, "pad_at": output.feature.pad_at}
+    return {}
+
+
 def _as_result(published: Manifest | None) -> WriteResult:
     if not published:
         return WriteResult()
     details = published.details
     contents = ShardContents(
-        features=details["schema"],
+        features=[
+            {key: each[key] for key in ("name", "type", "shape")} for each in details["schema"]
+        ],
         first_rows=details.get("first_rows", []),
         splits=details.get("splits", {}),
     )

@@ -10,6 +10,7 @@ from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile, verify
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
+from shardmill.engine.recipe.model import looks_across_rows
 from shardmill.engine.table.source import cut_into_shards
 from shardmill.plugins.jobs.ctr.additions import additions_of
 from shardmill.tasks.recipe_plan import RunSetup
@@ -22,7 +23,9 @@ def repair(run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manif
     """The published dataset, made whole. It is refused if a damaged shard's input is gone."""
     if not (damaged := _damaged(run, published)):
         return published
-    rewritten = _rewrite(run, files, setup, published, damaged)
+    # A shard's histories came from the past as it was that night, which is no longer stored.
+    can_rewrite = not looks_across_rows(setup.recipe)
+    rewritten = _rewrite(run, files, setup, published, damaged) if can_rewrite else {}
     restored = {
         old: new for old in damaged if (new := rewritten.get(old.name)) and new.rows == old.rows
     }
@@ -72,7 +75,17 @@ def _rewrite(
         rejects = tuple(f"rejects/{stem}_" for stem in addition.stems)
         names = [f.name for f in damaged if f in own_files or f.name.startswith(rejects)]
         size = addition.rows_per_shard or setup.rows_per_shard
-        scanned = scan_tables(run, files, setup.recipe.input, setup.wanted, size) if names else []
+        scanned = (
+            scan_tables(
+                run,
+                files,
+                setup.recipe.input,
+                setup.wanted,
+                math.gcd(size, setup.rows_per_block) if setup.recipe.explode else size,
+            )
+            if names
+            else []
+        )
         by_input = {each.input: each for each in scanned}
         offered = Contents(by_input)
         shards: dict[int, Shard] = {}

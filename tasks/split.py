@@ -91,9 +91,10 @@ def split_tables(
     rows_per_shard: int,
     *,
     number_rows: bool = True,
+    rows_per_block: int | None = None,
 ) -> Tables:
     """Scan files and cut them into shards, for a dataset that replaces any earlier one."""
-    scanned = scan_tables(run, files, options, wanted, rows_per_shard)
+    scanned = scan_tables(run, files, options, wanted, rows_per_block or rows_per_shard)
     fresh = set(first_of_each(run, [each.input for each in scanned]))
     scanned = [each for each in scanned if each.input in fresh]
     tables = cut_tables(run, scanned, rows_per_shard, rows_before=0 if number_rows else None)

@@ -1,18 +1,16 @@
 """Where a run's fitted state comes from: its own rows, an earlier run, or a fea_map.pkl."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from shardmill.core import store
 from shardmill.core.manifest import StoredFile
-from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.state import Fitted, StateResult
 from shardmill.engine.shard_files import WriteResult
 from shardmill.options.ctr import CtrOptions
 from shardmill.plugins.jobs.ctr import fea_map
-from shardmill.tasks.fit import compiled, fit, grow, with_side_tables
+from shardmill.tasks.events import Timelines
+from shardmill.tasks.fit import fit_steps, grow, unfitted, with_side_tables
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -31,29 +29,33 @@ def copy_state(task: TaskContext, root: str, files: list[StoredFile]) -> StateRe
 
 
 def fit_or_adopt(
-    run: Run, setup: RunSetup, shards: Sequence[Shard], options: CtrOptions
+    run: Run, setup: RunSetup, timelines: Timelines, options: CtrOptions
 ) -> tuple[Fitted, Leftovers | None]:
     """The state to write with, and if it was fitted to these shards, the fit's leftovers."""
-    if setup.earlier and setup.published:
-        fitted = with_side_tables(run, setup.earlier)
-        return (fitted if options.fitted else grow(run, fitted, shards, setup.mode)), None
     if setup.earlier:
-        return with_side_tables(run, _adopt(run, setup.earlier)), None
-    if options.fitted:
-        return _adopt_fea_map(run, compiled(setup.plan, shards), options.fitted).with_slots(0), None
-    fitted, leftovers = fit(run, setup.plan, shards, setup.mode)
-    return fitted.with_slots(options.spare_share if options.append else 0), leftovers
+        fitted = with_side_tables(
+            run, setup.earlier if setup.published else _adopt(run, setup.earlier)
+        )
+    else:
+        fitted = unfitted(run, setup.plan, timelines.shards)
+    timelines.before_fit(fitted)
+    leftovers = None
+    if options.fitted and not setup.earlier:
+        file = store.stat(options.fitted)
+        imported = run.one(import_fea_map.on(store.name(file.uri), fitted, file))
+        fitted = fitted.with_state(imported).with_slots(0)
+    elif setup.published and not options.fitted:
+        fitted = grow(run, fitted, timelines.shards, setup.mode)
+    elif not options.fitted:
+        fitted, leftovers = fit_steps(run, fitted, timelines.shards, setup.mode)
+        fitted = fitted.with_slots(options.spare_share if options.append else 0)
+    return timelines.after_fit(fitted), leftovers
 
 
 def _adopt(run: Run, earlier: Fitted) -> Fitted:
     """Another dataset's state as a copy in this one, which then stands alone."""
     copies = run.one(copy_state.on("state", earlier.root, list(earlier.files.values())))
     return replace(earlier, root=run.workspace.root, files={}).with_state(copies)
-
-
-def _adopt_fea_map(run: Run, plan: Plan, uri: str) -> Fitted:
-    fitted = with_side_tables(run, Fitted(plan, run.workspace.root))
-    return fitted.with_state(run.one(import_fea_map.on(store.name(uri), fitted, store.stat(uri))))
 
 
 def write_fea_map(run: Run, fitted: Fitted) -> WriteResult:

@@ -22,5 +22,8 @@ EVERY_OP = [
     _feature("recent", "u", {"split": "|"}, {"hash": 5}, pad_to=2, keep="last"),
     _feature("modulo", "hex", {"hash": {"method": "hex", "buckets": 1000}}),
     _feature("month", "when", {"date_part": {"part": "month", "format": "unix"}}, "categorify"),
+    _feature("lowered", "hex", "lower", {"extract": "[a-f]+"}, "whole_number", {"hash": 7}),
     {"cross": ["t", "uniform"], "ops": ["categorify"]},
 ]
+# What Keras refuses.
+NOT_IN_KERAS = [_feature("normal", "t", "normalize_text")]

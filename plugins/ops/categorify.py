@@ -1,13 +1,19 @@
 """Tokens to ids, by a vocabulary."""
 
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from shardmill.engine.op import IdSpace
-from shardmill.engine.vocabulary import VocabularyOp
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.names import Texts
+from shardmill.engine.op import BaseOp, FittedOp, IdSpace, State, TakesText, Transform
+from shardmill.engine.recipe.paths import RecipePath
+from shardmill.engine.types import Kind
+from shardmill.engine.vocabulary import VOCABULARY, VocabularyOp
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, text_of, values_of
 
@@ -28,6 +34,8 @@ class Categorify(VocabularyOp):
     unseen_buckets: PositiveInt = 1
     layout: tuple[Part, ...] = ("tokens", "missing", "unseen")
     shared: str | None = None
+    # The tokens in the order of their ids, or a text file with one on each line. Nothing is fitted.
+    vocabulary: RecipePath | Texts | None = Field(None, union_mode="left_to_right")
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:
@@ -35,7 +43,14 @@ class Categorify(VocabularyOp):
             raise ValueError("`layout` must name `tokens` and `unseen`, and no part twice")
         if self.max_size and self.max_size <= self._reserved:
             raise ValueError(f"`max_size` must be above the {self._reserved} reserved ids")
+        if self.vocabulary is not None and (
+            self.room or self.min_count > 1 or self.ids_follow_rank
+        ):
+            raise ValueError("a given `vocabulary` has no `order`, `min_count` or `max_size`")
         return self
+
+    def planned(self) -> BaseOp:
+        return self if self.vocabulary is None else GivenVocabulary(settings=self)
 
     @property
     def shared_name(self) -> str | None:
@@ -79,6 +94,46 @@ class Categorify(VocabularyOp):
         sizes = {"padding": 1, "missing": 1, "unseen": self.unseen_buckets, "tokens": tokens}
         ends = np.cumsum([sizes[part] for part in self.layout]).tolist()
         return dict(zip(self.layout, [0, *ends], strict=False))
+
+
+class GivenVocabulary(TakesText, FittedOp):
+    """`categorify` with the user's own vocabulary, which reads no rows and never grows."""
+
+    gives: ClassVar[Kind] = Kind.ID
+    takes_views: ClassVar[bool] = True
+    settings: Categorify
+
+    @property
+    def shared_name(self) -> str | None:
+        return self.settings.shared
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.settings.vocabulary,) if isinstance(self.settings.vocabulary, str) else ()
+
+    def statistic(self) -> None:
+        return None
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        tokens: Sequence[str] = self.settings.vocabulary or ()
+        place = "The given vocabulary, item"
+        for uri in self.files:
+            text = store.read_bytes(uri).decode("utf-8-sig")
+            tokens, place = (
+                [line.strip(" \r") for line in text.rstrip().split("\n")],
+                f"{uri}, line",
+            )
+        seen = {""}
+        for number, token in enumerate(tokens, 1):
+            if token in seen:
+                raise BadInput(f"{place} {number}: {token!r} is empty or a repeat. Remove it.")
+            seen.add(token)
+        ids = np.arange(len(tokens)) + self.settings.first_token_id
+        table = pa.table([tokens, ids, np.zeros_like(ids)], schema=VOCABULARY)
+        return State({"tokens": len(tokens)}, table, self.settings.id_space(len(tokens)))
+
+    def bind(self, state: State) -> Transform:
+        return self.settings.bind(state)
 
 
 def _descending(tokens: pa.Array) -> Array:

@@ -24,6 +24,12 @@ class TargetEncode(TakesText, FittedOp):
     folds: Annotated[int, Field(ge=2, le=20)] = 5
     smoothing: NonNegativeFloat = 20
     seed: int = 0
+    # A label's name, or a column of numbers. Default: the first label.
+    target: str | None = None
+
+    @property
+    def label_name(self) -> str | None:
+        return self.target
 
     def statistic(self) -> TokenTargets:
         return TokenTargets(folds=self.folds, seed=self.seed)

@@ -12,14 +12,14 @@ from shardmill.dataset.lowering import Lookup, Lowering, lowering_of, number, tf
 from shardmill.engine.op import State
 from shardmill.plugins.ops.arithmetic import Clip, Log, LogSquare
 from shardmill.plugins.ops.bucketize import Bucketize
-from shardmill.plugins.ops.categorify import Categorify
+from shardmill.plugins.ops.categorify import Categorify, GivenVocabulary
 from shardmill.plugins.ops.count_encode import CountEncode
 from shardmill.plugins.ops.date_part import DatePart
 from shardmill.plugins.ops.fill import Fill
 from shardmill.plugins.ops.hash import Hash
 from shardmill.plugins.ops.normalize import Affine
 from shardmill.plugins.ops.target_encode import TargetEncode
-from shardmill.plugins.ops.text import KeepText, Split
+from shardmill.plugins.ops.text import Extract, KeepText, Lower, SplitText, WholeNumber
 from shardmill.plugins.ops.tf_times import date_part
 
 
@@ -93,6 +93,11 @@ def _categorify(op: Categorify, state: State, lookup: Lookup) -> Lowering:
     return apply
 
 
+@lowering_of.register
+def _given_vocabulary(op: GivenVocabulary, state: State, lookup: Lookup) -> Lowering:
+    return _categorify(op.settings, state, lookup)
+
+
 def _by_token(state: State, values: Any, lookup: Lookup) -> Lowering:
     """Look up `values`: one for each row of the state's table, and a last for unseen tokens."""
     assert state.table is not None
@@ -132,7 +137,28 @@ def _keep_text(op: KeepText, state: State, lookup: Lookup) -> Lowering:
 
 
 @lowering_of.register
-def _split(op: Split, state: State, lookup: Lookup) -> Lowering:
+def _lower(op: Lower, state: State, lookup: Lookup) -> Lowering:
+    # TensorFlow treats a dotted capital I and a final sigma specially, and Arrow does not.
+    def apply(text: Any) -> Any:
+        for capital, small in (("\u0130", "i"), ("\u03a3", "\u03c3")):
+            text = tf.strings.regex_replace(text, capital, small)
+        return tf.strings.lower(text, encoding="utf-8")
+
+    return apply
+
+
+@lowering_of.register
+def _whole_number(op: WholeNumber, state: State, lookup: Lookup) -> Lowering:
+    return lambda text: tf.strings.regex_replace(text, op.pattern, r"\1\2")
+
+
+@lowering_of.register
+def _extract(op: Extract, state: State, lookup: Lookup) -> Lowering:
+    return lambda text: tf.strings.regex_replace(text, *op.substitution)
+
+
+@lowering_of.register
+def _split(op: SplitText, state: State, lookup: Lookup) -> Lowering:
     def apply(text: Any) -> Any:
         items = tf.ragged.map_flat_values(trimmed, tf.strings.split(text, op.separator))
         return tf.ragged.boolean_mask(items, tf.not_equal(items, ""))

@@ -80,9 +80,13 @@ class Dataset:
 
         return tf_dataset(self._select(split, batch_size, bags, bag, side), label, shuffle, seed)
 
-    def transform(self, rows: Any) -> dict[str, Array]:
-        """The features of raw rows: a DataFrame, an Arrow table, a dict, or a list of dicts."""
-        return self._transformer(rows)
+    def transform(self, rows: Any, *, events: Any = None) -> dict[str, Array]:
+        """The features of raw rows: a DataFrame, an Arrow table, a dict, or a list of dicts.
+
+        Histories and windows come from each key's stored past, and from `events`: raw rows, in any
+        of those forms, that are newer than the dataset.
+        """
+        return self._transformer(rows, events)
 
     def keras_preprocessor(self) -> Any:
         """A Keras model from raw columns, as text, to the features that `transform` gives."""

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
+from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import StoredFile
 from shardmill.dataset.lowering import BUILT_IN, Lowering, lowering_of, number, trimmed
@@ -21,7 +22,7 @@ from shardmill.dataset.transform import serving_notation
 from shardmill.engine.op import Kind, State
 from shardmill.engine.recipe.batch import CROSS_SEPARATOR
 from shardmill.engine.recipe.plan import Node, OutputFeature
-from shardmill.engine.recipe.side_table import side_table_name
+from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
 from shardmill.engine.recipe.state import Fitted, fitted_from_json
 from shardmill.engine.schema import Schema
 
@@ -31,6 +32,15 @@ import_module(BUILT_IN)
 
 def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     """A Keras model from raw columns, as text, to the features of a fitted recipe."""
+    looks_back = [node.track.replace(".", " ", 1) for node in fitted.plan.look_backs if node.track]
+    rules = {
+        "`sessions`": fitted.recipe.sessions,
+        "`as_of`": any(j.as_of for j in fitted.recipe.join),
+    }
+    if unsupported := looks_back + [name for name, is_used in rules.items() if is_used]:
+        raise BadInput(
+            f"Keras layers keep no past, which the {unsupported[0]} needs. Use `transform`."
+        )
     names = {output.feature.pack or output.name for output in fitted.plan.outputs}
     features = [feature for feature in schema if feature["name"] in names]
     tables = {
@@ -108,8 +118,15 @@ class _Program:
 
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
         columns = {name: self._cleaned(column) for name, column in inputs.items()}
-        for side, find in self._sides:
-            rows = find(columns[side.column_names[0]]) % (len(side) + 1)
+        for rule in self._fitted.plan.served_derivations:
+            if (column := columns.get(rule.column)) is not None:
+                for step in rule.ops:
+                    convert = _as_text if step.op.takes is Kind.TEXT else self._parsed
+                    column = lowering_of(step.op, State(), self._lookup)(convert(column))
+                columns[rule.result] = column
+        for join, (side, find) in zip(self._fitted.recipe.join, self._sides, strict=True):
+            key = tf.strings.join([_as_text(columns[name]) for name in join.keys], KEY_SEPARATOR)
+            rows = find(key) % (len(side) + 1)
             columns |= {
                 name: tf.gather(_constant(side[name]), rows) for name in side.column_names[1:]
             }
@@ -152,7 +169,7 @@ class _Program:
             column = columns[node.column]
             if isinstance(length := node.type.shape, int):
                 column = tf.RaggedTensor.from_tensor(
-                    column.to_tensor(_missing(column), [None, length])
+                    column.to_tensor(_missing(column), shape=[None, length])
                 )
             return _each(read, column)
         if not node.op:
@@ -196,7 +213,12 @@ class _Program:
         if column.shape.rank == 1:
             column = tf.RaggedTensor.from_tensor(column[:, None])
         column = column[:, :length] if output.feature.keep == "first" else column[:, -length:]
-        return column.to_tensor(tf.constant(padding, column.dtype), shape=[None, length])
+        if output.feature.pad_at == "end":
+            return column.to_tensor(tf.constant(padding, column.dtype), shape=[None, length])
+        backwards = tf.reverse(column, [1])
+        return tf.reverse(
+            backwards.to_tensor(tf.constant(padding, column.dtype), shape=[None, length]), [1]
+        )
 
     def _packed(self, name: str, parts: list[Any]) -> Any:
         if len(parts) == 1:

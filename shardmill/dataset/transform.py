@@ -10,9 +10,11 @@ from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
 from shardmill.dataset.batches import array_of
+from shardmill.dataset.recent_past import RecentPast
 from shardmill.engine.format import RawRows
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
 from shardmill.engine.recipe.encoding import encode
+from shardmill.engine.recipe.model import looks_across_rows
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Rows
@@ -23,6 +25,7 @@ from shardmill.kernels.buffers import Array, packed
 SOURCE = "The rows to transform"
 _EXACT = Notation(trim=False, plain_times=True)
 EVERY_ROW = Mode(filters=False, samples=False, in_fit=False)
+EVENTS = Mode(samples=False, in_fit=False, events=True)
 
 
 class Transformer:
@@ -33,31 +36,49 @@ class Transformer:
         self._columns = fitted.plan.served_columns
         self._notation = serving_notation(fitted.plan)
         self._lists = fitted.plan.schema.shapes.keys()
+        self._past = RecentPast(self._engine) if looks_across_rows(fitted.recipe) else None
 
-    def __call__(self, given: Any) -> dict[str, Array]:
-        columns = self._wanted(self._by_column(given))
-        count, *others = {len(column) for column in columns.values()}
-        if others:
-            raise BadInput(f"{SOURCE} have columns of different lengths.")
-        raw = RawRows(Block(0, count, 0, count, 0), columns)
-        batch = Batch(self._engine, Rows(SOURCE, raw, self._notation), EVERY_ROW)
-        if batch.rejects:
-            raise BadInput(str(batch.rejects[0]))
+    def __call__(self, rows: Any, events: Any = None) -> dict[str, Array]:
+        plan = self._engine.fitted.plan
+        # A request with no time is one for now.
+        times = plan.sources_of([plan.recipe.time.column] if plan.recipe.time else [])
+        batch = self._batch(SOURCE, rows, self._columns, times, EVERY_ROW)
+        if events is not None and not self._past:
+            raise BadInput("The recipe has no history, window or session that `events` could feed.")
+        if self._past:
+            recent = (
+                None
+                if events is None
+                else self._batch("The events", events, plan.event_columns, [], EVENTS)
+            )
+            self._past.annotate(batch, recent)
         features = encode(batch, self._engine.fitted, EVERY_ROW)[0]
         return {name: array_of(packed(parts)) for name, parts in features.items()}
 
-    def _wanted(self, table: Mapping[Any, Any]) -> dict[str, pa.Array]:
-        if all(name in table for name in self._columns):
-            return {name: _column(name, table[name]) for name in self._columns}
-        keys, columns = list(table), {}
-        for name, found in positions(self._columns, map(str, keys)).items():
-            if not found:
-                hint = nearest_name(name, map(str, keys))
-                raise BadInput(f"{SOURCE} have no column {name!r}. {hint}")
-            columns[name] = _column(name, table[keys[found[0]]])
-        return columns
+    def _batch(
+        self, source: str, given: Any, needed: list[str], optional: list[str], mode: Mode
+    ) -> Batch:
+        table = self._by_column(given, needed)
+        if all(name in table for name in needed + optional):
+            columns = {name: _column(name, table[name]) for name in needed + optional}
+        else:
+            keys, columns = list(table), {}
+            for name, found in positions(needed + optional, map(str, keys)).items():
+                if found:
+                    columns[name] = _column(name, table[keys[found[0]]])
+                elif name in needed:
+                    hint = nearest_name(name, map(str, keys))
+                    raise BadInput(f"{source} have no column {name!r}. {hint}")
+        count, *others = {len(column) for column in columns.values()}
+        if others:
+            raise BadInput(f"{source} have columns of different lengths.")
+        raw = RawRows(Block(0, count, 0, count, 0), columns)
+        batch = Batch(self._engine, Rows(source, raw, self._notation), mode)
+        if batch.rejects:
+            raise BadInput(str(batch.rejects[0]))
+        return batch
 
-    def _by_column(self, given: Any) -> Mapping[Any, Any]:
+    def _by_column(self, given: Any, needed: list[str]) -> Mapping[Any, Any]:
         if isinstance(given, pa.Table | pa.RecordBatch):
             return dict(zip(given.column_names, given.columns, strict=True))
         if isinstance(given, Mapping):
@@ -65,7 +86,7 @@ class Transformer:
                 {name: [value] for name, value in given.items()} if self._is_row(given) else given
             )
         if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
-            names = {name: None for row in given for name in row} if given else self._columns
+            names = {name: None for row in given for name in row} if given else needed
             return {name: [row.get(name) for row in given] for name in names}
         if hasattr(given, "columns") and hasattr(given, "items"):
             return dict(given.items())

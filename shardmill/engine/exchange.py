@@ -8,7 +8,7 @@ task reads them as they were sent, or with `read_sorted` in any order and in bou
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -74,26 +74,63 @@ def write_tables(task: TaskContext, name: str, tables: Iterable[pa.Table]) -> li
     return spans
 
 
+class Scatterer:
+    """A new work file that takes rows by partition. A partition's rows keep their order."""
+
+    def __init__(self, task: TaskContext, name: str, partitions: int) -> None:
+        self._task, self._name, self._partitions = task, name, partitions
+        self._held: list[tuple[pa.Table, Array]] = []
+        self._held_bytes = 0
+        self._blocks: list[tuple[int, int, int, int]] = []
+        self._stack = ExitStack()
+
+    def __enter__(self) -> "Scatterer":
+        self._file = self._stack.enter_context(self._task.create(self._name, "work"))
+        return self
+
+    def __exit__(self, kind: Any, *error: Any) -> None:
+        if kind:
+            self._stack.__exit__(kind, *error)
+            return
+        with self._stack:
+            self._flush()
+
+    def add(self, table: pa.Table, numbers: Array) -> None:
+        """Send each row to the partition with its number."""
+        # NumPy sorts narrow numbers by radix.
+        self._held.append((table, numbers.astype(np.min_scalar_type(self._partitions))))
+        self._held_bytes += table.get_total_buffer_size()
+        if self._held_bytes >= SCATTER_BYTES:
+            self._flush()
+
+    def result(self) -> Scattered:
+        """Where the rows lie, once the file is closed."""
+        file = self._task.file(self._name)
+        return Scattered(file=file, partitions=self._partitions, blocks=self._blocks)
+
+    def _flush(self) -> None:
+        if not self._held:
+            return
+        table = pa.concat_tables(table for table, _ in self._held).combine_chunks()
+        numbers = np.concatenate([numbers for _, numbers in self._held])
+        self._held, self._held_bytes = [], 0
+        is_sorted = np.all(numbers[1:] >= numbers[:-1])
+        ends = np.cumsum(np.bincount(numbers))
+        for number, rows in enumerate(np.split(np.argsort(numbers, kind="stable"), ends[:-1])):
+            if len(rows):
+                own = table.slice(rows[0], len(rows)) if is_sorted else table.take(column_of(rows))
+                self._blocks.append((number, len(rows), *_append(self._file, own)))
+                self._task.pool.check()
+
+
 def scatter(
     task: TaskContext, name: str, partitions: int, parts: Iterable[tuple[pa.Table, Array]]
 ) -> Scattered:
-    """Write rows to a new work file by partition. A partition's rows keep their order.
-
-    Each of `parts` is a table, and for each of its rows a number below `partitions`.
-    """
-    blocks = []
-    narrow = np.min_scalar_type(partitions)  # NumPy sorts these by radix
-    with task.create(name, "work") as file:
-        for held in _about(parts, SCATTER_BYTES):
-            table = pa.concat_tables(table for table, _ in held).combine_chunks()
-            numbers = np.concatenate([numbers.astype(narrow) for _, numbers in held])
-            held.clear()
-            ends = np.cumsum(np.bincount(numbers))
-            for number, rows in enumerate(np.split(np.argsort(numbers, kind="stable"), ends[:-1])):
-                if len(rows):
-                    blocks.append((number, len(rows), *_append(file, table.take(column_of(rows)))))
-                    task.pool.check()
-    return Scattered(file=task.file(name), partitions=partitions, blocks=blocks)
+    """Write tables to a new work file by partition. Each comes with its rows' partitions."""
+    with Scatterer(task, name, partitions) as scatterer:
+        for part in parts:
+            scatterer.add(*part)
+    return scatterer.result()
 
 
 def gather(senders: Sequence[Scattered]) -> list[Partition]:
@@ -184,18 +221,3 @@ def _read_back(file: BinaryIO, spans: list[Span]) -> Iterator[pa.Table]:
     file.seek(0)
     for _, size in spans:
         yield pa.ipc.open_stream(file.read(size)).read_all()
-
-
-def _about(
-    parts: Iterable[tuple[pa.Table, Array]], limit: int
-) -> Iterator[list[tuple[pa.Table, Array]]]:
-    """Consecutive parts in lists of about `limit` bytes, each given as soon as it is full."""
-    held, size = [], 0
-    for part in parts:
-        held.append(part)
-        size += part[0].get_total_buffer_size()
-        if size >= limit:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held

@@ -65,9 +65,18 @@ class BaseOp(Model):
         """The kind that the column is converted to first. Lists are given item by item."""
         return Kind.NUMBER
 
+    @property
+    def label_name(self) -> str | None:
+        """The label, or column of numbers, to give as `Context.labels`. Default: the first."""
+        return None
+
     def output_type(self, given: ColumnType) -> ColumnType:
         """The type of the result. An op that makes lists says so here."""
         return given.of_kind(self.gives)
+
+    def planned(self) -> "BaseOp":
+        """The op that does the work for these settings, if that is another than this one."""
+        return self
 
     def on_numerals(self) -> "BaseOp | None":
         """An op on text that does the same to numbers, if any. Long ids then keep their digits."""
@@ -129,6 +138,11 @@ class FittedOp(BaseOp, ABC):
     def shared_name(self) -> str | None:
         """Ops with one such name learn one state from all their columns."""
         return None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The files that `fit` reads. It runs again when one has changed."""
+        return ()
 
     @abstractmethod
     def statistic(self) -> Statistic | None:

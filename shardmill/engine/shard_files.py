@@ -34,6 +34,8 @@ class ShardContents(Model):
 class WriteResult(TaskResult):
     """The result of a task that writes output shards."""
 
+    # By input, how many rows each of a recipe's joins found in its side table.
+    matches: dict[str, list[int]] = {}
     contents: ShardContents = ShardContents()
 
 

@@ -68,6 +68,7 @@ class VocabularyOp(TakesText, GrowingOp):
         table = _vocabulary(tokens, counts, kept, self.first_token_id)
         missing, values = int(counts[is_missing].sum()), int(counts.sum())
         state = replace(self.state_of(len(kept), _counted(table), missing, values), table=table)
+        state = replace(state, warning=state.warning or _two_spellings(table))
         ids, space = np.full(len(tokens), -1), self.id_space(len(kept))
         ids[kept] = np.arange(self.first_token_id, self.first_token_id + len(kept))
         if space.missing is not None:
@@ -95,7 +96,7 @@ class VocabularyOp(TakesText, GrowingOp):
         values = state.facts["values"] + int(counts.sum())
         facts = self.state_of(len(table), _counted(table), missing, values).facts
         ids = state.ids.model_copy(update={"size": state.ids.size + len(kept)})
-        return State(facts, table, ids)
+        return State(facts, table, ids, _two_spellings(table))
 
     def bind(self, state: State) -> Transform:
         assert state.ids is not None
@@ -124,6 +125,23 @@ def token_columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
     tokens = gathered["token"].combine_chunks()
     is_missing = np.diff(buffers.strings_of(tokens)[0]) == 0
     return tokens, values_of(gathered["count"].combine_chunks()), is_missing
+
+
+def _two_spellings(vocabulary: pa.Table) -> str | None:
+    """A warning if one whole number is there both with a fraction and without."""
+    tokens = vocabulary["token"]
+    if not any((buffers.strings_of(chunk)[1] == ord(".")).any() for chunk in tokens.chunks):
+        return None
+    import pyarrow.compute as pc
+
+    as_floats = tokens.filter(pc.match_substring_regex(tokens, r"^-?\d+\.0$"))
+    twice = tokens.filter(
+        pc.is_in(tokens, pc.utf8_slice_codeunits(as_floats, 0, -2).combine_chunks())
+    )
+    if not len(twice):
+        return None
+    both = f"{twice[0].as_py()} and {twice[0].as_py()}.0"
+    return f"has both {both}, as two tokens. To make them one, begin with the op `whole_number`"
 
 
 def _with_unseen(ids: Array, tokens: pa.Array, space: IdSpace) -> Array:

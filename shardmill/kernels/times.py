@@ -29,31 +29,37 @@ def seconds_of(column: pa.Array, time_format: str) -> Array:
 
 
 def second_of(text: str, time_format: str) -> float:
+    """Parse one time, as `seconds_of` does."""
     if not text:
         return np.nan
-    with suppress(ValueError, OverflowError):
-        if time_format in UNIX_UNITS:
-            seconds = float(text) / UNIX_UNITS[time_format]
-            return seconds if EARLIEST <= seconds <= LATEST else np.inf
-        if time_format == "iso":
-            moment = _unambiguous(text)
-        elif (
-            "%Z" in time_format and "%z" not in time_format and not re.search("UTC|GMT", text, re.I)
-        ):
-            return np.inf  # strptime would take the host's own zone names, and then ignore them
-        else:
-            moment = datetime.strptime(text, time_format)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if time_format not in UNIX_UNITS:
+        return moment.timestamp() if (moment := moment_of(text, time_format)) else np.inf
+    with suppress(ValueError):
+        seconds = float(text) / UNIX_UNITS[time_format]
+        return seconds if EARLIEST <= seconds <= LATEST else np.inf
     return np.inf
 
 
-def why_not_a_time(value: str, time_format: str) -> str:
+def moment_of(text: str, time_format: str) -> datetime | None:
+    """Parse `iso` or a pattern. A time with no zone is in UTC."""
+    if "%Z" in time_format and "%z" not in time_format and not re.search("UTC|GMT", text, re.I):
+        return None  # strptime would take the host's own zone names, and then ignore them
+    try:
+        moment = (
+            _unambiguous(text) if time_format == "iso" else datetime.strptime(text, time_format)
+        )
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def why_not_a_time(value: str, time_format: str, limits: str = "") -> str:
     advice = "Give its format: iso, unix, unix_ms, or a pattern such as %d/%m/%Y"
     if time_format == "iso" and _UNIX_TIME.fullmatch(value):
         advice = f"For Unix time, give the format {'unix_ms' if float(value) > 1e11 else 'unix'}"
     elif re.search(r" (?!AM|PM|UTC|GMT)[A-Z]{2,5}\b", value):
         advice = "Write its zone as an offset, such as -05:00: a zone's letters are ambiguous"
-    return f"expected a time in the format {time_format!r}, found {value!r}. {advice}"
+    return f"expected a time in the format {time_format!r}{limits}, found {value!r}. {advice}"
 
 
 def _with_arrow(texts: pa.Array, time_format: str) -> Array:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from shardmill.engine.op import OPS
 from shardmill.plugins.formats import columnar
 from tests.direct import encode
-from tests.recipes import EVERY_OP
+from tests.recipes import EVERY_OP, NOT_IN_KERAS
 
 rows = st.fixed_dictionaries(
     {
@@ -23,7 +23,9 @@ rows = st.fixed_dictionaries(
 
 def test_every_op_has_an_example():
     used = {
-        op if isinstance(op, str) else next(iter(op)) for each in EVERY_OP for op in each["ops"]
+        op if isinstance(op, str) else next(iter(op))
+        for each in EVERY_OP + NOT_IN_KERAS
+        for op in each["ops"]
     }
 
     assert used == set(OPS.built_in)
@@ -35,7 +37,7 @@ def test_every_op_has_an_example():
 )
 def test_any_sharding_gives_the_result_of_one_pass(table, rows_per_shard, block_rows, samples):
     columns = {name: [row[name] for row in table] for name in table[0]}
-    recipe = {"label": "y", "features": EVERY_OP}
+    recipe = {"label": "y", "features": EVERY_OP + NOT_IN_KERAS}
     if samples:
         recipe["split"] = {"fractions": {"train": 0.7, "test": 0.3}}
         recipe |= {"shuffle": {"seed": 1}, "downsample": {"keep_negatives": 0.8}}

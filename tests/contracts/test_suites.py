@@ -17,11 +17,11 @@ from shardmill.engine.registry import OPS, READERS, WRITERS
 from shardmill.ops import Collector, FittedOp, IdSpace, Kind, Op, State, Statistic
 from shardmill.plugins.formats.parquet import Parquet, ParquetReader
 from shardmill.testing import check_op, check_reader, check_writer
-from tests.recipes import EVERY_OP
+from tests.recipes import EVERY_OP, NOT_IN_KERAS
 
 FLAT = {"n": [5, None, 7, 8, 9], "t": ["a", "é", None, "longer than twelve bytes", "e"]}
 NESTED = FLAT | {"l": [None, None, [1, 2], [], [3]]}
-FEATURES = Recipe(label="y", features=EVERY_OP).features
+FEATURES = Recipe(label="y", features=EVERY_OP + NOT_IN_KERAS).features
 EXAMPLES = [named.op for feature in FEATURES for named in feature.ops]
 
 

@@ -5,13 +5,11 @@
 Days are added, delivered again, renamed, compressed and deleted, work files are damaged, and runs
 with and without `append` finish or are killed. No row may ever be lost or doubled.
 
-The runs are the flow's own body, cache policy and publishing. Only Prefect's engine is left out,
-since its server would make this a hundred times slower. A kill is a real SIGKILL.
+The runs are those of `tests.serverless`. A kill is a real SIGKILL.
 """
 
 import argparse
 import gzip
-import inspect
 import json
 import os
 import random
@@ -20,55 +18,17 @@ import signal
 import sys
 import tempfile
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
-from unittest import mock
 
 import shardmill
 from shardmill.core.manifest import read_manifest, verify
-from shardmill.core.pool import WorkerPool
 from shardmill.core.workspace import Workspace
-from shardmill.flows.ctr import ctr
-from shardmill.options.ctr import CtrOptions
-from shardmill.tasks import cache, publish
-from shardmill.tasks.run import Run
-from shardmill.tasks.runners import Executor
-from shardmill.tasks.shard_task import RunConfig
+from tests.serverless import run_job
 
 STEPS = 14
 RULES = ["", "split: {fractions: {train: 0.9, test: 0.1}}", "shuffle: {seed: 1}"]
 RECIPE = "label: y\nfeatures: [{columns: n}, {columns: u, ops: categorify}]\n"
 CHANGES_TO_DISK = {"os.rename", "os.remove", "os.link", "os.mkdir", "os.rmdir"}
-
-
-class InProcess:
-    """Runs a task as Prefect does: from its record if the cache policy keeps that, else afresh."""
-
-    def submit(self, task, inputs):
-        key = task.cache_policy.compute_key(None, inputs, {})
-        record, state = Path(task.result_storage, key), SimpleNamespace(name="Cached")
-        if not record.exists():
-            metadata = {"serializer": cache.SERIALIZER.model_dump(mode="json")}
-            text = json.dumps({"metadata": metadata, "result": json.dumps(task.fn(**inputs))})
-            record.parent.mkdir(parents=True, exist_ok=True)
-            record.write_text(text)
-            state.name = "Completed"
-        result = json.loads(json.loads(record.read_text())["result"])
-        return SimpleNamespace(result=lambda: result, state=state)
-
-
-def run_job(**given):
-    options, page = CtrOptions.parse(given), mock.Mock()
-    page.begin_stage = page.watch.begin_stage = lambda stage, calls: [0] * calls
-    body, workspace = inspect.getclosurevars(ctr.fn).nonlocals["body"], Workspace(options.out)
-    with (
-        workspace.locked(),
-        closing(WorkerPool()) as pool,
-        mock.patch.object(publish, "Task", lambda function, **settings: function),
-    ):
-        workspace.recover()
-        body(Run("ctr", workspace, pool, Executor(InProcess()), page, RunConfig()), options)
 
 
 def run_and_kill(changes, **given):

@@ -14,20 +14,6 @@ MOST_BARS = 32
 MOST_PLOTS = 200
 
 
-def warnings_of(fitted: Fitted, written: Profile) -> list[str]:
-    """What users should know of the fitted state, and of the values that this run wrote."""
-    steps = {name: fitted.steps[name] for name in fitted.plan.steps}
-    warnings = [f"Column {name} {step.warning}." for name, step in steps.items() if step.warning]
-    for name, counts in written.items():
-        if counts.rounded:
-            exact = "float64" if name == fitted.recipe.label_name else "int64"
-            warnings.append(
-                f"Column {name} has {counts.rounded:,} whole numbers that float32 rounds. Keep "
-                f"them with `type: {exact}`, or accept that with `type: float32`."
-            )
-    return warnings
-
-
 def sections_of(fitted: Fitted, profiles: dict[str, Profile]) -> list[Section]:
     """The report's table and plots, from the profiles of all, fitted and latest rows."""
     rows, plots = [], []
@@ -48,7 +34,9 @@ def sections_of(fitted: Fitted, profiles: dict[str, Profile]) -> list[Section]:
 
 def _column_row(fitted: Fitted, output: OutputFeature, tally: FeatureProfile) -> dict[str, Any]:
     slot = fitted.slots.get(output.name)
-    tokens = fitted.steps[output.node.step].facts.get("tokens") if output.node.step else None
+    tokens = (
+        fitted.steps[output.node.item.step].facts.get("tokens") if output.node.item.step else None
+    )
     is_exact = slot and not tally.bins[EXACT_BINS:].any()
     return {
         "column": output.name,

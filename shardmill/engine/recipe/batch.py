@@ -10,30 +10,43 @@ import pyarrow as pa
 
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
+from shardmill.core.table import Block
+from shardmill.engine.events import names
+from shardmill.engine.events.clock import LATEST, read_times
+from shardmill.engine.events.rules import MAX_NEGATIVES, History, Window
+from shardmill.engine.events.trackers import refuse_unsummable, take_lists
+from shardmill.engine.format import RawRows
 from shardmill.engine.op import Context, IdSpace, Kind, Op, Transform
+from shardmill.engine.recipe.model import ADDED_LABEL, columns_following
 from shardmill.engine.recipe.plan import Node
+from shardmill.engine.recipe.preparing import converted_for, derive, explode
 from shardmill.engine.recipe.row_rules import single
-from shardmill.engine.recipe.side_table import SideTable, side_table_name
+from shardmill.engine.recipe.side_table import SideTable, key_of, side_table_name
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
-from shardmill.engine.table.values import as_numbers, as_text, is_numeric
+from shardmill.engine.table.values import PLAIN, as_numbers, as_text, is_numeric
 from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array, column_of
+from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.missing import count_missing, is_present_in
 
 CROSS_SEPARATOR = "_X_"
+# Gives the annotations of the rows with these numbers.
+Annotate = Callable[[Array], dict[str, pa.Array]]
 
 
 @dataclass(frozen=True)
 class Mode:
     """How a plan is run: to fit, to transform later rows, or to serve. It picks the row rules."""
 
+    # Explode, filter and read labels. A request is one row as it stands.
     filters: bool = True
     # Split, down-sample and shuffle. Test data and requests keep their rows, in order.
     samples: bool = True
     # Whether the state was learnt from these very training rows.
     in_fit: bool = True
     max_bad_rows: int = 0
+    # Keep the events as they happened: none is dropped for its past, down-sampled or made up.
+    events: bool = False
 
     @property
     def cache_identity(self) -> object:
@@ -43,27 +56,44 @@ class Mode:
 class Engine:
     """Fitted state, loaded and ready. Any number of threads may share it."""
 
-    def __init__(self, fitted: Fitted, pool: WorkerPool, steps: list[str] | None = None) -> None:
+    def __init__(
+        self,
+        fitted: Fitted,
+        pool: WorkerPool,
+        steps: list[str] | None = None,
+        *,
+        joins: bool = True,
+    ) -> None:
         self.fitted = fitted
-        names = list(fitted.steps) if steps is None else steps
+        steps = list(fitted.steps) if steps is None else steps
         if pool.memory:
-            pool.require_room(fitted.bytes_of(names))
-        bound = pool.map(lambda name: fitted.plan.steps[name].op.bind(fitted.state(name)), names)
-        self.transforms: dict[str, Transform] = dict(zip(names, bound, strict=True))
+            pool.require_room(fitted.bytes_of(steps))
+        bound = pool.map(lambda name: fitted.plan.steps[name].op.bind(fitted.state(name)), steps)
+        self.transforms: dict[str, Transform] = dict(zip(steps, bound, strict=True))
         self.side_tables = [
-            SideTable(fitted.table(side_table_name(index)))
-            for index in range(len(fitted.recipe.join))
+            SideTable(join, fitted.table(side_table_name(index)))
+            for index, join in enumerate(fitted.recipe.join if joins else ())
         ]
 
 
 class Batch:
     """The rows of one block that a recipe keeps."""
 
-    def __init__(self, engine: Engine, rows: Rows, mode: Mode) -> None:
+    def __init__(
+        self, engine: Engine, rows: Rows, mode: Mode, annotate: Annotate | None = None
+    ) -> None:
         self.rows = rows
+        # Each row's time in nanoseconds, if the recipe has a `time` and the rows its column.
+        self.times: Array | None = None
+        # What the other rows of its keys say of each row, by the name of the track.
+        self.annotations: dict[str, pa.Array] = {}
+        self._annotate = annotate
         rows.notation = rows.notation._replace(plain_times=engine.fitted.plan.schema.exact_tokens)
         self.dropped: Counter[str] = Counter()
-        self.labels: Array | None = None
+        # The labels that the input has, and any other columns that ops learn from, by name.
+        self.labels: dict[str, Array] = {}
+        # How many rows each join found in its side table.
+        self.matches: list[int] = []
         # Each row's place among the recipe's splits; train is 0.
         self.splits: Array | None = None
         self._engine = engine
@@ -73,47 +103,66 @@ class Batch:
 
     def value(self, node: Node) -> pa.Array:
         """The column that a node gives."""
+        if node in self._values:
+            return self._values[node]
         if node.column and not node.type.shape:
             return single(self.rows, node.column, self._read(node))
-        if node not in self._values:
-            compute = self._lists if node.column else self._apply
-            self._values[node] = compute(node) if node.column or node.op else self._cross(node)
-        return self._values[node]
+        if node.column:
+            column = self._lists(node)
+        elif node.label:
+            column = column_of(self.labels.get(node.label, np.zeros(len(self.rows))))
+        elif node.track:
+            column = self._looked_back(node)
+        else:
+            column = self._apply(node) if node.op else self._cross(node)
+        return self._values.setdefault(node, column)
 
     def missing(self, node: Node) -> int:
+        """How many rows lack the input that a node is made from, or have no past for it."""
         return count_missing(self.value(node))
 
     def operand(self, node: Node) -> tuple[pa.Array, Context, Array | None]:
         """What a node's op is given: flat values of its kind, and the offsets of their lists."""
         assert node.op is not None
         whole = column = self.value(node.inputs[0])
-        offsets, per_row = None, self._per_row
+        labels = self.labels.get(node.op.label_name or self._engine.fitted.recipe.label_name or "")
+        row_numbers, in_fit = self._per_row
+        offsets, per_row = None, [row_numbers, labels, in_fit]
         if buffers.is_list(column):
             offsets, column = buffers.items_of(column)
-            per_row = tuple(a if a is None else a.repeat(np.diff(offsets)) for a in per_row)
+            per_row = [a if a is None else a.repeat(np.diff(offsets)) for a in per_row]
 
         def refuse(mask: Array, why: Callable[[str], str]) -> None:
             self.rows.refuse(mask, node.origin.column or "", whole, why)
 
-        if node.op.takes is Kind.TEXT:
-            column = as_text(column)
-            column = column if node.op.takes_views else column.cast(pa.string())
-        elif column.type != pa.float64():
-            values, are_usable = as_numbers(column)
-            if not are_usable:
-                refuse(np.isinf(values), lambda value: f"expected a number, found {value!r}")
-            column = buffers.column_of(np.where(np.isinf(values), np.nan, values))
+        column = converted_for(node.op, column, refuse)
         return column, Context(*per_row, refuse), offsets  # type: ignore[arg-type, call-arg]
 
     def keep(self, mask: Array) -> None:
+        """Keep only some rows."""
         if mask.all():
             return
-        rows = np.flatnonzero(mask)
         self.rows.keep(mask)
-        self._values = {node: buffers.take(column, rows) for node, column in self._values.items()}
-        self.labels = None if self.labels is None else self.labels[rows]
-        self.splits = None if self.splits is None else self.splits[rows]
-        self.__dict__.pop("_per_row", None)
+        self._values = {n: buffers.take(c, np.flatnonzero(mask)) for n, c in self._values.items()}
+        self._take(np.flatnonzero(mask))
+
+    def has_enough_past(self) -> Array:
+        """A mask of the rows whose histories are as long as `at_least` asks, as far as known."""
+        enough = np.ones(len(self.rows), np.bool_)
+        for node in self._engine.fitted.plan.look_backs:
+            lengths = self.annotations.get(names.length_of(node.track or ""))
+            if isinstance(node.look_back, History) and lengths is not None:
+                enough &= values_of(lengths.fill_null(0)) >= node.look_back.at_least
+        return enough
+
+    def name_sessions(self, numbers: pa.Array) -> None:
+        """Add the column of sessions: each row's key and its session's number."""
+        import pyarrow.compute as pc
+
+        rule = self._engine.fitted.recipe.sessions
+        assert rule is not None
+        keys = key_of(self.rows, rule.by).cast(pa.string())
+        self.rows.put(rule.name, pc.binary_join_element_wise(keys, numbers.cast(pa.string()), "#"))
 
     def require_no_late_refusal(self) -> None:
         """Stop at a value refused after a fitted op. It is too late to skip its row."""
@@ -125,26 +174,143 @@ class Batch:
         in_fit = None
         if self._mode.in_fit:
             in_fit = np.ones(len(self.rows), bool) if self.splits is None else self.splits == 0
-        return self.rows.row_numbers, self.labels, in_fit
+        return self.rows.row_numbers, in_fit
+
+    def _take(self, rows: Array) -> None:
+        """Follow the rows, after some were dropped or repeated."""
+        self.labels = {name: values[rows] for name, values in self.labels.items()}
+        self.annotations = {name: take_lists(each, rows) for name, each in self.annotations.items()}
+        self.splits = None if self.splits is None else self.splits[rows]
+        self.times = None if self.times is None else self.times[rows]
+        self.__dict__.pop("_per_row", None)
 
     def _admit(self) -> list[Reject]:
-        rows, recipe, mode = self.rows, self._engine.fitted.recipe, self._mode
-        for side_table in self._engine.side_tables:
-            side_table.attach(rows)
+        """Apply the recipe's row rules, in their order, and give the bad rows."""
+        rows, mode, plan = self.rows, self._mode, self._engine.fitted.plan
+        recipe = plan.recipe
+        if recipe.explode and mode.filters:
+            self.dropped["with no items"] += explode(rows, recipe.explode)
+        for derivation in recipe.derive if mode.filters else plan.served_derivations:
+            if derivation.column in rows.columns:
+                derive(rows, derivation)
+        if any(join.as_of for join in recipe.join):
+            self._read_times()
+        self.matches = [side.attach(rows, self.times) for side in self._engine.side_tables]
         passes = [rule.passes(rows) for rule in recipe.filter if mode.filters]
         # A filter is how a recipe leaves out rows that it could not read, so it comes first.
         rejects = self._filter(np.all(passes, axis=0)) if passes else []
-        if recipe.label and recipe.label.column in rows.columns:
-            self.labels = recipe.label.values(rows)
-        if recipe.split and mode.samples:
-            self.splits = recipe.split.assign(rows)
-        for node in self._engine.fitted.plan.checks:
-            self.value(node)
+        self._check()
         rejects += self._filter(np.ones(len(rows), bool))
-        if recipe.downsample and mode.samples and self.labels is not None:
-            keeps = recipe.downsample.keeps(rows, self.labels)
+        if mode.samples:
+            for column in recipe.core:  # a row with no key has no others beside it
+                self._drop(is_present_in(key_of(rows, [column])), f"outside the core of {column}")
+        if self._annotate:
+            self.annotations = self._annotate(rows.row_numbers)
+            self._follow_annotations()
+        if recipe.downsample and mode.samples and not mode.events:
+            keeps = recipe.downsample.keeps(rows, self.labels[recipe.labels[0].output_name])
             self._drop(keeps if self.splits is None else keeps | (self.splits > 0), "down-sampled")
         return sorted(rejects, key=lambda reject: reject.line)
+
+    def _read_times(self) -> None:
+        if (time := self._engine.fitted.recipe.time) and self.times is None:
+            if time.column in self.rows.columns:
+                self.times = read_times(self.rows, time.column, time.format)
+            else:  # a request for now
+                self.times = np.full(len(self.rows), LATEST)
+
+    def _check(self) -> None:
+        """Read all that can make a row bad, so that every pass finds the same bad rows."""
+        rows, mode, plan = self.rows, self._mode, self._engine.fitted.plan
+        self._read_times()
+        for label in plan.targets:
+            if label.column in rows.columns and mode.filters:
+                self.labels[label.output_name] = label.values(rows)
+        split = plan.recipe.split
+        if (
+            split
+            and mode.samples
+            and not split.last
+            and split.needed_column in (None, *rows.columns)
+        ):
+            self.splits = split.assign(rows)
+        for node in plan.checks:
+            if all(each.column in (None, *rows.columns) for each in node.lineage):
+                self.value(node)
+        if mode.filters:
+            for test in plan.filters_over_time:
+                if test.column in rows.columns:
+                    test.passes(rows)
+            for node in plan.look_backs:
+                if isinstance(node.look_back, Window) and node.look_back.take in ("sum", "mean"):
+                    refuse_unsummable(rows, node.origin.column or "", self.value(node.inputs[0]))
+
+    def _follow_annotations(self) -> None:
+        """Apply the rules that need other rows, as far as their annotations have been made."""
+        recipe, mode = self._engine.fitted.recipe, self._mode
+        if names.CORE in self.annotations:
+            for at, column in enumerate(recipe.core):
+                self._drop(self._numbers(names.CORE) != at, f"outside the core of {column}")
+        if names.SESSION in self.annotations:
+            self.name_sessions(self.annotations[names.SESSION])
+        if recipe.split and names.LAST_ROWS in self.annotations:
+            self.splits = recipe.split.assign_last(self._numbers(names.LAST_ROWS))
+        elif (
+            recipe.split
+            and mode.samples
+            and recipe.split.key in self.rows.columns
+            and not recipe.split.last
+        ):
+            self.splits = recipe.split.assign(self.rows)
+        if mode.events:
+            return
+        self._drop(self.has_enough_past(), "with too short a history")
+        if names.GROUP_END in self.annotations:
+            self._drop(self._numbers(names.GROUP_END) >= 0, "with no key to group by")
+            self._drop(self._numbers(names.GROUP_END) == 0, "merged into their key's row")
+        if names.NEGATIVES in self.annotations:
+            self._add_negatives()
+
+    def _numbers(self, annotation: str) -> Array:
+        return values_of(self.annotations[annotation].fill_null(-1))
+
+    def _add_negatives(self) -> None:
+        """Follow each row by its negatives: copies with a drawn item, and what goes with that."""
+        recipe, rows = self._engine.fitted.recipe, self.rows
+        assert recipe.negatives is not None
+        column, count = recipe.negatives.column, len(rows)
+        lists = self.annotations.pop(names.NEGATIVES)
+        lists = lists if buffers.is_list(lists) else pa.nulls(count, pa.list_(pa.string()))
+        offsets, drawn = buffers.items_of(lists)
+        items = pa.concat_arrays([rows.text(column).cast(pa.string()), drawn.cast(pa.string())])
+        originals = np.arange(count).repeat(np.diff(offsets) + 1)
+        copies = rows.repeat(np.diff(offsets) + 1, MAX_NEGATIVES + 1)
+        self._values = {}
+        self._take(originals)
+        places = np.where(copies == 0, originals, count + offsets[originals] + copies - 1)
+        rows.put(column, items.take(column_of(places)))
+        following = columns_following(recipe, column)
+        for rule in recipe.derive:
+            if rule.column in following and rule.result != column:
+                derive(rows, rule)
+        for side in self._engine.side_tables:
+            if following & set(side.join.keys):
+                side.attach(rows, self.times)
+        labels = self.labels if recipe.labels else self.labels | {ADDED_LABEL: np.ones(len(rows))}
+        self.labels = {name: np.where(copies == 0, values, 0) for name, values in labels.items()}
+
+    def _looked_back(self, node: Node) -> pa.Array:
+        """A history or window. A row with no key has no annotation, and so an empty past."""
+        column = self.annotations[node.track or ""]
+        if column.null_count == len(column):
+            is_text = node.type.kind in (Kind.TEXT, Kind.NUMERAL)
+            item_type = pa.string() if is_text else pa.float64()
+            column = pa.nulls(len(column), pa.list_(item_type) if node.type.shape else item_type)
+        if not column.null_count:
+            return column
+        if isinstance(node.look_back, Window):
+            return column.fill_null(0 if node.look_back.take in ("count", "sum") else np.nan)
+        return buffers.list_column(*buffers.items_of(column))
 
     def _filter(self, passes: Array) -> list[Reject]:
         """Drop the rows refused so far, and then those that do not pass."""
@@ -222,3 +388,21 @@ def _without_nulls(column: pa.Array, ids: IdSpace | None = None) -> pa.Array:
     if ids:
         return column.fill_null(ids.missing)
     return column_of(as_numbers(column)[0]) if is_numeric(column) else as_text(column)
+
+
+class _Given(Batch):
+    """A batch of values that have been read already."""
+
+    def _admit(self) -> list[Reject]:
+        return []
+
+
+def evaluate(engine: Engine, node: Node, sources: dict[Node, pa.Array]) -> pa.Array:
+    """Compute a node from the columns of the nodes that it is made of."""
+    count = len(next(iter(sources.values())))
+    rows = Rows("Earlier events", RawRows(Block(0, count, 0, count, 0), {}), PLAIN)
+    batch = _Given(engine, rows, Mode(in_fit=False))
+    batch._values |= sources
+    column = batch.value(node)
+    batch.require_no_late_refusal()
+    return column

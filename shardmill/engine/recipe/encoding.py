@@ -7,8 +7,10 @@ from shardmill.core.errors import BadInput
 from shardmill.engine.format import Features
 from shardmill.engine.op import IdSpace
 from shardmill.engine.recipe.batch import Batch, Mode
+from shardmill.engine.recipe.model import ADDED_LABEL
 from shardmill.engine.recipe.plan import OutputFeature
 from shardmill.engine.recipe.profile import FeatureProfile, Profile
+from shardmill.engine.recipe.row_rules import Label
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.values import EXACT_IN_FLOAT, as_integers, as_numbers, is_numeric
 from shardmill.kernels import buffers
@@ -21,23 +23,28 @@ def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]
     recipe = fitted.recipe
     features: dict[str, list[pa.Array]] = {}
     profile: Profile = {}
-    if recipe.label and recipe.label_name and batch.labels is not None:
-        if recipe.label.kind == "binary":
-            labels = batch.labels.astype(recipe.output.id_type)
+    for label in recipe.labels or [Label(column=ADDED_LABEL)]:
+        is_written = (recipe.labels or recipe.negatives) and not recipe.group
+        if (labels := batch.labels.get(name := label.output_name)) is None or not is_written:
+            continue
+        if label.kind == "binary":
+            labels = labels.astype(recipe.output.id_type)
         else:
-            profile[recipe.label_name] = counts = FeatureProfile(len(batch.rows))
-            labels = _floats(batch.labels, recipe.label.type, counts)
-        features[recipe.label_name] = [column_of(labels)]
+            profile[name] = counts = FeatureProfile(len(batch.rows))
+            labels = _floats(labels, label.type, counts)
+        features[name] = [column_of(labels)]
     for output in fitted.plan.outputs:
+        if output.node.item.label not in (None, *batch.labels):
+            continue
         column = batch.value(output.node)
-        profile[output.name] = counts = FeatureProfile(
-            len(batch.rows), batch.missing(output.node.origin)
-        )
+        source = next((node for node in output.node.lineage if node.track), output.node.origin)
+        profile[output.name] = counts = FeatureProfile(len(batch.rows), batch.missing(source))
         name = output.feature.pack or output.name
         features.setdefault(name, []).append(_finished(column, output, fitted, counts))
     batch.require_no_late_refusal()
-    if recipe.downsample and mode.samples and batch.labels is not None:
-        is_sampled = (batch.labels == 0) & (True if batch.splits is None else batch.splits == 0)
+    if recipe.downsample and mode.samples:
+        is_negative = batch.labels[recipe.labels[0].output_name] == 0
+        is_sampled = is_negative & (True if batch.splits is None else batch.splits == 0)
         weights = np.where(is_sampled, 1 / recipe.downsample.keep_negatives, 1)
         features[recipe.downsample.weight] = [column_of(weights.astype(np.float32))]
     for name, columns in features.items():
@@ -68,9 +75,7 @@ def _finished(
         return text if offsets is None else buffers.list_column(offsets, text)
     if feature.pad_to:
         offsets = np.arange(rows + 1) if offsets is None else offsets
-        return buffers.fixed_list_column(
-            _padded(values, offsets, feature.pad_to, feature.keep, padding)
-        )
+        return buffers.fixed_list_column(_padded(values, offsets, output, padding))
     if isinstance(length := output.type.shape, int) and output.type.kind:
         return buffers.fixed_list_column(values.reshape(rows, length))
     return column_of(values) if offsets is None else buffers.list_column(offsets, column_of(values))
@@ -82,7 +87,9 @@ def _ids(
     slot = fitted.slots[output.name]
     values = np.empty(len(column), fitted.recipe.output.id_type)
     unseen = ids.unseen or 0, ids.unseen_buckets
-    given = values_of(column.cast(pa.int64()) if column.type != pa.int64() else column)
+    given = values_of(
+        column if column.type in (pa.int32(), pa.int64()) else column.cast(pa.int64())
+    )
     counts.unseen, highest = tally_ids(given, unseen, slot.offset, counts.bins, values)
     if highest >= slot.size:
         raise BadInput(f"The last op of {output.name} gave an id outside 0 to {slot.size - 1}.")
@@ -111,10 +118,14 @@ def _integers(column: pa.Array, name: str, counts: FeatureProfile) -> Array:
     return values
 
 
-def _padded(values: Array, offsets: Array, length: int, keep: str, padding: int) -> Array:
+def _padded(values: Array, offsets: Array, output: OutputFeature, padding: int) -> Array:
+    length = output.feature.pad_to or 0
+    keep = "last" if output.node.track else output.feature.keep
     counts = np.minimum(np.diff(offsets), length)
     starts = offsets[:-1] if keep == "first" else offsets[1:] - counts
     is_real = np.arange(length) < counts[:, None]
+    if output.feature.pad_at == "start":
+        is_real, starts = is_real[:, ::-1], starts + counts - length
     matrix = np.full((len(counts), length), padding, values.dtype)
     matrix[is_real] = values[(starts[:, None] + np.arange(length))[is_real]]
     return matrix

@@ -13,6 +13,7 @@ from shardmill.core.identity import digest
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.exchange import ByteRange, Span, write_tables
 from shardmill.engine.op import Collector, Context, Statistic
 from shardmill.engine.recipe import parse_cache
@@ -148,7 +149,7 @@ def _collect(
     sequencer = _Sequencer(len(collectors))
 
     def observe(rows: Rows) -> tuple[int, list[Reject], parse_cache.Packed | None]:
-        batch = Batch(engine, rows, phase.mode)
+        batch = batch_of(engine, shard, rows, phase.mode)
         if batch.splits is not None and not phase.every_split:
             batch.keep(batch.splits == 0)
         operands = {key: _operand(batch, step) for key, (step, _) in phase.statistics.items()}

@@ -3,26 +3,33 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     PlainSerializer,
     PlainValidator,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
 )
 
-from shardmill.core import store
 from shardmill.core.base import Model, mistake_at, mistakes
 from shardmill.core.errors import nearest_name
 from shardmill.core.names import Names
 from shardmill.core.table import TableInput
 from shardmill.core.yaml_file import dump_yaml
+from shardmill.engine.events.rules import Group, History, Negatives, Sessions, Time, Window
 from shardmill.engine.format import WRITERS
 from shardmill.engine.op import OPS, BaseOp, FittedOp
-from shardmill.engine.recipe.row_rules import Downsample, Filter, Join, Label, Shuffle, Split
+from shardmill.engine.recipe.row_rules import Downsample, Explode, Filter, Join, Label, Shuffle
+from shardmill.engine.recipe.splits import Split
 
 RECIPE_VERSION = 1
+# What `negatives` calls the label that it adds to a recipe that has none.
+ADDED_LABEL = "label"
+BLOCK_VALUES = 5_000_000
+USUAL_EXPLODED_ITEMS = 50
 
 
 class NamedOp(Model):
@@ -55,6 +62,18 @@ def _parse_op(given: Any) -> NamedOp:
         raise mistake_at((name, *place), message) from None
 
 
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str | dict) else given
+
+
+def _parse_labels(given: Any) -> Label | tuple[Label, ...] | None:
+    """Read one label or a list of them. A union would report each mistake twice."""
+    if isinstance(given, list | tuple):
+        return _LABELS.validate_python(given) or None
+    return None if given is None else Label.model_validate(given)
+
+
+_LABELS = TypeAdapter(tuple[Label, ...])
 WrittenOp = Annotated[NamedOp, PlainValidator(_parse_op), PlainSerializer(NamedOp.as_written)]
 
 
@@ -67,14 +86,15 @@ class Feature(Model):
     ops: tuple[WrittenOp, ...] = Field((), max_length=32)
     pack: str | None = None
     pad_to: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    pad_at: Literal["start", "end"] = "end"
+    # Which items a longer list keeps. A history always keeps its latest.
     keep: Literal["first", "last"] = "first"
+    history: History | None = None
+    window: Window | None = None
     # How numbers are written. Without it they are float32, with a warning if that rounds any.
     type: Literal["int64", "float64", "float32"] | None = None
 
-    @field_validator("ops", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str | dict) else given
+    _one_or_many = field_validator("ops", mode="before")(_as_list)
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
@@ -82,6 +102,8 @@ class Feature(Model):
             raise ValueError("give either `columns`, or two or more columns under `cross`")
         if self.names and len(self.names) != (len(self.columns) or 1):
             raise mistake_at(("names",), f"expected {len(self.columns) or 1}, one for each feature")
+        if self.window and (self.history or self.cross):
+            raise ValueError("a `window` goes with neither `history` nor `cross`")
         if self.cross and not self.ops:
             raise ValueError("a cross needs an op, such as `hash` or `categorify`")
         return self
@@ -89,6 +111,28 @@ class Feature(Model):
     @property
     def output_names(self) -> tuple[str, ...]:
         return self.names or self.columns or ("_X_".join(self.cross),)
+
+
+class Derive(Model):
+    """A column made from another by ops that learn nothing, before any row rule looks at it."""
+
+    column: str
+    # Without a name, the result takes the column's place.
+    name: str | None = None
+    ops: tuple[WrittenOp, ...] = Field(max_length=32)
+
+    _one_or_many = field_validator("ops", mode="before")(_as_list)
+
+    @model_validator(mode="after")
+    def _learns_nothing(self) -> Self:
+        for at, step in enumerate(self.ops):
+            if isinstance(step.op, FittedOp):
+                raise mistake_at(("ops", at), "an op that is fitted belongs under `features`")
+        return self
+
+    @property
+    def result(self) -> str:
+        return self.name or self.column
 
 
 class Output(Model):
@@ -115,10 +159,18 @@ class Recipe(Model):
     version: int = RECIPE_VERSION
     name: str = "recipe"
     input: TableInput = TableInput()
-    label: Label | None = None
+    label: Annotated[Label | tuple[Label, ...] | None, BeforeValidator(_parse_labels)] = None
+    explode: Explode | None = None
+    derive: tuple[Derive, ...] = ()
     join: tuple[Join, ...] = ()
     filter: tuple[Filter, ...] = ()
+    time: Time | None = None
+    # The fewest rows that each value of a column must have.
+    core: dict[str, PositiveInt] = {}
+    sessions: Sessions | None = None
     split: Split | None = None
+    group: Group | None = None
+    negatives: Negatives | None = None
     downsample: Downsample | None = None
     shuffle: Shuffle | None = None
     features: tuple[Feature, ...]
@@ -141,12 +193,16 @@ class Recipe(Model):
             raise mistake_at(("features",), "give at least one feature")
         if self.downsample and not self.label:
             raise mistake_at(("downsample",), "this needs a `label`")
-        names = {self.label_name, self.downsample.weight if self.downsample else None}
+        names = {label.output_name for label in self.labels}
+        if len(names) < len(self.labels):
+            raise mistake_at(("label",), "two labels have one name. Give one a `name`")
+        names |= {ADDED_LABEL} if self.negatives and not self.labels else set()
+        names |= {self.downsample.weight} if self.downsample else set()
         packs = {feature.pack for feature in self.features} - {None}
         shared: dict[str, BaseOp] = {}
         for index, feature in enumerate(self.features):
             for name in feature.output_names:
-                if name in names | packs or feature.pack in names - {None}:
+                if name in names | packs or feature.pack in names:
                     raise mistake_at(
                         ("features", index), f"{name!r} or its pack's name is taken. Give `names`"
                     )
@@ -155,26 +211,50 @@ class Recipe(Model):
                 if problem := self._problem_with(step.op, shared):
                     raise mistake_at(("features", index, "ops", at), problem)
         for name in self.output.slot_sizes.keys() - names:
-            hint = nearest_name(name, filter(None, names))
+            hint = nearest_name(name, names)
             raise mistake_at(("output", "slot_sizes", name), f"no such feature. {hint}")
         return self
 
+    @model_validator(mode="after")
+    def _suits_its_rules_over_time(self) -> Self:
+        for index, feature in enumerate(self.features):
+            history, window = feature.history, feature.window
+            durations = [history.within, history.delay] if history else []
+            durations += [window.over, window.delay, window.take == "since_last"] if window else []  # type: ignore[list-item]
+            if any(durations) and not self.time:
+                raise mistake_at(("features", index), "a duration needs the recipe's `time`")
+            if history and self.group:
+                raise mistake_at(("features", index), "under `group`, every feature is a history")
+            if (history or self.group) and any(_needs_labels(step.op) for step in feature.ops):
+                message = "in a list of earlier rows, this op would leak labels. Use a `window`"
+                raise mistake_at(("features", index, "ops"), message)
+        if not self.time and (self.sessions or any(join.as_of for join in self.join)):
+            raise mistake_at(("time",), "`sessions` and `as_of` need the column of times")
+        if self.group and (self.negatives or self.downsample):
+            raise mistake_at(("group",), "this goes with neither `negatives` nor `downsample`")
+        return self
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The labels, however many. The first is the one that rules and ops use by default."""
+        return (self.label,) if isinstance(self.label, Label) else self.label or ()
+
     @property
     def label_name(self) -> str | None:
-        return self.label.name or self.label.column if self.label else None
+        """The name of the first label."""
+        return self.labels[0].output_name if self.labels else None
 
     @property
     def draws_by_row(self) -> bool:
         """Whether a row's result depends on its place among the inputs."""
         by_fraction = self.split and self.split.fractions and not self.split.key
         ops = (step.op for feature in self.features for step in feature.ops)
-        return bool(by_fraction or self.downsample or self.shuffle or any(map(_needs_labels, ops)))
+        draws = by_fraction or self.downsample or self.shuffle or any(map(_needs_labels, ops))
+        return bool(draws or looks_across_rows(self))
 
     def to_yaml(self) -> str:
         """The recipe as YAML. Side tables' paths are absolute, so it holds in any folder."""
-        joins = [join.model_copy(update={"path": store.absolute(join.path)}) for join in self.join]
-        written = self.model_copy(update={"join": tuple(joins)})
-        return dump_yaml(written.model_dump(mode="json", exclude_defaults=True) | {"version": 1})
+        return dump_yaml(self.model_dump(mode="json", exclude_defaults=True) | {"version": 1})
 
     def with_format(self, name: str | None) -> "Recipe":
         if name is None:
@@ -182,7 +262,7 @@ class Recipe(Model):
         return self.model_copy(update={"output": self.output.model_copy(update={"format": name})})
 
     def _problem_with(self, op: BaseOp, shared: dict[str, BaseOp]) -> str | None:
-        if _needs_labels(op) and not self.label:
+        if _needs_labels(op) and not (self.label or op.label_name):
             return "this needs a `label`"
         name = op.shared_name if isinstance(op, FittedOp) else None
         if name and shared.setdefault(name, op) != op:
@@ -193,3 +273,42 @@ class Recipe(Model):
 def _needs_labels(op: BaseOp) -> bool:
     statistic = op.statistic() if isinstance(op, FittedOp) else None
     return bool(statistic and statistic.needs_labels)
+
+
+def looks_across_rows(recipe: Recipe) -> bool:
+    """Whether a row's result depends on the other rows of some key."""
+    looks_back = any(feature.history or feature.window for feature in recipe.features)
+    return bool(looks_back or recipe.sessions or rule_over_all_rows(recipe))
+
+
+def rule_over_all_rows(recipe: Recipe) -> str | None:
+    """A rule of the recipe under which later rows would change earlier ones, if it has any."""
+    rules: dict[str, object] = {
+        "core": recipe.core,
+        "split: last": recipe.split and recipe.split.last,
+    }
+    rules |= {"group": recipe.group, "negatives": recipe.negatives}
+    return next((name for name, rule in rules.items() if rule), None)
+
+
+def columns_following(recipe: Recipe, column: str) -> set[str]:
+    """A column, and those that are derived from it or joined by it."""
+    found = {column}
+    for rule in recipe.derive:
+        found |= {rule.result} if rule.column in found else set()
+    for join in recipe.join:
+        found |= set(join.columns) if found & set(join.keys) else set()
+    return found
+
+
+def most_block_rows(recipe: Recipe) -> int | None:
+    """A bound on the rows of a block, for a recipe under which a row grows into many values."""
+    values = 0
+    for feature in recipe.features:
+        if rule := feature.history or recipe.group:
+            values += rule.last * len(feature.output_names)
+    if recipe.negatives:
+        values = (values + 4 * len(recipe.features)) * (recipe.negatives.count + 1)
+    if recipe.explode:
+        values = (values + 100) * USUAL_EXPLODED_ITEMS
+    return max(BLOCK_VALUES // values, 1) if values else None

@@ -26,6 +26,7 @@ from shardmill.engine.exchange import ByteRange
 from shardmill.engine.format import RawRows
 from shardmill.engine.op import Kind
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
+from shardmill.engine.recipe.model import looks_across_rows
 from shardmill.engine.recipe.plan import Node, Plan, Step
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
@@ -92,6 +93,8 @@ def can_cache_parsing(plan: Plan) -> bool:
         coded = node.step is not None and is_coded(plan.steps[node.step])
         return coded or all(map(is_covered, node.inputs))
 
+    if plan.recipe.explode or looks_across_rows(plan.recipe):
+        return False
     if plan.recipe.split or any(len(step.nodes) > 1 for step in plan.steps.values()):
         return False
     return all(is_covered(output.node) for output in plan.outputs)
@@ -119,12 +122,12 @@ class Packer:
             if node.type.kind is Kind.NUMBER:
                 columns[node.cache_identity] = each_item(batch.value(node), _narrowed)
             self._count_missing(node)
-        if batch.labels is not None:
-            columns[_LABELS] = _narrowed(column_of(batch.labels))
+        for name, labels in batch.labels.items():
+            columns[_LABELS + name] = _narrowed(column_of(labels))
         if len(batch.rows) < batch.rows.raw.block.rows:
             columns[_INDICES] = column_of(batch.rows.indices.astype(np.int32))
         facts = {"missing": self._missing, "dropped": batch.dropped, "rejects": batch.rejects}
-        metadata = {"facts": json.dumps(facts)}
+        metadata = {"facts": json.dumps(facts | {"matches": batch.matches})}
         block = pa.RecordBatch.from_arrays([*columns.values()], [*columns], metadata=metadata)
         messages, checksum = (block.schema.serialize(), block.serialize()), xxhash.xxh3_64()
         for message in messages:
@@ -199,8 +202,10 @@ class _Replayed(Batch):
     def _admit(self) -> list[Reject]:
         if _INDICES in self._columns:
             self.rows.indices = values_of(self._columns[_INDICES]).astype(np.int64)
-        if _LABELS in self._columns:
-            self.labels = values_of(_widened(self._columns[_LABELS]))
+        for name, column in self._columns.items():
+            if name.startswith(_LABELS):
+                self.labels[name.removeprefix(_LABELS)] = values_of(_widened(column))
+        self.matches = self._facts["matches"]
         self.dropped = Counter(self._facts["dropped"])
         return [Reject(*reject) for reject in self._facts["rejects"]]
 

@@ -3,7 +3,7 @@
 Batch runs, `transform` and the Keras layer all follow this one plan.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
@@ -12,15 +12,22 @@ from shardmill.core.errors import BadInput
 from shardmill.core.identity import digest
 from shardmill.core.names import positions
 from shardmill.core.table import Layout, Shape
+from shardmill.engine.events.rules import Group, History, LookBack, Window
 from shardmill.engine.format import Wanted
 from shardmill.engine.op import BaseOp, FittedOp, Op
-from shardmill.engine.recipe.model import Feature, Recipe
+from shardmill.engine.recipe.model import (
+    Derive,
+    Feature,
+    Recipe,
+    looks_across_rows,
+)
+from shardmill.engine.recipe.row_rules import Filter, Label
 from shardmill.engine.types import ColumnType, InputSchema, Kind, common_shape, shape_in
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One column of the plan: an input column, an op's result, or with neither, a cross."""
+    """One column of the plan: an input, a label, an op's result, a look back, or else a cross."""
 
     type: ColumnType
     inputs: tuple["Node", ...] = ()
@@ -28,15 +35,31 @@ class Node:
     op: BaseOp | None = None
     # The name under which a fitted op's state is kept.
     step: str | None = None
+    label: str | None = None
+    # For a history or window: its rule, and the name under which each key's past is kept.
+    look_back: History | Window | Group | None = None
+    track: str | None = None
 
     @cached_property
     def cache_identity(self) -> str:
-        return digest([self.inputs, self.column, self.type, self.op, self.step])
+        own = self.column, self.type, self.op, self.step, self.label, self.look_back, self.track
+        return digest([self.inputs, own])
 
     @cached_property
     def level(self) -> int:
         """How many phases of fitting must be over before this node can be computed."""
         return max((node.level for node in self.inputs), default=0) + (self.step is not None)
+
+    @property
+    def item(self) -> "Node":
+        """The node that gives a history's items. Any other node gives its own."""
+        return self.inputs[0] if isinstance(self.look_back, History | Group) else self
+
+    @property
+    def lineage(self) -> list["Node"]:
+        """This node and all that it is computed from within a row, which a look back is not."""
+        inputs = () if self.look_back else self.inputs
+        return [self, *(node for part in inputs for node in part.lineage)]
 
     @cached_property
     def origin(self) -> "Node":
@@ -59,7 +82,14 @@ class Step:
     @cached_property
     def statistic_key(self) -> str:
         """What is gathered for this step, without the thresholds that are applied later."""
-        return digest([[node.inputs for node in self.nodes], self.op.takes, self.op.statistic()])
+        return digest(
+            [
+                [node.inputs for node in self.nodes],
+                self.op.takes,
+                self.op.statistic(),
+                self.op.label_name,
+            ]
+        )
 
 
 @dataclass(frozen=True)
@@ -91,18 +121,47 @@ class Plan:
             sources = [feature.cross] if feature.cross else [(name,) for name in feature.columns]
             for name, columns in zip(feature.output_names, sources, strict=True):
                 node = self._chain(name, columns, feature)
-                self.outputs.append(OutputFeature(name, node, feature))
                 if name not in columns:
                     self._derived[name] = node
+                is_key = (
+                    recipe.group and set(columns) <= set(recipe.group.by) and not feature.window
+                )
+                if rule := feature.history or (None if is_key else recipe.group):
+                    node = self._history(name, node, rule)
+                    if feature.history and name not in columns:
+                        self._derived[name] = node
+                self.outputs.append(OutputFeature(name, node, feature))
+        if recipe.group:
+            for label in recipe.labels:
+                name, written_as = (
+                    label.output_name,
+                    "int64" if label.kind == "binary" else label.type,
+                )
+                node = self._history(
+                    name, Node(ColumnType(kind=Kind.NUMBER), label=name), recipe.group
+                )
+                self.outputs.append(
+                    OutputFeature(name, node, Feature(columns=(name,), type=written_as))
+                )
 
     def for_input(self, layouts: Sequence[Layout]) -> "Plan":
         """Compile the recipe for files of these layouts, and refuse what their types rule out."""
         padded = {output.node.origin.column for output in self.outputs if output.feature.pad_to}
         names = [node.column for node in self.nodes if node.column]
         places = [positions(names, layout.columns) for layout in layouts]
+        # The shapes of the columns that the recipe makes itself.
+        made: dict[str, Shape | None] = dict.fromkeys(
+            self.recipe.explode.columns if self.recipe.explode else ()
+        )
+        for rule in self.recipe.derive:
+            result = ColumnType()
+            for step in rule.ops:
+                result = step.op.output_type(result)
+            made[rule.result] = result.shape
         shapes: dict[str, Shape] = {}
         for name in names:
-            shape = common_shape(map(shape_in, layouts, (each[name] for each in places)))
+            found = common_shape(map(shape_in, layouts, (each[name] for each in places)))
+            shape = made.get(name, found)
             if shape and name in padded:
                 shapes[name] = "list"
             elif shape and shape != "unknown":
@@ -122,20 +181,85 @@ class Plan:
         """All nodes, each after its inputs."""
         return list(self._nodes.values())
 
+    @cached_property
+    def targets(self) -> list[Label]:
+        """The labels, and the other columns that ops learn from."""
+        labels = {label.output_name: label for label in self.recipe.labels}
+        for step in self.steps.values():
+            if name := step.op.label_name:
+                labels.setdefault(name, Label(column=name, kind="number"))
+        return list(labels.values())
+
+    @property
+    def served_derivations(self) -> list[Derive]:
+        """The derivations for a request. It gives those of an exploded column itself."""
+        exploded = set(self.recipe.explode.columns if self.recipe.explode else ())
+        served = []
+        for rule in self.recipe.derive:
+            if rule.column in exploded:
+                exploded.add(rule.result)
+            else:
+                served.append(rule)
+        return served
+
     @property
     def served_columns(self) -> list[str]:
         """The columns that the features need, without the label or those of row rules."""
-        needed = [*(node.column for node in self.nodes), *(join.on for join in self.recipe.join)]
-        return list({name: None for name in needed if name and name not in self._joined})
+        # What a history or window is made from, a request has no need to give.
+        nodes = {node for output in self.outputs for node in output.node.lineage}
+        if self.recipe.group:
+            nodes = set(self.nodes)
+        needed = [node.column for node in self.nodes if node.column and node in nodes]
+        needed += self.keys_over_time
+        needed += [key for join in self.recipe.join for key in join.keys]
+        sources = (
+            _source_of(name, self.served_derivations) for name in needed if name not in self._added
+        )
+        return list(dict.fromkeys(sources))
+
+    @cached_property
+    def event_columns(self) -> list[str]:
+        """The columns that an event needs, to be seen by later rows."""
+        recipe = self.recipe
+        nodes = (node for each in self.look_backs for node in each.inputs[0].lineage)
+        needed = [node.column for node in nodes if node.column] + self.keys_over_time
+        needed += [rule.column for rule in (*recipe.filter, *self.filters_over_time)]
+        needed += [key for join in recipe.join for key in join.keys]
+        needed += [recipe.time.column] if recipe.time else []
+        return self.sources_of([*needed, *(recipe.explode.columns if recipe.explode else ())])
+
+    def sources_of(self, columns: Iterable[str]) -> list[str]:
+        """The input's columns that some columns come from."""
+        names = (name for name in columns if name not in self._added)
+        return list(dict.fromkeys(_source_of(name, self.recipe.derive) for name in names))
 
     @cached_property
     def checks(self) -> list[Node]:
         """The nodes that every pass computes first, so that all agree on which rows are bad."""
+        session = self.recipe.sessions and self.recipe.sessions.name
         return [
             node
             for node in self._nodes.values()
             if node.column or (isinstance(node.op, Op) and node.op.may_refuse and not node.level)
+            if not any(each.track or (each.column or "") == session for each in node.lineage)
         ]
+
+    @property
+    def look_backs(self) -> list[Node]:
+        """The histories and windows."""
+        return [node for node in self.nodes if node.look_back]
+
+    @property
+    def filters_over_time(self) -> list[Filter]:
+        """The tests under the `where` of histories and windows."""
+        rules = (node.look_back for node in self.look_backs)
+        return [test for rule in rules if isinstance(rule, LookBack) for test in rule.where]
+
+    @property
+    def keys_over_time(self) -> list[str]:
+        """The columns by which histories, windows and sessions know a key."""
+        rules = [*(node.look_back for node in self.look_backs), self.recipe.sessions]
+        return [name for rule in rules if rule for name in rule.by]
 
     @property
     def float_columns(self) -> list[str]:
@@ -151,29 +275,52 @@ class Plan:
         uses = [
             (node.column, node.type.kind is not Kind.TEXT) for node in self.checks if node.column
         ]
-        uses += [(join.on, False) for join in recipe.join]
-        uses += [(rule.column, bool(rule.bounds)) for rule in recipe.filter]
-        if whole and recipe.split and (column := recipe.split.key or recipe.split.time):
+        uses += [(key, False) for join in recipe.join for key in join.keys]
+        uses += [
+            (rule.column, bool(rule.bounds)) for rule in (*recipe.filter, *self.filters_over_time)
+        ]
+        uses += [(name, False) for name in self.keys_over_time]
+        uses += [(recipe.time.column, False)] if recipe.time else []
+        if whole:
+            drawn = (recipe.negatives.column, *recipe.negatives.by) if recipe.negatives else ()
+            uses += [(name, False) for name in (*recipe.core, *drawn)]
+        uses += [(name, False) for name in (recipe.explode.columns if recipe.explode else ())]
+        if whole and recipe.split and (column := recipe.split.needed_column):
             uses.append((column, False))
-        label = [(recipe.label.column, recipe.label.is_numeric)] if recipe.label else []
-        needed = label + uses if labelled else uses
-        required = {name: None for name, _ in needed if name not in self._joined}
+        labels = [(label.column, label.is_numeric) for label in self.targets]
+        required = self.sources_of(name for name, _ in (labels + uses if labelled else uses))
+        numeric = [name for name, is_number in labels + uses if is_number]
+        numeric += [
+            rule.column
+            for rule in recipe.derive
+            if rule.ops and rule.ops[0].op.takes is Kind.NUMBER
+        ]
         return Wanted(
             required=tuple(required),
-            optional=tuple(name for name, _ in label if name not in required),
-            numeric=tuple(name for name, is_number in label + uses if is_number),
+            optional=tuple(
+                name for name in self.sources_of(name for name, _ in labels) if name not in required
+            ),
+            numeric=tuple(numeric),
         )
 
     @property
-    def _joined(self) -> set[str]:
-        return {column for join in self.recipe.join for column in join.columns}
+    def _added(self) -> set[str]:
+        """The columns that come from side tables and sessions, not from the input."""
+        joined = {column for join in self.recipe.join for column in join.columns}
+        return joined | {self.recipe.sessions.name} if self.recipe.sessions else joined
 
     def _chain(self, name: str, columns: tuple[str, ...], feature: Feature) -> Node:
         """Add the nodes that lead from a feature's columns through its ops."""
-        ops = [step.op for step in feature.ops]
+        ops = [step.op.planned() for step in feature.ops]
         if feature.cross:
             parts = tuple(self._source(column, Kind.TEXT) for column in columns)
             node = self._add(Node(ColumnType(kind=Kind.TEXT), parts))
+        elif feature.window:
+            kind = Kind.TEXT if feature.window.take in ("count", "since_last") else Kind.NUMBER
+            source, numbers = self._source(columns[0], kind), ColumnType(kind=Kind.NUMBER)
+            node = self._add(
+                Node(numbers, (source,), look_back=feature.window, track=f"window.{name}")
+            )
         else:
             kind, ops = self._reading(columns[0], ops, feature)
             node = self._source(columns[0], kind)
@@ -185,13 +332,20 @@ class Plan:
             step_name = self._step_name(name, place, op)
             node = self._add(Node(result, (node,), op=op, step=step_name))
             step = self.steps.setdefault(step_name, Step(step_name, op))
-            step.nodes.append(node)
+            # A vocabulary counts each event once, however many histories hold it.
+            if node not in step.nodes or not looks_across_rows(self.recipe):
+                step.nodes.append(node)
             if node.level != step.level:
                 raise BadInput(
                     f"Feature {name}: the ops that share {op.shared_name!r} must each come after "
                     "the same number of fitted ops."
                 )
         return node
+
+    def _history(self, name: str, item: Node, rule: History | Group) -> Node:
+        """Add the list of a node's earlier values. Ops apply before it, once to each event."""
+        lists = ColumnType(kind=item.type.kind, shape="list")
+        return self._add(Node(lists, (item,), look_back=rule, track=f"history.{name}"))
 
     def _reading(
         self, column: str, ops: list[BaseOp], feature: Feature
@@ -220,8 +374,12 @@ class Plan:
         return name
 
     def _source(self, name: str, kind: Kind) -> Node:
-        if name in self._derived:
-            return self._derived[name]
+        if node := self._derived.get(name):
+            if node.item is not node:
+                raise BadInput(
+                    f"{name} is a history. Give it its ops itself, not in another feature."
+                )
+            return node
         return self._add(
             Node(ColumnType(kind=kind, shape=self.schema.shapes.get(name)), column=name)
         )
@@ -231,7 +389,17 @@ class Plan:
 
     def _check_types(self) -> None:
         for node in self.nodes:
-            if not node.op and (lists := [part for part in node.inputs if part.type.shape]):
+            if isinstance(node.look_back, Window):
+                source = node.inputs[0]
+                if source.type.shape or source.level or any(n.look_back for n in source.lineage):
+                    raise BadInput(
+                        f"A window takes one plain value a row, unlike {source.origin.column}."
+                    )
+            if (
+                not node.op
+                and not node.look_back
+                and (lists := [part for part in node.inputs if part.type.shape])
+            ):
                 column = lists[0].origin.column
                 raise BadInput(f"A cross takes one value a row, and {column} gives lists.")
         for output in self.outputs:
@@ -241,3 +409,10 @@ class Plan:
             gives = output.node.type.kind
             if feature.type and (gives is Kind.ID or gives is kind is Kind.TEXT):
                 raise BadInput(f"Feature {output.name}: `type` is for numbers, not ids or text.")
+
+
+def _source_of(name: str, derivations: Sequence[Derive]) -> str:
+    """The input column that a column is derived from, or else the column itself."""
+    for rule in reversed(derivations):
+        name = rule.column if rule.result == name else name
+    return name

@@ -6,22 +6,20 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, PositiveFloat, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
 from shardmill.core.names import Names, Texts
 from shardmill.core.table import TableInput
+from shardmill.engine.recipe.paths import RecipePath
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import as_numbers
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, text_of, values_of
-from shardmill.kernels.fingerprint import fingerprints, uniform_draws
-from shardmill.kernels.times import second_of, seconds_of, why_not_a_time
+from shardmill.kernels.fingerprint import uniform_draws
 from shardmill.kernels.token_table import TokenTable
 
-TRAIN = "train"
-SplitName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9]*$")]
 YES = ("1", "1.0", "1,0", "1.00", "+1", "true", "yes")
 NO = ("0", "0.0", "0,0", "0.00", "false", "no")
 
@@ -33,7 +31,7 @@ def single(rows: Rows, name: str, column: pa.Array) -> pa.Array:
     return column
 
 
-def _by_token(column: pa.Array, value_of: Any) -> Array:
+def by_token(column: pa.Array, value_of: Any) -> Array:
     """Call a function once for each distinct token."""
     distinct = TokenTable()
     positions = distinct.add(text_of(column))
@@ -68,6 +66,10 @@ class Label(Model):
         return self
 
     @property
+    def output_name(self) -> str:
+        return self.name or self.column
+
+    @property
     def is_numeric(self) -> bool:
         return not self.positive and (self.kind == "number" or self.at_least is not None)
 
@@ -86,7 +88,7 @@ class Label(Model):
     def _binary(self, text: pa.Array) -> tuple[Array, str]:
         yes, no = (self.positive, self.negative) if self.positive else (YES, NO)
         known = {v.casefold(): label for label, values in enumerate((no, yes)) for v in values}
-        values = _by_token(text, lambda token: known.get(token.casefold(), math.nan))
+        values = by_token(text, lambda token: known.get(token.casefold(), math.nan))
         if self.positive:
             return values, f"a label among {[*yes, *no]}"
         if np.isnan(values).any():
@@ -95,13 +97,44 @@ class Label(Model):
         return values, "the label 0 or 1"
 
 
+class Explode(Model):
+    """Make a row of each item in a row's list. Several columns' items are paired in order."""
+
+    columns: Names = Field(min_length=1)
+    # For a column of text: what stands between its items.
+    separator: Annotated[str, Field(min_length=1)] = " "
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_names(cls, given: Any) -> Any:
+        return {"columns": given} if isinstance(given, str | list) else given
+
+
 class Join(Model):
     """Add columns from a side table. A row whose key is not there gets missing values."""
 
-    path: str
-    on: str
+    path: RecipePath
+    on: str | tuple[str, ...]
+    # The key's columns in the side table, if they have other names there.
+    right_on: Names = ()
     columns: Names = Field(min_length=1)
+    # The side table's column of times. A row gets the latest side row that is not after it.
+    as_of: str | None = None
     input: TableInput = TableInput()
+
+    @model_validator(mode="after")
+    def _pairs_its_keys(self) -> Self:
+        if not self.keys or len(self.side_keys) != len(self.keys):
+            raise ValueError("give one or more columns under `on`, and as many under `right_on`")
+        return self
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.on,) if isinstance(self.on, str) else self.on
+
+    @property
+    def side_keys(self) -> tuple[str, ...]:
+        return self.right_on or self.keys
 
 
 class Filter(Model):
@@ -151,57 +184,6 @@ class Downsample(Model):
     def keeps(self, rows: Rows, labels: Array) -> Array:
         draws = uniform_draws(rows.row_numbers, self.seed, "negative")
         return (labels != 0) | (draws < self.keep_negatives)  # type: ignore[no-any-return]
-
-
-class Split(Model):
-    """Divide rows by `fractions` of them or of a `key`'s values, or by `time`."""
-
-    fractions: dict[SplitName, PositiveFloat] = {}
-    key: str | None = None
-    seed: int = 0
-    time: str | None = None
-    time_format: str = "iso"
-    starts: dict[SplitName, str | int] = {}
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if bool(self.time) != bool(self.starts) or bool(self.time) == bool(self.fractions):
-            raise ValueError("give either `fractions`, or `time` and `starts`")
-        if self.time and self.key:
-            raise ValueError("`key` goes with `fractions`. A split by `time` takes none")
-        if self.fractions and (
-            TRAIN not in self.fractions or abs(sum(self.fractions.values()) - 1) > 1e-6
-        ):
-            raise ValueError("`fractions` must include `train` and add up to 1")
-        starts = self._start_seconds
-        if TRAIN in self.starts or not np.isfinite(starts).all() or np.any(np.diff(starts) <= 0):
-            raise ValueError("`starts` must give a rising time for each split after `train`")
-        return self
-
-    @property
-    def names(self) -> list[str]:
-        """The splits' names, with train first."""
-        return [TRAIN, *(name for name in self.fractions or self.starts if name != TRAIN)]
-
-    def assign(self, rows: Rows) -> Array:
-        """Each row's split, as its place in `names`."""
-        if self.time:
-            text = single(rows, self.time, rows.text(self.time))
-            seconds = seconds_of(text, self.time_format)
-            is_bad = ~np.isfinite(seconds)
-            rows.refuse(is_bad, self.time, text, lambda v: why_not_a_time(v, self.time_format))
-            return np.searchsorted(self._start_seconds, seconds, side="right")
-        identities = rows.row_numbers
-        if self.key:
-            identities = fingerprints(text_of(single(rows, self.key, rows.text(self.key))))
-        ends = np.cumsum([self.fractions[name] for name in self.names])[:-1]
-        return np.searchsorted(ends, uniform_draws(identities, self.seed, "split"), side="right")
-
-    @property
-    def _start_seconds(self) -> list[float]:
-        own = [second_of(str(start), self.time_format) for start in self.starts.values()]
-        iso = [second_of(str(start), "iso") for start in self.starts.values()]
-        return [a if math.isfinite(a) else b for a, b in zip(own, iso, strict=True)]
 
 
 class Shuffle(Model):

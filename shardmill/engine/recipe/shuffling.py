@@ -72,7 +72,13 @@ def scatter_rows(task: TaskContext, jobs: Sequence[TransformTask], ranges: int) 
     scattered = exchange.scatter(task, "shuffle.arrows", len(splits) * ranges, parts())
     transform_pass.save_profile()
     rows, dropped = transform_pass.rows, transform_pass.dropped
-    return ScatterResult(rows=rows, dropped=dropped, contents=contents, scattered=scattered)
+    return ScatterResult(
+        rows=rows,
+        dropped=dropped,
+        matches=transform_pass.matches,
+        contents=contents,
+        scattered=scattered,
+    )
 
 
 def output_shards(

@@ -1,5 +1,7 @@
 """A table whose columns are joined to each row by a key."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -9,6 +11,7 @@ from shardmill.core.names import positions
 from shardmill.core.store import FileRef
 from shardmill.core.table import Layout
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.events.clock import read_times
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe.row_rules import Join, single
 from shardmill.engine.recipe.state import table_name
@@ -16,9 +19,14 @@ from shardmill.engine.table import source
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import each_item
 from shardmill.kernels import buffers
+from shardmill.kernels.buffers import Array
+from shardmill.kernels.missing import is_present_in
+from shardmill.kernels.timelines import by_key_and_time
 from shardmill.kernels.token_table import TokenTable
 
 MAX_SIDE_ROWS = 50_000_000
+# Between the parts of a key of several columns: ASCII's own unit separator.
+KEY_SEPARATOR = "\x1f"
 
 
 def side_table_name(index: int) -> str:
@@ -27,16 +35,27 @@ def side_table_name(index: int) -> str:
 
 def layout_of(join: Join) -> Layout:
     """What a side table says of the joined columns' shapes, and of nothing else."""
-    layout = source.describe(store.stat(join.path), join.input, Wanted([join.on, *join.columns]))
+    try:
+        layout = source.describe(
+            store.stat(join.path), join.input, Wanted([*join.side_keys, *join.columns])
+        )
+    except BadInput as error:
+        is_about_key = any(f"no column {key!r}" in str(error) for key in join.keys)
+        advice = (
+            " If the key has another name there, give it as `right_on`." if is_about_key else ""
+        )
+        raise BadInput(f"{error}{advice}") from None
     joined = [
         layout.columns[at[0]] for at in positions(join.columns, layout.columns).values() if at
     ]
     return Layout(format=layout.format, columns=tuple(joined), shapes=layout.shapes)
 
 
-def read_side_table(task: TaskContext, join: Join, file: FileRef, numeric: set[str]) -> pa.Table:
-    """Read the key and the joined columns. Keys must be distinct, or rows would multiply."""
-    names = [join.on, *join.columns]
+def read_side_table(
+    task: TaskContext, join: Join, file: FileRef, numeric: set[str], time_format: str
+) -> pa.Table:
+    """Read the key and the joined columns. Without `as_of`, each key may occur only once."""
+    names = [*join.side_keys, *join.columns, *filter(None, [join.as_of])]
     layout = source.describe(file, join.input, Wanted(names, numeric=numeric))
     found = source.scan(file, layout, join.input, MAX_SIDE_ROWS, task.pool)
     if not 0 < found.rows <= MAX_SIDE_ROWS:
@@ -46,20 +65,36 @@ def read_side_table(task: TaskContext, join: Join, file: FileRef, numeric: set[s
     [shard] = source.cut_into_shards("side", file, layout, found, MAX_SIDE_ROWS, 0)
     keys, batches = TokenTable(), []
     for rows in source.map_rows(task, shard, join.input, names, lambda rows: rows):
-        key = single(rows, join.on, rows.text(join.on))
-        first_new = len(keys)
+        key, first_new = key_of(rows, join.side_keys), len(keys)
         is_repeat = keys.add(buffers.text_of(key)) != first_new + np.arange(len(rows))
-        rows.refuse(
-            is_repeat, join.on, key, lambda value: f"the key {value!r} occurs twice. Keep one"
-        )
-        columns = [
-            rows.numbers(name) if name in numeric and at else _storable(rows.text(name))
-            for at, name in enumerate(names)
+        why = "the key {!r} occurs twice. Keep one".format
+        rows.refuse(is_repeat & (not join.as_of), ", ".join(join.side_keys), key, why)
+        columns = [_storable(key)]
+        columns += [
+            rows.numbers(name) if name in numeric else _storable(rows.text(name))
+            for name in join.columns
         ]
+        stored = [KEY_SEPARATOR.join(join.keys), *join.columns]
+        if join.as_of:
+            columns.append(buffers.column_of(read_times(rows, join.as_of, time_format)))
+            stored.append(f"{join.as_of} in nanoseconds")
         if rejects := rows.checked()[1]:
             raise BadInput(str(rejects[0]))
-        batches.append(pa.RecordBatch.from_arrays(columns, names))
+        batches.append(pa.RecordBatch.from_arrays(columns, stored))
     return pa.Table.from_batches(batches)
+
+
+def key_of(rows: Rows, names: Sequence[str], *, whole_only: bool = False) -> pa.Array:
+    """Each row's key as one text. With `whole_only`, it is empty if any of its parts is."""
+    parts = [single(rows, name, rows.text(name)) for name in names]
+    if len(parts) == 1:
+        return parts[0]
+    import pyarrow.compute as pc
+
+    key = pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), KEY_SEPARATOR)
+    return (
+        pc.if_else(np.all(list(map(is_present_in, parts)), axis=0), key, "") if whole_only else key
+    )
 
 
 def _storable(text: pa.Array) -> pa.Array:
@@ -67,16 +102,35 @@ def _storable(text: pa.Array) -> pa.Array:
 
 
 class SideTable:
-    """A stored side table, indexed by its key."""
+    """A stored side table, indexed by its key, and for `as_of` by its times too."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self.key, *names = table.column_names
-        self.columns = {name: table[name].combine_chunks() for name in names}
+    def __init__(self, join: Join, table: pa.Table) -> None:
+        self.join = join
         self._index = TokenTable(len(table))
-        for chunk in table[self.key].chunks:
-            self._index.add(buffers.text_of(chunk))
+        codes = np.concatenate(
+            [self._index.add(buffers.text_of(c)) for c in table.column(0).chunks]
+        )
+        if join.as_of:
+            times = buffers.values_of(table.column(table.num_columns - 1).combine_chunks())
+            order = by_key_and_time(codes, times)
+            table = table.take(buffers.column_of(order))
+            # Each row's key and the rank of its time, as one number that ascends.
+            self._times = np.unique(times)
+            self._versions = codes[order] << 32 | np.searchsorted(
+                self._times, times[order], "right"
+            )
+        self._columns = {
+            name: table.column(at).combine_chunks() for at, name in enumerate(join.columns, 1)
+        }
 
-    def attach(self, rows: Rows) -> None:
-        found = self._index.find(buffers.text_of(single(rows, self.key, rows.text(self.key))))
+    def attach(self, rows: Rows, times: Array | None) -> int:
+        """Add the joined columns to the rows. Gives the number of rows that found a side row."""
+        found = self._index.find(buffers.text_of(key_of(rows, self.join.keys)))
+        if self.join.as_of and times is not None:
+            wanted = found << 32 | np.searchsorted(self._times, times, "right")
+            latest = np.searchsorted(self._versions, wanted, "right") - 1
+            found = np.where((latest >= 0) & (self._versions[latest] >> 32 == found), latest, -1)
         places = pa.array(found, mask=found < 0)
-        rows.columns |= {name: column.take(places) for name, column in self.columns.items()}
+        for name, column in self._columns.items():
+            rows.put(name, column.take(places))
+        return len(places) - int(places.null_count)

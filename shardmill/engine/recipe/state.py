@@ -69,6 +69,7 @@ class StateFile(Model):
     plan: StoredPlan | None = None
     steps: dict[str, StoredStep]
     slots: dict[str, Slot]
+    last_time: int | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Fitted:
     steps: dict[str, StoredStep] = field(default_factory=dict)
     files: dict[str, StoredFile] = field(default_factory=dict)
     slots: dict[str, Slot] = field(default_factory=dict)
+    # The time of the latest event in the keys' stored pasts, in nanoseconds.
+    last_time: int | None = None
     # By step, the rows of its table that one shard needs, where the whole is too large to load.
     vocabulary_slices: dict[str, list[ByteRange]] = field(default_factory=dict)
 
@@ -92,6 +95,7 @@ class Fitted:
         return (
             self.recipe,
             self.plan.schema,
+            self.last_time,
             self.steps,
             self.files,
             self.slots,
@@ -128,6 +132,7 @@ class Fitted:
 
     def ids_of(self, node: Node) -> IdSpace | None:
         """The range of a node's ids, if it gives any."""
+        node = node.item
         if node.step:
             return self.steps[node.step].ids
         return node.op.ids if isinstance(node.op, Op) else None
@@ -136,8 +141,8 @@ class Fitted:
         """The ids that each step can still give to new tokens."""
         spare: dict[str, int] = {}
         for output in self.plan.outputs:
-            ids, step = self.ids_of(output.node), output.node.step
-            if ids and step and isinstance(output.node.op, GrowingOp):
+            ids, step = self.ids_of(output.node), output.node.item.step
+            if ids and step and isinstance(output.node.item.op, GrowingOp):
                 slot = self.slots[output.name]
                 left = slot.size - ids.size - (slot.padding not in (None, ids.padding))
                 spare[step] = min(left, spare.get(step, left))
@@ -148,7 +153,7 @@ class Fitted:
         settings = self.recipe.output
         groups: dict[str, list[OutputFeature]] = {}
         for output in self.plan.outputs:
-            groups.setdefault(output.node.step or f"/{output.name}", []).append(output)
+            groups.setdefault(output.node.item.step or f"/{output.name}", []).append(output)
         slots: dict[str, Slot] = {}
         offset = 0
         for outputs in groups.values():
@@ -170,7 +175,9 @@ class Fitted:
         steps = {name: self.steps[name] for name in self.plan.steps}
         types = {output.name: output.type for output in self.plan.outputs}
         plan = StoredPlan(input=self.plan.schema, features=types)
-        state = StateFile(recipe=self.recipe, plan=plan, steps=steps, slots=self.slots)
+        state = StateFile(
+            recipe=self.recipe, plan=plan, steps=steps, slots=self.slots, last_time=self.last_time
+        )
         return state.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
     def _slot(self, outputs: list[OutputFeature], spare_share: float, offset: int) -> Slot | None:
@@ -179,7 +186,7 @@ class Fitted:
         # Padding takes the last id where the op has set none aside.
         adds_padding = ids.padding is None and any(output.feature.pad_to for output in outputs)
         needed = size = ids.size + adds_padding
-        if isinstance(outputs[0].node.op, GrowingOp):
+        if isinstance(outputs[0].node.item.op, GrowingOp):
             size += math.ceil(ids.size * spare_share)
         for output in outputs:
             size = self.recipe.output.slot_sizes.get(output.name, size)
@@ -195,8 +202,13 @@ def table_name(name: str) -> str:
     return f"fitted/{shortened(quote(name, safe=' '), MAX_FILE_NAME - len('.parquet'))}.parquet"
 
 
-def save_table(task: TaskContext, name: str, table: pa.Table) -> None:
-    with task.create(name, "state") as file, parquet_writer(file, table.schema, "none") as writer:
+def save_table(task: TaskContext, name: str, table: pa.Table, compression: str = "none") -> None:
+    """Write a table of the fitted state."""
+    with (
+        task.create(name, "state") as file,
+        parquet_writer(file, table.schema, compression) as writer,
+    ):
+        file.rows = len(table)
         writer.write_table(table, row_group_size=GROUP_ROWS)
 
 
@@ -234,7 +246,9 @@ def fitted_from_json(
     except ValidationError as error:
         raise BadInput(f"{uri}: {explain(error)}") from None
     schema = state.plan.input if state.plan else _schema_of_version_1(state.recipe, written)
-    return Fitted(Plan(state.recipe, schema), root, state.steps, files, state.slots)
+    return Fitted(
+        Plan(state.recipe, schema), root, state.steps, files, state.slots, state.last_time
+    )
 
 
 def _schema_of_version_1(recipe: Recipe, written: Schema) -> InputSchema:

@@ -10,6 +10,7 @@ from shardmill.core import store
 from shardmill.core.identity import digest
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.format import Features
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
@@ -41,6 +42,8 @@ class TransformPass:
     def __init__(self, task: TaskContext) -> None:
         self.rows = 0
         self.dropped = Counter[str]()
+        # By input, how many rows each join found in its side table.
+        self.matches: dict[str, list[int]] = {}
         self._profile: profile.Profile = {}
         self._task = task
 
@@ -52,7 +55,7 @@ class TransformPass:
 
         def transform(
             batch: Batch,
-        ) -> tuple[list[Prepared], profile.Profile, int, Counter[str], list[Reject]]:
+        ) -> tuple[list[Prepared], profile.Profile, int, Counter[str], list[Reject], list[int]]:
             numbers = batch.rows.row_numbers
             features, counts = encode(batch, job.fitted, job.mode)
             if batch.splits is None:
@@ -60,13 +63,15 @@ class TransformPass:
             else:
                 chosen = (np.flatnonzero(batch.splits == place) for place in range(len(names)))
                 parts = [prepare(_taken(features, at), numbers[at]) for at in chosen]
-            return parts, counts, len(numbers), batch.dropped, batch.rejects
+            return parts, counts, len(numbers), batch.dropped, batch.rejects, batch.matches
 
         rejects = Rejects(job.mode.max_bad_rows)
-        for parts, counts, rows, dropped, bad_rows in self._map(job, shard, transform):
+        for parts, counts, rows, dropped, bad_rows, matches in self._map(job, shard, transform):
             rejects.add(bad_rows)
             yield from zip(names, parts, strict=True)
             self.rows += rows
+            found = self.matches.setdefault(shard.file.uri, [0] * len(matches))
+            found[:] = map(sum, zip(found, matches, strict=True))
             self.dropped += dropped
             self._profile = merged_by_name([self._profile, counts])
         if job.parse_cache:
@@ -87,7 +92,9 @@ class TransformPass:
         engine = task.pool.shared(digest(fitted), lambda: Engine(fitted, task.pool))
         wanted = fitted.plan.wanted(labelled=False, whole=mode.samples)
         columns, reading = [*wanted.required, *wanted.optional], fitted.recipe.input
-        return map_rows(task, shard, reading, columns, lambda r: function(Batch(engine, r, mode)))
+        return map_rows(
+            task, shard, reading, columns, lambda r: function(batch_of(engine, shard, r, mode))
+        )
 
 
 def write_shards(
@@ -101,7 +108,12 @@ def write_shards(
                 files.write(stem_of[split], encoded, split or None)
         contents = contents.merge(files.contents)
     transform_pass.save_profile()
-    return WriteResult(rows=transform_pass.rows, dropped=transform_pass.dropped, contents=contents)
+    return WriteResult(
+        rows=transform_pass.rows,
+        dropped=transform_pass.dropped,
+        matches=transform_pass.matches,
+        contents=contents,
+    )
 
 
 def split_names(fitted: Fitted, mode: Mode) -> list[str]:

@@ -20,6 +20,9 @@ from shardmill.engine.table.values import (
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of
 
+# The most rows that `explode` makes of one.
+MAX_ITEMS = 1 << 20
+
 
 class Reject(NamedTuple):
     """A bad row: where it is, what is wrong with it, and its text."""
@@ -48,6 +51,10 @@ class Rows:
         # Each row's place in the block as it was read.
         self.indices: Array = np.arange(raw.block.rows)
         self._rows_before = rows_before
+        self._whole = raw.block.rows
+        # After `repeat`: each row's number, and the place in the block of the row that it repeats.
+        self._numbers: Array | None = None
+        self._parents: Array | None = None
         self.notation = notation._replace(trim=notation.trim and not raw.is_trimmed)
         self._typed: dict[tuple[str, str], pa.Array] = {}
         self._faults: dict[int, tuple[str | None, str]] = {
@@ -58,9 +65,45 @@ class Rows:
         return len(self.indices)
 
     @property
-    def row_numbers(self) -> Array:
+    def input_row_numbers(self) -> Array:
         """Each row's number among the rows of all inputs, from 0."""
-        return self.indices + (self._rows_before + self.raw.block.first_row)
+        return self._input_indices + (self._rows_before + self.raw.block.first_row)
+
+    @property
+    def row_numbers(self) -> Array:
+        """A rising number that is each row's alone, whatever the shards. Draws depend on it."""
+        return self.input_row_numbers if self._numbers is None else self._numbers[self.indices]
+
+    def repeat(self, counts: Array, most: int) -> Array:
+        """Repeat each row, at most `most` times. Gives each new row's place among its copies."""
+        old = np.arange(len(self)).repeat(counts)
+        copies = np.arange(len(old)) - (np.cumsum(counts) - counts)[old]
+        self._numbers, self._parents = (
+            self.row_numbers[old] * most + copies,
+            self._input_indices[old],
+        )
+        self.columns = {name: buffers.take(self._column(name), old) for name in self.columns}
+        self.indices, self._typed = np.arange(len(old)), {}
+        self._faults = {
+            int(np.searchsorted(old, row)): fault for row, fault in self._faults.items()
+        }
+        self._whole = len(old)
+        return np.asarray(copies)
+
+    def put(self, name: str, column: pa.Array) -> None:
+        """Add or replace a column, which has a value for each row that is left."""
+        if len(self) < self._whole:
+            places = np.full(self._whole, -1)
+            places[self.indices] = np.arange(len(self))
+            column = column.cast(pa.large_string()) if column.type == pa.string_view() else column
+            column = column.take(pa.array(places, mask=places < 0))
+        self.columns[name] = column
+        self._typed = {key: typed for key, typed in self._typed.items() if key[0] != name}
+
+    @property
+    def refused(self) -> list[int]:
+        """The rows that have been refused since `checked` was last called."""
+        return list(self._faults)
 
     def text(self, name: str) -> pa.Array:
         """A column as text."""
@@ -118,6 +161,10 @@ class Rows:
         self.indices = self.indices[rows]
         self._typed = {key: buffers.take(column, rows) for key, column in self._typed.items()}
 
+    @property
+    def _input_indices(self) -> Array:
+        return self.indices if self._parents is None else self._parents[self.indices]
+
     def _floats(self, name: str, items: pa.Array) -> Array:
         values, are_usable = as_numbers(items, self.notation)
         if are_usable:
@@ -141,7 +188,7 @@ class Rows:
         return self._typed[name, kind]
 
     def _reject(self, row: int, column: str | None, cause: str) -> Reject:
-        raw, index = self.raw, int(self.indices[row])
+        raw, index = self.raw, int(self._input_indices[row])
         if raw.source_text:
             text = raw.source_text(index)
         else:

@@ -52,6 +52,17 @@ def each_item(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
     return buffers.list_column(offsets, function(items))
 
 
+def split_items(text: pa.Array, separator: str) -> pa.Array:
+    """Text as lists of the trimmed, non-empty items between its separators."""
+    import pyarrow.compute as pc
+
+    offsets, items = buffers.items_of(pc.split_pattern(text.cast(pa.string()), separator))
+    items = pc.ascii_trim(items, " ")
+    is_kept = buffers.values_of(pc.binary_length(items)) > 0
+    kept_before = np.concatenate([[0], np.cumsum(is_kept)])
+    return buffers.list_column(kept_before[offsets], buffers.take(items, np.flatnonzero(is_kept)))
+
+
 def is_numeric(column: pa.Array) -> bool:
     return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
 

@@ -22,12 +22,13 @@ from shardmill.tasks.split import split_tables
 from shardmill.tasks.write import write
 from tests.direct import read_back
 from tests.direct_run import DirectRun
-from tests.recipes import EVERY_OP
+from tests.recipes import EVERY_OP, NOT_IN_KERAS
 
 TYPES = {"y": pa.int64(), "n": pa.float64(), "id": pa.int64(), "when": pa.int64()}
 TYPES |= {"t": pa.string(), "u": pa.string(), "hex": pa.string(), "tags": pa.list_(pa.string())}
 FEATURES = [
     *EVERY_OP,
+    *NOT_IN_KERAS,
     {"columns": "id", "type": "int64"},
     {"columns": "n", "names": "wide", "type": "float64"},
     {"columns": "id", "names": "filled", "ops": [{"fill": 0}, {"hash": 1000}]},

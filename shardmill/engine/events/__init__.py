@@ -1,0 +1,1 @@
+"""Features over time, and the rules that need a key's other rows."""

@@ -1,0 +1,290 @@
+"""What is tracked for each key: what it takes from a row, and the tracker that follows it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.errors import BadInput
+from shardmill.engine.events import names
+from shardmill.engine.events.negatives import NegativesTracker
+from shardmill.engine.events.rules import (
+    Group,
+    History,
+    LookBack,
+    Negatives,
+    Window,
+    nanoseconds_in,
+)
+from shardmill.engine.events.trackers import (
+    CountdownTracker,
+    HistoryTracker,
+    SessionTracker,
+    Sight,
+    Tracker,
+    WindowTracker,
+)
+from shardmill.engine.exchange import ByteRange
+from shardmill.engine.recipe.batch import Batch, Engine, evaluate
+from shardmill.engine.recipe.model import Recipe, columns_following
+from shardmill.engine.recipe.plan import Node, Plan
+from shardmill.engine.recipe.side_table import key_of
+from shardmill.engine.types import Kind
+from shardmill.kernels.buffers import Array, column_of, is_list, items_of, list_column
+from shardmill.kernels.missing import is_present_in
+
+Columns = dict[str, pa.Array]
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A way to send rows to their keys, and what to send along."""
+
+    name: str
+    by: tuple[str, ...]
+
+    @property
+    def cache_identity(self) -> object:
+        return type(self).__name__, vars(self)
+
+    def keys(self, batch: Batch) -> pa.Array:
+        """Each row's key. A row with an empty one takes no part."""
+        return key_of(batch.rows, self.by, whole_only=True)
+
+    def take(self, batch: Batch) -> tuple[Columns, Array]:
+        """What the tracker needs of each row, and a mask of the rows that join the past."""
+        return {}, np.ones(len(batch.rows), np.bool_)
+
+
+@dataclass(frozen=True)
+class TrainingKeys(Keyed):
+    """The keys of the train split alone."""
+
+    def keys(self, batch: Batch) -> pa.Array:
+        import pyarrow.compute as pc
+
+        keys = super().keys(batch)
+        return (
+            keys
+            if batch.splits is None
+            else pc.if_else(batch.splits == 0, keys.cast(pa.string()), "")
+        )
+
+
+@dataclass(frozen=True)
+class Track(Keyed, ABC):
+    """One thing to track. Its result for a row is the row's annotation of the same `name`."""
+
+    # Whether each key's past is stored, for later days and for requests.
+    is_stored: ClassVar[bool] = True
+
+    @property
+    def items_per_row(self) -> int:
+        """The most values that a row's result has."""
+        return 1
+
+    def types(self) -> dict[str, pa.DataType]:
+        """The types of the columns that `take` gives."""
+        return {}
+
+    @abstractmethod
+    def tracker(self, engine: Engine) -> Tracker:
+        """A new tracker, with no past."""
+
+
+@dataclass(frozen=True)
+class SessionTrack(Track):
+    """The number of each row's session."""
+
+    gap: str
+
+    def tracker(self, engine: Engine) -> Tracker:
+        return SessionTracker(nanoseconds_in(self.gap))
+
+
+@dataclass(frozen=True)
+class WindowTrack(Track):
+    """A window over a node's values, or without a node, over the rows themselves."""
+
+    rule: Window
+    node: Node | None = None
+
+    def take(self, batch: Batch) -> tuple[Columns, Array]:
+        counts = _passes(batch, self.rule)
+        if self.node is None:
+            return {}, counts
+        column = batch.value(self.node)
+        counts &= is_present_in(column)
+        return {name: column.cast(kind) for name, kind in self.types().items()}, counts
+
+    def types(self) -> dict[str, pa.DataType]:
+        return {} if self.rule.take in ("count", "since_last") else {"value": pa.float64()}
+
+    def tracker(self, engine: Engine) -> Tracker:
+        sight = _sight(engine.fitted.recipe, self.rule, self.rule.over)
+        return WindowTracker(sight, self.rule.take)
+
+
+@dataclass(frozen=True)
+class HistoryTrack(Track):
+    """The last values of a node. Events carry what it is computed from, as stored pasts do."""
+
+    rule: History | Group
+    node: Node
+
+    @property
+    def items_per_row(self) -> int:
+        return self.rule.last
+
+    @property
+    def _sources(self) -> list[Node]:
+        return list({n: None for n in self.node.lineage if n.column or n.label or n.track})
+
+    def take(self, batch: Batch) -> tuple[Columns, Array]:
+        pairs = zip(self.types().items(), self._sources, strict=True)
+        columns = {name: batch.value(node).cast(kind) for (name, kind), node in pairs}
+        if isinstance(self.rule, Group):
+            return columns, np.ones(len(batch.rows), np.bool_)
+        return columns, _passes(batch, self.rule)
+
+    def types(self) -> dict[str, pa.DataType]:
+        types = {}
+        for at, node in enumerate(self._sources):
+            kind = {Kind.NUMBER: pa.float64(), Kind.INTEGER: pa.int64()}.get(
+                node.type.kind or Kind.TEXT, pa.string()
+            )
+            types[str(at)] = pa.list_(kind) if node.type.shape else kind
+        return types
+
+    def tracker(self, engine: Engine) -> Tracker:
+        ids = engine.fitted.ids_of(self.node)
+
+        def narrowed(column: pa.Array) -> pa.Array:
+            return column.cast(pa.int32()) if ids and ids.size < 2**31 else _portable(column)
+
+        def encode(values: pa.Table) -> pa.Array:
+            columns = (column.combine_chunks() for column in values.columns)
+            column = evaluate(engine, self.node, dict(zip(self._sources, columns, strict=True)))
+            if is_list(column):
+                offsets, items = items_of(column)
+                return list_column(offsets, narrowed(items))
+            return narrowed(column)
+
+        if isinstance(self.rule, Group):
+            return HistoryTracker(Sight(ties=2), self.rule.last, encode)
+        sight = _sight(engine.fitted.recipe, self.rule, self.rule.within)
+        return HistoryTracker(sight, self.rule.last, encode)
+
+
+@dataclass(frozen=True)
+class LastRowsTrack(Track):
+    """How many rows of its key follow each, among those that `at_least` keeps."""
+
+    too_few: int
+    is_stored: ClassVar[bool] = False
+
+    def keys(self, batch: Batch) -> pa.Array:
+        import pyarrow.compute as pc
+
+        return pc.if_else(batch.has_enough_past(), super().keys(batch).cast(pa.string()), "")
+
+    def tracker(self, engine: Engine) -> Tracker:
+        return CountdownTracker(self.too_few)
+
+
+@dataclass(frozen=True)
+class GroupEndTrack(Track):
+    """How many rows of its key and split follow each."""
+
+    is_stored: ClassVar[bool] = False
+
+    def keys(self, batch: Batch) -> pa.Array:
+        import pyarrow.compute as pc
+
+        keys = super().keys(batch).cast(pa.string())
+        if batch.splits is None:
+            return keys
+        splits = pa.array(batch.splits).cast(pa.string())
+        return pc.if_else(pc.equal(keys, ""), "", pc.binary_join_element_wise(splits, keys, " "))
+
+    def tracker(self, engine: Engine) -> Tracker:
+        return CountdownTracker()
+
+
+@dataclass(frozen=True)
+class NegativesTrack(Track):
+    """The items drawn for each positive row, from the counts of items in `items`."""
+
+    rule: Negatives
+    items: tuple[ByteRange, ...]
+    is_stored: ClassVar[bool] = False
+
+    @property
+    def items_per_row(self) -> int:
+        return 8 * self.rule.count  # a draw takes about as much memory as eight ids
+
+    def take(self, batch: Batch) -> tuple[Columns, Array]:
+        item = _portable(key_of(batch.rows, [self.rule.column]))
+        labels = next(iter(batch.labels.values()), np.ones(len(batch.rows)))
+        return {"item": item, "row": column_of(batch.rows.row_numbers)}, labels != 0
+
+    def tracker(self, engine: Engine) -> Tracker:
+        tables = (each.read(engine.fitted.root) for each in self.items)
+        return NegativesTracker(self.rule, pa.concat_tables(tables))
+
+
+def session_tracks(recipe: Recipe) -> list[Track]:
+    """The track that numbers sessions, if the recipe has any. All others may depend on it."""
+    rule = recipe.sessions
+    return [SessionTrack(names.SESSION, rule.by, rule.gap)] if rule else []
+
+
+def look_back_tracks(plan: Plan) -> tuple[list[Track], list[Track]]:
+    """The tracks that the fit or the row rules need, and those that can wait for the fit."""
+    fitted_on = {n for step in plan.steps.values() for node in step.nodes for n in node.lineage}
+    early: list[Track] = []
+    late: list[Track] = []
+    for node in plan.look_backs:
+        rule, name = node.look_back, node.track or ""
+        if isinstance(rule, Window):
+            is_early = node in fitted_on or any(
+                node in each.item.lineage for each in plan.look_backs if each.item is not each
+            )
+            (early if is_early else late).append(WindowTrack(name, rule.by, rule, node.inputs[0]))
+        elif rule:
+            late.append(HistoryTrack(name, rule.by, rule, node.item))
+        if isinstance(rule, History) and rule.at_least:
+            count = Window(
+                by=rule.by, where=rule.where, delay=rule.delay, over=rule.within, take="count"
+            )
+            early.append(WindowTrack(names.length_of(name), rule.by, count))
+    return early, late
+
+
+def require_no_past_of_drawn_items(plan: Plan) -> None:
+    """Refuse a history or window that a negative row would take from the item that it replaces."""
+    if not plan.recipe.negatives:
+        return
+    following = columns_following(plan.recipe, plan.recipe.negatives.column)
+    if keys := following & set(plan.keys_over_time):
+        raise BadInput(
+            f"`negatives` draws other values of {min(keys)} after histories and windows are "
+            "computed, so none of those can go by it."
+        )
+
+
+def _sight(recipe: Recipe, rule: LookBack, span: str | None) -> Sight:
+    sees_ties = recipe.time is not None and recipe.time.ties == "input_order"
+    return Sight(nanoseconds_in(rule.delay), nanoseconds_in(span), int(sees_ties))
+
+
+def _passes(batch: Batch, rule: LookBack) -> Array:
+    tests = [test.passes(batch.rows) for test in rule.where]
+    return np.asarray(np.all([np.ones(len(batch.rows), np.bool_), *tests], axis=0))
+
+
+def _portable(column: pa.Array) -> pa.Array:
+    """A column that holds its own bytes. A view keeps its whole block alive."""
+    return column.cast(pa.string()) if column.type == pa.string_view() else column

@@ -1,0 +1,72 @@
+"""The click-log flow's own body, cache policy and publishing, without Prefect's engine.
+
+Its server would make tests of hundreds of runs a hundred times slower.
+"""
+
+import inspect
+import json
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import shardmill
+from shardmill.core.pool import WorkerPool
+from shardmill.core.workspace import Workspace
+from shardmill.flows.ctr import ctr
+from shardmill.options.ctr import CtrOptions
+from shardmill.tasks import cache, publish
+from shardmill.tasks.run import Run
+from shardmill.tasks.runners import Executor
+from shardmill.tasks.shard_task import RunConfig
+
+
+class InProcess:
+    """Runs a task as Prefect does: from its record if the cache policy keeps that, else afresh."""
+
+    def submit(self, task, inputs):
+        key = task.cache_policy.compute_key(None, inputs, {})
+        record, state = Path(task.result_storage, key), SimpleNamespace(name="Cached")
+        if not record.exists():
+            metadata = {"serializer": cache.SERIALIZER.model_dump(mode="json")}
+            text = json.dumps({"metadata": metadata, "result": json.dumps(task.fn(**inputs))})
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(text)
+            state.name = "Completed"
+        result = json.loads(json.loads(record.read_text())["result"])
+        return SimpleNamespace(result=lambda: result, state=state)
+
+
+def run_job(inputs, out, **given):
+    """Run the flow's body. Gives its manifest, notes, and the tasks that ran."""
+    if isinstance(recipe := given.get("recipe"), dict):
+        given["recipe"] = Path(f"{out}.yaml")
+        given["recipe"].write_text(shardmill.Recipe(**recipe).to_yaml())
+    options = CtrOptions.parse({"inputs": inputs, "out": out, "settle_seconds": 0} | given)
+    page = mock.Mock()
+    page.begin_stage = page.watch.begin_stage = lambda stage, calls: [0] * calls
+    body, workspace = inspect.getclosurevars(ctr.fn).nonlocals["body"], Workspace(options.out)
+    with (
+        workspace.locked(),
+        closing(WorkerPool(options.workers or 1)) as pool,
+        mock.patch.object(publish, "Task", lambda function, **settings: function),
+    ):
+        workspace.recover()
+        run = Run("ctr", workspace, pool, Executor(InProcess()), page, RunConfig())
+        manifest = body(run, options)
+    notes = [call.args[0] for call in page.say.call_args_list]
+    return SimpleNamespace(manifest=manifest, rows=manifest.rows, notes=notes, ran=run.ran)
+
+
+def rows_in(out, split=None):
+    """A split's rows, as dicts of plain values."""
+    batches = shardmill.load(out).batches(split, 10**7)
+    return [row for batch in batches for row in as_rows(batch)]
+
+
+def as_rows(features):
+    """Arrays by name, as a dict of plain values for each row."""
+    columns = {
+        n: [v.tolist() if hasattr(v, "tolist") else v for v in c] for n, c in features.items()
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
