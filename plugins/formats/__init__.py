@@ -6,6 +6,7 @@ READERS = {
     "parquet": f"{__name__}.parquet:ParquetReader",
     "arrow": f"{__name__}.arrow:ArrowReader",
     "letor": f"{__name__}.letor:LetorReader",
+    "libffm": f"{__name__}.libffm:LibffmReader",
 }
 WRITERS = {
     "tfrecord": f"{__name__}.tfrecord:TFRecord",

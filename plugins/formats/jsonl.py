@@ -16,13 +16,16 @@ from shardmill.core.names import positions
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shape, Shard, TableInput, require_width
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
-from shardmill.plugins.formats.lines import Dialect, LineReader
+from shardmill.plugins.formats.dialect import Dialect
+from shardmill.plugins.formats.json_paths import ABSENT_VALUE, column_names, value_at
+from shardmill.plugins.formats.lines import LineReader
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 SAMPLE_BYTES = 1 << 20
 SAMPLE_LINES = 2000
 # A pattern with more keys than this is slower than one that matches any key.
 MAX_SOUGHT_KEYS = 200
+NOT_FLAT = "is not text, a number or a flat list of them"
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 # Numbers keep their spelling, so that a 20-digit id is not rounded on its way to a token.
 _DECODER = json.JSONDecoder(
@@ -56,7 +59,7 @@ class JsonLinesReader(LineReader):
                 f"{file.uri} is not JSON Lines: {_record(lines[0])}. Write one object on each "
                 "line, as `jq -c '.[]'` does for an array."
             )
-        columns = list({key: None for record in records for key in record})
+        columns = column_names(records)
         require_width(file.uri, len(columns))
         found = positions([*wanted.required, *wanted.optional], columns)
         keys = [columns[at[0]] if at else name for name, at in found.items()] or columns
@@ -100,7 +103,10 @@ def _learn(record: dict[str, Any] | str, holds: dict[str, int]) -> bool:
     """Raise what each key is known to hold by one record. False if it shows nothing new."""
     if isinstance(record, str):
         return False
-    held = {key: _HELD.get(type(record[key]), SCALAR) for key in record if key in holds}
+    values = {key: record[key] for key in record if key in holds}
+    if any(isinstance(value, dict | list) for value in record.values()):
+        values |= {key: value_at(record, key) for key in holds if "." in key}
+    held = {key: _HELD.get(type(v), SCALAR) for key, v in values.items() if v is not ABSENT_VALUE}
     news = {key: kind for key, kind in held.items() if kind > holds[key]}
     holds.update(news)
     return bool(news)
@@ -108,8 +114,13 @@ def _learn(record: dict[str, Any] | str, holds: dict[str, int]) -> bool:
 
 def _pattern_of(key: str) -> str:
     """The end of a key, after the last character that may be written as an escape."""
-    plain_end = re.split(r"[^A-Za-z0-9_ -]", key)[-1]
-    return f'"{key}' if plain_end == key else plain_end
+    if "." in key:  # any of the keys on the way may hold the list
+        return f"(?:{'|'.join(map(_plain_end, key.split('.')))})"
+    return f'"{key}' if _plain_end(key) == key else _plain_end(key)
+
+
+def _plain_end(key: str) -> str:
+    return re.split(r"[^A-Za-z0-9_ -]", key)[-1]
 
 
 def _search(text: bytes, holds: dict[str, int]) -> None:
@@ -138,13 +149,20 @@ def _parse(
     return RawRows(
         block,
         {
-            name: _column(key, [record.get(key) for record in records], shapes.get(key), faults)
+            name: _column(key, _values(key, records), shapes.get(key), faults)
             for name, key in keys.items()
         },
         lines=np.array([number for number, _ in lines]),
         faults=faults,
         source_text=lambda row: lines[row][1].decode(errors="backslashreplace").rstrip("\r"),
     )
+
+
+def _values(key: str, records: list[dict[str, Any]]) -> list[Any]:
+    if "." not in key:
+        return [record.get(key) for record in records]
+    found = (value_at(record, key) for record in records)
+    return [None if value is ABSENT_VALUE else value for value in found]
 
 
 def _column(key: str, values: list[Any], shape: Shape | None, faults: dict[int, str]) -> pa.Array:
@@ -160,7 +178,7 @@ def _column(key: str, values: list[Any], shape: Shape | None, faults: dict[int, 
                 values[row] = list(map(_text, value or ())) if is_list else _text(value)
             except ValueError:
                 values[row] = None
-                faults.setdefault(row, f"{key} is not text, a number or a flat list of them")
+                faults.setdefault(row, f"{key} {NOT_FLAT}")
         return pa.array(values, kind)
 
 

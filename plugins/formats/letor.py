@@ -21,7 +21,8 @@ from shardmill.engine.table.numerals import NUMBER_LIST
 from shardmill.kernels import buffers, letor
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
-from shardmill.plugins.formats.lines import Dialect, LineReader, terminated
+from shardmill.plugins.formats.dialect import Dialect
+from shardmill.plugins.formats.lines import LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 FORMAT = "letor"

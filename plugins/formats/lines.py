@@ -8,7 +8,6 @@ from itertools import count, pairwise
 import numpy as np
 import xxhash
 
-from shardmill.core.base import Model
 from shardmill.core.contents import HEADER_MARK
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
@@ -16,23 +15,12 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard
 from shardmill.engine.format import Reader
 from shardmill.kernels import delimited
+from shardmill.plugins.formats.dialect import Dialect, padded
 from shardmill.plugins.formats.streams import CHUNK_BYTES, Chunk, TextSource
 
 # Large enough to hide Python's cost per column. Twice this is slower again, and takes more memory.
 BLOCK_BYTES = 16 << 20
 BLOCK_CELLS = 3 << 20
-
-
-class Dialect(Model):
-    """A text file's syntax. `start` and `lines_before` are the bytes and lines above its rows."""
-
-    delimiter: str
-    newline: str = "\n"
-    quoted: bool = False
-    width: int = 1
-    start: int = 0
-    lines_before: int = 0
-    title_lines: int = 0
 
 
 class LineReader(Reader, ABC):
@@ -69,7 +57,7 @@ def scan_lines(
     """Count a text's rows and cut it into blocks. With `one_shard`, stop after the first shard."""
     block_rows = max(1, BLOCK_CELLS // max(dialect.width, 8))
     limits = BLOCK_BYTES, block_rows, rows_per_shard, MAX_ROW_BYTES
-    syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted
+    syntax = dialect.counting_syntax
     state = np.zeros(delimited.STATE_SIZE, np.int64)
     state[[delimited.POSITION, delimited.ROW_START, delimited.CUT_AT]] = dialect.start
     state[[delimited.LINES, delimited.ROW_LINE]] = dialect.lines_before
@@ -87,17 +75,28 @@ def scan_lines(
             )
         cuts.extend(found[:made].tolist())
 
+    unfinished = b""
     ranges = ((start, start + CHUNK_BYTES) for start in count(dialect.start, CHUNK_BYTES))
     for (data, size), digest in pool.map(_read_and_sum, source.chunks(ranges)):
         checksum.update(digest)
-        feed(data, size)
+        if dialect.is_plain:
+            feed(data, size)
+        else:  # a chunk may end inside a delimiter or an escape
+            text = unfinished + data[:size].tobytes()
+            is_too_long = len(unfinished) > MAX_ROW_BYTES
+            cut = len(text) if is_too_long else text.rfind(dialect.newline.encode()) + 1
+            feed(*padded(dialect.for_counting(text[:cut])))
+            unfinished = text[cut:]
         if one_shard and state[delimited.ROWS] > rows_per_shard:
             return Scan(checksum="", blocks=_blocks(cuts, cuts[-1][0]))
+    if unfinished:
+        feed(*padded(dialect.for_counting(unfinished)))
     end = int(state[delimited.POSITION])
     if state[delimited.MODE] == delimited.IN_QUOTES:
         raise BadInput(
             f"{source.file.uri}, line {state[delimited.ROW_LINE] + 1}: a quote opens and never "
-            "closes. Close it, or set `quoted` to false if quotes are ordinary characters here."
+            "closes. Close it, or set `quoted` to false if quotes are ordinary characters here. "
+            'If they are written as \\", set `escape` to a backslash.'
         )
     if state[delimited.ROW_START] < end:
         feed(np.full(delimited.PADDING, ord(dialect.newline), np.uint8), 1)

@@ -13,7 +13,8 @@ from shardmill.kernels import delimited
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
 from shardmill.plugins.formats import letor
-from shardmill.plugins.formats.lines import Dialect, terminated
+from shardmill.plugins.formats.dialect import Dialect, padded
+from shardmill.plugins.formats.lines import terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 TEXT_SUFFIXES = {"delimited": ".csv", "jsonl": ".jsonl", letor.FORMAT: ".txt"}
@@ -60,12 +61,12 @@ def _split(shard: Shard, block: Block, read: Callable[[], Chunk], bare: bool) ->
         return RowText(lines.data, *lines.spans(bare=bare))
     dialect = Dialect(**shard.layout.dialect)
     data, size = terminated(read(), dialect.newline)
-    syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted
+    counted = data if dialect.is_plain else padded(dialect.for_counting(data[:size].tobytes()))[0]
     cuts = np.zeros((np.count_nonzero(data[:size] == ord(dialect.newline)) + 1, 3), np.int64)
     # With blocks of one byte, the scan cuts after every row and every blank line.
     limits = 1, 1, 1, MAX_ROW_BYTES
     state = np.zeros(delimited.STATE_SIZE, np.int64)
-    made = delimited.count_rows(data, size, *syntax, limits, state, cuts[1:])
+    made = delimited.count_rows(counted, size, *dialect.counting_syntax, limits, state, cuts[1:])
     edges, rows_so_far, _ = cuts[: made + 1].T
     rows = np.flatnonzero(np.diff(rows_so_far))
     require_all_rows(shard.file.uri, block, len(rows))

@@ -9,6 +9,8 @@ from pydantic import BeforeValidator
 
 # In bytes, on the usual file systems.
 MAX_FILE_NAME = 255
+_TYPE = r":((?:token|float)(?:_seq)?)$"
+_DECORATION = re.compile(rf"^#\s*|{_TYPE}")
 _RANGE = re.compile(r"(.*?)(\d{1,4})\.\.\1(\d{1,4})")
 
 
@@ -40,13 +42,26 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
+def bare(name: str) -> str:
+    """A header's name without NumPy's `# ` before it, or RecBole's type, as `:float`, after it."""
+    return _DECORATION.sub("", name) or name
+
+
+def declared_type(name: str) -> str | None:
+    """The type that a header gives its column, as RecBole's do."""
+    return match[1] if (match := re.search(_TYPE, name)) else None
+
+
 def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[int]]:
-    """Where each wanted name is among the columns: spelt exactly, or failing that, nearly."""
+    """Where each wanted name is among the columns: spelt exactly, or else nearly, or else bare."""
     exact: dict[str, list[int]] = {}
     near: dict[str, list[int]] = {}
+    plain: dict[str, list[int]] = {}
     for index, column in enumerate(columns):
         exact.setdefault(column, []).append(index)
         near.setdefault(folded(column), []).append(index)
+        plain.setdefault(folded(bare(column)), []).append(index)
+    near = plain | near
     return {name: exact.get(name) or near.get(folded(name), []) for name in wanted}
 
 

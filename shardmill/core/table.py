@@ -14,20 +14,35 @@ MAX_COLUMNS = 10_000
 MAX_ROW_BYTES = 16 << 20
 # The most of a value that a message quotes.
 MAX_QUOTED_CHARACTERS = 60
+MAX_DELIMITER_CHARACTERS = 16
+# As a delimiter: any run of spaces and tabs.
+WHITESPACE = "whitespace"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
 
-def _one_ascii_character(separator: str) -> str:
-    if len(separator.encode()) != 1 or separator in '"\r\n':
-        raise ValueError("give one ASCII character other than a quote or a line break, or 'tab'")
+def _separator(separator: str) -> str:
+    if not 0 < len(separator) <= MAX_DELIMITER_CHARACTERS or set(separator) & set('"\r\n'):
+        raise ValueError(
+            f"give up to {MAX_DELIMITER_CHARACTERS} characters other than a quote or a line break, "
+            "or 'tab', 'space' or 'whitespace'"
+        )
+    if separator.isalpha() and len(separator) > 1 and separator != WHITESPACE:
+        raise ValueError("give the characters themselves, or 'tab', 'space' or 'whitespace'")
     return separator
+
+
+def _escape(escape: str) -> str:
+    if len(escape.encode()) != 1 or escape == '"' or escape.isspace():
+        raise ValueError("give one ASCII character, such as a backslash. Doubled quotes need none")
+    return escape
 
 
 Separator = Annotated[
     str,
     BeforeValidator(lambda given: _SEPARATOR_NAMES.get(str(given), given)),
-    AfterValidator(_one_ascii_character),
+    AfterValidator(_separator),
 ]
+Escape = Annotated[str, AfterValidator(_escape)]
 
 
 # A column's values a row: any number, exactly so many, or unknown since every value is null.
@@ -41,8 +56,9 @@ class TableInput(Model):
     options: dict[str, Any] = Field({}, description="The settings of a plugin's format.")
     columns: Names = Field((), description="The column names of a file that has no header.")
     header: bool | None = Field(None, description="Whether the first row holds column names.")
-    delimiter: Separator | None = Field(None, description="The character between fields, or tab.")
-    quoted: bool | None = Field(None, description="Read double quotes. Default: not with tabs.")
+    delimiter: Separator | None = Field(None, description="What stands between fields.")
+    quoted: bool | None = Field(None, description="Read double quotes. Default: detected.")
+    escape: Escape | None = Field(None, description="What makes the next quote or delimiter plain.")
     encoding: str = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
     missing: Texts = Field((), description="Values that mean missing, besides an empty field.")
     trim: bool = Field(True, description="Ignore spaces around a value.")
@@ -62,6 +78,8 @@ class Layout(Model):
     decimal: str = "."
     dialect: dict[str, Any] = {}
     notes: tuple[str, ...] = ()
+    # What the reader had to guess. It matters only where no recipe confirms the columns.
+    guesses: tuple[str, ...] = ()
     # The columns that do not hold one value a row. None leaves it to a look at the first block.
     shapes: dict[str, Shape] | None = None
 

@@ -182,12 +182,10 @@ class _Program:
         notation = serving_notation(self._fitted.plan)
         if column.dtype != tf.string:
             return _as_numbers(column)
-        if notation.thousands:
+        if notation.grouping:
             # A mark in any other place stays, and the text is then refused as no number.
-            mark = r"[\s\x{a0}\x{202f}]" if notation.thousands == " " else f"[{notation.thousands}]"
-            is_grouped = tf.strings.regex_full_match(
-                column, rf"[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?"
-            )
+            number, mark = notation.grouping
+            is_grouped = tf.strings.regex_full_match(column, number)
             column = tf.where(is_grouped, tf.strings.regex_replace(column, mark, ""), column)
         if notation.decimal != ".":
             column = tf.strings.regex_replace(column, notation.stray_points, r"\1?\2")

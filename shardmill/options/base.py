@@ -16,7 +16,7 @@ from pydantic import (
 from shardmill.core.base import Model, explain, mistake_at
 from shardmill.core.errors import BadInput, readable
 from shardmill.core.memory import bytes_in
-from shardmill.core.table import Separator, TableInput
+from shardmill.core.table import Escape, Separator, TableInput
 from shardmill.engine.registry import READERS
 from shardmill.options.locations import DEPLOYED, as_list
 from shardmill.options.locations import Location as Location
@@ -159,7 +159,9 @@ class TableOptions(FileOptions):
         [], description="The settings of a plugin's input format, each as name=value."
     )
     delimiter: Separator | None = Field(
-        None, description="The character between fields, or tab. Default: detected."
+        None,
+        description="The characters between fields, or tab, or whitespace for any run of spaces "
+        "and tabs. Default: detected.",
     )
     header: bool | None = Field(
         None, description="Whether the first row names the columns. Default: detected."
@@ -167,7 +169,12 @@ class TableOptions(FileOptions):
     quoted: bool | None = Field(
         None,
         description="Whether double quotes enclose a field that holds the delimiter, as in CSV. "
-        "Default: yes, but no for tab-separated files.",
+        "Default: yes, but with tabs or a longer delimiter only where the file shows it.",
+    )
+    escape: Escape | None = Field(
+        None,
+        description="The character, often a backslash, that makes the next quote or delimiter an "
+        "ordinary one. Default: none.",
     )
     encoding: str | None = Field(
         None, description="The input's text encoding, such as cp1252 or utf-16. Default: utf-8."

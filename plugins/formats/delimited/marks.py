@@ -12,6 +12,9 @@ Sample = Mapping[str, list[str]]
 def decimal_mark(sample: Sample) -> str:
     """A comma only on evidence. Without any, 1,234 is later refused as no number."""
     commas, points = (sum(fractions(cells, mark) for cells in sample.values()) for mark in ",.")
+    if not commas and not points:  # 1.234,75 shows it too
+        grouped = (GROUPED.fullmatch(cell) for cells in sample.values() for cell in cells)
+        commas = sum(m["mark"] != "," and (m["fraction"] or "")[:1] == "," for m in grouped if m)
     return "," if commas > points else "."
 
 

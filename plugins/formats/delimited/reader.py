@@ -12,14 +12,17 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shard, TableInput
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
+from shardmill.engine.table.values import as_text
 from shardmill.kernels.buffers import Array, allocate, text_column
 from shardmill.kernels.delimited import STRAY_TEXT, split_fields
 from shardmill.plugins.formats.delimited import marks
 from shardmill.plugins.formats.delimited.sniff import sniff
-from shardmill.plugins.formats.lines import Dialect, LineReader, terminated
+from shardmill.plugins.formats.dialect import Dialect, padded
+from shardmill.plugins.formats.lines import LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
+ESCAPED_QUOTE = 'a quote is written as \\". Set `escape` to a backslash'
 AFTER_QUOTE = (
     "text follows a closing quote. Double each quote inside a field, or set `quoted` to false"
 )
@@ -81,15 +84,20 @@ class DelimitedReader(LineReader):
     ) -> RawRows:
         original, size = terminated(read(), dialect.newline)
         # Quotes are removed in place, and a bad row is reported as it was written.
-        data = original.copy() if dialect.quoted else original
+        if dialect.is_plain:
+            data, filled = original.copy() if dialect.quoted else original, size
+        else:
+            data, filled = padded(dialect.for_splitting(original[:size].tobytes()))
         views = allocate(2 * block.rows * len(columns), np.uint64)
         facts = np.empty((3, block.rows), np.int32)
-        syntax = ord(dialect.delimiter), ord(dialect.newline), dialect.quoted, self.options.trim
+        syntax = *dialect.splitting_syntax, self.options.trim
         wanted = np.array(list(columns.values()), np.int64)
-        rows, is_ascii = split_fields(data, size, *syntax, dialect.width, wanted, views, facts)
+        rows, is_ascii = split_fields(data, filled, *syntax, dialect.width, wanted, views, facts)
         require_all_rows(uri, block, rows)
         starts, lines, widths = facts
         views = views.reshape(len(columns), 2 * rows)
+        if not dialect.is_plain:  # the rows have moved, but are on the same lines
+            starts = np.r_[0, np.flatnonzero(original[:size] == ord(dialect.newline)) + 1][lines]
 
         def row_bytes(row: int) -> bytes:
             return original[starts[row] : starts[row + 1] if row + 1 < rows else size].tobytes()
@@ -99,13 +107,18 @@ class DelimitedReader(LineReader):
             for row in np.flatnonzero(widths != dialect.width)
         }
         faults |= {row: AFTER_QUOTE for row in faults if widths[row] == STRAY_TEXT}
+        if dialect.quoted and not dialect.escape:
+            faults |= {row: ESCAPED_QUOTE for row in faults if b'\\"' in row_bytes(row)}
         if not is_ascii and not _is_utf8(original[:size]):
             garbled = [row for row in range(rows) if not _is_utf8(row_bytes(row))]
             faults |= dict.fromkeys(garbled, NOT_UTF8)
             views.reshape(len(columns), rows, 2)[:, garbled] = 0
+        fields = {name: text_column(run, data) for name, run in zip(columns, views, strict=True)}
+        if not dialect.is_plain:
+            fields = {name: as_text(dialect.restored(each)) for name, each in fields.items()}
         return RawRows(
             block,
-            {name: text_column(run, data) for name, run in zip(columns, views, strict=True)},
+            fields,
             lines=lines.astype(np.int64) + block.first_line,
             faults=faults,
             source_text=lambda row: row_bytes(row).decode(errors="backslashreplace").strip("\r\n"),

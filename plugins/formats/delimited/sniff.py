@@ -4,22 +4,32 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardmill.core.errors import BadInput
-from shardmill.core.names import folded, positions
-from shardmill.core.table import MAX_COLUMNS, MAX_ROW_BYTES, Layout, TableInput, require_width
+from shardmill.core.names import bare, folded, positions
+from shardmill.core.table import (
+    MAX_COLUMNS,
+    MAX_ROW_BYTES,
+    WHITESPACE,
+    Layout,
+    TableInput,
+    require_width,
+)
 from shardmill.engine.format import Wanted
 from shardmill.engine.table.numerals import NUMBER_OR_TIME
-from shardmill.plugins.formats.lines import Dialect
+from shardmill.plugins.formats.dialect import Dialect
 from shardmill.plugins.formats.streams import TextSource
 
 DELIMITERS = "\t;,|"
+# These are common inside values, so it takes more to show that one is the delimiter.
+RARE_DELIMITERS = ("::", WHITESPACE, " ")
 SAMPLE_BYTES = 1 << 16
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 20
+_QUOTED = re.compile(r'"([^"]|"")*"')
 _BOOLEANS = ("true", "false", "yes", "no")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
@@ -51,12 +61,18 @@ def sniff(
     uri = source.file.uri
     lines, newline, bom = _first_lines(source)
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's own first line
-    delimiters = options.delimiter or (hint[1] if hint else DELIMITERS)
+    given = options.delimiter or (hint[1] if hint else None)
+    if options.escape and options.escape in (given or DELIMITERS):
+        raise BadInput(f"`escape` is {options.escape!r}, which is a delimiter. Give another.")
+    delimiters = [given] if given else list(DELIMITERS)
     names = [*wanted.required, *wanted.optional]
     candidates = [_split(lines, bool(hint), each, options, names) for each in delimiters]
+    if not given and not any(each.width > 1 and _is_regular(each) for each in candidates):
+        rare = (_split(lines, False, each, options, names) for each in RARE_DELIMITERS)
+        candidates += [each for each in rare if _is_convincing(each, options)]
     candidate = max(candidates, key=lambda each: _plausibility(each, options))
     if not candidate.rows:
-        dialect = Dialect(delimiter=candidate.delimiter, newline=newline, start=bom)
+        dialect = _dialect(candidate.delimiter, False, options, newline=newline, start=bom)
         return Layout(columns=(), shapes={}, dialect=dialect.model_dump()), []
     require_width(uri, candidate.width)
 
@@ -68,10 +84,11 @@ def sniff(
     else:
         body, above = candidate.rows[header + 1 :], candidate.rows[header].end
         columns = _header_names(candidate.rows[header].cells, body, options, wanted)
-    dialect = Dialect(
-        delimiter=candidate.delimiter,
+    dialect = _dialect(
+        candidate.delimiter,
+        candidate.quoted,
+        options,
         newline=newline,
-        quoted=candidate.quoted,
         width=len(columns),
         start=bom + len("".join(lines[:above]).encode(errors="surrogateescape")),
         lines_before=above,
@@ -85,8 +102,18 @@ def sniff(
         dialect=dialect.model_dump(),
         notes=_quote_notes(uri, candidate, options)
         + _header_notes(uri, candidate, header, options),
+        guesses=(
+            *(() if given else _delimiter_guesses(uri, candidate, candidates)),
+            *_header_guesses(uri, candidate, header, options),
+        ),
     )
     return layout, [row.cells for row in body]
+
+
+def _dialect(delimiter: str, quoted: bool, options: TableInput, **rest: Any) -> Dialect:
+    runs = delimiter == WHITESPACE
+    delimiter = " " if runs else delimiter
+    return Dialect(delimiter=delimiter, runs=runs, quoted=quoted, escape=options.escape, **rest)
 
 
 def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
@@ -119,14 +146,28 @@ def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
 def _split(
     lines: list[str], has_hint: bool, delimiter: str, options: TableInput, names: Sequence[str]
 ) -> Candidate:
-    quoted = delimiter != "\t" if options.quoted is None else options.quoted
-    rows = list(islice(_rows(lines, has_hint, delimiter, quoted), SAMPLE_ROWS))
+    def split(quoted: bool) -> list[Row]:
+        dialect = _dialect(delimiter, quoted, options)
+        return list(islice(_rows(lines, has_hint, dialect), SAMPLE_ROWS))
+
+    # Writers of these formats seldom quote, so a quote is an ordinary character until shown not.
+    seldom_quoted = delimiter == "\t" or (len(delimiter) > 1 and delimiter != WHITESPACE)
+    quoted = not seldom_quoted if options.quoted is None else options.quoted
+    rows = split(quoted)
+    if seldom_quoted and options.quoted is None and _shows_quoting(rows, lambda: split(True)):
+        quoted, rows = True, split(True)
     widths = Counter(len(row.cells) for row in rows)
     expected = len(options.columns)
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
-    known = {folded(name) for name in (*names, *options.columns)}
+    if delimiter in (" ", WHITESPACE):  # the mark before a header is then a cell of its own
+        for row in rows[:MAX_TITLE_ROWS]:
+            if row.cells[0] == "#" and widths[len(row.cells) - 1] >= widths[len(row.cells)]:
+                del row.cells[0]
+        usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
+    known = {folded(bare(name)) for name in (*names, *options.columns)}
     matches = [
-        len(known & set(map(folded, row.cells[:MAX_COLUMNS]))) for row in rows[:MAX_TITLE_ROWS]
+        len(known & {folded(bare(cell)) for cell in row.cells[:MAX_COLUMNS]})
+        for row in rows[:MAX_TITLE_ROWS]
     ]
     most = max(matches, default=0)
     is_named = options.header is not False and 2 * most > len(set(names)) > 0
@@ -144,18 +185,97 @@ def _split(
     )
 
 
-def _rows(lines: list[str], has_hint: bool, delimiter: str, quoted: bool) -> Iterator[Row]:
+def _rows(lines: list[str], has_hint: bool, dialect: Dialect) -> Iterator[Row]:
+    def rewritten(function: Callable[[bytes], bytes], text: str) -> str:
+        return function(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
+
+    texts = (line.rstrip("\r\n").replace("\r", " ").replace("\n", " ") for line in lines)
+    delimiter = bytes(dialect.splitting_syntax[:1]).decode(errors="surrogateescape")
     reader = csv.reader(
-        (line.rstrip("\r\n").replace("\r", " ").replace("\n", " ") for line in lines),
+        texts if dialect.is_plain else (rewritten(dialect.for_splitting, text) for text in texts),
         delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
         skipinitialspace=delimiter != " ",
     )
     start = 0
     for cells in reader:
+        if not dialect.is_plain and len(cells) <= MAX_COLUMNS:
+            cells = [c if c.isascii() else rewritten(dialect.restored_field, c) for c in cells]
         if any(cell.strip() for cell in cells) and not (has_hint and start == 0):
             yield Row([cell.strip() for cell in cells], start, reader.line_num)
         start = reader.line_num
+
+
+def _shows_quoting(rows: list[Row], with_quoting: Callable[[], list[Row]]) -> bool:
+    """Whether rows that were split at every delimiter can only have been written with quoting."""
+    opened = [cell for row in rows for cell in row.cells if cell.startswith('"')]
+    if not opened:
+        return False
+    if not all(map(_QUOTED.fullmatch, opened)):
+        # A delimiter or line break inside quotes, if heeding them evens out the rows.
+        quoted = with_quoting()
+        closed = sum(cell.endswith('"') for row in rows for cell in row.cells)
+        is_evened = len({len(row.cells) for row in quoted}) == 1 < len({len(r.cells) for r in rows})
+        return is_evened and len(quoted) > 1 and closed >= len(opened)
+    columns = zip(*(row.cells for row in rows[1:] if len(row.cells) > 1), strict=False)
+    runs = [[cell for cell in run if cell] for run in (rows[0].cells, *columns)]
+    is_habit = any(len(run) > 1 and all(cell[0] == '"' for cell in run) for run in runs)
+    return is_habit or any('""' in cell[1:-1] for cell in opened)
+
+
+def _is_regular(candidate: Candidate) -> bool:
+    regular = sum(len(row.cells) == candidate.width for row in candidate.rows)
+    return regular >= max(0.9 * len(candidate.rows) - 1, 0.6 * len(candidate.rows))
+
+
+def _is_convincing(candidate: Candidate, options: TableInput) -> bool:
+    """Whether a rare delimiter makes a table, rather than cutting one column's text into words."""
+    if candidate.width < 2 or len(options.columns) == 1 or not _is_regular(candidate):
+        return False
+    is_expected = candidate.named_header is not None or candidate.width == len(options.columns)
+    last_rows = (row.cells for row in candidate.rows[len(candidate.rows) // 2 :])
+    columns = zip(*(cells for cells in last_rows if len(cells) == candidate.width), strict=True)
+    has_numbers = any(all(map(NUMBER_OR_TIME.fullmatch, column)) for column in columns)
+    # A header of one word heads one column, whatever its values hold.
+    has_one_name = len(candidate.rows[0].cells) == 1 and not is_expected
+    return not has_one_name and (is_expected or has_numbers or candidate.delimiter == "::")
+
+
+def _delimiter_guesses(uri: str, chosen: Candidate, candidates: list[Candidate]) -> list[str]:
+    if chosen.width == 1:
+        return [f"{uri} was read as one column. If it has more, set `delimiter`."]
+    rivals = [
+        other.delimiter
+        for other in candidates
+        if other.delimiter not in (chosen.delimiter, WHITESPACE, " ")
+        and all(len(row.cells) == other.width > 1 for row in other.rows)
+    ]
+    if not rivals:
+        return []
+    return [
+        f"{uri} was split at {chosen.delimiter!r}, but {rivals[0]!r} would fit as well. "
+        "If that is the one, set `delimiter`."
+    ]
+
+
+def _header_guesses(
+    uri: str, candidate: Candidate, header: int | None, options: TableInput
+) -> list[str]:
+    if options.header is not None or options.columns or candidate.named_header is not None:
+        return []
+    first, *body = candidate.rows[header or 0 :]
+    is_typed = all(bare(cell) != cell for cell in first.cells)
+    has_words_over_numbers = is_typed or _heads_numbers(
+        ["" if NUMBER_OR_TIME.fullmatch(cell) else cell for cell in first.cells], body, options
+    )
+    has_numbers = any(map(NUMBER_OR_TIME.fullmatch, first.cells))
+    is_sure = (
+        has_numbers and not has_words_over_numbers if header is None else has_words_over_numbers
+    )
+    if is_sure:
+        return []
+    kind = "data" if header is None else "a header"
+    return [f"{uri}, line {first.start + 1} was read as {kind}. If it is not, set `header`."]
 
 
 def _plausibility(candidate: Candidate, options: TableInput) -> tuple[object, ...]:

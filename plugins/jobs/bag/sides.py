@@ -83,7 +83,9 @@ def join_bag(
 
 def _shape(shard: Shard) -> tuple[object, ...]:
     layout = shard.layout
-    syntax = [layout.dialect.get(key) for key in ("delimiter", "newline", "quoted")]
+    syntax = [
+        layout.dialect.get(key) for key in ("delimiter", "runs", "escape", "newline", "quoted")
+    ]
     # Every line of JSON names its own columns.
     return layout.format, () if layout.format == "jsonl" else layout.columns, *syntax
 

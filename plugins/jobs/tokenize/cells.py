@@ -117,7 +117,8 @@ def map_cells(
     rejects: Rejects | None = None,
 ) -> Iterator[Result]:
     """Apply a function to each block, in order. A bad row stops it, unless it may be skipped."""
-    notation = notation_of(reading.table, shard.layout)
+    # A column of 1,234.75 is a category until `thousands` is given, so that no coder's ids move.
+    notation = notation_of(reading.table, shard.layout)._replace(evident_groups=False)
     rejects = Rejects(reading.max_bad_rows) if rejects is None else rejects
 
     def apply(rows: Rows) -> tuple[Result, list[Reject]]:

@@ -79,11 +79,7 @@ class Evidence(Model):
 
 def numbers_in(column: pa.Array, notation: Notation) -> Array:
     """A column's numbers: NaN where a value is missing or spelt so, and infinite for a word."""
-    values, are_usable = as_numbers(column, notation)
-    if not are_usable:
-        words = np.flatnonzero(np.isinf(values))
-        values[words[np.asarray(pc.equal(pc.ascii_lower(_texts(column, words)), "nan"))]] = np.nan
-    return values
+    return as_numbers(column, notation)[0]
 
 
 def _texts(column: pa.Array, rows: Array) -> pa.Array:

@@ -34,6 +34,23 @@ class Notation(NamedTuple):
     also_point: bool = False
     # Spell a time alike whatever its unit and zone.
     plain_times: bool = False
+    # Without `thousands`, still read groups of digits that can mean nothing else, as in 1,234.75.
+    evident_groups: bool = True
+
+    @property
+    def grouping(self) -> tuple[str, str] | None:
+        """The patterns of a number with groups of digits, and of the mark between the groups."""
+        if self.thousands:
+            mark = r"[\s\x{a0}\x{202f}]" if self.thousands == " " else f"[{self.thousands}]"
+            return rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?$", mark
+        if not self.evident_groups:
+            return None
+        other, fraction = "," if self.decimal == "." else ".", rf"[{self.decimal}]\d+"
+        # One comma or point may be a decimal mark, unless a second mark follows.
+        sure = r"'\x{2019}\x{a0}\x{202f}"
+        group = rf"[{other}]\d{{3}}"
+        groups = rf"({group})+{fraction}|({group}){{2,}}|([{sure}]\d{{3}})+({fraction})?"
+        return rf"^[-+]?[1-9]\d{{0,2}}({groups})$", f"[{other}{sure}]"
 
     @property
     def stray_points(self) -> str:
@@ -124,9 +141,8 @@ def as_integers(column: pa.Array, floats: Array, notation: Notation = PLAIN) -> 
         values[places] = text.cast(pa.int64()).to_numpy()
     except pa.ArrowInvalid:  # past int64, or written with marks or an exponent
         is_typed = is_numeric(column) or pa.types.is_decimal(column.type)
-        marks = {} if is_typed else {notation.thousands or " ": "", notation.decimal: "."}
-        plain = str.maketrans(marks | dict.fromkeys(" \xa0\u202f", "") | {"\N{MINUS SIGN}": "-"})
-        exact = [int(Decimal(number.translate(plain))) for number in text.to_pylist()]
+        plain = _plainly_written(text, PLAIN if is_typed else notation)
+        exact = [int(Decimal(number)) for number in plain.to_pylist()]
         too_large[places] = [not -(2**63) <= number < 2**63 for number in exact]
         values[places] = np.where(too_large[places], 0, np.array(exact, object))
     return values, too_large
@@ -153,17 +169,26 @@ def _format_times(column: pa.Array) -> pa.Array:
 def _parse_unusual(text: pa.Array, notation: Notation) -> Array:
     import pyarrow.compute as pc
 
+    text = _plainly_written(text, notation)
+    is_number = pc.match_substring_regex(text, f"{NUMBER}|^(?i:nan)$")
+    numbers = pc.if_else(is_number, text, None).cast(pa.float64())
+    return buffers.values_of(numbers.fill_null(np.inf))
+
+
+def _plainly_written(text: pa.Array, notation: Notation) -> pa.Array:
+    """Numbers with a hyphen for minus, a decimal point and no groups. Other text stays none."""
+    import pyarrow.compute as pc
+
     text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    if notation.thousands:
-        mark = r"[\s\x{a0}\x{202f}]" if notation.thousands == " " else f"[{notation.thousands}]"
-        grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?$")
-        text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
+    if notation.grouping:
+        number, mark = notation.grouping
+        if pc.any(is_grouped := pc.match_substring_regex(text, number)).as_py():
+            text = pc.if_else(is_grouped, pc.replace_substring_regex(text, mark, ""), text)
     if notation.decimal != ".":
         text = pc.replace_substring_regex(text, notation.stray_points, r"\1?\2")
         text = pc.replace_substring(text, notation.decimal, ".")
-    numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(pa.float64())
-    return buffers.values_of(numbers.fill_null(np.inf))
+    return text
 
 
 def format_numbers(column: pa.Array) -> pa.Array:

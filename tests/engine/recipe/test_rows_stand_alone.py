@@ -114,7 +114,9 @@ def fitted(request, tmp_path_factory):
 
 
 def test_every_format_of_table_is_tried():
-    assert set(READERS.built_in) - {"letor"} == set(WRITE)  # LETOR's features are not columns
+    assert set(READERS.built_in) - {"letor", "libffm"} == set(
+        WRITE
+    )  # LETOR's features are not columns
 
 
 @settings(max_examples=15)
