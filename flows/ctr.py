@@ -6,7 +6,7 @@ from shardmill.core.manifest import Manifest
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks.append import remember, split_new_tables
 from shardmill.tasks.events import Timelines
-from shardmill.tasks.inputs import list_inputs
+from shardmill.tasks.inputs import list_inputs, prune_partitions
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.recipe_plan import set_up_run
 from shardmill.tasks.recipe_publish import publish_recipe
@@ -22,6 +22,7 @@ def ctr(run: Run, options: CtrOptions) -> Manifest:
     """Split the input, fit or adopt the state, write the shards, and publish."""
     setup = set_up_run(run, options)
     files, published, recipe = list_inputs(run, options), setup.published, setup.recipe
+    files = prune_partitions(run, files, recipe, setup.wanted, may_be_none=bool(published))
     if published:
         published = repair(run, files, setup, published)
         setup = replace(setup, published=published)

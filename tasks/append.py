@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from shardmill.core import store
-from shardmill.core.contents import Contents
+from shardmill.core.contents import FILE_KEY, TABLE_KEY, Contents, place_of
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.store import FileRef
@@ -23,8 +23,9 @@ def split_new_tables(
     run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manifest
 ) -> Tables:
     """Cut the files whose content is not yet published into shards."""
+    _refuse_rewritten_tables(files, published)
     known = _unchanged(run, files, published)
-    unread = [file for file in files if file.uri not in known]
+    unread = [file for file in files if file.shown not in known]
     scanned = scan_tables(run, unread, setup.recipe.input, setup.wanted, setup.rows_per_block)
     inputs = [each.input for each in scanned]
     fresh = set(first_of_each(run, inputs, published.inputs))
@@ -32,7 +33,7 @@ def split_new_tables(
     remember(run, files, [*known.values(), *inputs])
     for each in scanned:
         if not each.scan.rows:
-            run.note(f"{each.source.uri} has no rows. It will be added once it has some.")
+            run.note(f"{each.source.shown} has no rows. It will be added once it has some.")
     return cut_tables(
         run,
         [each for each in scanned if each.input in fresh and each.scan.rows],
@@ -47,7 +48,7 @@ def split_new_tables(
 def remember(run: Run, files: Sequence[FileRef], inputs: Sequence[InputFile]) -> None:
     """Record what each file held, so that a later run need not read it while it is untouched."""
     checksums = {file.uri: file.checksum for file in inputs}
-    seen = {file.uri: [file.size, file.fingerprint, checksums.get(file.uri)] for file in files}
+    seen = {file.shown: [file.size, file.fingerprint, checksums.get(file.shown)] for file in files}
     store.write_bytes(run.workspace.work_uri(SEEN), json.dumps(seen).encode())
 
 
@@ -56,14 +57,29 @@ def _unchanged(run: Run, files: Sequence[FileRef], published: Manifest) -> dict[
     try:
         seen = json.loads(store.read_bytes(run.workspace.work_uri(SEEN)))
         found = [
-            InputFile(uri=file.uri, checksum=seen[file.uri][2])
+            InputFile(uri=file.shown, checksum=seen[file.shown][2])
             for file in files
-            if seen.get(file.uri, [])[:2] == [file.size, file.fingerprint]
+            if seen.get(file.shown, [])[:2] == [file.size, file.fingerprint]
         ]
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return {}  # it is only a cache
     contents = Contents(published.inputs)
     return {file.uri: file for file in found if contents.find(file)}
+
+
+def _refuse_rewritten_tables(files: Sequence[FileRef], published: Manifest) -> None:
+    """Refuse a snapshot that lacks a published file, whose rows may be back in a new one."""
+    for table in dict.fromkeys(file.table for file in files if file.table):
+        current = {store.name(file.shown) for file in files if file.table == table}
+        for old in published.inputs:
+            place = place_of(old)
+            is_its = place.get(TABLE_KEY) == table.id or old.uri.startswith(f"{table.root}/")
+            if is_its and old.rows and place.get(FILE_KEY, store.name(old.uri)) not in current:
+                raise BadInput(
+                    f"{table.root} no longer lists {old.uri}, whose rows are published. After a "
+                    "delete, an update or a compaction, appending would keep erased rows or add "
+                    "others twice. Run without append to start over."
+                )
 
 
 def _refuse_changes(fresh: set[InputFile], offered: list[InputFile], published: Manifest) -> None:

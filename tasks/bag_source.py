@@ -11,6 +11,7 @@ from shardmill.engine.format import Wanted
 from shardmill.engine.table.source import detect_format
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.formats import letor
+from shardmill.plugins.formats.row_text import TEXT_SUFFIXES
 from shardmill.plugins.jobs.bag import published
 from shardmill.plugins.jobs.bag.published import Part
 from shardmill.plugins.jobs.bag.sides import require_joinable
@@ -53,17 +54,24 @@ def _files(run: Run, options: BagOptions) -> Source:
     if _is_letor(first, table):
         table = table.model_copy(update={"format": letor.FORMAT})
         if group not in (None, letor.QUERY):
-            raise BadInput(f"{first.uri} is LETOR, whose queries are its qids. Leave --group out.")
+            raise BadInput(
+                f"{first.shown} is LETOR, whose queries are its qids. Leave --group out."
+            )
         if letor.QUERY in letor.LetorReader(table).describe(first, Wanted()).columns:
             group = letor.QUERY
     wanted = Wanted([group] if group else [])
     tables = split_tables(run, files, table, wanted, options.rows_per_shard, number_rows=False)
+    if options.write_files and any(
+        shard.layout.constants and shard.layout.format in TEXT_SUFFIXES for shard in tables.shards
+    ):
+        run.note("--write-files copies rows of text as they are, without their partition columns.")
     first_text = next((s for s in tables.shards if s.layout.format == "delimited"), None)
     if first_text and table.header is None and not group:
         # One row more or less moves every later draw.
         found = "holds data" if first_text.layout.is_positional else "is a header"
         run.note(
-            f"The first row of {first_text.file.uri} {found}. If not, use --header or --no-header."
+            f"The first row of {first_text.file.shown} {found}. "
+            "If not, use --header or --no-header."
         )
     return Source(
         [*tables.shards], table, group, None, tables.inputs, tables.dropped, tables.contained

@@ -41,7 +41,7 @@ def with_demo_data(job: str, options: Options) -> Options:
 
 def saver_of(parameter: Any) -> Callable[[Any, Workspace], str] | None:
     """What makes a file of a parameter that is an object, for a run to store and to cache on."""
-    if hasattr(parameter, "to_parquet"):
+    if hasattr(parameter, "to_parquet") or hasattr(parameter, "__arrow_c_stream__"):
         return _saved_table
     return _saved_recipe if hasattr(parameter, "to_yaml") else None
 
@@ -54,11 +54,16 @@ def _saved_recipe(recipe: Any, workspace: Workspace) -> str:
 
 
 def _saved_table(table: Any, workspace: Workspace) -> str:
-    """A pandas DataFrame or a `datasets.Dataset`."""
+    """A pandas DataFrame, a `datasets.Dataset`, or anything that gives an Arrow stream."""
+    from shardmill.plugins.formats.copies import save_stream
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dataframe.parquet")
         try:
-            table.to_parquet(str(path))
+            if hasattr(table, "to_parquet"):
+                table.to_parquet(str(path))
+            else:
+                save_stream(table, str(path))
         except (TypeError, ValueError, NotImplementedError) as error:
             raise BadInput(
                 f"The table cannot be stored: {error}. Give each column one type."

@@ -47,7 +47,7 @@ class Scanned(TaskResult):
     @property
     def input(self) -> InputFile:
         file, scan = self.source, self.scan
-        return InputFile(uri=file.uri, bytes=file.size, rows=scan.rows, checksum=scan.checksum)
+        return InputFile(uri=file.shown, bytes=file.size, rows=scan.rows, checksum=scan.checksum)
 
 
 class StartChecksum(TaskResult):
@@ -79,7 +79,8 @@ def scan_tables(
 ) -> list[Scanned]:
     """Run the stage that scans each file."""
     return run.all(
-        scan_table.on(store.name(file.uri), file, options, wanted, rows_per_shard) for file in files
+        scan_table.on(store.name(file.shown), file, options, wanted, rows_per_shard)
+        for file in files
     )
 
 
@@ -100,7 +101,7 @@ def split_tables(
     tables = cut_tables(run, scanned, rows_per_shard, rows_before=0 if number_rows else None)
     if not tables.rows:
         more = f" or the {len(files) - 1} other files" if len(files) > 1 else ""
-        raise BadInput(f"No rows in {files[0].uri}{more}.")
+        raise BadInput(f"No rows in {files[0].shown}{more}.")
     return tables._replace(contained=_grown_inputs(run, scanned, options))
 
 
@@ -117,14 +118,14 @@ def cut_tables(
     Rows are numbered on from `rows_before`. With None, each file's are numbered from 0, so that
     its shards stay cached when other files change.
     """
-    stems = source.distinct_stems([each.source.uri for each in scanned], taken)
+    stems = source.distinct_stems([source.naming_uri(each.source) for each in scanned], taken)
     shards, dropped = [], Counter[str]()
     for each, stem in zip(scanned, stems, strict=True):
         file, layout, scan = each.source, each.layout, each.scan
         for note in layout.notes:
             run.note(note)
         if not scan.rows and len(scanned) > 1:
-            run.note(f"{file.uri} has no rows.")
+            run.note(f"{file.shown} has no rows.")
         shards += source.cut_into_shards(stem, file, layout, scan, rows_per_shard, rows_before or 0)
         dropped += scan.dropped
         if rows_before is not None:
@@ -137,7 +138,7 @@ def cut_tables(
 def _grown_inputs(run: Run, scanned: Sequence[Scanned], options: TableInput) -> list[InputFile]:
     """The published inputs that have only had rows added at their ends."""
     published = run.workspace.published()
-    now = {each.source.uri: each for each in scanned}
+    now = {each.source.shown: each for each in scanned}
     shorter = [
         (old, now[old.uri])
         for old in (published.inputs if published else ())

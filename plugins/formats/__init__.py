@@ -5,6 +5,10 @@ READERS = {
     "jsonl": f"{__name__}.jsonl:JsonLinesReader",
     "parquet": f"{__name__}.parquet:ParquetReader",
     "arrow": f"{__name__}.arrow:ArrowReader",
+    "orc": f"{__name__}.orc:OrcReader",
+    "avro": f"{__name__}.avro:AvroReader",
+    "tfrecord": f"{__name__}.tfrecord_reader:TFRecordReader",
+    "excel": f"{__name__}.excel:ExcelReader",
     "letor": f"{__name__}.letor:LetorReader",
     "libffm": f"{__name__}.libffm:LibffmReader",
 }

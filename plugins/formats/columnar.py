@@ -16,6 +16,7 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard
 from shardmill.engine.format import RawRows, Reader, Wanted, require_all_rows, shapes_of
 from shardmill.engine.rebatch import rebatch
+from shardmill.engine.table.nested import leaves, values_at
 
 BLOCK_ROWS = 32_768
 BLOCK_BYTES = 16 << 20
@@ -43,8 +44,13 @@ class BatchReader(Reader):
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         with self._explaining_damage(file):
             schema = self.schema(file.uri) if file.size else pa.schema([])
-        shapes = shapes_of({field.name: field.type for field in schema})
-        return Layout(columns=tuple(schema.names), shapes=shapes)
+        columns = list(leaves(schema))
+        paths = {leaf.name: leaf.path for leaf in columns if len(leaf.path) > 1}
+        return Layout(
+            columns=tuple(leaf.name for leaf in columns),
+            dialect={"paths": paths, "stored": schema.names} if paths else {},
+            shapes=shapes_of({leaf.name: leaf.type for leaf in columns}),
+        )
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         with self._explaining_damage(file):
@@ -54,20 +60,30 @@ class BatchReader(Reader):
         return Scan(checksum=checksum_of(file.uri), blocks=blocks)
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
-        stored = shard.layout.stored_names(columns)
+        nested = shard.layout.dialect.get("paths", {})
+        paths = {n: nested.get(key, [key]) for n, key in shard.layout.stored_names(columns).items()}
         with self._explaining_damage(shard.file):
-            distinct = list(dict.fromkeys(stored.values()))
+            distinct = list(dict.fromkeys(path[0] for path in paths.values()))
             batches = self.batches_from(shard.file.uri, distinct, shard.blocks[0].start)
             regrouped = rebatch(batches, [block.rows for block in shard.blocks])
             for block in shard.blocks:
                 batch = next(regrouped, pa.record_batch({}))
                 require_all_rows(shard.file.uri, block, len(batch))
-                yield partial(RawRows, block, {name: batch[key] for name, key in stored.items()})
+                arrays = {name: values_at(batch[top], rest) for name, (top, *rest) in paths.items()}
+                yield partial(RawRows, block, arrays)
 
     def _explaining_damage(self, file: FileRef) -> AbstractContextManager[None]:
         kind = type(self).__name__.removesuffix("Reader").lower()
         problem = f"{file.uri} is not a whole {kind} file"
         return explaining_damage(problem, "Fetch or write it again", pa.ArrowException, ValueError)
+
+
+def with_whole_structs(layout: Layout) -> Layout:
+    """A layout with the columns as the file stores them, for copying its rows."""
+    if "paths" not in layout.dialect:
+        return layout
+    columns = (*layout.dialect["stored"], *layout.constants)
+    return layout.model_copy(update={"columns": columns, "dialect": {}})
 
 
 def _cuts(sizes: list[tuple[int, int]], rows_per_shard: int) -> list[int]:

@@ -1,6 +1,8 @@
 """A text file's bytes as UTF-8, whether it is stored plain, compressed or in another encoding."""
 
 import codecs
+import lzma
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +20,7 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES
 from shardmill.kernels.buffers import Array, allocate
 from shardmill.kernels.delimited import PADDING
+from shardmill.plugins.formats.binary import MAGIC_BYTES, refuse_binary, refuse_known_binary
 
 COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
@@ -25,9 +28,11 @@ COMPRESSIONS = {
     # A skippable frame (RFC 8878, 3.1.2), with which `pzstd` starts a file.
     **{bytes([first]) + b"\x2a\x4d\x18": "zstd" for first in range(0x50, 0x60)},
     b"\x04\x22\x4d\x18": "lz4",
+    b"\xfd7zXZ\x00": "xz",
     **{b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)},
 }
-ARCHIVES = {b"PK\x03\x04": "a zip archive or Excel workbook", b"\xfd7zXZ": "compressed with xz"}
+# What the decompressors raise for bad content, besides Arrow's bare OSError.
+DAMAGE: tuple[Any, ...] = (EOFError, gzip_ng.BadGzipFile, zlib_ng.error, lzma.LZMAError)
 CHUNK_BYTES = 4 << 20
 
 Chunk = tuple[Array, int]
@@ -39,6 +44,23 @@ _parked_lock = threading.Lock()
 MAX_PARKED = 16
 
 
+def compression_of(head: bytes) -> str | None:
+    """The compression of a file that begins with these bytes."""
+    return next((name for magic, name in COMPRESSIONS.items() if head.startswith(magic)), None)
+
+
+def decompressed(uri: str) -> Any:
+    """A file's content as an Arrow stream, whether or not it is compressed."""
+    raw = pa.OSFile(os.fsencode(uri)) if store.is_local(uri) else store.open_read(uri)
+    compression = compression_of(raw.read(10))
+    raw.seek(0)
+    if compression == "gzip":  # Arrow refuses the zeros that pad a file to a block size
+        return pa.PythonFile(gzip_ng.open(raw), "r")  # type: ignore[no-untyped-call]
+    if compression == "xz":
+        return pa.PythonFile(lzma.LZMAFile(raw), "r")
+    return pa.input_stream(raw, compression=compression)
+
+
 class TextSource:
     """A text file, read by ranges of its UTF-8 bytes."""
 
@@ -48,17 +70,16 @@ class TextSource:
             self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
         except LookupError:
             raise BadInput(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
-        magic = bytearray(10)
-        store.read_into(file.uri, 0, memoryview(magic))
-        for start, kind in ARCHIVES.items():
-            if magic.startswith(start):
-                raise BadInput(f"{file.uri} is {kind}. Unpack it, or save it as CSV.")
-        self.compression = next((c for m, c in COMPRESSIONS.items() if magic.startswith(m)), None)
+        buffer = bytearray(MAGIC_BYTES)
+        magic = bytes(buffer[: store.read_into(file.uri, 0, memoryview(buffer))])
+        refuse_known_binary(file.uri, magic)
+        self.compression = compression_of(magic)
 
     def head(self, size: int) -> bytes:
         """The first bytes of the text."""
         data, filled = next(self.chunks([(0, size)]))()
-        return data[:filled].tobytes()
+        refuse_binary(self.file.uri, head := data[:filled].tobytes())
+        return head
 
     def whole_lines(self) -> Iterator[bytes]:
         """All of the text, in runs of whole lines. A line past the limit for a row is cut."""
@@ -117,19 +138,13 @@ class TextSource:
             ]
             if behind:
                 return _parked.pop(max(behind)[1])[1]
-        uri = self.file.uri
-        raw = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
-        if self.compression == "gzip":  # Arrow refuses the zeros that pad a file to a block size
-            stream = pa.PythonFile(gzip_ng.open(raw), "r")  # type: ignore[no-untyped-call]
-        else:
-            stream = pa.input_stream(raw, compression=self.compression)
-        return 0, pa.transcoding_input_stream(stream, self.encoding, "utf-8")
+        return 0, pa.transcoding_input_stream(decompressed(self.file.uri), self.encoding, "utf-8")
 
     @contextmanager
     def _explaining_damage(self) -> Iterator[None]:
-        uri, kinds = self.file.uri, (EOFError, gzip_ng.BadGzipFile, zlib_ng.error)
+        uri = self.file.uri
         with (
             explaining_damage(f"{uri} cannot be decoded", "Check `encoding`", UnicodeError),
-            explaining_damage(f"{uri} is cut short or damaged", "Fetch it again", *kinds),  # type: ignore[arg-type]
+            explaining_damage(f"{uri} is cut short or damaged", "Fetch it again", *DAMAGE),
         ):
             yield

@@ -47,19 +47,8 @@ class TFRecord(Writer):
         return out[start:]
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        offset, waiting = 0, b""
-        with pa.input_stream(store.open_read(uris[0]), compression=self.compression) as stream:
-            while chunk := stream.read(max(READ_BYTES, len(waiting))):
-                data = np.frombuffer(waiting + chunk, np.uint8)
-                bounds = np.empty((len(data) // 16 + 1, 2), np.int64)
-                count, used, is_damaged = example.find_records(data, bounds)
-                if is_damaged:
-                    raise BadInput(f"{uris[0]}, byte {offset + used}: a record fails its checksum.")
-                if count:
-                    yield _decode(data, bounds[:count], schema)
-                offset, waiting = offset + used, data[used:].tobytes()
-        if waiting:
-            raise BadInput(f"{uris[0]}, byte {offset}: the file ends inside a record.")
+        for data, bounds in framed_records(uris[0], self.compression):
+            yield _decode(data, bounds, schema)
 
 
 class GzipTFRecord(TFRecord):
@@ -73,6 +62,23 @@ class GzipTFRecord(TFRecord):
 
     def encode(self, features: Features) -> Any:
         return pa.Codec("gzip", compression_level=1).compress(super().encode(features))
+
+
+def framed_records(uri: str, compression: str | None) -> Iterator[tuple[Array, Array]]:
+    """Runs of a file's bytes, each with the start and end of the checked records in it."""
+    offset, waiting = 0, b""
+    with pa.input_stream(store.open_read(uri), compression=compression) as stream:
+        while chunk := stream.read(max(READ_BYTES, len(waiting))):
+            data = np.frombuffer(waiting + chunk, np.uint8)
+            bounds = np.empty((len(data) // 16 + 1, 2), np.int64)
+            count, used, is_damaged = example.find_records(data, bounds)
+            if is_damaged:
+                raise BadInput(f"{uri}, byte {offset + used}: a record fails its checksum.")
+            if count:
+                yield data, bounds[:count]
+            offset, waiting = offset + used, data[used:].tobytes()
+    if waiting:
+        raise BadInput(f"{uri}, byte {offset}: the file ends inside a record.")
 
 
 class _Column(NamedTuple):

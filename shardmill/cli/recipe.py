@@ -1,14 +1,22 @@
 """The `recipe` command, which proposes a recipe for a table or shows a built-in one."""
 
 import argparse
+import tempfile
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.inputs import find_inputs
 from shardmill.options.base import TableOptions
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipe
 
-READING = ("input_format", "delimiter", "encoding", "decimal", "thousands")
+READING = (
+    "input_format",
+    "delimiter",
+    "encoding",
+    "decimal",
+    "thousands",
+    "member",
+    "snapshot",
+    "query",
+)
 SWITCHES = ("header", "quoted")
 
 
@@ -26,16 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     """The recipe that was asked for."""
-    from shardmill.plugins.formats.datasets import dataset_files
+    from shardmill.plugins.formats.copies import Copies
+    from shardmill.plugins.formats.table_files import Selection, table_files
     from shardmill.plugins.jobs.ctr.proposal import propose
 
     if args.action == "show":
         return {"recipe": built_in_recipe(args.source).read_text().rstrip()}
     given = {name: getattr(args, name) for name in (*READING, *SWITCHES, "input_options")}
     # These options only say how to read: nothing is written to `out`.
-    options = TableOptions.parse(given | {"inputs": args.source, "out": "."}).table_input()
-    file = find_inputs([store.absolute(args.source)], dataset_files=dataset_files).files[0]
-    return {"recipe": propose(file, options, args.label)}
+    options = TableOptions.parse(given | {"inputs": args.source, "out": "."})
+    table, selection = options.table_input(), Selection(args.member, args.snapshot, args.query)
+    with tempfile.TemporaryDirectory() as folder:
+        file = table_files(options.inputs, table, selection, Copies(folder)).files[0]
+        return {"recipe": propose(file, table, args.label).replace(file.uri, file.shown)}
 
 
 def render(result: dict[str, Any]) -> str:

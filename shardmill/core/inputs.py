@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shardmill.core import store
 from shardmill.core.errors import BadInput, ShardmillError
 from shardmill.core.manifest import MANIFEST, read_manifest
+from shardmill.core.partitions import partition_of
 from shardmill.core.settling import UNFINISHED_SUFFIXES, settled
 from shardmill.core.store import FileRef
 
@@ -54,14 +55,35 @@ def find_inputs(
             for uri in _data_files(location, is_output, notes):
                 is_unfinished = uri.lower().endswith(UNFINISHED_SUFFIXES)
                 if not is_unfinished and (found := settled(uri, settle_seconds)):
-                    files[found.uri] = found
+                    files[found.uri] = _in_partition(found, location)
                 else:
                     notes.append(f"{uri} is still being written and was left for a later run.")
     if not files:
         raise BadInput(" ".join([f"No rows: no files to read in {', '.join(locations)}.", *notes]))
     if list(files) != locations[:1]:  # one file that is named can mean nothing else
-        _refuse_snapshot_tables(files, locations)
+        loose = [uri for uri, file in files.items() if not file.table and not file.origin]
+        _refuse_snapshot_tables(loose, locations)
     return Inputs(_without_links(list(files.values()), notes), notes)
+
+
+def is_data(uri: str) -> bool:
+    """Whether a file's name is not that of a README, a checksum or the like."""
+    return not _NOT_DATA.fullmatch(store.name(uri))
+
+
+def listed_file(uri: str, size: int, table: str) -> FileRef:
+    """A data file that a table's log lists, which must be there and whole."""
+    uri = store.absolute(re.sub(r"^file:/+", "/", uri))
+    try:
+        file = store.stat(uri)
+    except FileNotFoundError:
+        raise BadInput(
+            f"{uri} is missing, and this snapshot of {table} needs it. Restore it, or if it was "
+            "vacuumed, read a later snapshot."
+        ) from None
+    if file.size != size:
+        raise BadInput(f"{uri} has {file.size:,} bytes, but {table} lists {size:,}. Restore it.")
+    return file
 
 
 def is_visible(uri: str) -> bool:
@@ -89,6 +111,16 @@ def natural_order(uri: str) -> list[tuple[int, str]]:
     """A sort key that puts day_2 before day_10."""
     parts = re.split(r"([0-9]+)", uri)
     return [(int(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
+
+
+def _in_partition(file: FileRef, location: str) -> FileRef:
+    """A file with the columns of its folders below the one named, or from a first wildcard on."""
+    parts = location.split("/")
+    named = len(parts)
+    if glob.has_magic(location) and not file.uri.startswith(f"{location}/"):
+        named = next(at for at, part in enumerate(parts) if glob.has_magic(part))
+    below = "/".join(file.uri.split("/")[named:])
+    return file.model_copy(update={"constants": tuple(partition_of(below).items())})
 
 
 def _named_file(uri: str, settle_seconds: float) -> FileRef:
@@ -171,14 +203,18 @@ def _refuse_snapshot_tables(uris: Iterable[str], locations: list[str]) -> None:
             folders[folder] = None
             folder = store.parent(folder)
     for folder in folders:
-        if kind := _snapshot_format(folder):
+        if kind := snapshot_format(folder):
+            advice = "Give that folder itself, to read its current snapshot"
+            if kind == "Hudi":
+                advice = "Export its current snapshot to Parquet, and give that"
             raise BadInput(
                 f"{folder} is a table in {kind}'s format, whose files also hold deleted and "
-                "superseded rows. Export its current snapshot to Parquet, and give that."
+                f"superseded rows. {advice}."
             )
 
 
-def _snapshot_format(folder: str) -> str | None:
+def snapshot_format(folder: str) -> str | None:
+    """The format of a folder that is a table with snapshots: Delta, Hudi or Iceberg."""
     with suppress(OSError, ShardmillError):  # a folder above the input may be closed to us
         for marker, kind in _SNAPSHOT_MARKERS.items():
             log = store.children(store.join(folder, marker))

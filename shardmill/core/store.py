@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
@@ -26,6 +26,13 @@ READ_AHEAD_BYTES = 4 << 20
 _UNVERSIONED = " unversioned "
 
 
+class TableRef(NamedTuple):
+    """A Delta or Iceberg table: its folder, and the id that it keeps when it is moved."""
+
+    root: str
+    id: str
+
+
 class FileRef(BaseModel):
     """One version of one file. The fingerprint changes whenever the content may have."""
 
@@ -34,6 +41,17 @@ class FileRef(BaseModel):
     uri: str
     size: int
     fingerprint: str
+    # What the file is a copy of, such as an archive's member.
+    origin: str | None = None
+    # Columns with one value for all rows, unless the file has them itself: its partition's, and
+    # with None, those that its table may have gained since.
+    constants: tuple[tuple[str, str | None], ...] = ()
+    table: TableRef | None = None
+
+    @property
+    def shown(self) -> str:
+        """The name that users know the file by."""
+        return self.origin or self.uri
 
 
 def is_local(uri: str) -> bool:

@@ -82,6 +82,8 @@ class Layout(Model):
     guesses: tuple[str, ...] = ()
     # The columns that do not hold one value a row. None leaves it to a look at the first block.
     shapes: dict[str, Shape] | None = None
+    # The last columns, which are not stored in the file, with the value of each.
+    constants: dict[str, str | None] = {}
 
     def stored_names(self, columns: Mapping[str, int]) -> dict[str, str]:
         """The file's own spelling of each column, given by name and position."""

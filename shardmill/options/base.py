@@ -86,7 +86,8 @@ class JobOptions(Model):
     )
     credentials: Annotated[str, AfterValidator(_block_name)] | None = Field(
         None,
-        description="The name of a Prefect Secret block that holds the keys to object storage. "
+        description="The name of a Prefect Secret block that holds the keys to object storage "
+        "or a database. "
         "Default: the environment's.",
     )
 
@@ -156,8 +157,19 @@ class TableOptions(FileOptions):
         "Default: detected.",
     )
     input_options: Annotated[list[str], BeforeValidator(as_settings)] = Field(
-        [], description="The settings of a plugin's input format, each as name=value."
+        [], description="The input format's own settings, each as name=value, such as sheet=Sales."
     )
+    member: str | None = Field(
+        None,
+        description="The file to read in a zip or tar archive, or a pattern such as *.csv. "
+        "Default: its only data file.",
+    )
+    snapshot: str | None = Field(
+        None,
+        description="A Delta table's version, or an Iceberg table's snapshot id, tag or branch. "
+        "Default: the current one.",
+    )
+    query: str | None = Field(None, description="The SQL to run on a postgresql:// input.")
     delimiter: Separator | None = Field(
         None,
         description="The characters between fields, or tab, or whitespace for any run of spaces "

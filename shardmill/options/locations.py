@@ -19,7 +19,7 @@ def anchored(location: str, info: ValidationInfo) -> str:
         return location
     if not location.strip() or "\0" in location:
         raise ValueError("give a path or a URL")
-    if re.search(r"://[^/]*:[^/]*@", location):
+    if re.search(r"://[^/]*:[^/]*@|^postgres(ql)?://.*(:.*@|[?&]\w*password=)", location):
         raise ValueError("a URL may not hold a password: it would be stored with the run")
     is_relative = store.is_local(location) and not os.path.isabs(os.path.expanduser(location))
     if is_relative and info.context == DEPLOYED:

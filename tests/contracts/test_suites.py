@@ -17,6 +17,7 @@ from shardmill.engine.registry import OPS, READERS, WRITERS
 from shardmill.ops import Collector, FittedOp, IdSpace, Kind, Op, State, Statistic
 from shardmill.plugins.formats.parquet import Parquet, ParquetReader
 from shardmill.testing import check_op, check_reader, check_writer
+from tests import table_writers
 from tests.recipes import EVERY_OP, NOT_IN_KERAS
 
 FLAT = {"n": [5, None, 7, 8, 9], "t": ["a", "é", None, "longer than twelve bytes", "e"]}
@@ -35,6 +36,10 @@ FILES = {
     "jsonl": (write_json_lines, NESTED),
     "parquet": (lambda path: pq.write_table(pa.table(NESTED), path, row_group_size=2), NESTED),
     "arrow": (lambda path: feather.write_feather(pa.table(NESTED), path, chunksize=2), NESTED),
+    "orc": (lambda path: table_writers.write_orc(path, pa.table(NESTED)), NESTED),
+    "avro": (lambda path: table_writers.write_avro(path, pa.table(NESTED)), NESTED),
+    "tfrecord": (lambda path: table_writers.write_tfrecord(path, pa.table(FLAT)), FLAT),
+    "excel": (lambda path: table_writers.write_excel(path, pa.table(FLAT)), FLAT),
     "letor": (
         lambda path: path.write_text("1 qid:4 1:0.5\n0 qid:4 2:1\n2 qid:9 1:3 7:1\n"),
         {"label": [1, 0, 2], "qid": [4, 4, 9], "highest_index": [1, 2, 7]},

@@ -276,7 +276,7 @@ def test_only_notes_are_taken_for_notes(run, days, out):
 @pytest.mark.parametrize(
     ("log", "kind", "inputs"),
     [
-        ("_delta_log/0.json", "Delta", ""),
+        (".hoodie/hoodie.properties", "Hudi", ""),
         ("_delta_log/0.json", "Delta", "data/*.parquet"),
         ("metadata/v1.metadata.json", "Iceberg", "data"),
     ],

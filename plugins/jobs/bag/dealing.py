@@ -18,6 +18,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.dataset.membership import SIDES, Bags, Side
 from shardmill.engine.table.source import reader_of
 from shardmill.kernels.buffers import Array
+from shardmill.plugins.formats.columnar import with_whole_structs
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, RowText, read_row_text
 from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
 from shardmill.plugins.jobs.bag.draws import ShardDraws, StreamPlace
@@ -91,6 +92,7 @@ def _blocks(
     if part.layout.format in TEXT_SUFFIXES:
         yield from task.map(call, read_row_text(part, table.encoding, bare=bare))
     else:
+        part = part.model_copy(update={"layout": with_whole_structs(part.layout)})
         columns = {name: at for at, name in enumerate(part.layout.columns)}
         for read in reader_of(part.layout.format, table).read(part, columns):
             yield pa.record_batch(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TypeVar
+from urllib.parse import quote
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, nearest_name
@@ -13,27 +14,32 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Scan, Shard, TableInput, require_width
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import READERS, RawRows, Reader, Wanted, shapes_of
+from shardmill.engine.table.file_reader import FileReader, named_by_origin
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import Notation
 
 Result = TypeVar("Result")
 # Leaves room in a file name for the number and the suffix of a shard.
 MAX_STEM_BYTES = 230
-COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4")
+COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4", ".xz")
 HEAD_BYTES = 4096
 FIRST_BLOCK_ROWS = 32_768
 
 
 def reader_of(format_name: str, options: TableInput) -> Reader:
     """The reader with a name, ready to read."""
-    reader: Reader = READERS.find(format_name)(options)
-    return reader
+    return FileReader(READERS.find(format_name)(options))
 
 
 def detect_format(file: FileRef, options: TableInput) -> str:
     """The name of a file's format: the one that was given, or that of the reader that knows it."""
     if options.format:
         return READERS.checked(options.format)
+    with named_by_origin(file):
+        return _detected_format(file, options)
+
+
+def _detected_format(file: FileRef, options: TableInput) -> str:
     buffer = bytearray(HEAD_BYTES)
     head = bytes(buffer[: store.read_into(file.uri, 0, memoryview(buffer))])
     readers = {name: READERS.find(name) for name in READERS.names()}
@@ -52,7 +58,7 @@ def describe(file: FileRef, options: TableInput, wanted: Wanted) -> Layout:
     format_name = detect_format(file, options)
     layout = reader_of(format_name, options).describe(file, wanted)
     layout = layout.model_copy(update={"format": layout.format or format_name})
-    require_width(file.uri, len(layout.columns))
+    require_width(file.shown, len(layout.columns))
     names = [*wanted.required, *wanted.optional]
     if layout.columns:
         require_columns(file, layout, names, wanted.required)
@@ -73,14 +79,14 @@ def require_columns(
     for name, places in positions(names, layout.columns).items():
         if len(places) > 1:
             raise BadInput(
-                f"{file.uri} has {len(places)} columns named {name!r}. Rename all but one."
+                f"{file.shown} has {len(places)} columns named {name!r}. Rename all but one."
             )
         if not places and name in required:
             advice = nearest_name(name, layout.columns)
             if layout.is_positional:
                 advice = "It seems to have no header: name its columns under `input.columns`."
             raise BadInput(
-                " ".join([f"{file.uri} has no column {name!r}. {advice}", *layout.notes])
+                " ".join([f"{file.shown} has no column {name!r}. {advice}", *layout.notes])
             )
 
 
@@ -134,6 +140,15 @@ def numbered(stem: str, number: int, count: int) -> str:
     return f"{stem}_{number:0{max(2, len(str(count)))}}"
 
 
+def naming_uri(file: FileRef) -> str:
+    """What a file's shards are named after: its name, behind its partition so that they sort."""
+    partition = [(key, value) for key, value in file.constants if value is not None]
+    if not partition:
+        return file.shown
+    folders = [f"{quote(key, safe='')}={quote(value, safe='')}" for key, value in partition]
+    return store.join(store.parent(file.shown), "-".join([*folders, store.name(file.shown)]))
+
+
 def distinct_stems(uris: Sequence[str], taken: Collection[str] = ()) -> list[str]:
     """Each file's name without its suffixes, after its folder's name where that is needed."""
     used = {stem.casefold() for stem in taken}
@@ -177,7 +192,7 @@ def map_rows(
 
     def apply(read: Callable[[], RawRows]) -> Result:
         try:
-            return function(Rows(shard.file.uri, read(), notation, shard.rows_before))
+            return function(Rows(shard.file.shown, read(), notation, shard.rows_before))
         except BaseException:
             on_failure()
             raise

@@ -20,6 +20,7 @@ from shardmill.engine.registry import READERS
 from shardmill.tasks.fit import fit
 from shardmill.tasks.split import split_tables
 from shardmill.tasks.write import write
+from tests import table_writers
 from tests.direct import read_back
 from tests.direct_run import DirectRun
 from tests.recipes import EVERY_OP, NOT_IN_KERAS
@@ -86,11 +87,32 @@ def write_arrow(path, table):
         writer.write_table(as_arrow(table))
 
 
+def typed(table):
+    return pa.Table.from_pylist(table, pa.schema(TYPES))
+
+
+def write_tfrecord(path, table):
+    # Its floats are single, so doubles go as text.
+    exact = [row | {"n": None if row["n"] is None else repr(row["n"])} for row in table]
+    table_writers.write_tfrecord(path, pa.Table.from_pylist(exact))
+
+
+def write_excel(path, table):
+    # A cell's number has 15 digits, so longer ones go as text.
+    names = [name for name in TYPES if name != "tags"]
+    cells = [[None if row[name] is None else str(row[name]) for name in names] for row in table]
+    table_writers.write_sheets(path, Sheet1=[names, *cells])
+
+
 WRITE = {
     "delimited": write_delimited,
     "jsonl": lambda path, table: path.write_text("".join(json.dumps(row) + "\n" for row in table)),
     "parquet": lambda path, table: pq.write_table(as_arrow(table), path),
     "arrow": write_arrow,
+    "orc": lambda path, table: table_writers.write_orc(path, typed(table)),
+    "avro": lambda path, table: table_writers.write_avro(path, typed(table)),
+    "tfrecord": write_tfrecord,
+    "excel": write_excel,
 }
 
 
@@ -104,7 +126,7 @@ def shards_of(run, format_name, table, plan, rows_per_shard):
 @pytest.fixture(scope="module", params=WRITE)
 def fitted(request, tmp_path_factory):
     run = DirectRun(tmp_path_factory.mktemp("fit"), workers=2)
-    features = FEATURES if request.param == "delimited" else FEATURES + LISTS
+    features = FEATURES if request.param in ("delimited", "excel") else FEATURES + LISTS
     plan = Plan(Recipe(label="y", features=features, output={"format": "parquet"}))
     state = fit(run, plan, shards_of(run, request.param, TRAINING, plan, 5), Mode())[0].with_slots(
         0

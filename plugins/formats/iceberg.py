@@ -1,0 +1,107 @@
+"""The data files of one snapshot of an Iceberg table."""
+
+import re
+import zlib
+from functools import partial
+from typing import Any, BinaryIO
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput, explaining_damage, nearest_name
+from shardmill.core.extras import import_extra
+from shardmill.core.identity import digest
+from shardmill.core.inputs import Inputs, listed_file, natural_order
+from shardmill.core.store import FileRef, TableRef
+from shardmill.engine.parquet_files import open_parquet
+from shardmill.engine.table.nested import leaves
+from shardmill.plugins.formats.copies import Copies, write_parquet
+
+METADATA = ".metadata.json"
+
+
+def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs:
+    """The files of the current snapshot, or of one with an id, tag or branch.
+
+    `location` is the table's folder or one of its metadata files. A data file whose rows or names
+    are not the table's, after a delete or a change of schema, is read into a copy by pyiceberg.
+    """
+    tables = import_extra("pyiceberg.table", "iceberg")
+    from pyiceberg.exceptions import ResolveError, ValidationError
+
+    is_named = location.endswith(METADATA)
+    root = store.parent(store.parent(location)) if is_named else location
+    metadata, notes = (location, []) if is_named else _newest_metadata(root)
+    kinds = ValueError, EOFError, NotImplementedError, zlib.error, ResolveError, ValidationError
+    advice = "Restore it, or export its snapshot to Parquet"
+    with explaining_damage(f"{root} cannot be read as an Iceberg table", advice, *kinds):
+        table = tables.StaticTable.from_metadata(metadata)
+        scan = table.scan(snapshot_id=_snapshot_id(root, table, snapshot))
+        owner = TableRef(root, str(table.metadata.table_uuid))
+        tasks = sorted(scan.plan_files(), key=lambda task: natural_order(task.file.file_path))
+        files = [_file(root, scan, task, copies) for task in tasks]
+    return Inputs([file.model_copy(update={"table": owner}) for file in files], notes)
+
+
+def _newest_metadata(root: str) -> tuple[str, list[str]]:
+    folder = store.join(root, "metadata")
+    matches = (re.fullmatch(r"v?(\d+)\b.*\.metadata\.json", n) for n in store.children(folder))
+    versions = {match[0]: int(match[1]) for match in matches if match}
+    newest = [name for name, version in versions.items() if version == max(versions.values())]
+    # A catalog's versions repeat after a failed commit, or when a table is dropped and made again.
+    if not newest or len(set(versions.values())) < len(versions):
+        raise BadInput(
+            f"Only its catalog knows which metadata file of {root} is current. "
+            f"Give that file, whose name ends in {METADATA}, as the input."
+        )
+    uri = store.join(folder, newest[0])
+    if newest[0].startswith("v"):  # a table with no catalog commits by making this file
+        return uri, []
+    return uri, [f"{uri} is the newest metadata. If the catalog points to another, give that file."]
+
+
+def _snapshot_id(root: str, table: Any, given: str | None) -> int | None:
+    if given is None:
+        return None
+    known = {name: int(ref.snapshot_id) for name, ref in table.refs().items()}
+    known |= {str(each.snapshot_id): each.snapshot_id for each in table.snapshots()}
+    if given not in known:
+        raise BadInput(f"{root} has no snapshot {given!r}. {nearest_name(given, known)}")
+    return known[given]
+
+
+def _file(root: str, scan: Any, task: Any, copies: Copies) -> FileRef:
+    from pyiceberg.io.pyarrow import schema_to_pyarrow
+
+    file = listed_file(task.file.file_path, task.file.file_size_in_bytes, root)
+    schema = scan.projection()
+    if task.delete_files or not _is_read_by_name(file, scan, task):
+        deletes = sorted(each.file_path for each in task.delete_files)
+        version = digest([file, deletes, schema.model_dump_json()])
+        return copies.make(file.uri, version, ".parquet", partial(_copy, scan, task))
+    # A column that was added later is missing in the files from before.
+    absent = tuple((leaf.name, None) for leaf in leaves(schema_to_pyarrow(schema)))
+    return file.model_copy(update={"constants": absent})
+
+
+def _is_read_by_name(file: FileRef, scan: Any, task: Any) -> bool:
+    """Whether a file's columns have the names that the table now gives to their ids."""
+    from pyiceberg.io.pyarrow import pyarrow_to_schema
+    from pyiceberg.schema import index_by_id, index_by_name
+
+    schema, metadata = scan.projection(), scan.table_metadata
+    has_defaults = any(each.initial_default is not None for each in index_by_id(schema).values())
+    if task.file.file_format.name != "PARQUET" or metadata.name_mapping() or has_defaults:
+        return False
+    if len(metadata.schemas) == 1:
+        return True
+    stored = pyarrow_to_schema(
+        open_parquet(file.uri).schema_arrow, downcast_ns_timestamp_to_us=True
+    )
+    return bool(index_by_name(stored).items() <= index_by_name(schema).items())
+
+
+def _copy(scan: Any, task: Any, out: BinaryIO) -> None:
+    from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
+
+    schema = schema_to_pyarrow(scan.projection(), include_field_ids=False)
+    rows = ArrowScan(scan.table_metadata, scan.io, scan.projection(), scan.row_filter)
+    write_parquet(out, schema, (batch.cast(schema) for batch in rows.to_record_batches([task])))

@@ -1,0 +1,233 @@
+"""Delta and Iceberg tables, as deltalake and pyiceberg write them."""
+
+import json
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.typedef import Record
+from pyiceberg.types import LongType
+
+from shardmill import BadInput
+from tests.inputs import RECIPE, numbers, run, table_of, with_column
+
+
+class Delta:
+    def __init__(self, folder):
+        self.root = folder / "table"
+
+    def append(self, rows):
+        write_deltalake(self.root, rows, mode="append", schema_mode="merge")
+        return DeltaTable(self.root).version()
+
+    def delete(self, condition):
+        DeltaTable(self.root).delete(condition)
+
+    def compact(self):
+        DeltaTable(self.root).optimize.compact()
+
+
+class Iceberg:
+    def __init__(self, folder):
+        catalog = SqlCatalog("c", uri=f"sqlite:///{folder}/c.db", warehouse=f"file://{folder}")
+        catalog.create_namespace("db")
+        self.table = catalog.create_table("db.table", table_of(1).schema)
+        self.root = folder / "db/table"
+
+    def append(self, rows):
+        with self.table.update_schema() as update:
+            update.union_by_name(rows.schema)
+        self.table.append(rows)
+        return self.table.current_snapshot().snapshot_id
+
+    def delete(self, condition):
+        self.table.delete(condition)
+
+    def compact(self):
+        self.table.overwrite(self.table.scan().to_arrow())
+
+
+@pytest.fixture(params=[Delta, Iceberg])
+def table(request, tmp_path):
+    return request.param(tmp_path)
+
+
+def test_erased_rows_are_gone_and_an_earlier_snapshot_has_them(table, out):
+    before = table.append(table_of(1, 2, 3))
+    table.delete("n = 2")
+
+    run(table.root, out)
+    assert numbers(out) == [1, 3]
+    assert not run(table.root, out).ran
+    run(table.root, out, snapshot=before)
+    assert numbers(out) == [1, 2, 3]
+    with pytest.raises(BadInput, match=f"{table.root} .*snapshot"):
+        run(table.root, out, snapshot=99)
+
+
+def test_append_adds_new_files_even_with_equal_bytes(table, out):
+    table.append(table_of(1, 2))
+    run(table.root, out)
+    table.append(table_of(1, 2))
+
+    for _ in range(2):
+        run(table.root, out, append=True)
+
+    assert numbers(out) == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize("change", [lambda t: t.compact(), lambda t: t.delete("n = 1")])
+def test_append_is_refused_once_published_rows_are_rewritten(table, out, change):
+    table.append(table_of(1, 2))
+    table.append(table_of(3))
+    run(table.root, out)
+    change(table)
+
+    with pytest.raises(BadInput, match="no longer lists .* whose rows are published"):
+        run(table.root, out, append=True)
+    assert sorted(numbers(out)) == [1, 2, 3]
+
+
+def test_an_added_column_is_missing_in_older_rows(table, out):
+    table.append(table_of(1))
+    table.append(table_of(2, age=40))
+
+    run(table.root, out, with_column("age"))
+
+    assert sorted(zip(numbers(out), numbers(out, "more"), strict=True)) == [(1, -1), (2, 40)]
+
+
+def test_a_cut_or_missing_data_file_is_named(table, out):
+    table.append(table_of(1))
+    [file] = table.root.rglob("*.parquet")
+
+    file.write_bytes(file.read_bytes()[:-5])
+    with pytest.raises(BadInput, match=f"{file} has .* bytes"):
+        run(table.root, out)
+    file.unlink()
+    with pytest.raises(BadInput, match=f"{file} is missing"):
+        run(table.root, out)
+
+
+def test_a_glob_inside_a_table_is_refused(table, out):
+    table.append(table_of(1))
+
+    with pytest.raises(BadInput, match="Give that folder itself"):
+        run(table.root / "**/*.parquet", out)
+
+
+def test_delta_partitions_are_columns_that_prune(tmp_path, out):
+    for n, city in enumerate(["a b:c%20", "x"]):
+        rows = table_of(n, city=city, day=date(2024, 1, 2), hour=n + 5)
+        write_deltalake(tmp_path / "t", rows, mode="append", partition_by=["day", "city", "hour"])
+    tests = [{"column": "city", "one_of": ["a b:c%20"]}, {"column": "day", "one_of": "2024-01-02"}]
+
+    result = run(tmp_path / "t", out, with_column("hour", filter=tests))
+
+    assert numbers(out, "more") == [5]
+    assert len(result.manifest.inputs) == 1
+
+
+def test_delta_column_mapping_is_refused_by_name(tmp_path, out):
+    write_deltalake(tmp_path / "t", table_of(1), configuration={"delta.columnMapping.mode": "name"})
+
+    with pytest.raises(BadInput, match="column mapping"):
+        run(tmp_path / "t", out)
+
+
+def test_delta_deletion_vectors_are_refused_by_name_once_a_file_has_one(tmp_path, out):
+    root = tmp_path / "t"
+    write_deltalake(
+        root, table_of(*range(40)), configuration={"delta.enableDeletionVectors": "true"}
+    )
+    assert run(root, out).rows == 40
+
+    add_deletion_vector(root, row=3)
+
+    assert DeltaTable(root).scan().read_all().num_rows == 39
+    with pytest.raises(BadInput, match="has deletion vectors"):
+        run(root, out)
+
+
+def add_deletion_vector(root, row):
+    """Commit an inline deletion vector, which deltalake reads but does not write."""
+    from pyroaring import BitMap64
+
+    content = (1681511377).to_bytes(4, "little") + BitMap64([row]).serialize()
+    padded = content + bytes(-len(content) % 4)
+    z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+    words = [int.from_bytes(padded[at : at + 4]) for at in range(0, len(padded), 4)]
+    text = "".join(z85[word // 85**power % 85] for word in words for power in range(4, -1, -1))
+    actions = map(json.loads, (root / f"_delta_log/{0:020}.json").read_text().splitlines())
+    add = next(action["add"] for action in actions if "add" in action)
+    vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(content)}
+    commit = [
+        {"remove": {"path": add["path"], "dataChange": True}},
+        {"add": add | {"deletionVector": vector | {"cardinality": 1}}},
+    ]
+    (root / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
+
+
+def test_iceberg_columns_follow_their_ids(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1, age=40, score=7))
+    with iceberg.table.update_schema() as update:
+        update.rename_column("age", "years").delete_column("score")
+    with iceberg.table.update_schema() as update:
+        update.add_column("score", LongType())
+
+    for column, expected in (("years", [40]), ("score", [-1])):
+        run(iceberg.root, out, with_column(column))
+        assert numbers(out, "more") == expected
+
+
+def test_iceberg_takes_a_tag_or_a_metadata_file(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    first = iceberg.append(table_of(1))
+    metadata = iceberg.table.metadata_location
+    iceberg.table.manage_snapshots().create_tag(first, "launch").commit()
+    iceberg.append(table_of(2))
+
+    assert run(iceberg.root, out, snapshot="launch").rows == 1
+    assert run(metadata, out, RECIPE).rows == 1
+    assert run(iceberg.root, out).rows == 2
+
+
+def add_delete_file(table, path, content, rows, **facts):
+    """Commit a delete file, which pyiceberg does not write by itself."""
+    pq.write_table(rows, path)
+    file = DataFile.from_args(
+        content=content,
+        file_path=str(path),
+        file_format=FileFormat.PARQUET,
+        partition=Record(),
+        record_count=len(rows),
+        file_size_in_bytes=path.stat().st_size,
+        **facts,
+    )
+    file.spec_id = 0
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as commit:
+        commit.append_data_file(file)
+
+
+def test_iceberg_position_deletes_are_applied_and_equality_deletes_refused(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1, 2, 3))
+    run(iceberg.root, out)
+    [task] = iceberg.table.scan().plan_files()
+    places = pa.table({"file_path": [task.file.file_path], "pos": [1]})
+    add_delete_file(iceberg.table, tmp_path / "p.parquet", DataFileContent.POSITION_DELETES, places)
+
+    with pytest.raises(BadInput, match="has changed since its rows were published"):
+        run(iceberg.root, out, append=True)
+    run(iceberg.root, out)
+    assert numbers(out) == [1, 3]
+
+    kind, keys = DataFileContent.EQUALITY_DELETES, pa.table({"n": [3]})
+    add_delete_file(iceberg.table, tmp_path / "e.parquet", kind, keys, equality_ids=[1])
+    with pytest.raises(BadInput, match="equality deletes"):
+        run(iceberg.root, out)

@@ -1,0 +1,115 @@
+"""A query's result, from a real PostgreSQL on loopback."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pytest
+from adbc_driver_postgresql import dbapi
+
+from shardmill import BadInput
+from shardmill.core.remote import storage_options
+from tests.inputs import numbers, run, with_column
+
+PASSWORD = "s3cret &/word"
+SERIES = "SELECT n, n % 2 AS y FROM generate_series({}, {}) AS n ORDER BY n".format
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    programs = [shutil.which("initdb"), *glob.glob("/usr/lib/postgresql/*/bin/initdb")]
+    if not (initdb := next(filter(None, programs), None)):
+        pytest.skip("needs PostgreSQL's initdb")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        user = "nobody" if os.getuid() == 0 else None  # it refuses to run as root
+        if user:
+            shutil.chown(folder, user)
+        call = partial(subprocess.run, cwd=folder, user=user, check=True, timeout=120)
+        call([initdb, "-D", "data", "-U", "mill", "-A", "scram-sha-256", "--pwfile=password", "-N"])
+        control = [Path(initdb).with_name("pg_ctl"), "-D", "data"]
+        call([*control, "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F", "start"])
+        yield f"postgresql://mill@127.0.0.1:{port}/postgres"
+        call([*control, "-m", "immediate", "stop"])
+
+
+@pytest.fixture
+def database(postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    return postgres
+
+
+def execute(database, statement):
+    with dbapi.connect(database, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.execute(statement)
+
+
+def test_a_result_is_sharded_cached_and_appended_to_by_its_content(database, out):
+    job = partial(run, database, out, rows_per_shard=2)
+
+    assert [shard.rows for shard in job(query=SERIES(1, 3)).manifest.shards] == [2, 1]
+    assert not job(query=SERIES(1, 3)).ran
+    for query in (SERIES(4, 5), SERIES(4, 5), SERIES(1, 3).lower()):
+        job(query=query, append=True)
+
+    assert numbers(out) == [1, 2, 3, 4, 5]
+
+
+def test_a_changed_result_is_read_anew_but_not_appended(database, out):
+    execute(database, f"CREATE TABLE log AS {SERIES(1, 2)}")
+    job = partial(run, database, out, query="SELECT * FROM log")
+    assert any("no ORDER BY" in note for note in job().notes)
+    execute(database, "INSERT INTO log VALUES (3, 1)")
+
+    with pytest.raises(BadInput, match="query-.* has changed since its rows were published"):
+        job(append=True)
+    job()
+    assert numbers(out) == [1, 2, 3]
+
+
+def test_numeric_is_exact(database, out):
+    query = f"SELECT 1 AS n, true AS y, {2**60 + 1}::numeric AS big"
+
+    run(database, out, with_column("big"), query=query)
+
+    assert numbers(out, "more") == [2**60 + 1]
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        (None, "Say which rows to read with --query"),
+        ("SELECT * FROM absent", '"absent" does not exist'),
+        ("SELECT 1 / (90000 - n) AS n FROM generate_series(1, 90000) n", "division by zero"),
+        ("SELECT point(1, 2) AS n", "n::text"),
+        ("CREATE TABLE made (n int)", "read-only"),
+        (SERIES(1, 0), "No rows"),
+    ],
+)
+def test_a_bad_query_is_explained(database, out, query, cause):
+    with pytest.raises(BadInput, match=cause):
+        run(database, out, query=query)
+
+
+def test_a_password_comes_from_the_credentials_and_is_never_stored_or_shown(postgres, out):
+    with storage_options({"postgresql": {"password": PASSWORD}}):
+        run(postgres, out, query=SERIES(1, 2))
+    assert not any(b"s3cret" in file.read_bytes() for file in out.rglob("*") if file.is_file())
+
+    with (
+        storage_options({"postgresql": {"password": "wr0ng"}}),
+        pytest.raises(BadInput, match="password authentication failed") as refusal,
+    ):
+        run(postgres, out, query=SERIES(1, 2))
+    assert "wr0ng" not in str(refusal.value)
+    for address in (postgres.replace("mill@", "mill:wr0ng@"), f"{postgres}?password=wr0ng"):
+        with pytest.raises(BadInput, match="may not hold a password") as refusal:
+            run(address, out, query=SERIES(1, 2))
+        assert "wr0ng" not in str(refusal.value)
