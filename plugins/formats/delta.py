@@ -1,27 +1,40 @@
 """The data files of one version of a Delta table."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
+import xxhash
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.extras import import_extra
+from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs, listed_file, natural_order
 from shardmill.core.store import TableRef
+from shardmill.engine.parquet_files import open_parquet
 from shardmill.engine.table.nested import leaves
 from shardmill.engine.table.values import as_text
+from shardmill.kernels.buffers import Array
+from shardmill.plugins.formats.copies import Copies, write_parquet
 
-# The reader features under which a data file's rows are the table's, but for the checks below.
+# The reader features that are honoured. Column mapping is only while it is switched off.
 _KNOWN_FEATURES = {
     *("timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"),
     *("deletionVectors", "columnMapping"),
 }
+_EXPORT = "Export its snapshot to Parquet, and give that"
 
 
-def delta_files(root: str, version: str | None) -> Inputs:
-    """The files of the current version, or of a numbered one, by partition and then by age."""
+def delta_files(root: str, version: str | None, copies: Copies) -> Inputs:
+    """The files of the current version, or of a numbered one, by partition and then by age.
+
+    A file with a deletion vector is read into a copy that lacks the deleted rows.
+    """
     deltalake = import_extra("deltalake", "delta")
     if version is not None and not version.isdecimal():
         raise BadInput(f"{root} is a Delta table, whose versions are numbers, not {version!r}.")
@@ -29,6 +42,7 @@ def delta_files(root: str, version: str | None) -> Inputs:
     with explaining_damage(problem, advice, deltalake.exceptions.DeltaError, OverflowError):
         table = deltalake.DeltaTable(root, version=None if version is None else int(version))
         _require_plain_files(root, table)
+        vectors = _deletion_vectors(table)
         actions = pa.table(table.get_add_actions(flatten=True))
     keys, owner = table.metadata().partition_columns, TableRef(root, table.metadata().id)
     if not len(actions):
@@ -46,19 +60,45 @@ def delta_files(root: str, version: str | None) -> Inputs:
         constants: dict[str, str | None] = dict(zip(keys, partition, strict=True))
         constants |= {name: None for name in absent if name not in constants}
         file = listed_file(uri, size, root)
+        if (keeps := vectors.pop(store.name(uri), None)) is not None:
+            state = digest([file, xxhash.xxh3_64_hexdigest(keeps.tobytes())])
+            file = copies.make(file.uri, state, ".parquet", partial(_copy, file.uri, keeps))
         files.append(file.model_copy(update={"constants": (*constants.items(),), "table": owner}))
+    names = Counter(store.name(file.shown) for file in files)
+    if vectors or any(names[store.name(file.origin)] > 1 for file in files if file.origin):
+        raise BadInput(f"{root} has a deletion vector whose file is not certain. {_EXPORT}.")
     return Inputs(files, [])
+
+
+def _deletion_vectors(table: Any) -> dict[str, Array]:
+    """Which rows each file keeps, by its name. Folders are escaped in more than one way."""
+    if "deletionVectors" not in (table.protocol().reader_features or ()):
+        return {}
+    found = pa.table(table.deletion_vectors())
+    return {
+        unquote(store.name(path.as_py())): keeps.values.to_numpy(zero_copy_only=False)
+        for path, keeps in zip(found["filepath"], found["selection_vector"], strict=True)
+    }
+
+
+def _copy(uri: str, keeps: Array, out: BinaryIO) -> None:
+    def kept(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        start = 0
+        for batch in batches:
+            mask = np.ones(len(batch), bool)  # a vector may end with its last deleted row
+            known = keeps[start : start + len(batch)]
+            mask[: len(known)] = known
+            yield batch.filter(mask)
+            start += len(batch)
+
+    with explaining_damage(f"{uri} is not a whole Parquet file", "Restore it", pa.ArrowException):
+        file = open_parquet(uri)
+        write_parquet(out, file.schema_arrow, kept(file.iter_batches()))
 
 
 def _require_plain_files(root: str, table: Any) -> None:
     features = set(table.protocol().reader_features or ())
-    export = "Export its snapshot to Parquet, and give that"
     if unknown := sorted(features - _KNOWN_FEATURES):
-        raise BadInput(f"{root} needs Delta's feature {unknown[0]}, which is not read. {export}.")
+        raise BadInput(f"{root} needs Delta's feature {unknown[0]}, which is not read. {_EXPORT}.")
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
-        raise BadInput(f"{root} uses Delta's column mapping, which is not read. {export}.")
-    if "deletionVectors" in features and any(batch.num_rows for batch in table.deletion_vectors()):
-        raise BadInput(
-            f"{root} has deletion vectors, which are not read. Rewrite its files with "
-            "REORG TABLE ... APPLY (PURGE), or export its snapshot to Parquet."
-        )
+        raise BadInput(f"{root} uses Delta's column mapping, which is not read. {_EXPORT}.")

@@ -53,7 +53,7 @@ def table_files(
             return files
         elif (kind := _snapshot_kind(location)) == "Delta":
             used.add("snapshot")
-            found = delta_files(location, selection.snapshot)
+            found = delta_files(location, selection.snapshot, copies)
         elif kind == "Iceberg":
             used.add("snapshot")
             found = iceberg_files(location, selection.snapshot, copies)

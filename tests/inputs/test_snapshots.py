@@ -139,7 +139,7 @@ def test_delta_column_mapping_is_refused_by_name(tmp_path, out):
         run(tmp_path / "t", out)
 
 
-def test_delta_deletion_vectors_are_refused_by_name_once_a_file_has_one(tmp_path, out):
+def test_delta_deletion_vectors_are_applied_but_not_appended(tmp_path, out):
     root = tmp_path / "t"
     write_deltalake(
         root, table_of(*range(40)), configuration={"delta.enableDeletionVectors": "true"}
@@ -149,8 +149,10 @@ def test_delta_deletion_vectors_are_refused_by_name_once_a_file_has_one(tmp_path
     add_deletion_vector(root, row=3)
 
     assert DeltaTable(root).scan().read_all().num_rows == 39
-    with pytest.raises(BadInput, match="has deletion vectors"):
-        run(root, out)
+    with pytest.raises(BadInput, match="has changed since its rows were published"):
+        run(root, out, append=True)
+    run(root, out)
+    assert numbers(out) == [n for n in range(40) if n != 3]
 
 
 def add_deletion_vector(root, row):
