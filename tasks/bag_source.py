@@ -12,6 +12,7 @@ from shardmill.engine.table.source import detect_format
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES
+from shardmill.plugins.formats.sql import is_database
 from shardmill.plugins.jobs.bag import published
 from shardmill.plugins.jobs.bag.published import Part
 from shardmill.plugins.jobs.bag.sides import require_joinable
@@ -34,7 +35,8 @@ class Source(NamedTuple):
 
 def split_source(run: Run, options: BagOptions) -> Source:
     """Find what the options name, and cut it into shards."""
-    roots = [root for root in map(published.dataset_root, options.inputs) if root]
+    paths = [location for location in options.inputs if not is_database(location)]
+    roots = [root for root in map(published.dataset_root, paths) if root]
     if options.out in roots and read_manifest(options.out).job == run.job:
         roots.remove(options.out)  # a folder of tables, with the bags of an earlier run beside them
     source = _dataset(roots[0], options) if roots else _files(run, options)

@@ -7,13 +7,10 @@ import xxhash
 
 from shardmill.core import store
 from shardmill.core.contents import Contents
-from shardmill.core.errors import BadInput
 from shardmill.core.home import home
 from shardmill.core.manifest import InputFile
 from shardmill.core.store import FileRef
-from shardmill.engine.format import Wanted
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.pruning import filtered_out
+from shardmill.core.table import TableInput
 from shardmill.options.base import TableOptions
 from shardmill.plugins.formats.copies import Copies
 from shardmill.plugins.formats.table_files import Selection, table_files
@@ -22,12 +19,14 @@ from shardmill.tasks.run import Run
 NAMED_FILES = 5
 
 
-def list_inputs(run: Run, options: TableOptions) -> list[FileRef]:
-    """List a run's input files, and note each one that is left out."""
+def list_inputs(
+    run: Run, options: TableOptions, defaults: TableInput | None = None
+) -> list[FileRef]:
+    """List a run's input files, and note each one that is left out. `defaults` are a recipe's."""
     copies = Copies(run.workspace.work_uri("copies"))
     files, notes = table_files(
         options.inputs,
-        options.table_input(),
+        options.table_input(defaults),
         Selection(options.member, options.snapshot, options.query),
         copies,
         settle_seconds=options.settle_seconds,
@@ -37,22 +36,6 @@ def list_inputs(run: Run, options: TableOptions) -> list[FileRef]:
     for note in notes:
         run.note(note)
     return [with_storable_name(run, file) for file in files]
-
-
-def prune_partitions(
-    run: Run, files: list[FileRef], recipe: Recipe, wanted: Wanted, *, may_be_none: bool
-) -> list[FileRef]:
-    """The files without those whose partition fails the recipe's filter, which are noted."""
-    if not (pruned := filtered_out(files, recipe, wanted)):
-        return files
-    rest = len(pruned) - NAMED_FILES
-    named = ", ".join(file.shown for file in pruned[:NAMED_FILES])
-    named += f" and {rest:,} more" if rest > 0 else ""
-    if len(pruned) == len(files) and not may_be_none:
-        raise BadInput(f"No rows: the recipe's filter leaves out every partition: {named}.")
-    run.note(f"Not read, as the recipe's filter leaves out their partitions: {named}.")
-    left_out = set(pruned)
-    return [file for file in files if file not in left_out]
 
 
 def with_storable_name(run: Run, file: FileRef) -> FileRef:

@@ -79,7 +79,7 @@ def members_of(archive: FileRef, pattern: str | None, copies: Copies) -> Inputs:
     def place(name: str) -> tuple[str, str, str]:
         # Readers take hints from a suffix, so a harmless one is kept.
         suffix = re.findall(r"(?:\.[A-Za-z0-9]{1,8}){0,2}\Z", name)[0]
-        return f"{archive.uri}/{name}", version, suffix
+        return readable(f"{archive.uri}/{name}"), version, suffix
 
     files = {name: copy for name in chosen if (copy := copies.find(*place(name)))}
     if missing := set(chosen) - set(files):

@@ -23,6 +23,7 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
 from shardmill.engine.format import RawRows, Reader, Wanted
+from shardmill.engine.table.source import notation_of
 from shardmill.plugins.formats.archives import ZIP, is_workbook, require_modest
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
 
@@ -50,7 +51,7 @@ class ExcelReader(Reader):
         return head.startswith(ZIP) and is_workbook(file.uri)
 
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
-        if not (rows := _sheet(file, self.settings.sheet)):
+        if not (rows := self._rows(file)):
             return Layout(columns=(), shapes={}, dialect={"titles": 0, "first": 0, "left": 0})
         given, notes = self.options.columns, []
         titles = _titles(rows, list(given or wanted.required))
@@ -80,7 +81,7 @@ class ExcelReader(Reader):
         )
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
-        every = _sheet(file, self.settings.sheet)
+        every = self._rows(file)
         rows = every[layout.dialect["first"] :]
         cuts = {*range(0, len(rows), BLOCK_ROWS), *range(0, len(rows), rows_per_shard), len(rows)}
         blank = every[-1].number - len(every) if every else 0
@@ -93,12 +94,16 @@ class ExcelReader(Reader):
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
         layout = shard.layout
-        rows = _sheet(shard.file, self.settings.sheet)[layout.dialect["first"] :]
+        rows = self._rows(shard.file)[layout.dialect["first"] :]
         for block in shard.blocks:
             own = rows[block.start : block.end]
             cells = [_padded(row, layout.dialect["left"], len(layout.columns)) for row in own]
             arrays = {n: pa.array([row[at] for row in cells]) for n, at in columns.items()}
             yield partial(RawRows, block, arrays, np.array([row.number for row in own]))
+
+    def _rows(self, file: FileRef) -> list[Row]:
+        # Number cells are spelt with the decimal mark that text cells are said to have.
+        return _sheet(file, self.settings.sheet, notation_of(self.options).decimal)
 
 
 def _padded(row: Row, left: int, width: int) -> tuple[str, ...]:
@@ -123,7 +128,7 @@ def _titles(rows: list[Row], names: list[str]) -> int:
 
 
 @lru_cache(maxsize=1)
-def _sheet(file: FileRef, name: str | None) -> list[Row]:
+def _sheet(file: FileRef, name: str | None, decimal: str) -> list[Row]:
     """The rows of a sheet. Parsing is slow, so the stages of a run share the last one."""
     rows, cells = [], 0
     with _workbook(file, data_only=True) as results, _workbook(file, data_only=False) as formulas:
@@ -139,7 +144,7 @@ def _sheet(file: FileRef, name: str | None) -> list[Row]:
                         f"{file.uri}, cell {source.coordinate}: the formula has no stored result. "
                         "Open the workbook in a spreadsheet program and save it."
                     )
-            texts = [_text(cell.value) for cell in values]
+            texts = [_text(cell.value, decimal) for cell in values]
             while texts and not texts[-1].strip():
                 texts.pop()
             if texts:
@@ -182,11 +187,12 @@ def _chosen(uri: str, book: Any, name: str | None) -> str:
     return (filled or names)[0]
 
 
-def _text(value: object) -> str:
+def _text(value: object, decimal: str) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime) and value.time() == time():  # Excel has no type for dates
         return value.date().isoformat()
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
-        return str(int(value))
+    if isinstance(value, float):
+        is_whole = value.is_integer() and abs(value) < 2**63
+        return str(int(value)) if is_whole else str(value).replace(".", decimal)
     return "" if value is None else str(value)

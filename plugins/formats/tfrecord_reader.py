@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput, ShardmillError
+from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import MANIFEST, checksum_of, read_manifest
+from shardmill.core.remote import Refused
 from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput, require_width
 from shardmill.engine.schema import arrow_schema
@@ -78,7 +79,7 @@ def _published_schema(file: FileRef) -> pa.Schema | None:
     root = store.parent(file.uri)
     try:
         manifest = read_manifest(root) if store.exists(store.join(root, MANIFEST)) else None
-    except ShardmillError:  # another program's manifest, or one that is closed to us
+    except (BadInput, Refused):  # another program's manifest, or one that is closed to us
         return None
     if not manifest or not manifest.details.get("schema"):
         return None

@@ -3,11 +3,13 @@
 import re
 from urllib.parse import unquote
 
+from shardmill.core.errors import readable
+
 _FOLDER = re.compile(r"([^=]+)=(.*)")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def partition_of(path: str) -> dict[str, str]:
     """The column that each `key=value` folder of a file's path gives. A null is empty text."""
-    folders = filter(None, map(_FOLDER.fullmatch, path.split("/")[:-1]))
+    folders = filter(None, map(_FOLDER.fullmatch, readable(path).split("/")[:-1]))
     return {unquote(each[1]): "" if each[2] == _NULL else unquote(each[2]) for each in folders}

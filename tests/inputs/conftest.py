@@ -1,5 +1,7 @@
 import pytest
 
+from tests.postgres import postgres  # noqa: F401
+
 
 @pytest.fixture
 def out(tmp_path):

@@ -8,7 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import BadInput
-from tests.inputs import numbers, run, table_of, with_column
+from shardmill.cli import main
+from tests.inputs import RECIPE, numbers, run, table_of, with_column
+from tests.serverless import rows_in
 
 KINDS = ["zip", "tar", "gztar", "xztar"]
 
@@ -117,3 +119,19 @@ def test_expansion_past_the_limit_is_refused_before_anything_is_unpacked(tmp_pat
     with pytest.raises(BadInput, match="a.zip expands to more than"):
         run(tmp_path / "a.zip", out)
     assert not list(out.rglob("*.csv"))
+
+
+def test_a_split_by_files_goes_by_the_members_names(tmp_path, out):
+    members = {"train.csv": "n,y\n1,0\n", "test.csv": "n,y\n2,0\n"}
+    recipe = RECIPE | {"split": {"files": {"train": "train.csv", "test": "test.csv"}}}
+
+    run(pack(tmp_path / "a", "zip", members), out, recipe, member="*.csv")
+
+    assert [rows_in(out, split)[0]["n"] for split in ("train", "test")] == [1, 2]
+
+
+def test_a_recipe_is_proposed_for_a_member(tmp_path, capsys):
+    archive = pack(tmp_path / "a", "zip", {"a.csv": "age,y\n1,0\n2,1\n", "b.csv": "x\n"})
+
+    assert main.run(["recipe", "init", str(archive), "--member", "a.csv", "--label", "y"]) == 0
+    assert "age" in capsys.readouterr().out

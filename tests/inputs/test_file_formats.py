@@ -241,3 +241,12 @@ def test_utf_16_is_not_taken_for_a_binary_file(tmp_path, encoding):
     with pytest.raises(BadInput, match="UTF-16"):
         describe(tmp_path / "a.csv")
     assert describe(tmp_path / "a.csv", encoding=encoding).columns == ("名前", "n")
+
+
+def test_a_number_cell_keeps_its_value_whatever_marks_the_text_cells_have(tmp_path, out):
+    writers.write_sheets(tmp_path / "a.xlsx", May=[["x", "y"], [1.125, 0], ["1.125", 1]])
+    recipe = RECIPE | {"features": [{"columns": "x", "type": "float64"}]}
+
+    run(tmp_path / "a.xlsx", out, recipe, thousands=".")
+
+    assert numbers(out, "x") == [1.125, 1125]

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from tests.browser import page  # noqa: F401
 from tests.deployments.conftest import background  # noqa: F401
+from tests.postgres import postgres  # noqa: F401
 
 HERE = Path(__file__).resolve().parent
 

@@ -87,7 +87,7 @@ def _blocks(
     is_letor = part.layout.format == letor.FORMAT
     if is_letor and not group and letor.QUERY in part.layout.columns:
         raise BadInput(
-            f"{part.file.uri} has qids, and an input before it has none. Bag them apart."
+            f"{part.file.shown} has qids, and an input before it has none. Bag them apart."
         )
     if is_letor:
         wanted += _INDEX_COLUMNS

@@ -55,7 +55,7 @@ def place_of_lines(part: Part) -> str:
     """What goes before a line's number in a message."""
     if isinstance(part, DatasetShard):
         return f"{part.uri}, row"
-    return f"{part.file.uri}, {'line' if part.blocks[0].first_line else 'row'}"
+    return f"{part.file.shown}, {'line' if part.blocks[0].first_line else 'row'}"
 
 
 def dataset_root(location: str) -> str | None:

@@ -36,14 +36,14 @@ def require_joinable(parts: Sequence[Part]) -> None:
     names = first.layout.columns
     if first.layout.format not in TEXT_SUFFIXES and len(set(names)) < len(names):
         raise BadInput(
-            f"--write-files cannot write {first.file.uri}: a column's name is repeated. "
+            f"--write-files cannot write {first.file.shown}: a column's name is repeated. "
             "Rename it, or use the membership alone."
         )
     for other in others:
         if isinstance(other, Shard) and _shape(other) != _shape(first):
             raise BadInput(
-                f"{other.file.uri} differs from {first.file.uri} in its format, columns, separator "
-                "or line ends, so --write-files cannot join their rows. Save them alike."
+                f"{other.file.shown} differs from {first.file.shown} in its format, columns, "
+                "separator or line ends, so --write-files cannot join their rows. Save them alike."
             )
 
 

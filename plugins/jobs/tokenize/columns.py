@@ -55,15 +55,15 @@ def every_column(
             notes = []
             if unnamed := len(layout.columns) - len(names):
                 notes.append(
-                    f"{file.uri} has {unnamed} column(s) with no name, which were left out."
+                    f"{file.shown} has {unnamed} column(s) with no name, which were left out."
                 )
             if layout.is_positional:
                 notes.append(
-                    f"{file.uri} seems to have no header, so its columns are column_1 and so on. "
+                    f"{file.shown} seems to have no header, so its columns are column_1 and so on. "
                     "If the first row holds names, use --header."
                 )
             return [ColumnConfig(name=name) for name in names], notes
-    raise BadInput(f"No rows in {', '.join(file.uri for file in files[:5])}.")
+    raise BadInput(f"No rows in {', '.join(file.shown for file in files[:5])}.")
 
 
 def without_empty_end(
@@ -103,6 +103,6 @@ def naming_by_position(
         if len(describe(file, named, Wanted(names)).columns) == len(found):
             return named
     raise BadInput(
-        f"{file.uri} seems to have no header, and has {len(found)} fields for {len(names)} "
+        f"{file.shown} seems to have no header, and has {len(found)} fields for {len(names)} "
         "columns. List every field in order, or choose some as column_1, column_2 and so on."
     )

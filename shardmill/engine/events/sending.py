@@ -102,7 +102,7 @@ def send_events(task: TaskContext, shards: Sequence[Shard], sending: Sending) ->
                 ends = [min([*ends, int(times.min())]), max([*ends, int(times.max())])]
                 rows += len(times)
                 if fitted.last_time is not None and (late := int(np.sum(times < fitted.last_time))):
-                    late_rows[shard.file.uri] = late_rows.get(shard.file.uri, 0) + late
+                    late_rows[shard.file.shown] = late_rows.get(shard.file.shown, 0) + late
     return SendResult(
         rows=rows,
         scattered=[scatterer.result() for scatterer in scatterers],

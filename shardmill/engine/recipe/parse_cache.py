@@ -155,7 +155,7 @@ def replay(
 
     def apply(pair: tuple[Block, pa.RecordBatch]) -> Result:
         block, parsed = pair
-        rows = Rows(shard.file.uri, RawRows(block, {}), PLAIN, shard.rows_before)
+        rows = Rows(shard.file.shown, RawRows(block, {}), PLAIN, shard.rows_before)
         return function(_Replayed(engine, rows, mode, parsed, ids))
 
     # Threads of their own wait for the disk, so that the cores do not.

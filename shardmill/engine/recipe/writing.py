@@ -70,7 +70,7 @@ class TransformPass:
             rejects.add(bad_rows)
             yield from zip(names, parts, strict=True)
             self.rows += rows
-            found = self.matches.setdefault(shard.file.uri, [0] * len(matches))
+            found = self.matches.setdefault(shard.file.shown, [0] * len(matches))
             found[:] = map(sum, zip(found, matches, strict=True))
             self.dropped += dropped
             self._profile = merged_by_name([self._profile, counts])
