@@ -15,3 +15,4 @@ from shardmill.engine.statistics.numbers import Range as Range
 from shardmill.engine.statistics.tokens import TokenCounts as TokenCounts
 from shardmill.engine.types import ColumnType as ColumnType
 from shardmill.engine.types import Kind as Kind
+from shardmill.engine.vocabulary import VocabularyOp as VocabularyOp

@@ -18,7 +18,7 @@ from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.registry import OPS
-from shardmill.engine.vocabulary import VocabularyOp
+from shardmill.ops import VocabularyOp
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks import vocabulary
 from shardmill.tasks.fit import fit
