@@ -90,6 +90,21 @@ def test_a_vocabulary_in_partitions_gives_the_same_bytes(stack, ctr, tmp_path, m
     assert data_of(in_bucket(stack, out)) == data_of(published(tmp_path / "out"))
 
 
+def test_histories_and_windows_go_on_from_a_bucket(stack, ctr, shared, tmp_path):
+    settings = {"recipe": shared / "events/click-features.yaml", "append": True, "spare_share": 9}
+    out = "s3://shards/events"
+    for day in (1, 2):
+        rows = (f"u{n % 7},i{n % 11},{day * 50_000 + n // 2},{n % 2}\n" for n in range(300))
+        (log := tmp_path / f"day_{day}.csv").write_text("user,item,time,click\n" + "".join(rows))
+        stack.filesystem().put_file(str(log), url := f"s3://raw/events/{log.name}")
+
+        ctr(log, rows_per_shard=100, **settings)
+        summary = ctr(url, out, rows_per_shard=100, executor=stack.address, **settings)
+
+    assert summary.rows == 600
+    assert data_of(in_bucket(stack, out)) == data_of(published(tmp_path / "out"))
+
+
 @pytest.fixture
 def disturbed(stack, ctr, tmp_path, request):
     """Runs the click-log flow, calls `disturb` amid its writing, and compares the output."""
