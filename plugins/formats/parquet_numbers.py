@@ -1,18 +1,25 @@
-"""Parquet files of numbers and fixed-size lists of them, whose pages any thread can encode.
+"""Parquet files of numbers and lists of them, whose pages any thread can encode.
 
 Arrow's writer works on one thread for each file, and takes five times as long over ids. Field
 numbers and constants are those of parquet.thrift.
 """
 
 import base64
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.output_file import OutputFile
-from shardmill.kernels.buffers import Array, allocate, values_of
-from shardmill.kernels.deltas import TOO_WIDE, most_bytes, pack_deltas
+from shardmill.kernels.buffers import Array, allocate, items_of, values_of
+from shardmill.kernels.deltas import (
+    TOO_WIDE,
+    mark_list_starts,
+    most_bytes,
+    pack_definitions,
+    pack_deltas,
+)
 from shardmill.plugins.formats.thrift import Long, struct, struct_type, varint
 
 MAGIC = b"PAR1"
@@ -40,6 +47,8 @@ class Page(NamedTuple):
     body: Any
     plain_size: int
     encoding: int
+    # Values and empty lists.
+    places: int
 
 
 class Pages(NamedTuple):
@@ -60,14 +69,17 @@ class _Leaf(NamedTuple):
 
     name: str
     item: pa.DataType
-    # None for one number a row.
-    list_size: int | None
+    is_list: bool
 
     @classmethod
     def of(cls, field: pa.Field) -> "_Leaf":
-        if pa.types.is_fixed_size_list(field.type):
-            return cls(field.name, field.type.value_type, field.type.list_size)
-        return cls(field.name, field.type, None)
+        if (
+            pa.types.is_fixed_size_list(field.type)
+            or pa.types.is_list(field.type)
+            or pa.types.is_large_list(field.type)
+        ):
+            return cls(field.name, field.type.value_type, True)
+        return cls(field.name, field.type, False)
 
     @property
     def codec(self) -> int:
@@ -75,12 +87,12 @@ class _Leaf(NamedTuple):
 
     @property
     def path(self) -> list[str]:
-        return [self.name, "list", "element"] if self.list_size else [self.name]
+        return [self.name, "list", "element"] if self.is_list else [self.name]
 
     @property
     def schema_elements(self) -> list[dict[int, Any]]:
         leaf = _Element(type=PHYSICAL_TYPES[self.item], repetition=OPTIONAL, name=self.path[-1])
-        if not self.list_size:
+        if not self.is_list:
             return [leaf]
         as_list = {"converted_type": LIST, "logical_type": {LIST: {}}}
         outer = _Element(repetition=OPTIONAL, name=self.name, children=1, **as_list)
@@ -94,12 +106,9 @@ def holds_only_numbers(schema: pa.Schema) -> bool:
 
 def encode_pages(batch: pa.RecordBatch) -> Pages:
     """The pages of a batch that has no nulls."""
-    schema, columns = batch.schema, []
-    for leaf, column in zip(map(_Leaf.of, schema), batch.columns, strict=True):
-        values, width = values_of(column.flatten() if leaf.list_size else column), leaf.list_size
-        step = max(PAGE_VALUES // (width or 1), 1) * (width or 1)
-        columns.append([_page(leaf, values[at : at + step]) for at in range(0, len(values), step)])
-    return Pages(schema, len(batch), columns)
+    leaves = map(_Leaf.of, batch.schema)
+    columns = [list(_pages(*pair)) for pair in zip(leaves, batch.columns, strict=True)]
+    return Pages(batch.schema, len(batch), columns)
 
 
 class PageWriter:
@@ -129,7 +138,7 @@ class PageWriter:
                 encodings=[RLE, *sorted({page.encoding for page in pages})],
                 path=leaf.path,
                 codec=leaf.codec,
-                values=Long(rows * (leaf.list_size or 1)),
+                values=Long(sum(page.places for page in pages)),
                 plain_size=Long(plain_sizes[-1]),
                 size=Long(self._file.tell() - start),
                 start=Long(start),
@@ -156,20 +165,36 @@ class PageWriter:
         self._file.write(footer + len(footer).to_bytes(4, "little") + MAGIC)
 
 
-def _page(leaf: _Leaf, values: Array) -> Page:
-    levels = _levels(len(values), leaf.list_size)
-    if leaf.codec == UNCOMPRESSED and (deltas := _delta_page(levels, values)):
+def _pages(leaf: _Leaf, column: pa.Array) -> Iterator[Page]:
+    """A column in pages of whole rows."""
+    if leaf.is_list and not pa.types.is_fixed_size_list(column.type):
+        offsets, items = items_of(column)
+        values, step = values_of(items), max(PAGE_VALUES * len(column) // max(len(items), 1), 1)
+        for at in range(0, len(column), step):
+            own = offsets[at : at + step + 1]
+            yield _page(leaf, values[own[0] : own[-1]], *_ragged_levels(np.diff(own)))
+        return
+    width = column.type.list_size if leaf.is_list else None
+    values = values_of(column.flatten() if width else column)
+    step = max(PAGE_VALUES // (width or 1), 1) * (width or 1)
+    for at in range(0, len(values), step):
+        own = values[at : at + step]
+        yield _page(leaf, own, _levels(len(own), width), len(own))
+
+
+def _page(leaf: _Leaf, values: Array, levels: bytes, places: int) -> Page:
+    if leaf.codec == UNCOMPRESSED and len(values) and (deltas := _delta_page(levels, values)):
         encoding, plain = DELTA_BINARY_PACKED, deltas
     else:
         encoding, plain = PLAIN, levels + values.tobytes()
     body = pa.compress(plain, "snappy") if leaf.codec == SNAPPY else plain
     data = _DataPage(
-        values=len(values), encoding=encoding, definition_encoding=RLE, repetition_encoding=RLE
+        values=places, encoding=encoding, definition_encoding=RLE, repetition_encoding=RLE
     )
     header = struct(
         _PageHeader(type=DATA_PAGE, plain_size=len(plain), size=len(body), data_page=data)
     )
-    return Page(header, body, len(plain), encoding)
+    return Page(header, body, len(plain), encoding, places)
 
 
 def _delta_page(levels: bytes, values: Array) -> bytes | None:
@@ -188,4 +213,17 @@ def _levels(count: int, list_size: int | None) -> bytes:
         groups = (count + 7) // 8
         bits = (eight_rows.tobytes() * (groups // list_size + 1))[:groups]
         runs.insert(0, varint(groups << 1 | 1) + bits)
+    return _with_sizes(runs)
+
+
+def _ragged_levels(lengths: Array) -> tuple[bytes, int]:
+    """The levels of lists with these lengths, and the number of places that they take."""
+    places = int(np.maximum(lengths, 1).sum())
+    bits, runs = np.full((places + 7) // 8, 0xFF, np.uint8), allocate(6 * len(lengths), np.uint8)
+    mark_list_starts(lengths, bits)
+    definitions = runs[: pack_definitions(lengths, runs)].tobytes()
+    return _with_sizes([varint(len(bits) << 1 | 1) + bits.tobytes(), definitions]), places
+
+
+def _with_sizes(runs: list[bytes]) -> bytes:
     return b"".join(len(run).to_bytes(4, "little") + run for run in runs)

@@ -23,6 +23,7 @@ from shardmill.kernels.buffers import Array, column_of
 # About the most bytes of rows that a scatter holds, and that are sorted in one go.
 SCATTER_BYTES, SORT_BYTES = 64 << 20, 256 << 20
 SORTED_BLOCK_ROWS = 32_768
+CACHED_ROWS, PIECE_ROWS = 32_768, 1024
 
 # The offset and size of a table in its file.
 Span = tuple[int, int]
@@ -111,16 +112,28 @@ class Scatterer:
     def _flush(self) -> None:
         if not self._held:
             return
-        table = pa.concat_tables(table for table, _ in self._held).combine_chunks()
-        numbers = np.concatenate([numbers for _, numbers in self._held])
-        self._held, self._held_bytes = [], 0
-        is_sorted = np.all(numbers[1:] >= numbers[:-1])
-        ends = np.cumsum(np.bincount(numbers))
-        for number, rows in enumerate(np.split(np.argsort(numbers, kind="stable"), ends[:-1])):
-            if len(rows):
-                own = table.slice(rows[0], len(rows)) if is_sorted else table.take(column_of(rows))
-                self._blocks.append((number, len(rows), *_append(self._file, own)))
-                self._task.pool.check()
+        held, self._held, self._held_bytes = self._held, [], 0
+        pieces: dict[int, list[pa.Table]] = {}
+        # Rows are grouped a few at a time, which the processor's cache can hold.
+        size = max(CACHED_ROWS, PIECE_ROWS * self._partitions)
+        for group in packed(held, lambda part: len(part[0]), size):
+            table = pa.concat_tables(table for table, _ in group)
+            for number, piece in _by_partition(table, np.concatenate([n for _, n in group])):
+                pieces.setdefault(number, []).append(piece)
+        for number in sorted(pieces):
+            own = pa.concat_tables(pieces[number]).combine_chunks()
+            self._blocks.append((number, len(own), *_append(self._file, own)))
+            self._task.pool.check()
+
+
+def _by_partition(table: pa.Table, numbers: Array) -> Iterator[tuple[int, pa.Table]]:
+    if np.any(numbers[1:] < numbers[:-1]):
+        table = table.combine_chunks().take(column_of(np.argsort(numbers, kind="stable")))
+    start = 0
+    for number, rows in enumerate(np.bincount(numbers).tolist()):
+        if rows:
+            yield number, table.slice(start, rows)
+        start += rows
 
 
 def scatter(

@@ -1,4 +1,4 @@
-"""Integers in Parquet's DELTA_BINARY_PACKED encoding (parquet-format, Encodings.md)."""
+"""Parquet's encodings of integers and of list levels (parquet-format, Encodings.md)."""
 
 from typing import Any
 
@@ -68,3 +68,28 @@ def pack_deltas(values: Array, out: Array, at: int) -> int:
             word >>= filled & U(56)
             filled &= U(7)
     return at
+
+
+@kernel
+def pack_definitions(lengths: Array, out: Array) -> int:
+    """Write the definition levels of lists as runs, and return their size.
+
+    An item has level 3, and an empty list takes one place at level 1.
+    """
+    at = run = 0
+    for row in range(len(lengths)):
+        run += max(lengths[row], 1)
+        if row + 1 == len(lengths) or (lengths[row] == 0) != (lengths[row + 1] == 0):
+            at = _put_varint(out, at, U(run << 1))
+            out[at] = 3 if lengths[row] else 1
+            at, run = at + 1, 0
+    return at
+
+
+@kernel
+def mark_list_starts(lengths: Array, bits: Array) -> None:
+    """Clear the repetition bit of each list's first place."""
+    place = 0
+    for length in lengths:
+        bits[place >> 3] &= ~(1 << (place & 7))
+        place += max(length, 1)

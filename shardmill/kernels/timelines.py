@@ -9,6 +9,26 @@ from shardmill.kernels.compiler import kernel
 EXPIRED, SETTLED, RECENT = 0, 1, 2
 
 
+@kernel
+def parse_unix_times(views: Array, heap: Array, unit: int, limit: int, times: Array) -> bool:
+    """Read runs of digits below `limit`, times `unit`. False if any text is something else."""
+    inline = views.view(np.uint8)
+    for row in range(len(times)):
+        length = np.int64(views[2 * row] & np.uint64(0xFFFFFFFF))
+        if not 0 < length <= 18:
+            return False
+        start = 16 * row + 4 if length <= 12 else np.int64(views[2 * row + 1] >> np.uint64(32))
+        value = strays = np.int64(0)
+        for at in range(start, start + length):
+            digit = np.int64(inline[np.uint64(at)] if length <= 12 else heap[np.uint64(at)]) - 48
+            strays |= digit | 9 - digit
+            value = value * 10 + digit
+        if strays < 0 or value >= limit:
+            return False
+        times[row] = value * unit
+    return True
+
+
 def by_key_and_time(codes: Array, times: Array) -> Array:
     """The stable order of events by key and time. Keys whose events are in order need no sort."""
     order, unsorted = np.empty(len(codes), np.int64), np.zeros(len(codes), np.bool_)

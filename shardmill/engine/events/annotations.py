@@ -41,10 +41,8 @@ class AnnotatedShard(Shard):
                 found |= dict.fromkeys(names, pa.nulls(len(numbers), pa.int64()))
                 continue
             table = pa.concat_tables(each.read(root) for each in ranges)
-            rows = values_of(table[ROW].combine_chunks())
-            order = np.argsort(rows, kind="stable")
-            places = order[np.minimum(np.searchsorted(rows[order], numbers), len(rows) - 1)]
-            is_absent = rows[places] != numbers
+            places = _places_of(numbers, values_of(table[ROW].combine_chunks()))
+            is_absent = places < 0
             for name in names:
                 column = table[name].combine_chunks()
                 found[name] = (
@@ -53,6 +51,19 @@ class AnnotatedShard(Shard):
                     else take_lists(column, places)
                 )
         return found
+
+
+def _places_of(numbers: Array, rows: Array) -> Array:
+    """Where each number is among the distinct `rows`, or -1."""
+    both = np.r_[numbers, rows]
+    first, span = both.min(), np.ptp(both) + 1
+    if span <= 2 * len(both):  # as it is unless lists were exploded into rows
+        places = np.full(span, -1)
+        places[rows - first] = np.arange(len(rows))
+        return np.asarray(places[numbers - first])
+    order = np.argsort(rows, kind="stable")
+    places = order[np.minimum(np.searchsorted(rows[order], numbers), len(rows) - 1)]
+    return np.where(rows[places] == numbers, places, -1)
 
 
 def annotated(

@@ -13,6 +13,7 @@ from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import EXACT_IN_FLOAT, as_numbers
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, text_of, values_of
+from shardmill.kernels.timelines import parse_unix_times
 from shardmill.kernels.times import UNIX_UNITS, moment_of, why_not_a_time
 from shardmill.kernels.token_table import TokenTable
 
@@ -41,7 +42,10 @@ def time_text(time: int) -> str:
 
 
 def _from_unix(text: pa.Array, time_format: str) -> Array:
-    unit, values = SECOND // UNIX_UNITS[time_format], as_numbers(text)[0]
+    unit, times = SECOND // UNIX_UNITS[time_format], np.empty(len(text), np.int64)
+    if parse_unix_times(*text_of(text), unit, LATEST // unit, times):
+        return times
+    values = as_numbers(text)[0]
     is_usable = np.abs(values) < LATEST / unit
     # Longer text may have digits that the float has lost.
     is_short = (text_of(text).views[::2] & np.uint64(0xFFFFFFFF)) < len(str(EXACT_IN_FLOAT))

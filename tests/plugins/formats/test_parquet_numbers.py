@@ -85,3 +85,20 @@ def test_any_shape_comes_back(rows, width, batch_rows, page_values):
 
     assert table == as_table(features)
     assert sum(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)) == rows
+
+
+@settings(max_examples=60)
+@given(
+    lists=st.lists(st.lists(st.integers(0, 1 << 25), max_size=12), min_size=1, max_size=60),
+    batch_rows=st.integers(1, 60),
+    page_values=st.integers(1, 100),
+)
+def test_lists_of_any_lengths_come_back(lists, batch_rows, page_values):
+    kinds = (pa.int64(), pa.int32(), pa.float64())
+    features = {str(kind): [pa.array(lists, pa.list_(kind))] for kind in kinds}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parquet_numbers, "PAGE_VALUES", page_values)
+        table, _ = read_back(features, batch_rows)
+
+    assert table == as_table(features)
