@@ -6,10 +6,10 @@ from shardmill.core.manifest import Manifest
 from shardmill.options.ctr import CtrOptions
 from shardmill.tasks.append import remember, split_new_tables
 from shardmill.tasks.events import Timelines
-from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.pruning import prune_partitions
-from shardmill.tasks.recipe_plan import set_up_run
+from shardmill.tasks.recipe_choice import explaining_default, list_tables
+from shardmill.tasks.recipe_plan import RunSetup, set_up_run
 from shardmill.tasks.recipe_publish import publish_recipe
 from shardmill.tasks.repair import repair
 from shardmill.tasks.run import Run
@@ -22,8 +22,13 @@ from shardmill.tasks.write import bytes_needed, write
 def ctr(run: Run, options: CtrOptions) -> Manifest:
     """Split the input, fit or adopt the state, write the shards, and publish."""
     setup = set_up_run(run, options)
+    with explaining_default(run, is_default=setup.is_default):
+        return _encode(run, options, setup)
+
+
+def _encode(run: Run, options: CtrOptions, setup: RunSetup) -> Manifest:
     published, recipe = setup.published, setup.recipe
-    files = list_inputs(run, options, recipe.input)
+    files = list(setup.files) or list_tables(run, options, recipe.input)
     files = prune_partitions(run, files, recipe, setup.wanted, may_be_none=bool(published))
     if published:
         published = repair(run, files, setup, published)

@@ -1,11 +1,13 @@
 """What a click-log run starts from: its recipe, and any state that it must keep to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import MANIFEST, Manifest, read_manifest
+from shardmill.core.store import FileRef
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.batch import Mode
@@ -20,6 +22,7 @@ from shardmill.engine.recipe.state import Fitted, load_fitted
 from shardmill.options.ctr import CtrOptions
 from shardmill.plugins.jobs.ctr.fea_map import require_script_ops
 from shardmill.plugins.jobs.ctr.loading import load_recipe
+from shardmill.tasks.recipe_choice import choose_recipe
 from shardmill.tasks.run import Run
 
 WHOLE_FILE = 1 << 60
@@ -37,6 +40,12 @@ class RunSetup:
     # Its state, or else that of the dataset named by `fitted`, with the profile of its rows.
     earlier: Fitted | None
     profiles: dict[str, profile.Profile]
+    # What a proposed recipe does with each column.
+    decisions: Sequence[dict[str, str]] = ()
+    # Whether the recipe is Criteo's for want of another.
+    is_default: bool = False
+    # The inputs, if a proposal has listed them already. Listing may unpack files or run a query.
+    files: Sequence[FileRef] = ()
 
     @property
     def recipe(self) -> Recipe:
@@ -72,18 +81,24 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
             raise BadInput("`fitted` is the output folder itself. Choose another, or use append.")
         earlier, profiles = _state_of(folder, read_manifest(folder))
 
+    published = run.workspace.published() if options.append else None
+    decisions: Sequence[dict[str, str]] = ()
+    files: Sequence[FileRef] = ()
+    is_default = False
     if earlier:
         recipe = earlier.recipe
         if options.recipe:
             recipe = _with_fitted_features(run, load_recipe(options.recipe), recipe, options)
+    elif options.recipe or options.fitted:
+        recipe = load_recipe(options.recipe or "criteo-kaggle")
     else:
-        recipe = load_recipe(options.recipe or ("criteo-kaggle" if options.fitted else "criteo"))
+        recipe, decisions, is_default, files = choose_recipe(run, options, published)
     recipe = recipe.model_copy(update={"input": options.table_input(recipe.input)})
     plan = Plan(recipe.with_format(options.format))
     if options.fea_map:
         require_script_ops(plan)
 
-    if published := run.workspace.published() if options.append else None:
+    if published:
         given = earlier
         earlier, profiles = _state_of(root, published)
         _require_same(root, plan.recipe, earlier, given)
@@ -100,7 +115,9 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
     if earlier:
         plan = Plan(plan.recipe, earlier.plan.schema)
         earlier = replace(earlier, plan=plan)
-    return RunSetup(plan, mode, rows_per_shard, published, earlier, profiles)
+    return RunSetup(
+        plan, mode, rows_per_shard, published, earlier, profiles, decisions, is_default, files
+    )
 
 
 def _with_fitted_features(run: Run, given: Recipe, fitted: Recipe, options: CtrOptions) -> Recipe:

@@ -7,12 +7,13 @@ from shardmill.core import store
 from shardmill.core.manifest import Manifest
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.state import STATE_FILE, Fitted
-from shardmill.engine.report.model import Section
+from shardmill.engine.report.model import Section, Table
 from shardmill.engine.shard_files import ShardContents, WriteResult, shard_details
 from shardmill.engine.statistics.mergeable import merged, merged_by_name
 from shardmill.engine.table.totals import bad_rows_in, require_good_rows
 from shardmill.plugins.jobs.ctr import doubts, report
 from shardmill.plugins.jobs.ctr.additions import Addition, additions_of
+from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.sidecars import sidecars
 from shardmill.tasks.publish import publish
 from shardmill.tasks.recipe_plan import RunSetup
@@ -48,6 +49,7 @@ def publish_recipe(
         files = sum(file.role == "shard" for result in written for file in result.files)
         stems = tuple(tables.stems)
         additions.append(Addition(stems=stems, files=files, rows_per_shard=setup.rows_per_shard))
+    proposed = [Table("Proposed recipe", setup.decisions)] if setup.decisions else []
     return publish(
         run,
         inputs=[*(setup.published.inputs if setup.published else ()), *tables.inputs],
@@ -67,8 +69,9 @@ def publish_recipe(
             "embedding_sizes": fitted.embedding_sizes(),
             "additions": [each.model_dump(exclude_none=True) for each in additions],
             "recipe": fitted.recipe.model_dump(mode="json", exclude_defaults=True),
+            **({DECISIONS: list(setup.decisions)} if setup.decisions else {}),
         },
-        sections=[*sections, *report.sections_of(fitted, profiles)],
+        sections=[*proposed, *sections, *report.sections_of(fitted, profiles)],
         small_files={
             STATE_FILE: fitted.to_json(),
             profile.PROFILE_FILE: profile.to_json(**profiles),

@@ -10,11 +10,13 @@ from pkgutil import resolve_name
 from typing import Any
 
 from shardmill.cli.text import printable
+from shardmill.core import store
 from shardmill.core.errors import ShardmillError, Stopped
 from shardmill.core.progress import Listener, listener
 from shardmill.core.summary import Summary
 from shardmill.engine.report.outcome import losses, totals
 from shardmill.options import JOBS
+from shardmill.plugins.jobs.ctr.built_in import DECISIONS, SAVED_RECIPE
 
 BAR_WIDTH = 30
 
@@ -115,16 +117,33 @@ def stop_on_sigterm(*also_raised: type[BaseException]) -> None:
 def render(result: dict[str, Any]) -> str:
     first, *rest = result["outcome"]
     lines = [
+        *_decision_lines(result.get("decisions", [])),
         f"{first.removesuffix('.')}: {result['out']}",
         *rest,
         f"{len(result['ran'])} tasks ran and {len(result['cached'])} were cached, "
         f"in {result['seconds']:.1f} s. Report: {result['report']}",
     ]
+    if "recipe" in result:
+        lines.append(f"To change a decision, edit {result['recipe']} and run this again.")
     return "\n".join(lines)
+
+
+def _decision_lines(decisions: list[dict[str, str]]) -> list[str]:
+    """What a proposed recipe does with each column, in aligned columns."""
+    widths = {
+        key: max((len(each[key]) for each in decisions), default=0) for key in ("column", "use")
+    }
+    return [
+        f"{each['column']:{widths['column']}}  {each['use']:{widths['use']}}  {each['why']}"
+        for each in decisions
+    ]
 
 
 def _result(summary: Summary) -> dict[str, Any]:
     manifest = summary.manifest
+    proposed = {}
+    if decisions := manifest.details.get(DECISIONS):
+        proposed = {"decisions": decisions, "recipe": store.join(summary.out, SAVED_RECIPE)}
     return {
         "job": manifest.job,
         "rows": manifest.rows,
@@ -132,5 +151,6 @@ def _result(summary: Summary) -> dict[str, Any]:
         "bytes": sum(file.bytes for file in manifest.shards),
         "dropped": manifest.dropped,
         "outcome": [totals(manifest), *losses(manifest)],
+        **proposed,
         **summary.model_dump(exclude={"manifest"}),
     }

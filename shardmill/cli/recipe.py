@@ -1,15 +1,18 @@
 """The `recipe` command, which proposes a recipe for a table or shows a built-in one."""
 
 import argparse
+import sys
 import tempfile
 from typing import Any
 
+from shardmill.cli.text import printable
 from shardmill.options.base import TableOptions
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipe
 
 READING = (
     "input_format",
     "delimiter",
+    "escape",
     "encoding",
     "decimal",
     "thousands",
@@ -18,16 +21,23 @@ READING = (
     "query",
 )
 SWITCHES = ("header", "quoted")
+LISTS = ("input_options", "missing")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.add_argument("action", choices=["init", "show"])
     parser.add_argument("source", metavar="INPUT|NAME", help="A table, or a built-in recipe.")
-    parser.add_argument("--label", metavar="COLUMN", help="Default: guessed.")
+    parser.add_argument(
+        "--label",
+        metavar="COLUMN",
+        nargs="+",
+        action="extend",
+        help="One or several. Default: guessed.",
+    )
     kinds: dict[str, dict[str, Any]] = {name: {} for name in READING}
     kinds |= {name: {"action": argparse.BooleanOptionalAction} for name in SWITCHES}
-    for name, kind in (kinds | {"input_options": {"nargs": "+"}}).items():
+    for name, kind in (kinds | {name: {"nargs": "+"} for name in LISTS}).items():
         text = TableOptions.model_fields[name].description
         parser.add_argument(f"--{name.replace('_', '-')}", help=text, **kind)
 
@@ -40,13 +50,16 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     if args.action == "show":
         return {"recipe": built_in_recipe(args.source).read_text().rstrip()}
-    given = {name: getattr(args, name) for name in (*READING, *SWITCHES, "input_options")}
+    given = {name: getattr(args, name) for name in (*READING, *SWITCHES, *LISTS)}
     # These options only say how to read: nothing is written to `out`.
     options = TableOptions.parse(given | {"inputs": args.source, "out": "."})
     table, selection = options.table_input(), Selection(args.member, args.snapshot, args.query)
     with tempfile.TemporaryDirectory() as folder:
-        file = table_files(options.inputs, table, selection, Copies(folder)).files[0]
-        return {"recipe": propose(file, table, args.label).replace(file.uri, file.shown)}
+        files = table_files(options.inputs, table, selection, Copies(folder)).files
+        proposal = propose(files, table, args.label or ())
+    for doubt in proposal.doubts:
+        print(printable(doubt), file=sys.stderr)
+    return {"recipe": proposal.text, "decisions": proposal.decisions, "notes": proposal.doubts}
 
 
 def render(result: dict[str, Any]) -> str:

@@ -1,13 +1,21 @@
 """The options of `ctr`."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetPydanticSchema,
+    ValidationInfo,
+    model_validator,
+)
 
+from shardmill.core.base import mistake_at
 from shardmill.core.names import names_a_file
 from shardmill.engine.registry import WRITERS
 from shardmill.options.base import TableOptions
-from shardmill.options.locations import Location, anchored, as_text
+from shardmill.options.locations import Location, anchored, as_list, as_text
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipe, built_in_recipes
 
 Format = Annotated[
@@ -33,6 +41,7 @@ class CtrOptions(TableOptions):
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.ctr.demo:write_click_log"
     warm_up: ClassVar[str] = "shardmill.plugins.jobs.ctr.warm_up:warm_up"
     common: ClassVar[tuple[str, ...]] = (
+        "label",
         "recipe",
         "format",
         "append",
@@ -43,11 +52,16 @@ class CtrOptions(TableOptions):
     script_flags: ClassVar[dict[str, str]] = {"data_path": "inputs", "output_path": "out"}
     script_parameters: ClassVar[dict[str, Any]] = {"recipe": "criteo-kaggle", "fea_map": True}
 
+    label: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        [],
+        description="The column to predict, or several. A recipe is then proposed from the first "
+        "rows, run, and saved in the output as recipe.yaml to edit.",
+    )
     recipe: Annotated[str, BeforeValidator(as_text), AfterValidator(_name_or_location)] | None = (
         Field(
             None,
             description="Which columns to read and how to encode them: a YAML file, or one of "
-            f"{', '.join(built_in_recipes())}. Default: criteo.",
+            f"{', '.join(built_in_recipes())}. Default: criteo, unless a label is given.",
         )
     )
     format: Format | None = Field(
@@ -75,3 +89,10 @@ class CtrOptions(TableOptions):
         False,
         description="Also write fea_map.pkl: a pickled dict of each column's values and their ids.",
     )
+
+    @model_validator(mode="after")
+    def _has_one_source_of_labels(self) -> Self:
+        if self.label and (self.recipe or self.fitted):
+            other = "recipe" if self.recipe else "fitted"
+            raise mistake_at(("label",), f"`{other}` names its own label. Give only one of the two")
+        return self

@@ -21,6 +21,8 @@ PIECES = [
     b'""',
     b" ",
     b"a",
+    b"\\",
+    b":",
     b"-1.5",
     b"\xc3\xa9",
     b"\xff",
@@ -57,6 +59,24 @@ def twin(content, delimiter, quoted, trim):
     return None if mode == "inside" else rows
 
 
+def rare_twin(content, delimiter, escape, quoted, trim):
+    """As `twin`, for a delimiter of two bytes or an escape, by way of single bytes for them."""
+    meanings = {b"\x01": delimiter, b"\x02": delimiter, b"\x03": b'"'}
+    pairs = {b"\\" + delimiter: b"\x02", b'\\"': b"\x03", b"\\\\": b"\\"} if escape else {}
+    plain, at = b"", 0
+    while at < len(content):
+        written = next(
+            (each for each in pairs if content.startswith(each, at)), content[at : at + 1]
+        )
+        plain, at = plain + pairs.get(written, written), at + len(written)
+    rows = twin(plain.replace(delimiter, b"\x01"), b"\x01", quoted, trim)
+
+    def restored(field):
+        return b"".join(meanings.get(bytes([byte]), bytes([byte])) for byte in field)
+
+    return rows and [list(map(restored, row)) for row in rows]
+
+
 def check(seed, path):
     from shardmill.core import store
     from shardmill.core.errors import BadInput
@@ -75,19 +95,29 @@ def check(seed, path):
     with open(path, "wb") as file:
         file.write(content)
     delimiter, quoted, trim = chance.choice(",\t; "), chance.random() < 0.5, chance.random() < 0.5
-    expected = twin(content, delimiter.encode(), quoted, trim)
+    escape, runs = None, False
+    if (kind := chance.random()) < 0.3:
+        delimiter, escape = chance.choice([(",", "\\"), ("::", "\\"), ("::", None)])
+        expected = rare_twin(content, delimiter.encode(), escape, quoted, trim)
+    elif kind < 0.45:
+        delimiter, runs = " ", True
+        expected = [line.split() for line in content.split(b"\n") if line.split()]
+    else:
+        expected = twin(content, delimiter.encode(), quoted, trim)
     width = max(len(chance.choice(expected or [[]])), 1)
     lines.CHUNK_BYTES, lines.BLOCK_BYTES = (
         chance.choice([7, 64, 4096]),
         chance.choice([40, 1 << 20]),
     )
-    dialect = lines.Dialect(delimiter=delimiter, quoted=quoted, width=width)
+    dialect = lines.Dialect(
+        delimiter=delimiter, quoted=quoted, escape=escape, runs=runs, width=width
+    )
     layout = Layout(format="delimited", columns=(), dialect=dialect.model_dump())
     reader, file = DelimitedReader(TableInput(trim=trim)), store.stat(path)
     try:
         scan = reader.scan(file, layout, chance.choice([3, 1000]), WorkerPool())
     except BadInput:
-        assert expected is None
+        assert expected is None or (runs and quoted)
         return
     shard = Shard(name="", file=file, checksum="", layout=layout, blocks=scan.blocks)
     places, found = chance.sample(range(width), min(width, 3)), []
@@ -106,6 +136,8 @@ def check(seed, path):
             return None
         return [texts[place] for place in places] if len(texts) == width else None
 
+    if runs and quoted and b'"' in content:
+        return  # no twin, but reading has checked that both passes count the same rows
     assert found == list(map(wanted, expected))
 
 

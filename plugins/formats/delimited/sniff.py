@@ -232,7 +232,9 @@ def _is_convincing(candidate: Candidate, options: TableInput) -> bool:
     """Whether a rare delimiter makes a table, rather than cutting one column's text into words."""
     if candidate.width < 2 or len(options.columns) == 1 or not _is_regular(candidate):
         return False
-    is_expected = candidate.named_header is not None or candidate.width == len(options.columns)
+    header = candidate.named_header
+    is_named = header is not None and len(candidate.rows[header].cells) > 1
+    is_expected = is_named or candidate.width == len(options.columns)
     last_rows = (row.cells for row in candidate.rows[len(candidate.rows) // 2 :])
     columns = zip(*(cells for cells in last_rows if len(cells) == candidate.width), strict=True)
     has_numbers = any(all(map(NUMBER_OR_TIME.fullmatch, column)) for column in columns)
@@ -244,6 +246,8 @@ def _is_convincing(candidate: Candidate, options: TableInput) -> bool:
 def _delimiter_guesses(uri: str, chosen: Candidate, candidates: list[Candidate]) -> list[str]:
     if chosen.width == 1:
         return [f"{uri} was read as one column. If it has more, set `delimiter`."]
+    if chosen.delimiter in (WHITESPACE, " ") and chosen.named_header is None:
+        return [f"{uri} was split at spaces. If its values hold spaces, set `delimiter`."]
     rivals = [
         other.delimiter
         for other in candidates

@@ -1,8 +1,13 @@
-"""Finding the recipes that ship with shardmill, without loading the code that runs them."""
+"""Finding the recipes that ship with shardmill or lie in an output, without loading the engine."""
 
 from pathlib import Path
 
 from shardmill.core.errors import BadInput, nearest_name
+
+# The file in an output that holds the recipe proposed for it.
+SAVED_RECIPE = "recipe.yaml"
+# Among a manifest's details: what a proposal does with each column.
+DECISIONS = "decisions"
 
 
 def built_in_recipes() -> dict[str, Path]:

@@ -1,118 +1,243 @@
 """A commented recipe, proposed from the first rows of a table."""
 
-from collections import Counter
-from typing import Any
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.names import folded, positions
-from shardmill.core.pool import WorkerPool
+from shardmill.core.names import bare, folded, positions
 from shardmill.core.store import FileRef
-from shardmill.core.table import Layout, TableInput
-from shardmill.core.task_context import TaskContext
+from shardmill.core.table import TableInput
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.engine.format import Wanted
-from shardmill.engine.recipe.row_rules import NO, YES
+from shardmill.engine.format import WRITERS, Wanted
 from shardmill.engine.table import source
-from shardmill.engine.table.numerals import NUMBER
-from shardmill.engine.table.rows import Rows
 from shardmill.plugins.jobs.ctr.guessing import Guess, guess
+from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess, guess_label, likely_label
+from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of
 
-SAMPLE_ROWS = 50_000
-SAMPLE_CELLS = 2_000_000
-LABEL_NAMES = ("label", "click", "clicked", "isclick", "target", "y", "rating", "class")
+DEFAULT_FORMAT = "tfrecord"
+# How many further files are checked for columns that the sampled one lacks.
+CHECKED_FILES = 20
+NAMED_COLUMNS = 20
+PADDED_ITEMS = 50
 
 
-def propose(file: FileRef, options: TableInput, label: str | None) -> str:
-    """The YAML of a recipe for a file. Without `label`, that column is guessed too."""
-    layout = source.describe(file, options, Wanted())
-    columns = _sample(file, layout, options)
-    label = _label_among(columns, label)
-    notation = source.notation_of(options, layout)
-    guesses = {name: guess(name, columns[name], notation) for name in columns if name != label}
+class Proposal(NamedTuple):
+    """A recipe's YAML, what it does with each column and why, and what the user should check."""
 
+    text: str
+    decisions: list[dict[str, str]]
+    doubts: list[str]
+
+
+def propose(
+    files: Sequence[FileRef],
+    options: TableInput,
+    labels: Sequence[str] = (),
+    output_format: str | None = None,
+) -> Proposal:
+    """Propose a recipe from the first file that has rows. Without `labels`, one is guessed."""
+    sample = sample_of(files, options)
+    names = _recipe_names([*sample.columns, *sample.unreadable])
+    targets = {name: guess_label(name, sample.columns[name]) for name in _labels(sample, labels)}
+    guesses = _guesses(sample, options, targets)
+    output_format = output_format or DEFAULT_FORMAT
+    needs_padding = WRITERS.find(output_format).fixed_numbers_only
+    padded = [name for name, each in guesses.items() if each.is_list and needs_padding]
+    if all(each.ops is None for each in guesses.values()):
+        reasons = [f"{name}: {each.reason}." for name, each in guesses.items()][:NAMED_COLUMNS]
+        problem = f"No column of {sample.file.shown} makes a feature."
+        raise BadInput(" ".join([problem, *reasons, *sample.layout.guesses]))
+
+    doubts = _doubts_about_files(sample, files, options)
+    both: dict[str, Guess | LabelGuess] = {**targets, **guesses}
+    doubts += _doubts_about_columns(sample, both, names)
+    if padded:
+        doubts.append(
+            f"{_columns([names[name] for name in padded])} is padded or cut to {PADDED_ITEMS} "
+            f"items, since {output_format} holds no other lists. See `pad_to`."
+        )
+    if targets and not labels:
+        doubts.append(f"The label is guessed to be {names[next(iter(targets))]}. See --label.")
+
+    lines = [_comment(f"Proposed from the first {sample.rows:,} rows. Check each guess.")]
+    lines += [*(_comment(f"Check: {doubt}") for doubt in doubts), "version: 1"]
+    if reading := _reading(sample, options, both):
+        lines += ["input:", *(f"  {key}: {dump_yaml(value)}" for key, value in reading.items())]
+    lines += _label_lines({names[name]: each for name, each in targets.items()})
+    lines += ["# split:", "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}", "features:"]
+    taken = set(names.values())
+    for name, guessed in guesses.items():
+        lines += _feature_lines(names[name], guessed, taken)
+        if name in padded:
+            lines.append(f"    pad_to: {PADDED_ITEMS}")
+    lines += ["output:", f"  format: {dump_yaml(output_format)}"]
+    decisions = [
+        {"column": names[name], "use": _use_of(each), "why": each.reason}
+        for name, each in both.items()
+    ]
+    return Proposal("\n".join(lines), decisions, doubts)
+
+
+def _recipe_names(columns: list[str]) -> dict[str, str]:
+    """What the recipe calls each column: its bare name, where that finds no other."""
+    found = positions(map(bare, columns), columns)
+    return {
+        name: bare(name) if found[bare(name)] == [at] else name for at, name in enumerate(columns)
+    }
+
+
+def _labels(sample: Sample, given: Sequence[str]) -> list[str]:
+    names = list(sample.columns)
+    if not given:
+        return [label] if (label := likely_label(sample.columns)) else []
+    found = positions(given, names)
+    for label, places in found.items():
+        if len(places) > 1:
+            raise BadInput(f"{sample.file.shown} has {len(places)} columns named like {label!r}.")
+        if not places:
+            advice = nearest_name(label, map(bare, names))
+            if sample.layout.is_positional:
+                advice = f"It seems to have no header, so it has column_1 to column_{len(names)}."
+            problem = f"{sample.file.shown} has no column {label!r}. {advice}"
+            raise BadInput(" ".join([problem, *sample.layout.guesses]))
+    return list(dict.fromkeys(names[places[0]] for places in found.values()))
+
+
+def _guesses(
+    sample: Sample, options: TableInput, labels: dict[str, LabelGuess]
+) -> dict[str, Guess]:
+    """A guess for every column but the labels."""
+    columns = {name: values for name, values in sample.columns.items() if name not in labels}
+    notation = source.notation_of(options, sample.layout)
+    guesses = {name: guess(name, values, notation) for name, values in columns.items()}
+    # What one column shows, of its marks or its ids, bears on the others.
+    id_ranges = [each.largest_item for each in guesses.values() if each.largest_item]
+    marks = [options.thousands, *(each.thousands for each in guesses.values())]
+    mark = next(filter(None, marks), None)
+    notation = source.notation_of(options.model_copy(update={"thousands": mark}), sample.layout)
+    for name, first in guesses.items():
+        if (mark or id_ranges) and not first.is_list:
+            again = guess(name, columns[name], notation, id_ranges)
+            guesses[name] = again._replace(thousands=mark)
+            if again.thousands:
+                reason = f"its numbers do not fit the thousands mark {mark!r}"
+                guesses[name] = Guess(None, reason, f"is left out, since {reason}", thousands=mark)
+        if labels and re.fullmatch(r"label\d*", folded(bare(name))):
+            doubt = "is left out, since it is named like a label. If it is one, add it to --label"
+            guesses[name] = Guess(None, "it is named like a label", doubt)
+    reason = "it holds neither text, numbers nor flat lists of them"
+    unreadable = Guess(None, reason, f"is left out, since {reason}")
+    guesses |= dict.fromkeys(sample.unreadable, unreadable)
+    if sample.layout.format == "jsonl":
+        for name in (name for name in guesses if "." in name):
+            guesses[name] = guesses[name]._replace(reason=f"nested; {guesses[name].reason}")
+    return guesses
+
+
+def _doubts_about_files(sample: Sample, files: Sequence[FileRef], options: TableInput) -> list[str]:
+    layout, uri = sample.layout, sample.file.shown
+    doubts = [*layout.notes, *layout.guesses]
+    if sample.rejects:
+        count = len(sample.rejects)
+        doubts.append(
+            f"{count:,} of the first {sample.rows + count:,} rows cannot be read. "
+            f"The first: {sample.rejects[0]}".replace("`encoding`", "--encoding")
+        )
+    if unnamed := [str(at) for at, name in enumerate(layout.columns, 1) if not name]:
+        doubts.append(f"{uri} has no name for column {', '.join(unnamed)}, which is left out.")
+    for file in files[files.index(sample.file) + 1 :][-CHECKED_FILES:]:
+        other = source.describe(file, options, Wanted())
+        found = positions(filter(None, other.columns), layout.columns)
+        if (more := [name for name in found if not found[name]]) and not other.is_positional:
+            doubts.append(f"{_columns(more)} is left out: {file.shown} has it, but {uri} does not.")
+            break
+    return doubts
+
+
+def _doubts_about_columns(
+    sample: Sample, guesses: dict[str, Guess | LabelGuess], names: dict[str, str]
+) -> list[str]:
+    markers = sorted({marker for each in guesses.values() for marker in each.missing})
+    by_doubt, gaps = defaultdict(list), []
+    for name, each in guesses.items():
+        if each.doubt:
+            by_doubt[each.doubt].append(names[name])
+        # A marker holds for the whole table, also where it may be a value.
+        for marker in markers:
+            if marker not in each.missing and marker in sample.columns.get(name, ()):
+                doubt = f"has {marker[:30]!r} read as missing, which it means in another column"
+                by_doubt[doubt].append(names[name])
+        if isinstance(each, LabelGuess) and each.gaps:
+            gaps.append(
+                f"{each.gaps:,} of the first {sample.rows:,} rows have no {names[name]}. "
+                "The recipe's `filter` drops such rows."
+            )
+    return [*(f"{_columns(columns)} {doubt}." for doubt, columns in by_doubt.items()), *gaps]
+
+
+def _reading(
+    sample: Sample, options: TableInput, guesses: dict[str, Guess | LabelGuess]
+) -> dict[str, Any]:
+    """The recipe's `input`."""
     reading = options.model_dump(exclude_defaults=True)
-    if layout.is_positional:
-        reading["columns"] = f"column_1..column_{len(layout.columns)}"
+    if sample.layout.is_positional:
+        width = len(sample.layout.columns) - len(sample.layout.constants)
+        reading |= {"columns": f"column_1..column_{width}", "header": False}
     if markers := {marker for each in guesses.values() for marker in each.missing}:
         reading["missing"] = sorted({*options.missing, *markers})
-    if marks := [each.thousands for each in guesses.values() if each.thousands]:
+    if marks := [g.thousands for g in guesses.values() if isinstance(g, Guess) and g.thousands]:
         reading["thousands"] = marks[0]
-    rows = len(next(iter(columns.values())))
-    lines = [f"# Proposed from the first {rows:,} rows. Check each guess.", "version: 1"]
-    if reading:
-        lines += ["input:", *(f"  {key}: {dump_yaml(value)}" for key, value in reading.items())]
-    lines += _label_lines(label, columns)
-    lines += ["# split:", "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}", "features:"]
-    for name, each in guesses.items():
-        lines += _feature_lines(name, each)
-    return "\n".join([*lines, "output:", "  format: tfrecord"])
+    return reading
 
 
-def _feature_lines(name: str, guessed: Guess) -> list[str]:
-    if not guessed.ops:
-        return [_comment(f"{name} is left out: {guessed.reason}.")]
-    lines, column = [_comment(guessed.reason)], f"  - columns: {dump_yaml(name)}"
-    if not guessed.time_format:
-        padding = ["    pad_to: 8"] if guessed.is_list else []
-        return [*lines, column, f"    ops: {dump_yaml(guessed.ops)}", *padding]
-    for part in ("weekday", "hour"):
-        ops = [{"date_part": {"part": part, "format": guessed.time_format}}, *guessed.ops]
-        lines += [column, f"    names: {dump_yaml(f'{name}_{part}')}", f"    ops: {dump_yaml(ops)}"]
+def _label_lines(labels: dict[str, LabelGuess]) -> list[str]:
+    if not labels:
+        return ["# No label was found. Name one with --label.", "# label: COLUMN"]
+    written = [
+        f"{dump_yaml({'column': name} | each.settings)}  {_comment(each.reason)}"
+        for name, each in labels.items()
+    ]
+    lines = [f"label: {written[0]}"]
+    if len(written) > 1:
+        lines = ["label:", *(f"  - {label}" for label in written)]
+    if tests := [{"column": name, "present": True} for name, each in labels.items() if each.gaps]:
+        lines.append(f"filter: {dump_yaml(tests)}")
     return lines
 
 
-def _sample(file: FileRef, layout: Layout, options: TableInput) -> dict[str, list[Any]]:
-    names = [name for name in layout.columns if name]
-    source.require_columns(file, layout, names)
-    rows = min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(names), 1))
-    if not names or not (shard := source.first_shard(file, layout, options, rows)):
-        raise BadInput(f"No rows in {file.uri}.")
-
-    def texts(block: Rows) -> dict[str, list[Any]]:
-        if (is_good := block.checked()[0]) is not None:
-            block.keep(is_good)
-        return {name: block.text(name).to_pylist() for name in names}
-
-    blocks = list(source.map_rows(TaskContext("", "", WorkerPool()), shard, options, names, texts))
-    return {name: [value for block in blocks for value in block[name]] for name in names}
-
-
-def _label_among(columns: dict[str, list[Any]], given: str | None) -> str | None:
-    names = list(columns)
-    if given is not None:
-        if not (found := positions([given], names)[given]):
-            raise BadInput(f"There is no column {given!r}. {nearest_name(given, names)}")
-        return names[found[0]]
-    by_folded = {folded(name): name for name in names}
-    named = [by_folded[name] for name in LABEL_NAMES if name in by_folded]
-    filled = [name for name in names if any(columns[name])]
-    ends = [name for name in filled[:1] + filled[-1:] if len(set(map(str, columns[name]))) == 2]
-    return next(iter(named + ends), None)
+def _feature_lines(name: str, guessed: Guess, taken: set[str]) -> list[str]:
+    if guessed.ops is None:
+        return ["  " + _comment(f"{name} is left out: {guessed.reason}.")]
+    lines, column = ["  " + _comment(guessed.reason)], f"  - columns: {dump_yaml(name)}"
+    if not guessed.time_format:
+        return [*lines, column, f"    ops: {dump_yaml(guessed.ops)}"]
+    for part in guessed.time_parts:
+        feature = f"{name}_{part}"
+        while feature in taken:
+            feature += "_"
+        ops = [{"date_part": {"part": part, "format": guessed.time_format}}, *guessed.ops]
+        lines += [column, f"    names: {dump_yaml(feature)}", f"    ops: {dump_yaml(ops)}"]
+    return lines
 
 
-def _label_lines(label: str | None, columns: dict[str, list[Any]]) -> list[str]:
-    if label is None:
-        return ["# No label was found. Name one with --label.", "# label: COLUMN"]
-    counts = Counter(str(value) for value in columns[label] if value)
-    settings: dict[str, Any] = {"column": label}
-    remark = ""
-    if {value.casefold() for value in counts} <= {*YES, *NO}:
-        pass
-    elif len(counts) == 2:
-        negative, positive = (value for value, _ in counts.most_common())
-        settings |= {"positive": [positive], "negative": [negative]}
-        remark = "  # the rarer value is taken for 1"
-    elif not (words := [value for value in counts if not NUMBER.fullmatch(value)]):
-        settings["kind"] = "number"
-        remark = "  # for 0 or 1, replace `kind` by `at_least: N`"
-    else:
-        found = ", ".join(repr(value[:30]) for value in words[:5])
-        raise BadInput(
-            f"The label {label} has {len(counts):,} values, and some are not numbers: {found}. "
-            "Name a column with two values, or with numbers, by --label."
-        )
-    return [f"label: {dump_yaml(settings)}{remark}"]
+def _use_of(guessed: Guess | LabelGuess) -> str:
+    if isinstance(guessed, LabelGuess):
+        return "label"
+    if guessed.ops is None:
+        return "left out"
+    ops = (op if isinstance(op, str) else next(iter(op)) for op in guessed.ops)
+    return ", ".join(guessed.time_parts or ops) or "as it is"
+
+
+def _columns(names: list[str]) -> str:
+    """The subject of a sentence about one column, or about each of several."""
+    if len(names) == 1:
+        return f"Column {names[0]}"
+    more = f" and {len(names) - NAMED_COLUMNS:,} more" if len(names) > NAMED_COLUMNS else ""
+    return f"Each of the columns {', '.join(names[:NAMED_COLUMNS])}{more}"
 
 
 def _comment(text: str) -> str:
-    return "  # " + "".join(c if c.isprintable() else " " for c in text)
+    return "# " + "".join(c if c.isprintable() else " " for c in text)

@@ -1,0 +1,76 @@
+"""Telling a column of lists from one of names or prose."""
+
+import re
+from collections import Counter
+from typing import Any, NamedTuple
+
+# These seldom occur inside a value. Commas and spaces do, so it takes more to split at them.
+RARE_SEPARATORS, COMMON_SEPARATORS = "|^;", ", "
+MAX_ITEM_WORDS = 4
+_BRACKETED = re.compile(r"\[[^][{}]*\]")
+# Such as 17, 0.5, N55189 or N55689-1.
+_CODE = re.compile(r"[A-Za-z_]*-?\d[\w.-]*")
+
+
+class Lists(NamedTuple):
+    """How a column's text is cut into items, and the distinct items that this gives."""
+
+    ops: list[Any]
+    form: str
+    items: list[str]
+
+
+def lists_in(counts: Counter[str], *, is_declared: bool = False) -> Lists | None:
+    """The lists in a column, given how often each value occurs. None if it holds single values."""
+    if all(map(_BRACKETED.fullmatch, counts)):
+        return _bracketed([value[1:-1] for value in counts])
+    for separator in RARE_SEPARATORS + COMMON_SEPARATORS:
+        rows_with_it = sum(count for value, count in counts.items() if separator in value)
+        if not rows_with_it:
+            continue
+        lists = [_items(value, separator) for value in counts]
+        items = list(dict.fromkeys(item for each in lists for item in each))
+        is_usual = rows_with_it > 0.1 * counts.total()
+        if not items or (is_declared and (separator in ",;" or not is_usual)):
+            continue
+        if separator in RARE_SEPARATORS:
+            is_short = sum(len(item.split()) <= MAX_ITEM_WORDS for item in items) > 0.9 * len(items)
+            is_list = is_short and (is_usual or _are_codes(items))
+        else:
+            is_list = _are_codes(items) or (is_usual and _are_tags(lists, items))
+        if is_list:
+            return _split_at(separator, items)
+    if is_declared:
+        return _split_at(" ", [item for value in counts for item in _items(value, " ")])
+    return None
+
+
+def _split_at(separator: str, items: list[str]) -> Lists:
+    form = "split by spaces" if separator == " " else f"split by {separator!r}"
+    return Lists([{"split": separator}], form, list(dict.fromkeys(items)))
+
+
+def _bracketed(insides: list[str]) -> Lists:
+    # NumPy prints an array with no commas.
+    has_commas = any("," in inside or inside.startswith(("'", '"')) for inside in insides)
+    separator = "," if has_commas or not any(" " in inside for inside in insides) else " "
+    items = [item for inside in insides for item in _items(inside, separator)]
+    ops: list[Any] = [{"extract": r"^\[(.*)\]$"}, {"split": separator}]
+    if any(item[0] in "'\"" for item in items):
+        ops.append({"extract": r"""^['"]?(.*?)['"]?$"""})
+    return Lists(ops, "in brackets", list(dict.fromkeys(items)))
+
+
+def _items(value: str, separator: str) -> list[str]:
+    return [item for part in value.split(separator) if (item := part.strip(" "))]
+
+
+def _are_codes(items: list[str]) -> bool:
+    return all(map(_CODE.fullmatch, items))
+
+
+def _are_tags(lists: list[list[str]], items: list[str]) -> bool:
+    """Whether a few words recur in many mixtures. Names and prose keep bringing new ones."""
+    alone = {each[0] for each in lists if len(each) == 1}
+    mixed = {item for each in lists if len(each) > 1 for item in each}
+    return len(lists) > len(items) and 4 * len(alone & mixed) >= len(mixed) > 0
