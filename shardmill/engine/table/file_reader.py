@@ -29,7 +29,8 @@ class FileReader(Reader):
                 constants = {n: value for n, value in constants.items() if n not in layout.columns}
                 layout = self._reader.describe(file, _without(wanted, constants))
         notes = tuple(note.replace(file.uri, file.shown) for note in layout.notes)
-        layout = layout.model_copy(update={"notes": notes})
+        guesses = tuple(guess.replace(file.uri, file.shown) for guess in layout.guesses)
+        layout = layout.model_copy(update={"notes": notes, "guesses": guesses})
         if not constants or not layout.columns:
             return layout
         unknown = {name: "unknown" for name, value in constants.items() if value is None}
