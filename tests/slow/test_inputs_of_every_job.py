@@ -34,7 +34,7 @@ def succeed(cli, *args):
 
 
 def bagged(folder):
-    rows = [row for file in folder.glob("*.parquet") for row in pq.read_table(file).to_pylist()]
+    rows = [row for file in folder.glob("*/*.parquet") for row in pq.read_table(file).to_pylist()]
     return sorted(rows, key=lambda row: row["n"])
 
 
