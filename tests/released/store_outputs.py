@@ -10,6 +10,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from shardmill import Recipe
 from shardmill.core.home import home
 from shardmill.core.yaml_file import dump_yaml
 from shardmill.options import JOBS
@@ -19,6 +20,17 @@ from tests.released.test_promises import contents_of
 TABLE = "y,n,t,u,hex,when\n" + "".join(
     f"{row % 2},{row * 1.5 - 3},{'abcab'[row % 5]},a|{'xy'[row % 2]},{row:x}f,{row * 10**7}\n"
     for row in range(12)
+)
+
+OVER_TIME = Recipe(
+    time={"column": "when", "format": "unix"},
+    sessions={"by": "t", "gap": "200d"},
+    features=[
+        {"columns": "hex", "history": {"by": "t", "last": 3}, "ops": "categorify"},
+        {"columns": "n", "names": "sum", "window": {"by": "t", "over": "900d", "take": "sum"}},
+        {"columns": "n", "names": "most", "window": {"by": "t", "take": "max"}},
+        {"columns": "session", "ops": "text"},
+    ],
 )
 
 
@@ -39,6 +51,7 @@ def main(folder):
     for name, job in JOBS.items():
         out = folder / name / ("lines.txt" * job.options().out_is_file)
         job.flow()(**job.options().demo_parameters | own[name], out=out)
+    JOBS["ctr"].flow()(home() / "table.csv", folder / "events", recipe=OVER_TIME)
     for task in list(folder.glob("*/.*shardmill")):
         shutil.rmtree(task)
     (folder / "contents.json").write_text(json.dumps(contents_of(folder)) + "\n")

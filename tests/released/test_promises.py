@@ -1,8 +1,10 @@
 """What a release offered, and what users stored with it, must work in every later one."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pandas as pd
@@ -20,9 +22,16 @@ def plain(batch):
     return {name: pd.Series(list(values)).astype(str).tolist() for name, values in batch.items()}
 
 
+def with_a_past(folder):
+    if not (folder / "events").exists():
+        return {}
+    request = {"t": "a", "n": 1, "when": 12 * 10**7}
+    return {"events": plain(shardmill.load(folder / "events").transform(request))}
+
+
 def contents_of(folder):
     dataset, bags = shardmill.load(folder / "ctr"), read_description(str(folder / "bag"))
-    return {
+    return with_a_past(folder) | {
         "ctr": plain(next(dataset.batches())),
         "served": plain(dataset.transform(pd.read_csv(folder / "table.csv", dtype=str))),
         "seqfile": next(shardmill.load(folder / "seqfile").batches())["label"].tolist(),
@@ -39,6 +48,21 @@ def test_the_public_surface_is_the_pinned_one():
     assert set(surface()) == set(PINNED.read_text().splitlines())
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("dataset.keras_layer.RecipeLayer", "dataset.keras_layer.RecipeLayer"),
+        ("formats.base.Reader", "formats.Reader"),
+        ("ops.base.FittedOp", "ops.FittedOp"),
+        ("recipe.model.Recipe", "Recipe"),
+    ],
+)
+def test_a_pickle_that_names_a_moved_class_finds_it(old, new):
+    module, _, name = f"shardmill.plugins.{old}".rpartition(".")
+
+    assert pickle.loads(f"c{module}\n{name}\n.".encode()) is resolve_name(f"shardmill.{new}")
+
+
 def test_there_is_a_stored_release():
     assert RELEASES
 
@@ -47,10 +71,10 @@ def test_there_is_a_stored_release():
 def test_stored_outputs_open_whole(release):
     manifests = list(release.glob("*/*manifest.json"))
 
-    assert len(manifests) == 5
-    assert [
+    assert len(manifests) >= 5
+    assert {
         run([command, str(path)]) for path in manifests for command in ("verify", "inspect")
-    ] == [0] * 10
+    } == {0}
     assert contents_of(release) == json.loads((release / "contents.json").read_text())
 
 
