@@ -91,6 +91,6 @@ def _is_for_a_plugin(file: FileRef, table: TableInput) -> bool:
     if not READERS.installed:
         return False
     try:
-        return detect_format(file, table) not in READERS.built_in
+        return detect_format(file, table) in READERS.installed.names
     except BadInput:  # the readers of text refuse an archive
         return False

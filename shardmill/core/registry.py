@@ -1,4 +1,4 @@
-"""Ops and formats by name: ours first, then those of other packages' entry points."""
+"""Ops and formats by name: our own, and those of other packages' entry points."""
 
 import sys
 from collections.abc import Mapping
@@ -37,15 +37,15 @@ class Registry:
 
     def checked(self, name: str) -> str:
         """The name, if it is known. Letter case matters only for a plugin's."""
-        if name.lower() in self.built_in:
+        if name not in self.installed.names and name.lower() in self.built_in:
             return name.lower()
         if name not in self.names():
             raise BadInput(f"unknown {self.kind} {name!r}. {nearest_name(name, self.names())}")
         return name
 
     def find(self, name: str) -> Any:
-        """The class with a name."""
-        if (name := self.checked(name)) in self.built_in:
+        """The class with a name. Another package's wins, so a new one of ours breaks no program."""
+        if (name := self.checked(name)) not in self.installed.names:
             return resolve_name(self.built_in[name])
         try:
             return self.installed[name].load()

@@ -48,6 +48,7 @@ def _detected_format(file: FileRef, options: TableInput) -> str:
         peers = [name for name, reader in readers.items() if reader.priority == priority]
         if names := [name for name in peers if readers[name].detects(file, head, options)]:
             break
+    names = [name for name in names if name in READERS.installed.names] or names
     if len(names) > 1:
         raise BadInput(f"{file.uri} may be {' or '.join(names)}. Choose with --input-format.")
     return names[0]

@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyarrow import feather
+from pyarrow import feather, orc
 
 from shardmill import BadInput
 from shardmill.core import store
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block, Layout, Scan, TableInput
+from shardmill.engine.format import READERS
 from shardmill.engine.table import source
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.formats.base import RawRows, Reader, Wanted
@@ -77,6 +78,21 @@ def test_a_doubt_about_the_reader_is_refused(add_readers, file, other, message):
 
     with pytest.raises(BadInput, match=message):
         source.detect_format(file, TableInput())
+
+
+class OwnOrc(Words):
+    @classmethod
+    def detects(cls, file, head, options):
+        return head.startswith(b"ORC")
+
+
+@pytest.mark.parametrize("name", ["orc", "stripes"])
+def test_a_built_in_reader_gives_way_to_a_plugin(add_readers, tmp_path, name):
+    add_readers(**{name: "OwnOrc"})
+    orc.write_table(pa.table({"n": [1]}), tmp_path / "table")
+
+    assert source.detect_format(store.stat(str(tmp_path / "table")), TableInput()) == name
+    assert READERS.find(name) is OwnOrc
 
 
 def test_a_setting_that_the_reader_lacks_is_refused():
