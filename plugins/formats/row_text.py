@@ -12,12 +12,17 @@ from shardmill.engine.format import require_all_rows
 from shardmill.kernels import delimited
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
-from shardmill.plugins.formats import letor
+from shardmill.plugins.formats import letor, libffm
 from shardmill.plugins.formats.dialect import Dialect, padded
 from shardmill.plugins.formats.lines import terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
-TEXT_SUFFIXES = {"delimited": ".csv", "jsonl": ".jsonl", letor.FORMAT: ".txt"}
+TEXT_SUFFIXES = {
+    "delimited": ".csv",
+    "jsonl": ".jsonl",
+    letor.FORMAT: ".txt",
+    libffm.FORMAT: ".txt",
+}
 
 
 class RowText(NamedTuple):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.core.names import bare, declared_type, folded
 from shardmill.engine.table.evidence import LONG_NUMBER, Evidence, numbers_in
-from shardmill.engine.table.numerals import GROUPED
+from shardmill.engine.table.numerals import DECORATED, GROUPED
 from shardmill.engine.table.values import Notation, as_text
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.times import second_of, seconds_of
@@ -182,7 +182,9 @@ def _as_number(
     )
     is_amount = declared or evidence.has_fraction or is_written_as_amount
     if len(strays) > max(0.02 * len(values), 1) or len(strays) >= len(numbers):
-        if declared or (len(numbers) > len(strays) and distinct > FEW_VALUES):
+        is_mostly_numbers = len(numbers) > len(strays) and (is_amount or distinct > FEW_VALUES)
+        has_units = _AMOUNT_NAME.search(words) and all(map(DECORATED.fullmatch, strays))
+        if declared or is_mostly_numbers or has_units:
             return _as_spoilt(values, strays[0])
         return None
     if distinct <= FEW_VALUES and not is_amount and not _AMOUNT_NAME.search(words):
@@ -204,7 +206,7 @@ def _as_spoilt(values: list[str], stray: str) -> Guess:
         f"looks numeric, but is read as categories because of {stray[:30]!r}. "
         "Mend that, or list it under `missing`"
     )
-    return Guess([_categorify(len(set(values)))], "categories, most of them numbers", doubt)
+    return Guess([_categorify(len(set(values)))], "categories that look like numbers", doubt)
 
 
 def _as_grouped(values: list[str], *, has_plain_numbers: bool) -> Guess:

@@ -65,6 +65,10 @@ def guess_label(name: str, values: Sequence[Any]) -> LabelGuess:
         found = LabelGuess({"positive": [positive], "negative": [negative]}, "-1 is 0")
     elif not words:
         found = LabelGuess({"kind": "number"}, "a number. For 0 or 1, use `at_least: N` instead")
+        strays = [value for value in counts.elements() if value not in (*YES, *NO)]
+        if len(strays) == 1 < len(counts) - 1:  # as in a spreadsheet's row of totals
+            doubt = f"is 0 or 1 but for one row with {strays[0][:30]}, so it is read as a number"
+            found = found._replace(doubt=doubt)
     elif len(counts) == 2:
         negative, positive = (value for value, _ in counts.most_common())
         reason = f"{positive[:30]!r} is 1 and {negative[:30]!r} is 0"

@@ -8,9 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import shardmill
 from shardmill import BadInput
+from shardmill.core import store
+from shardmill.core.table import TableInput
+from shardmill.engine.format import Wanted
+from shardmill.engine.table import source
 from shardmill.engine.table.values import Notation, as_integers, as_numbers
 from shardmill.plugins.formats import lines
+from shardmill.plugins.formats.row_text import read_row_text
 from tests.direct import encode
 from tests.serverless import rows_in, run_job
 
@@ -152,3 +158,31 @@ def test_a_list_of_objects_is_found_past_the_sample():
     found = texts("".join(json.dumps(row) + "\n" for row in rows), "a.b")["a.b"]
 
     assert found[-4:] == [["1"], ["2", ""], [], ["3"]]
+
+
+def test_keras_reads_numbers_as_the_shards_do(tmp_path):
+    import tensorflow as tf
+
+    written = ["1,234.75", "1,234,567", "1'234", "NaN"]
+    (tmp_path / "t.csv").write_text("x;y\n" + "".join(f"{text};a\n" for text in written))
+    recipe = {"features": [{"columns": "x", "ops": [{"fill": -1}]}]}
+    run_job(tmp_path / "t.csv", tmp_path / "out", recipe=recipe)
+    layer = shardmill.load(tmp_path / "out").keras_layer()
+
+    served = layer({"x": tf.constant(written)})["x"].numpy().tolist()
+
+    assert served == [row["x"] for row in rows_in(tmp_path / "out")] == [1234.75, 1234567, 1234, -1]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="1,234"):
+        layer({"x": tf.constant(["1,234"])})
+
+
+def test_rows_with_escapes_are_copied_as_they_were_written(tmp_path):
+    rows = [b'1::"a\\"\nb"\n', b"2::c\\::d\n"]
+    (tmp_path / "t").write_bytes(b"n::x\n" + b"".join(rows))
+    file = store.stat(str(tmp_path / "t"))
+    options = TableInput(delimiter="::", escape="\\", quoted=True)
+    shard = source.first_shard(file, source.describe(file, options, Wanted()), options, 10)
+
+    [read] = read_row_text(shard, "utf-8", bare=False)
+
+    assert read().joined(np.array([1, 0])).tobytes() == rows[1] + rows[0]

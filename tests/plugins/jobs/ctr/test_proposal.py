@@ -2,7 +2,10 @@
 
 import json
 import re
+from datetime import datetime
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardmill
@@ -202,6 +205,8 @@ def test_names_and_prose_are_not_lists(values):
         (",a,b\n0,x,u\n1,y,v\n", "no name for column 1"),
         ('{"a": "x", "b": [[1], [2]]}\n', "Column b is left out"),
         ("price,land\n1.5,NA\nNA,DE\n2.5,FR\n", "Column land has 'NA' read as missing"),
+        ("a,price\nx,1.5 kg\ny,2 kg\n", "Column price looks numeric"),
+        ("a,click\nx,1\ny,0\nz,1\nTotal,2\n", "0 or 1 but for one row with 2"),
         ("a,day\nx,01/02/2024\ny,03/04/2024\n", "%d/%m/%Y or %m/%d/%Y"),
     ],
 )
@@ -215,6 +220,30 @@ def test_rows_without_a_label_are_counted(table, tmp_path):
 
     assert (result.rows, result.manifest.dropped) == (3, {"filtered": 2})
     assert "2 of the first 5 rows have no clicked" in result.notes[0]
+
+
+def test_typed_columns(shards, tmp_path):
+    columns = {
+        "user": [2**60 + 1, 2**60 + 2, 2**60 + 1],
+        "seen_at": [datetime(2024, 1, 1, 5), datetime(2024, 1, 2, 5), None],
+        "vector": [[0.5, 1.0], [2.0, 3.0], [4.0, 5.0]],
+        "image": [b"\xff\xd8", b"\xff", b""],
+        "clicked": [True, False, True],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "log.parquet")
+
+    found = shards(tmp_path / "log.parquet", "clicked")
+
+    assert set(found) == {"clicked", "user", "seen_at_weekday", "seen_at_hour", "vector"}
+    assert (found["clicked"], found["user"]) == ([1, 0, 1], [0, 1, 0])
+    assert found["vector"] == columns["vector"]
+
+
+def test_lists_are_padded_for_a_format_that_needs_it(table, tmp_path):
+    result = run_job(table(LOG), tmp_path / "out", label="clicked", format="npy")
+
+    assert "Column tags is padded or cut to 50 items" in result.notes[0]
+    assert {len(row["tags"]) for row in rows_in(tmp_path / "out")} == {50}
 
 
 def test_several_labels(shards, table):
