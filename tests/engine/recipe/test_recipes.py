@@ -83,7 +83,8 @@ def test_real_tables_go_from_init_to_tensorflow(
     assert len(batch[label]) == rows
     assert batch[label].numpy().sum() == (total or pd.read_csv(table)[label].sum())
     assert dataset.embedding_sizes
-    assert all(batch[name].numpy().max() < size for name, size in dataset.embedding_sizes.items())
+    for name, size in dataset.embedding_sizes.items():
+        assert getattr(batch[name], "flat_values", batch[name]).numpy().max() < size
 
 
 @pytest.fixture

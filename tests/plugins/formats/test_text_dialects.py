@@ -167,7 +167,7 @@ def test_keras_reads_numbers_as_the_shards_do(tmp_path):
     (tmp_path / "t.csv").write_text("x;y\n" + "".join(f"{text};a\n" for text in written))
     recipe = {"features": [{"columns": "x", "ops": [{"fill": -1}]}]}
     run_job(tmp_path / "t.csv", tmp_path / "out", recipe=recipe)
-    layer = shardmill.load(tmp_path / "out").keras_layer()
+    layer = shardmill.load(tmp_path / "out").keras_preprocessor()
 
     served = layer({"x": tf.constant(written)})["x"].numpy().tolist()
 
