@@ -40,6 +40,10 @@ FILES = {
     "avro": (lambda path: table_writers.write_avro(path, pa.table(NESTED)), NESTED),
     "tfrecord": (lambda path: table_writers.write_tfrecord(path, pa.table(FLAT)), FLAT),
     "excel": (lambda path: table_writers.write_excel(path, pa.table(FLAT)), FLAT),
+    "libffm": (
+        lambda path: path.write_text("1 0:4:1 1:7:0.5\n0 0:9:1 0:2:1\n1 1:3:2\n"),
+        {"label": [1, 0, 1], "field_0": [[4], [9, 2], []]},
+    ),
     "letor": (
         lambda path: path.write_text("1 qid:4 1:0.5\n0 qid:4 2:1\n2 qid:9 1:3 7:1\n"),
         {"label": [1, 0, 2], "qid": [4, 4, 9], "highest_index": [1, 2, 7]},

@@ -70,14 +70,15 @@ def own_home(server, monkeypatch, tmp_path):
 def kill_during_a_run(server, folder, ending=signal.SIGKILL):
     """The server is signalled as the first of 18 shards is fitted."""
     script = f"""
-import os, sys
+import functools, os, sys
 from shardmill.cli.main import run
 from shardmill.engine.recipe import fitting
 
-def gather(work, shard, *args, original=fitting.gather):
-    if getattr(shard, "shard", shard).name == "train_01":
+@functools.wraps(fitting.gather)
+def gather(task, shards, *args, original=fitting.gather):
+    if shards[0].name == "train_01":
         os.kill({server.pid}, {int(ending)})
-    return original(work, shard, *args)
+    return original(task, shards, *args)
 
 fitting.gather = gather
 sys.exit(run("ctr demo:180 --out out --rows-per-shard 10 --json".split()))

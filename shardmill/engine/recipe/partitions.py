@@ -104,6 +104,7 @@ def write_vocabulary(
             counted += int(values_of(group["count"]).sum())
             if tokens > MAX_TOKENS:
                 raise BadInput(f"Column {step} has over {MAX_TOKENS:,} tokens. Use the hash op.")
+        file.rows = tokens
         if not tokens:
             writer.write_table(VOCABULARY.empty_table(), state.GROUP_ROWS)
     missing, values = sum(run.missing for run in runs), sum(run.values for run in runs)
