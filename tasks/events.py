@@ -20,6 +20,7 @@ from shardmill.engine.exchange import Partition, gather
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.model import looks_across_rows
 from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.report.outcome import counted
 from shardmill.engine.table.rejects import require_few
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -64,10 +65,10 @@ class Timelines:
             self._follow(fitted, [tracks.GroupEndTrack(names.GROUP_END, recipe.group.by)])
         if (rule := recipe.negatives) and samples:
             [partitions], _ = self._send(fitted, [[tracks.TrainingKeys("items", (rule.column,))]])
-            counted = self._run.all(
+            results = self._run.all(
                 count_keys.on(f"items {at}", p) for at, p in enumerate(partitions, 1)
             )
-            items = tuple(result.table for result in counted)
+            items = tuple(result.table for result in results)
             self._follow(fitted, [tracks.NegativesTrack(names.NEGATIVES, rule.by, rule, items)])
 
     def after_fit(self, fitted: Fitted) -> Fitted:
@@ -174,7 +175,7 @@ class Timelines:
         if late and fitted.last_time is not None:
             named = ", ".join(f"{rows:,} in {uri}" for uri, rows in late.most_common(NAMED_INPUTS))
             self._run.note(
-                f"{late.total():,} rows are older than the last one so far, of "
+                f"{counted(late.total(), 'row')} came late, from before the last time so far, "
                 f"{time_text(fitted.last_time)}: {named}. The rows written before have not seen "
                 "them, and their own histories and windows may lack older events. Run without "
                 "append to put that right."

@@ -121,7 +121,7 @@ def test_late_rows_are_named_and_change_no_published_shard(tmp_path):
     assert published(out)["day1_01.tfrecord"] == before
     [note] = summary.notes
     assert note.startswith(
-        "1 rows are older than the last one so far, of 1970-01-01 00:00:30 UTC: 1 in"
+        "1 row came late, from before the last time so far, 1970-01-01 00:00:30 UTC: 1 in"
     )
     assert "day2.csv" in note
 
