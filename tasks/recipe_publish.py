@@ -85,7 +85,7 @@ def _padding_of(name: str, fitted: Fitted) -> dict[str, object]:
     for output in fitted.plan.outputs:
         if output.name == name and output.feature.pad_to and not output.feature.pack:
             slot = fitted.slots.get(name)
-            value = slot.offset + (slot.padding or 0) if slot else 0
+            value = slot.placed_id(slot.padding or 0) if slot else 0
             return {"padding": value, "pad_at": output.feature.pad_at}
     return {}
 

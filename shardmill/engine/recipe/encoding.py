@@ -62,7 +62,7 @@ def _finished(
     if ids := fitted.ids_of(output.node):
         slot = fitted.slots[output.name]
         values = _ids(column, output, ids, fitted, counts)
-        padding = slot.offset + (slot.padding or 0)
+        padding = slot.placed_id(slot.padding or 0)
     elif feature.type == "int64":
         values = _integers(column, output.name, counts)
     elif is_numeric(column):
@@ -93,7 +93,7 @@ def _ids(
     counts.unseen, highest = tally_ids(given, unseen, slot.offset, counts.bins, values)
     if highest >= slot.size:
         raise BadInput(f"The last op of {output.name} gave an id outside 0 to {slot.size - 1}.")
-    return values
+    return slot.placed(given).astype(values.dtype) if slot.jumps else values
 
 
 def _floats(floats: Array, written_as: str | None, counts: FeatureProfile) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
@@ -24,6 +25,7 @@ from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
 from shardmill.engine.schema import Schema
 from shardmill.engine.types import ColumnType, InputSchema
+from shardmill.kernels.buffers import Array
 
 STATE_VERSION = 2
 STATE_FILE = "fitted/state.json"
@@ -46,12 +48,35 @@ class StateResult(TaskResult):
 
 
 class Slot(Model):
-    """A feature's embedding table: its ids lie from `offset` to `offset + size - 1`."""
+    """A feature's embedding table of `size` ids, which are written from `offset` on."""
 
     size: int
     offset: int = 0
     # Before the offset.
     padding: int | None = None
+    # Where a slot went on as it grew past its neighbours in a shared range. Each pair is one of
+    # its own ids and what that is written as, and the ids after it follow on.
+    jumps: tuple[tuple[int, int], ...] | None = None
+
+    @property
+    def end(self) -> int:
+        """One more than the highest id that is written."""
+        return self.placed_id(self.size - 1) + 1
+
+    def placed(self, ids: Array) -> Array:
+        """A step's own ids as they are written."""
+        own, written = np.array([(0, self.offset), *(self.jumps or ())]).T
+        return np.asarray(ids + (written - own)[np.searchsorted(own, ids, side="right") - 1])
+
+    def placed_id(self, own_id: int) -> int:
+        """One of a step's own ids as it is written."""
+        return int(self.placed(np.array([own_id]))[0]) if self.jumps else self.offset + own_id
+
+    def grown_to(self, size: int, free_from: int) -> "Slot":
+        """The slot with more ids, which are written from `free_from` on."""
+        jump = () if free_from == self.end else ((self.size, free_from),)
+        jumps = (*(self.jumps or ()), *jump)
+        return self.model_copy(update={"size": size, "jumps": jumps or None})
 
 
 class StoredPlan(Model):
@@ -168,7 +193,7 @@ class Fitted:
 
     def embedding_sizes(self) -> dict[str, int]:
         """The rows of an embedding table for each feature's ids, as they are written."""
-        ends = {name: slot.offset + slot.size for name, slot in self.slots.items()}
+        ends = {name: slot.end for name, slot in self.slots.items()}
         return {"all": max(ends.values())} if ends and self.recipe.output.shared_ids else ends
 
     def to_json(self) -> bytes:
