@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from shardmill.core import store
 from shardmill.core.manifest import manifest_uri, read_manifest
@@ -88,6 +88,17 @@ class Dataset:
         """
         return self._transformer(rows, events)
 
+    def transformer(self, *, on_bad: Literal["error", "missing"] = "error") -> "Transformer":
+        """Load all that serving needs, and give a callable from raw rows to their features.
+
+        With `on_bad="missing"`, a value that cannot be read counts as missing and is reported.
+
+        Example: `dataset.transformer()(candidates, context=user)`.
+        """
+        from shardmill.dataset.transform import open_transformer
+
+        return open_transformer(self._root, self._manifest, on_bad)
+
     def keras_preprocessor(self) -> Any:
         """A Keras model from raw columns, as text, to the features that `transform` gives."""
         from shardmill.dataset.keras_layer import preprocessor
@@ -97,10 +108,7 @@ class Dataset:
 
     @cached_property
     def _transformer(self) -> "Transformer":
-        from shardmill.dataset.transform import Transformer
-        from shardmill.engine.recipe.state import load_fitted
-
-        return Transformer(load_fitted(self._root, self._manifest))
+        return self.transformer()
 
     def _select(
         self, split: str | None, batch_size: int, bags: Path | None, bag: int, side: str

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.manifest import Manifest
 from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
@@ -16,7 +17,7 @@ from shardmill.engine.recipe.batch import Batch, Engine, Mode
 from shardmill.engine.recipe.encoding import encode
 from shardmill.engine.recipe.model import looks_across_rows
 from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.recipe.state import Fitted, load_fitted
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.source import notation_of
 from shardmill.engine.table.values import Notation, as_text
@@ -104,6 +105,13 @@ class Transformer:
         lists = (values for values in given.values() if isinstance(values, list | tuple))
         items = [item for values in lists for item in values if item is not None]
         return bool(items) and not any(map(_is_sequence, items))
+
+
+def open_transformer(root: str, manifest: Manifest, on_bad: str) -> Transformer:
+    """The transformer of a published dataset."""
+    if on_bad != "error":
+        raise BadInput(f"`on_bad` must be 'error', not {on_bad!r}.")
+    return Transformer(load_fitted(root, manifest))
 
 
 def serving_notation(plan: Plan) -> Notation:
