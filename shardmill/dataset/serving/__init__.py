@@ -1,0 +1,1 @@
+"""Raw rows to features, one request at a time."""

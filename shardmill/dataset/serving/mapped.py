@@ -1,0 +1,155 @@
+"""Indexes that are derived from an output's tables once, and then mapped by every process.
+
+Each is an Arrow IPC file of one row, with a list for each of its arrays. It is named by the
+checksums of the tables that it was made from, so it can be neither stale nor another dataset's.
+"""
+
+import fcntl
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core import store
+from shardmill.core.errors import ShardmillError
+from shardmill.core.home import home
+from shardmill.core.identity import digest
+from shardmill.core.manifest import StoredFile
+from shardmill.core.workspace import Workspace
+from shardmill.engine.recipe.state import require_intact
+from shardmill.kernels.buffers import column_of
+
+# Part of each file's name. Raise it when a layout changes, that of `TokenTable` included.
+INDEX_VERSION = 1
+# Tables that are stored in fewer bytes are indexed in memory, which is quicker than a file.
+SMALLEST_MAPPED = 1 << 16
+Arrays = dict[str, pa.Array]
+
+logger = logging.getLogger("shardmill")
+
+
+def remove_derived_files(root: str) -> None:
+    """Delete all that serving has derived from an output, there and in this user's home."""
+    for folder in _folders_of(store.absolute(root)):
+        with suppress(FileNotFoundError), _locked(folder):
+            _remove_all_but(folder, set())
+
+
+class Indexes:
+    """The derived files of one publication of an output."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._folders = _folders_of(root)
+        self._used: set[str] = set()
+
+    def get(
+        self, sources: Sequence[StoredFile], kind: object, make: Callable[[], Arrays]
+    ) -> Arrays:
+        """The arrays that `make` derives from some tables. `kind` is all else they depend on."""
+
+        def checked() -> Arrays:
+            require_intact(sources, self._root)
+            return make()
+
+        if sum(file.bytes for file in sources) < SMALLEST_MAPPED:
+            return checked()
+        checksums = [file.checksum for file in sources]
+        name = (
+            f"{checksums[0].partition(':')[2]}-{digest([checksums, kind])}.v{INDEX_VERSION}.arrow"
+        )
+        self._used.add(name)
+        for folder in self._folders:
+            if arrays := _mapped(os.path.join(folder, name)):
+                return arrays
+        for folder in self._folders:
+            with suppress(OSError):  # it is read-only or full
+                return _made_once(folder, name, checked)
+        arrays = checked()
+        logger.warning(
+            "No index of %s can be written, so each process builds its own. "
+            "Set SHARDMILL_HOME to a folder with room.",
+            sources[0].uri(self._root),
+        )
+        return arrays
+
+    def remove_others(self) -> None:
+        """Delete the files of other publications. A process that has one mapped keeps its pages."""
+        for folder in self._folders:
+            with suppress(OSError):
+                if set(os.listdir(folder)) - self._used:
+                    with _locked(folder):
+                        _remove_all_but(folder, self._used)
+
+
+def _folders_of(root: str) -> list[str]:
+    """Where an output's indexes may lie, in order of preference."""
+    is_local = store.is_local(root)
+    folders = [Workspace(root).work_uri("serving")] if is_local else []
+    with suppress(ShardmillError):  # the user has no home
+        place = os.path.realpath(root) if is_local else root.rstrip("/")
+        folders.append(str(home() / "serving" / digest(place)))
+    return folders
+
+
+@contextmanager
+def _locked(folder: str) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:  # closing is not enough if another thread has forked meanwhile
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        os.close(descriptor)
+
+
+def _remove_all_but(folder: str, names: set[str]) -> None:
+    for name in set(os.listdir(folder)) - names:
+        store.remove(os.path.join(folder, name))
+
+
+def _made_once(folder: str, name: str, make: Callable[[], Arrays]) -> Arrays:
+    """Write a file, unless a process that started at the same time has just done so."""
+    os.makedirs(folder, exist_ok=True)
+    path, draft = os.path.join(folder, name), os.path.join(folder, "draft")
+    with _locked(folder):
+        if arrays := _mapped(path):
+            return arrays
+        try:
+            with open(draft, "wb") as file:
+                _write(file, make())
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+        finally:
+            store.remove(draft)
+        return _read(path)
+
+
+def _write(file: object, arrays: Arrays) -> None:
+    lists = [
+        pa.LargeListArray.from_arrays(column_of(np.array([0, len(array)])), array)
+        for array in arrays.values()
+    ]
+    batch = pa.RecordBatch.from_arrays(lists, list(arrays))
+    with pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_batch(batch)
+
+
+def _read(path: str) -> Arrays:
+    with pa.memory_map(path) as file:
+        batch = pa.ipc.open_file(file).get_batch(0)
+    return {name: batch[name].values for name in batch.schema.names}
+
+
+def _mapped(path: str) -> Arrays | None:
+    """A file's arrays, or None if it is absent or cut short."""
+    try:
+        return _read(path)
+    except (OSError, pa.ArrowInvalid):
+        return None
