@@ -6,10 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardmill.core.blocks import BlockRecorder
 from shardmill.core.output_file import OutputFile
 from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
-from shardmill.engine.format import Features, Writer
+from shardmill.engine.format import BlockWriter, Features, StoredBlock
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
 from shardmill.kernels.buffers import packed
 from shardmill.plugins.formats.columnar import BLOCK_BYTES, BLOCK_ROWS, BatchReader, skipping
@@ -22,6 +23,8 @@ from shardmill.plugins.formats.parquet_numbers import (
 )
 
 ROW_GROUP_BYTES = 32 << 20
+# How much of a row group is decoded at a time for training.
+DECODED_BYTES = 2 << 20
 
 
 class ParquetReader(BatchReader):
@@ -62,8 +65,8 @@ def _decoded_bytes(group: Any) -> int:
     return sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks) or 1
 
 
-class Parquet(Writer):
-    """The writer of Parquet, with a column for each feature."""
+class Parquet(BlockWriter):
+    """The writer of Parquet, with a column for each feature. Each row group is a block."""
 
     def suffixes(self, names: Sequence[str]) -> list[str]:
         return [".parquet"]
@@ -76,10 +79,12 @@ class Parquet(Writer):
     def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[Any], None]]:
         waiting: list[Any] = []
         writer = None
+        files[0].blocks = blocks = BlockRecorder()
 
         def flush() -> None:
             if waiting and writer:
                 writer.write_group(waiting)
+                blocks.end(sum(each.num_rows for each in waiting))
             waiting.clear()
 
         def store_batch(batch: Pages | pa.RecordBatch) -> None:
@@ -93,9 +98,17 @@ class Parquet(Writer):
         with ExitStack() as stack:
             yield store_batch
             flush()
+        blocks.end(0)
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         return ParquetReader(TableInput()).batches(uris[0])
+
+    def read_block(self, block: StoredBlock, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        # Many groups are open at once, so each holds only a small buffer for each column.
+        with open_parquet(block.uris()[0], buffer_size=1 << 14) as file:
+            group = file.metadata.row_group(block.number)
+            size = max(1, group.num_rows * DECODED_BYTES // _decoded_bytes(group))
+            yield from file.iter_batches(size, [block.number], use_threads=False)
 
 
 class _ArrowWriter:

@@ -55,7 +55,7 @@ class Pages(NamedTuple):
     """A batch, encoded: the pages of each column."""
 
     schema: pa.Schema
-    rows: int
+    num_rows: int
     columns: list[list[Page]]
 
     @property
@@ -124,7 +124,7 @@ class PageWriter:
 
     def write_group(self, batches: list[Pages]) -> None:
         """Write batches as one row group."""
-        rows = sum(batch.rows for batch in batches)
+        rows = sum(batch.num_rows for batch in batches)
         chunks, plain_sizes = [], []
         for place, leaf in enumerate(self._leaves):
             pages = [page for batch in batches for page in batch.columns[place]]

@@ -1,22 +1,28 @@
 """TFRecord files of tf.train.Example, written and read without TensorFlow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
+from shardmill.core.blocks import BLOCK_BYTES, BlockRecorder
 from shardmill.core.errors import BadInput
-from shardmill.engine.format import Features, Writer, row_count
+from shardmill.core.output_file import OutputFile
+from shardmill.engine.format import BlockWriter, Features, StoredBlock, StoredRows, row_count
 from shardmill.kernels import buffers, example
 from shardmill.kernels.buffers import Array
+from shardmill.kernels.spans import joined_spans
+from shardmill.plugins.formats.row_blocks import in_blocks
 from shardmill.plugins.formats.thrift import varint
 
 READ_BYTES = 4 << 20
 
 
-class TFRecord(Writer):
+class TFRecord(BlockWriter):
     """The writer of TFRecord. It has no doubles, so a float64 is the int64 with the same bits."""
 
     bytes_per_value = 4.5
@@ -46,9 +52,21 @@ class TFRecord(Writer):
         )
         return out[start:]
 
+    def open(self, files: Sequence[OutputFile]) -> AbstractContextManager[Callable[[Any], object]]:
+        return in_blocks(files[0], _record_ends)
+
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         for data, bounds in framed_records(uris[0], self.compression):
             yield _decode(data, bounds, schema)
+
+    def read_block(self, block: StoredBlock, schema: pa.Schema) -> Iterator[StoredRows]:
+        [content] = block.contents()
+        for data, bounds in _framed("The block", self._chunks(content)):
+            yield _Records(data, bounds, schema)
+
+    def _chunks(self, content: Array) -> Callable[[int], Any]:
+        whole = iter([content])
+        return lambda _: next(whole, b"")
 
 
 class GzipTFRecord(TFRecord):
@@ -61,24 +79,62 @@ class GzipTFRecord(TFRecord):
         return [".tfrecord.gz"]
 
     def encode(self, features: Features) -> Any:
-        return pa.Codec("gzip", compression_level=1).compress(super().encode(features))
+        content = pa.Codec("gzip", compression_level=1).compress(super().encode(features))
+        return content, row_count(features)
+
+    def open(self, files: Sequence[OutputFile]) -> AbstractContextManager[Callable[[Any], object]]:
+        files[0].blocks = blocks = BlockRecorder()
+
+        def store_batch(member: tuple[pa.Buffer, int]) -> None:
+            files[0].write(member[0])
+            blocks.end(member[1])
+
+        return nullcontext(store_batch)
+
+    def _chunks(self, content: Array) -> Callable[[int], Any]:
+        stream = pa.input_stream(pa.py_buffer(content), compression="gzip")
+        return lambda least: stream.read_buffer(max(BLOCK_BYTES, least))
+
+
+@dataclass
+class _Records:
+    """Records that have been found, of which a rank decodes only its own."""
+
+    data: Array
+    bounds: Array
+    schema: pa.Schema
+
+    def __len__(self) -> int:
+        return len(self.bounds)
+
+    def take(self, indices: Array) -> pa.RecordBatch:
+        return _decode(self.data, self.bounds.take(indices, axis=0), self.schema)
 
 
 def framed_records(uri: str, compression: str | None) -> Iterator[tuple[Array, Array]]:
     """Runs of a file's bytes, each with the start and end of the checked records in it."""
-    offset, waiting = 0, b""
     with pa.input_stream(store.open_read(uri), compression=compression) as stream:
-        while chunk := stream.read(max(READ_BYTES, len(waiting))):
-            data = np.frombuffer(waiting + chunk, np.uint8)
-            bounds = np.empty((len(data) // 16 + 1, 2), np.int64)
-            count, used, is_damaged = example.find_records(data, bounds)
-            if is_damaged:
-                raise BadInput(f"{uri}, byte {offset + used}: a record fails its checksum.")
-            if count:
-                yield data, bounds[:count]
-            offset, waiting = offset + used, data[used:].tobytes()
+        yield from _framed(uri, lambda least: stream.read(max(READ_BYTES, least)))
+
+
+def _framed(place: str, read: Callable[[int], Any]) -> Iterator[tuple[Array, Array]]:
+    offset, waiting = 0, b""
+    while len(chunk := read(len(waiting))):
+        data = np.frombuffer(b"".join([waiting, chunk]) if waiting else chunk, np.uint8)
+        bounds = buffers.allocate(len(data) // 16 * 2 + 2, np.int64).reshape(-1, 2)
+        count, used, is_damaged = example.find_records(buffers.frozen(data), bounds)
+        if is_damaged:
+            raise BadInput(f"{place}, byte {offset + used}: a record fails its checksum.")
+        if count:
+            yield data, bounds[:count]
+        offset, waiting = offset + used, data[used:].tobytes()
     if waiting:
-        raise BadInput(f"{uri}, byte {offset}: the file ends inside a record.")
+        raise BadInput(f"{place}, byte {offset}: the file ends inside a record.")
+
+
+def _record_ends(data: Array) -> Array:
+    ends = buffers.allocate(len(data) // 16, np.int64)
+    return ends[: example.record_ends(data, ends)]
 
 
 class _Column(NamedTuple):
@@ -134,16 +190,27 @@ def _decode(data: Array, bounds: Array, schema: pa.Schema) -> pa.RecordBatch:
     for field in schema:
         offsets = np.zeros(len(bounds) + 1, np.int64)
         kind = example.decode_feature(data, cursors, ends, offsets, scratch)
-        values = scratch[: offsets[-1]]
-        if kind == example.BYTES:
-            offsets //= 2
-            items = pa.array([data[a:b].tobytes() for a, b in values.reshape(-1, 2)], pa.binary())
-        elif kind == example.FLOATS:
-            items = buffers.column_of(values.astype(np.uint32).view(np.float32))
-        elif getattr(field.type, "value_type", field.type) == pa.float64():
-            items = buffers.column_of(values.copy().view(np.float64))
-        else:
-            items = buffers.column_of(values.copy())
-        is_list = pa.types.is_nested(field.type)
-        columns.append((buffers.list_column(offsets, items) if is_list else items).cast(field.type))
+        item_type = getattr(field.type, "value_type", field.type)
+        items = _items(data, scratch[: offsets[-1]], kind, item_type).cast(item_type)
+        if pa.types.is_fixed_size_list(field.type):
+            items = pa.FixedSizeListArray.from_arrays(items, type=field.type)
+        elif pa.types.is_nested(field.type):
+            items = buffers.list_column(offsets // (2 if kind == example.BYTES else 1), items)
+        columns.append(items)
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _items(data: Array, values: Array, kind: int, item_type: pa.DataType) -> pa.Array:
+    """A column of what `decode_feature` gave, which does not share its memory."""
+    if not len(values):
+        return pa.nulls(0, item_type)
+    if kind == example.BYTES:
+        starts, ends = values[::2], values[1::2]
+        offsets = np.r_[0, np.cumsum(ends - starts)]
+        text = buffers.string_column(offsets, joined_spans(data, starts, ends))
+        return text.view(pa.large_binary())
+    if kind == example.FLOATS:
+        return buffers.column_of(values.astype(np.uint32).view(np.float32))
+    own = buffers.allocate(len(values), np.int64)
+    own[:] = values
+    return buffers.column_of(own.view(np.float64) if item_type == pa.float64() else own)

@@ -1,6 +1,7 @@
 """Tab-separated numbers with no header. A feature of several values takes several fields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import pyarrow as pa
 from pyarrow import csv
 
 from shardmill.core import store
-from shardmill.engine.format import Features, Writer, row_count
+from shardmill.core.output_file import OutputFile
+from shardmill.engine.format import BlockWriter, Features, StoredBlock, row_count
 from shardmill.kernels import buffers
 from shardmill.kernels.tsv import MAX_CELL_BYTES, format_rows
+from shardmill.plugins.formats.row_blocks import in_blocks
 
 
-class Tsv(Writer):
+class Tsv(BlockWriter):
     """The writer of tab-separated numbers, with enough digits to restore each exactly."""
 
     bytes_per_value = 6
@@ -39,22 +42,41 @@ class Tsv(Writer):
         out = buffers.allocate(rows * len(fields) * MAX_CELL_BYTES + 8, np.uint8)
         return out[format_rows(is_float, integers, floats, out) :]
 
+    def open(self, files: Sequence[OutputFile]) -> AbstractContextManager[Callable[[Any], object]]:
+        return in_blocks(files[0], lambda data: np.flatnonzero(data == ord("\n")) + 1)
+
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        if not store.stat(uris[0]).size:
-            return
-        widths = [getattr(field.type, "list_size", 1) for field in schema]
-        kinds = [getattr(field.type, "value_type", field.type) for field in schema]
-        types = {str(at): kind for at, kind in enumerate(np.repeat(np.array(kinds), widths))}
-        batches = csv.open_csv(
-            store.open_read(uris[0]),
-            csv.ReadOptions(column_names=list(types)),
-            csv.ParseOptions(delimiter="\t"),
-            csv.ConvertOptions(null_values=[], column_types=types),
-        )
-        for batch in batches:
-            fields = iter(batch.columns)
-            matrices = [buffers.matrix_of([next(fields) for _ in range(n)]) for n in widths]
-            yield buffers.batch_of(matrices, schema)
+        if store.stat(uris[0]).size:
+            batches = csv.open_csv(store.open_read(uris[0]), *_options(schema))
+            yield from (_features(batch, schema) for batch in batches)
+
+    def read_block(self, block: StoredBlock, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        [content] = block.contents()
+        read, *others = _options(schema)
+        read.block_size, read.use_threads = len(content) + 1, False
+        table = csv.read_csv(pa.BufferReader(pa.py_buffer(content)), read, *others)
+        return (_features(batch, schema) for batch in table.to_batches())
+
+
+def _widths(schema: pa.Schema) -> list[int]:
+    return [getattr(field.type, "list_size", 1) for field in schema]
+
+
+def _options(schema: pa.Schema) -> tuple[Any, ...]:
+    kinds = [getattr(field.type, "value_type", field.type) for field in schema]
+    types = {str(at): kind for at, kind in enumerate(np.repeat(np.array(kinds), _widths(schema)))}
+    return (
+        csv.ReadOptions(column_names=list(types)),
+        csv.ParseOptions(delimiter="\t"),
+        csv.ConvertOptions(null_values=[], column_types=types),
+    )
+
+
+def _features(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Regroup a column for each field into one for each feature."""
+    fields = iter(batch.columns)
+    matrices = [buffers.matrix_of([next(fields) for _ in range(n)]) for n in _widths(schema)]
+    return buffers.batch_of(matrices, schema)
 
 
 def _with_doubles(fields: list[buffers.Array]) -> pa.Buffer:

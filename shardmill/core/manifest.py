@@ -4,13 +4,13 @@ import json
 from typing import Any, Literal
 
 import xxhash
-from pydantic import ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from shardmill.core import store
 from shardmill.core.base import Model, explain, require_readable
 from shardmill.core.errors import BadInput
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 # Work files stay in the cache. The rest are published.
@@ -27,6 +27,8 @@ class StoredFile(Model):
     rows: int | None = None
     split: str | None = None
     staged_at: str | None = None
+    # A shard's block index, as `core/blocks.py` describes it. Version 1 has none.
+    blocks: str | None = Field(None, repr=False)
 
     @field_validator("name", "staged_at")
     @classmethod

@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
+from shardmill.core.blocks import BlockRecorder
 from shardmill.core.manifest import checksum_of, checksum_text, new_checksum
 
 RELEASE_BYTES = 32 << 20
@@ -19,6 +20,8 @@ class OutputFile(io.BufferedWriter):
     def __init__(self, path: str, stays_cached: bool = True) -> None:
         super().__init__(io.FileIO(path, "w"))
         self.rows: int | None = None
+        # Set by the writer of a format that has blocks.
+        self.blocks: BlockRecorder | None = None
         self._path = path
         self._checksum = new_checksum()
         self._rewritten = False
@@ -27,6 +30,8 @@ class OutputFile(io.BufferedWriter):
 
     def write(self, content: Any, /) -> int:
         self._checksum.update(content)
+        if self.blocks:
+            self.blocks.add(content)
         written = super().write(content)
         self._cached += written
         if self._cached >= RELEASE_BYTES and self._releases:

@@ -49,6 +49,7 @@ class TaskContext:
                 rows=file.rows,
                 split=split,
                 staged_at=staged_at,
+                blocks=file.blocks.text() if file.blocks else None,
             )
         self._files.append(stored)
 

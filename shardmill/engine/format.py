@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import pyarrow as pa
 from pydantic import ValidationError
@@ -133,3 +133,34 @@ class Writer(ABC):
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """Read one shard back, for `inspect` and the training readers."""
         raise NotImplementedError(f"{type(self).__name__} cannot read its shards back.")
+
+
+class StoredBlock(Protocol):
+    """One block of a published shard. Its bytes are checked before they are handed out."""
+
+    @property
+    def number(self) -> int:
+        """How many blocks with rows come before it in its shard."""
+
+    def contents(self) -> list[Array]:
+        """Its bytes in each of the shard's files."""
+
+    def uris(self) -> list[str]:
+        """The shard's files, or copies in which only this block and any footer are filled in."""
+
+
+class StoredRows(Protocol):
+    """Rows that may be decoded only when they are taken. An Arrow batch is one."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, indices: Array) -> pa.RecordBatch:
+        """Some of the rows, decoded."""
+
+
+class BlockWriter(Writer):
+    """A format whose `open` sets each file's `blocks`, so that a block can be read alone."""
+
+    @abstractmethod
+    def read_block(self, block: StoredBlock, schema: pa.Schema) -> Iterator[StoredRows]:
+        """Read one block back, a few megabytes at a time."""

@@ -9,10 +9,10 @@ from shardmill.core import store
 from shardmill.core.output_file import OutputFile
 
 
-def open_parquet(uri: str) -> pq.ParquetFile:
+def open_parquet(uri: str, buffer_size: int = 1 << 20) -> pq.ParquetFile:
     """A local or remote Parquet file, open for reading."""
     source = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
-    return pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+    return pq.ParquetFile(source, buffer_size=buffer_size, pre_buffer=False)
 
 
 def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.engine.format import Features
-from shardmill.kernels.buffers import is_list
+from shardmill.kernels.buffers import Array, is_list, items_of, strings_of
 
 # Each feature's name, type, and shape: [] for one value, [n] for n, and [null] for any number.
 Schema = list[dict[str, Any]]
@@ -40,3 +41,25 @@ def arrow_schema(schema: Iterable[Mapping[str, Any]]) -> pa.Schema:
 def is_fixed_numbers(feature: Mapping[str, Any]) -> bool:
     """Whether a feature has the same count of numbers in every row."""
     return feature["type"] not in ("string", "binary") and None not in feature["shape"]
+
+
+def variable_bytes(features: Features) -> Array | None:
+    """What each row's text and varying lists take in memory, or None if rows have neither."""
+    sizes = [_variable_bytes(column) for columns in features.values() for column in columns]
+    found = [each for each in sizes if each is not None]
+    return np.sum(found, axis=0) if found else None
+
+
+def _variable_bytes(column: pa.Array) -> Array | None:
+    if pa.types.is_primitive(column.type):
+        return None
+    if not is_list(column):
+        return np.diff(strings_of(column)[0])
+    if pa.types.is_fixed_size_list(column.type) and pa.types.is_primitive(column.type.value_type):
+        return None
+    offsets, items = items_of(column)
+    if pa.types.is_primitive(items.type):
+        ends: Array = offsets * items.type.byte_width
+    else:  # an item of text also has an offset
+        ends = strings_of(items)[0][offsets] + 4 * offsets
+    return np.diff(ends)

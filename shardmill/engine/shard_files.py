@@ -12,8 +12,9 @@ from shardmill.core.output_file import OutputFile
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import WRITERS, Features, Writer, row_count
 from shardmill.engine.preview import PREVIEW_ROWS, preview
-from shardmill.engine.schema import Schema, is_fixed_numbers, schema_of
+from shardmill.engine.schema import Schema, is_fixed_numbers, schema_of, variable_bytes
 from shardmill.engine.statistics.mergeable import merged
+from shardmill.kernels.buffers import Array
 
 
 class ShardContents(Model):
@@ -46,6 +47,7 @@ class Encoded(NamedTuple):
     rows: int
     schema: Schema
     first_rows: list[dict[str, Any]]
+    variable_bytes: Array | None
 
 
 class ShardFiles:
@@ -79,7 +81,9 @@ class ShardFiles:
                     "or a list of varying length. Use `pad_to`, or write tfrecord or parquet."
                 )
         first_rows = preview(features) if len(self._first_rows) < PREVIEW_ROWS else []
-        return Encoded(self._writer.encode(features), row_count(features), schema, first_rows)
+        sizes = None if all(map(is_fixed_numbers, schema)) else variable_bytes(features)
+        content = self._writer.encode(features)
+        return Encoded(content, row_count(features), schema, first_rows, sizes)
 
     def write(self, stem: str, encoded: Encoded, split: str | None = None) -> None:
         """Append a batch to the output shard of this stem."""
@@ -96,6 +100,8 @@ class ShardFiles:
             files = list(map(self._stack.enter_context, creations))
             self._open[stem] = files, self._stack.enter_context(self._writer.open(files))
         files, store_batch = self._open[stem]
+        if files[0].blocks and encoded.variable_bytes is not None:
+            files[0].blocks.expect(encoded.variable_bytes)
         store_batch(encoded.content)
         if split:
             self._splits[split] = self._splits.get(split, 0) + encoded.rows

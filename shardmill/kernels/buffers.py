@@ -44,6 +44,11 @@ def allocate(count: int, dtype: DTypeLike) -> Array:
     return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
 
 
+def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
+    """The NumPy type of an Arrow type of numbers."""
+    return _NUMPY_TYPES.get(kind.id) or np.dtype(kind.to_pandas_dtype())
+
+
 def values_of(column: pa.Array) -> Array:
     """The values of a numeric column that has no nulls, without a copy."""
     dtype = _NUMPY_TYPES.get(column.type.id)

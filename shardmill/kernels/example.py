@@ -14,11 +14,13 @@ from shardmill.kernels.machine import (
     array_at,
     crc_instruction,
     has_crc_instruction,
+    high_bits,
     leading_zeros,
     load_word,
     prefetch,
     store_half_word,
     store_word,
+    trailing_zeros,
 )
 
 U = np.uint64
@@ -234,6 +236,53 @@ def find_records(data: Array, bounds: Array) -> tuple[int, int, bool]:
     return count, at, False
 
 
+@kernel
+def record_ends(data: Array, ends: Array) -> int:
+    """Note where each record that `encode_examples` has just written ends, and count them."""
+    at = count = 0
+    while at < len(data):
+        at += 16 + np.int64(load_word(data, at))  # type: ignore[assignment]
+        ends[count] = at
+        count += 1
+    return count
+
+
+@inlined
+def _gather(word: Any) -> Any:
+    """The low 7 bits of each byte, side by side: the inverse of `_spread`."""
+    word = word & U(0x007F007F007F007F) | (word & U(0x7F007F007F007F00)) >> U(1)
+    word = word & U(0x00003FFF00003FFF) | (word & U(0x3FFF00003FFF0000)) >> U(2)
+    return word & U(0x000000000FFFFFFF) | (word & U(0x0FFFFFFF00000000)) >> U(4)
+
+
+@inlined
+def _get_varints(data: Array, at: int, end: int, values: Array, count: int) -> int:
+    """Append the packed varints from `at` to `end` to `values`, and return the new count.
+
+    One mask marks where they end in 64 bytes, so that none waits for the one before it.
+    """
+    while at + 72 <= len(data) and at < end:
+        lasts, start = ~high_bits(data, at), 0
+        if end - at < 64:
+            lasts &= (U(1) << U(end - at)) - U(1)
+        if not lasts:
+            break
+        while lasts:
+            stop = trailing_zeros(lasts) + 1
+            if stop - start <= 8:
+                word = load_word(data, at + start) & ~U(0) >> U(64 - 8 * (stop - start))
+                values[U(count)] = _gather(word)
+            else:
+                values[U(count)] = _get_varint(data, at + start, end)[0]
+            lasts &= lasts - U(1)
+            start, count = stop, count + 1
+        at += start
+    while at < end:
+        values[U(count)], at = _get_varint(data, at, end)
+        count += 1
+    return count
+
+
 @inlined
 def _get_varint(data: Array, at: int, end: int) -> tuple[Any, int]:
     value, shift = U(0), U(0)
@@ -249,6 +298,8 @@ def _get_varint(data: Array, at: int, end: int) -> tuple[Any, int]:
 @inlined
 def _enter(data: Array, at: int, end: int) -> tuple[int, int]:
     """The start and end of the length-delimited field whose tag is at `at`."""
+    if at + 2 <= end and data[U(at + 1)] < 0x80:
+        return at + 2, min(at + 2 + np.int64(data[U(at + 1)]), end)  # type: ignore[return-value]
     size, start = _get_varint(data, min(at + 1, end), end)
     return start, start + max(0, min(size, end - start))
 
@@ -269,10 +320,10 @@ def decode_feature(data: Array, cursors: Array, ends: Array, offsets: Array, val
         at, end = _enter(data, at, end)
         if kind != BYTES:
             at, end = _enter(data, at, end)
+        if kind == INTEGERS:
+            count, at = _get_varints(data, at, end, values, count), end
         while at < end:
-            if kind == INTEGERS:
-                values[count], at = _get_varint(data, at, end)
-            elif kind == FLOATS:
+            if kind == FLOATS:
                 values[count] = load_word(data, at - 4) >> U(32)
                 at += 4
             else:

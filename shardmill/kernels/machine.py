@@ -87,6 +87,18 @@ def match_bytes(typing_context: Any, data: Any, offset: Any, byte: Any) -> Any:
 
 
 @intrinsic
+def high_bits(typing_context: Any, data: Any, offset: Any) -> Any:
+    """A mask with the highest bit of each of the 64 bytes at an offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(_I8, 64)
+        loaded = builder.load(_address(context, builder, signature, args, vector, 64), align=1)
+        return builder.bitcast(builder.icmp_signed("<", loaded, vector(None)), _I64)
+
+    return types.uint64(data, offset), generate
+
+
+@intrinsic
 def store_short_view(
     typing_context: Any, views: Any, index: Any, data: Any, offset: Any, length: Any
 ) -> Any:
