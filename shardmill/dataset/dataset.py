@@ -1,13 +1,17 @@
 """The public face of a published dataset."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from shardmill.core import store
 from shardmill.core.manifest import manifest_uri, read_manifest
-from shardmill.dataset.batches import Bag, Selection
+from shardmill.dataset.batches import one_array
+from shardmill.dataset.loading.feed import Feed, Place
+from shardmill.dataset.loading.forms import form_of
+from shardmill.dataset.loading.loader import Loader
+from shardmill.dataset.loading.selection import CACHE_BYTES, whole_number
 from shardmill.kernels.buffers import Array
 
 if TYPE_CHECKING:
@@ -58,7 +62,107 @@ class Dataset:
         side: str = "train",
     ) -> Iterator[dict[str, Array]]:
         """A split's rows in order, as NumPy arrays by name. `bags` keeps one side of one bag."""
-        return self._select(split, batch_size, bags, bag, side).numpy_batches()
+        feed = Feed(self._root, self._manifest, split, batch_size, bags=bags, bag=bag, side=side)
+        return feed.read(Place(0, 0), one_array)
+
+    def loader(
+        self,
+        split: str | None = None,
+        batch_size: int = 1024,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        *,
+        lists: str = "padded",
+        window: int | None = None,
+        bags: Path | None = None,
+        bag: int = 0,
+        side: str = "train",
+        cache_dir: Path | None = None,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> Loader:
+        """One rank's batches for training, as dicts of NumPy arrays.
+
+        The order of rows depends only on the dataset, the seed and the epoch. At each step, rank r
+        takes the r-th slice of the next `world_size * batch_size` rows.
+
+        Args:
+            split: By default `train`, which is also the name of a dataset without splits.
+            batch_size: The rows of one rank at one step.
+            shuffle: Whether to mix the rows, anew for each epoch.
+            seed: With the epoch, it picks the order. All ranks must give the same.
+            rank: This process, from 0. By default, `RANK` in the environment, or else 0.
+            world_size: The number of ranks. By default, `WORLD_SIZE`, or else 1.
+            drop_last: Whether to leave out a last step that cannot be filled.
+            lists: How a list of varying length comes: `padded` gives NAME and NAME__lengths, and
+                `jagged` gives NAME__values and NAME__offsets.
+            window: For tokenized data, a row is this many ids, across the ends of documents.
+            bags: The output of `shardmill bag`, to keep only one `side` of one `bag`.
+            cache_dir: Where remote blocks are kept. By default, shardmill's home.
+            cache_bytes: The most that they may take there. With 0, none is kept.
+
+        Returns:
+            An iterable with `len`, `set_epoch`, `state_dict` and `load_state_dict`.
+
+        Example:
+            loader = shardmill.load("shards").loader("train", 4096, shuffle=True)
+            for epoch in range(3):
+                loader.set_epoch(epoch)
+                for batch in loader:
+                    train(batch)
+        """
+        feed = Feed(
+            self._root,
+            self._manifest,
+            split,
+            batch_size,
+            shuffle,
+            seed,
+            rank,
+            world_size,
+            drop_last,
+            window=window,
+            bags=bags,
+            bag=bag,
+            side=side,
+            cache_dir=cache_dir,
+            cache_bytes=cache_bytes,
+        )
+        return Loader(feed, form_of(feed, lists))
+
+    def torch_dataset(
+        self,
+        split: str | None = None,
+        batch_size: int = 1024,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        *,
+        lists: str = "padded",
+        **selection: Any,
+    ) -> Loader:
+        """The `loader` as PyTorch's `IterableDataset` of tensors, with the same arguments.
+
+        Ranks come from the process group if there is one, and `DataLoader`'s workers share a rank's
+        steps. `lists="keyed"` puts all ids in a `KeyedJaggedTensor` under `sparse_features`.
+
+        Example: `DataLoader(dataset.torch_dataset("train", 4096, shuffle=True), batch_size=None)`.
+        """
+        from shardmill.dataset.loading.keyed_jagged import KeyedJagged
+        from shardmill.dataset.loading.torch_data import TorchDataset, as_tensors, group_ranks
+
+        found_rank = rank is None and world_size is None
+        if found_rank:
+            rank, world_size = group_ranks()
+        order = shuffle, seed, rank, world_size, drop_last
+        feed = Feed(self._root, self._manifest, split, batch_size, *order, **selection)
+        form = form_of(feed, lists, ("padded", "jagged", "keyed"))
+        convert = KeyedJagged(feed) if lists == "keyed" else as_tensors
+        return TorchDataset(feed, form, convert, found_rank=found_rank)
 
     def tf_dataset(
         self,
@@ -68,17 +172,38 @@ class Dataset:
         label: str | None = None,
         shuffle: int = 0,
         seed: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        drop_last: bool = False,
+        epoch: int = 0,
+        state: Mapping[str, Any] | None = None,
         bags: Path | None = None,
         bag: int = 0,
         side: str = "train",
+        **selection: Any,
     ) -> Any:
-        """A batched, parsed `tf.data.Dataset` of dicts, or of (features, label) if one is named.
+        """The `loader` as a `tf.data.Dataset`, in which lists of varying length are ragged.
 
-        `shuffle` is the size of a shuffle buffer, in rows.
+        Each finished pass is followed by the next epoch. Other arguments are those of `loader`.
+
+        Args:
+            label: The feature to give apart, in pairs of (features, label).
+            shuffle: Any true value shuffles.
+            epoch: The epoch of the first pass.
+            state: Where the first pass resumes, in place of `epoch`.
+
+        Returns:
+            A dataset of dicts, or of pairs. Its `state_dict(steps)` is the state after that many.
+
+        Example: `model.fit(dataset.tf_dataset("train", 4096, label="label", shuffle=True))`.
         """
         from shardmill.dataset.tf_data import tf_dataset
 
-        return tf_dataset(self._select(split, batch_size, bags, bag, side), label, shuffle, seed)
+        order = bool(shuffle), seed or 0, rank, world_size, drop_last
+        selection |= {"bags": bags, "bag": bag, "side": side}
+        feed = Feed(self._root, self._manifest, split, batch_size, *order, **selection)
+        first = Place(whole_number("epoch", epoch, least=0), 0)
+        return tf_dataset(feed, label, first if state is None else feed.place_of(state))
 
     def transform(self, rows: Any, *, events: Any = None) -> dict[str, Array]:
         """The features of raw rows: a DataFrame, an Arrow table, a dict, or a list of dicts.
@@ -109,9 +234,3 @@ class Dataset:
     @cached_property
     def _transformer(self) -> "Transformer":
         return self.transformer()
-
-    def _select(
-        self, split: str | None, batch_size: int, bags: Path | None, bag: int, side: str
-    ) -> Selection:
-        chosen = None if bags is None else Bag(store.absolute(bags), bag, side)
-        return Selection(self._root, self._manifest, split, batch_size, chosen)

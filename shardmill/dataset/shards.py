@@ -1,8 +1,9 @@
 """Reading a published dataset's shards back, in any format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
@@ -10,7 +11,7 @@ from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.engine.format import WRITERS, Writer, features_of
 from shardmill.engine.preview import preview
-from shardmill.engine.schema import arrow_schema
+from shardmill.engine.schema import Schema, arrow_schema
 
 
 class PublishedShard(NamedTuple):
@@ -19,6 +20,8 @@ class PublishedShard(NamedTuple):
     stem: str
     files: list[StoredFile]
     rows: int
+    # The features that were added after it was written, each with the value that stands in.
+    absent: Mapping[str, Any]
 
 
 def chosen_split(manifest: Manifest, split: str | None) -> str | None:
@@ -32,30 +35,69 @@ def chosen_split(manifest: Manifest, split: str | None) -> str | None:
 
 def shards_of(manifest: Manifest, split: str | None) -> list[PublishedShard]:
     """A split's shards, in row order. `split` is what `chosen_split` gives."""
-    suffixes = _writer(manifest).suffixes([each["name"] for each in manifest.details["schema"]])
+    writer, absent = writer_of(manifest), manifest.details.get("absent", {})
+    names = [feature["name"] for feature in manifest.details["schema"]]
+    # Some formats name their files after the features, so those depend on which are absent.
+    suffixes_without = {
+        lacking: writer.suffixes([name for name in names if name not in lacking])
+        for lacking in {frozenset(), *map(frozenset, absent.values())}
+    }
     files = {file.name: file for file in manifest.shards if file.split == split}
-    stems = [name.removesuffix(suffixes[0]) for name in files if name.endswith(suffixes[0])]
-    return [
-        PublishedShard(
-            stem, [files[stem + end] for end in suffixes], files[stem + suffixes[0]].rows or 0
-        )
-        for stem in stems
-        if all(stem + suffix in files for suffix in suffixes)
-    ]
+    shards = []
+    for name, file in files.items():
+        for lacking, suffixes in suffixes_without.items():
+            stem = name.removesuffix(suffixes[0])
+            if name.endswith(suffixes[0]) and all(stem + end in files for end in suffixes):
+                own = [files[stem + end] for end in suffixes]
+                fills = {k: v for each in own for k, v in absent.get(each.name, {}).items()}
+                if fills.keys() == lacking:
+                    shards.append(PublishedShard(stem, own, file.rows or 0, fills))
+    return shards
 
 
-def uris_of(root: str, shard: PublishedShard) -> list[str]:
-    for file in shard.files:
-        uri = file.uri(root)
-        if not store.exists(uri) or store.stat(uri).size != file.bytes:
-            raise BadInput(
-                f"{uri} is not as the manifest says. Load the dataset again, or verify it."
-            )
-    return [file.uri(root) for file in shard.files]
+def require_size(file: StoredFile, root: str) -> None:
+    """Refuse a file that is missing, or has another size than the manifest says."""
+    uri = file.uri(root)
+    if not store.exists(uri) or store.stat(uri).size != file.bytes:
+        raise BadInput(f"{uri} is not as the manifest says. Load the dataset again, or verify it.")
 
 
 def read_shard(root: str, manifest: Manifest, shard: PublishedShard) -> Iterator[pa.RecordBatch]:
-    return _writer(manifest).read(uris_of(root, shard), arrow_schema(manifest.details["schema"]))
+    """A shard's rows, with all of the dataset's features."""
+    schema = manifest.details["schema"]
+    for file in shard.files:
+        require_size(file, root)
+    uris = [file.uri(root) for file in shard.files]
+    batches = writer_of(manifest).read(uris, stored_schema(schema, shard.absent))
+    return (with_absent(batch, schema, shard.absent) for batch in batches)
+
+
+def stored_schema(schema: Schema, absent: Mapping[str, Any]) -> pa.Schema:
+    """The features that a shard holds."""
+    return arrow_schema(feature for feature in schema if feature["name"] not in absent)
+
+
+def with_absent(batch: pa.RecordBatch, schema: Schema, absent: Mapping[str, Any]) -> pa.RecordBatch:
+    """A shard's batch, with each absent feature as its fill value or as an empty list."""
+    if not absent:
+        return batch
+    fields = arrow_schema(schema)
+    columns = [
+        _filled(field.type, absent[field.name], len(batch))
+        if field.name in absent
+        else batch[field.name]
+        for field in fields
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=fields)
+
+
+def _filled(kind: pa.DataType, value: Any, rows: int) -> pa.Array:
+    if pa.types.is_fixed_size_list(kind):
+        items = _filled(kind.value_type, value, rows * kind.list_size)
+        return pa.FixedSizeListArray.from_arrays(items, type=kind)
+    if pa.types.is_list(kind):
+        return pa.ListArray.from_arrays(np.zeros(rows + 1, np.int32), pa.nulls(0, kind.value_type))
+    return pa.repeat(pa.scalar(value).cast(kind, safe=False), rows)
 
 
 def first_rows_of(root: str, manifest: Manifest, count: int) -> list[dict[str, Any]]:
@@ -68,7 +110,8 @@ def first_rows_of(root: str, manifest: Manifest, count: int) -> list[dict[str, A
     return rows
 
 
-def _writer(manifest: Manifest) -> Writer:
+def writer_of(manifest: Manifest) -> Writer:
+    """The format of a dataset's shards."""
     if not manifest.details.get("schema"):
         raise BadInput(f"This output of `{manifest.job}` has no shards of features to read.")
     writer: Writer = WRITERS.find(manifest.details["format"])()

@@ -1,6 +1,7 @@
 """A dataset that shardmill published, as the shards to bag."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -9,9 +10,9 @@ from shardmill.core.base import Model
 from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, verify
 from shardmill.core.table import Block, Shard
-from shardmill.dataset.shards import shards_of
+from shardmill.dataset.shards import shards_of, stored_schema, with_absent
 from shardmill.engine.format import WRITERS, RawRows
-from shardmill.engine.schema import Schema, arrow_schema
+from shardmill.engine.schema import Schema
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import PLAIN
 
@@ -25,6 +26,7 @@ class DatasetShard(Model):
     rows: int
     format: str
     features: Schema
+    absent: dict[str, Any] = {}
 
     @property
     def uri(self) -> str:
@@ -37,7 +39,9 @@ class DatasetShard(Model):
             if problem := verify(file, self.root):
                 raise BadInput(f"{file.uri(self.root)} {problem}. Run its job again.")
         uris = [file.uri(self.root) for file in self.files]
-        yield from WRITERS.find(self.format)().read(uris, arrow_schema(self.features))
+        stored = stored_schema(self.features, self.absent)
+        for batch in WRITERS.find(self.format)().read(uris, stored):
+            yield with_absent(batch, self.features, self.absent)
 
     def read_rows(self, names: Sequence[str]) -> Iterator[Rows]:
         """Some features, as blocks of a table."""
@@ -79,6 +83,7 @@ def dataset_shards(root: str, manifest: Manifest, split: str | None) -> list[Dat
             rows=shard.rows,
             format=manifest.details["format"],
             features=manifest.details["schema"],
+            absent=dict(shard.absent),
         )
         for shard in shards_of(manifest, split)
     ]

@@ -11,15 +11,16 @@ from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
+from shardmill.dataset.loading.tokens import IDS_FEATURE as IDS_FEATURE
 from shardmill.engine.key_runs import ShardRuns, continuing, read_sizes
 from shardmill.engine.shard_files import Encoded, WriteResult, shard_files
 from shardmill.kernels import buffers
 from shardmill.plugins.formats import megatron
+from shardmill.plugins.formats.row_blocks import in_blocks
 from shardmill.plugins.jobs.tokenize.findings import ColumnFindings
 
 IDS_FILE = "ids"
 MEGATRON_PREFIX = "table_text_document"
-IDS_FEATURE = "ids"
 # A record is built in memory, and its readers parse it whole.
 MAX_RECORD_IDS = 1 << 26
 _BLOCK_IDS = 1 << 20
@@ -104,11 +105,18 @@ def write_megatron(
             carried = sizes[-1] if segment.is_continued else 0
             yield sizes[:-1] if segment.is_continued else sizes
 
+    def document_ends(data: NDArray[np.uint8]) -> NDArray[np.intp]:
+        last_ids = data.view(layout.dtype)[layout.width - 1 :: layout.width]
+        return (np.flatnonzero(last_ids == layout.eod) + 1) * layout.row_bytes
+
     with task.create(f"{MEGATRON_PREFIX}.idx", "state") as file:
         megatron.write_index(file, np.dtype(layout.dtype), documents, lengths)
-    with task.create(f"{MEGATRON_PREFIX}.bin", "shard") as file:
+    with (
+        task.create(f"{MEGATRON_PREFIX}.bin", "shard") as file,
+        in_blocks(file, document_ends) as store_rows,
+    ):
         for rows in _read_rows(task, segments, layout):
-            file.write(rows.data)
+            store_rows(rows)
         file.rows = documents
     return TaskResult()
 

@@ -1,0 +1,156 @@
+"""What every reader for training shares: one rank's view of an order, and places within it."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import xxhash
+from pydantic import NonNegativeInt, ValidationError
+
+from shardmill.core import store
+from shardmill.core.base import Model, explain, require_readable
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import Manifest
+from shardmill.core.pool import usable_cores
+from shardmill.dataset.loading.arrays import Batch, Form, batches_of
+from shardmill.dataset.loading.order import LANES, Order
+from shardmill.dataset.loading.reading import read_groups
+from shardmill.dataset.loading.selection import select, whole_number
+from shardmill.dataset.loading.steps import Steps
+
+STATE_VERSION = 1
+_LOCAL_THREADS = 8
+# Fewer blocks than this, each larger than a buffer, make a poor shuffle.
+_FEW_BLOCKS = 8
+
+
+class State(Model):
+    """What `state_dict` gives. It names no rank, worker or batch size, so those can change."""
+
+    format_version: int = STATE_VERSION
+    # A digest of the shards, and of any bag or window.
+    dataset: str
+    shuffle: bool
+    seed: int
+    epoch: NonNegativeInt
+    # The rows of the epoch that all ranks together have taken.
+    position: NonNegativeInt
+
+
+class Place(NamedTuple):
+    """A position in an epoch's order."""
+
+    epoch: int
+    position: int
+
+
+class Feed:
+    """The batches of one rank, from any place. It never changes, so workers can have copies."""
+
+    def __init__(
+        self,
+        root: str,
+        manifest: Manifest,
+        split: str | None,
+        batch_size: int,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = 0,
+        world_size: int | None = 1,
+        drop_last: bool = False,
+        **selection: Any,
+    ) -> None:
+        self.root, self.manifest = root, manifest
+        self._batch_size = whole_number("batch_size", batch_size, least=1)
+        self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)
+        self._seed = whole_number("seed", seed, least=-(1 << 63))
+        self.rank, self.world_size = _ranks(rank, world_size)
+        self._source = select(root, manifest, split, **selection)
+        self.schema = self._source.schema
+        self.rows = int(self._source.blocks.rows.sum())
+        self._digest = xxhash.xxh3_128_hexdigest(json.dumps(self._source.identity).encode())
+        if self._shuffle and not all(file.blocks for file in manifest.shards):
+            self._warn_of_few_blocks()
+
+    def steps(self, start: int = 0, worker: int = 0, workers: int = 1) -> Steps:
+        """The steps from a position to the end of its epoch."""
+        dealing = self._batch_size, self.rank, self.world_size, self._drop_last
+        return Steps(self.rows, start, *dealing, worker, workers)
+
+    def read(self, start: Place, form: Form, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
+        """One worker's batches, from a place to the end of its epoch."""
+        steps = self.steps(start.position, worker, workers)
+        # Threads that wait for a store need no core.
+        threads = min(usable_cores(), _LOCAL_THREADS) if store.is_local(self.root) else LANES
+        order = self._order(start.epoch)
+        for group in read_groups(self._source, order, steps, max(threads // workers, 1)):
+            yield from batches_of(group, form)
+
+    def after(self, start: Place, steps: int, *, epochs_follow: bool = False) -> Place:
+        """The place so many steps on. Any later passes repeat the epoch, or take the next ones."""
+        steps = whole_number("steps", steps, least=0)
+        first, later = self.steps(start.position), self.steps()
+        if steps <= first.count or not later.count:
+            return Place(start.epoch, first.position(min(steps, first.count)))
+        passes, before_last = divmod(steps - first.count - 1, later.count)
+        epoch = start.epoch + (passes + 1 if epochs_follow else 0)
+        return Place(epoch, later.position(before_last + 1))
+
+    def state_at(self, place: Place) -> dict[str, Any]:
+        """A place as plain values, with what it takes to refuse it in another order."""
+        order = {"dataset": self._digest, "shuffle": self._shuffle, "seed": self._seed}
+        return State.model_validate(order | place._asdict()).model_dump()
+
+    def place_of(self, state: Mapping[str, Any]) -> Place:
+        """The place in a saved state, which must be one in this order."""
+        given = dict(state) if isinstance(state, Mapping) else {}
+        require_readable("The loader's state", given.get("format_version"), STATE_VERSION)
+        try:
+            saved = State.model_validate(given)
+        except ValidationError as error:
+            raise BadInput(f"This is not a loader's state. {explain(error)}") from None
+        if saved.dataset != self._digest or saved.position > self.rows:
+            raise BadInput(
+                "This state was saved on other shards, or with another split, bag or window, so "
+                "resuming would repeat or miss rows. Load the same data, or leave the state out "
+                f"and begin epoch {saved.epoch + 1}."
+            )
+        if saved.shuffle != self._shuffle or (saved.shuffle and saved.seed != self._seed):
+            raise BadInput(
+                f"This state was saved with shuffle={saved.shuffle} and seed={saved.seed}, not "
+                f"shuffle={self._shuffle} and seed={self._seed}. Give the same ones again."
+            )
+        return Place(saved.epoch, saved.position)
+
+    def _order(self, epoch: int) -> Order:
+        return Order(self._source.blocks, shuffle=self._shuffle, seed=self._seed, epoch=epoch)
+
+    def _warn_of_few_blocks(self) -> None:
+        blocks = len(self._source.blocks.rows)
+        if blocks < min(_FEW_BLOCKS, self._order(0).buffers):
+            warnings.warn(
+                f"The manifest of {self.root} has no block offsets, so the shuffle draws from only "
+                f"{blocks} of its places at a time. Run its job again, or write smaller shards.",
+                stacklevel=4,
+            )
+
+
+def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The given rank and world size, or else those that `torchrun` puts in the environment."""
+    if rank is None and world_size is None:
+        if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+            return 0, 1
+        found = os.environ["RANK"], os.environ["WORLD_SIZE"]
+        if not all(map(str.isdecimal, found)):
+            raise BadInput(f"RANK and WORLD_SIZE are {found}. Give `rank` and `world_size`.")
+        rank, world_size = map(int, found)
+    if world_size == 1 and rank is None:
+        rank = 0
+    if rank is None or world_size is None:
+        raise BadInput("Give both `rank` and `world_size`, or neither.")
+    rank = whole_number("rank", rank, least=0)
+    if rank >= whole_number("world_size", world_size, least=1):
+        raise BadInput(f"`rank` counts from 0, so it must be below {world_size}, not {rank}.")
+    return rank, int(world_size)

@@ -1,0 +1,72 @@
+"""Dealing an epoch's positions to steps, ranks and workers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.kernels.buffers import Array
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One pass over positions `start` to `rows` - 1, as one worker of one rank takes it.
+
+    Each step is a global batch, of which rank r has the r-th slice. Workers take steps in turn.
+    """
+
+    rows: int
+    start: int
+    batch_size: int
+    rank: int = 0
+    world_size: int = 1
+    drop_last: bool = False
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def count(self) -> int:
+        """The steps of the pass, which every rank takes."""
+        whole, rest = divmod(self.rows - self.start, self._global_size)
+        return whole + bool(rest and not self.drop_last)
+
+    @property
+    def own(self) -> range:
+        """The steps that this worker takes."""
+        return range(self.worker, self.count, self.workers)
+
+    def position(self, steps: int) -> int:
+        """The position that the pass has reached after so many steps."""
+        return int(self._edges(np.array(steps)))
+
+    def slices(self, steps: range) -> tuple[Array, Array]:
+        """Where this rank's slice of each step starts and stops."""
+        numbers = np.arange(steps.start, steps.stop, steps.step)
+        starts = self._edges(numbers)
+        sizes = self._edges(numbers + 1) - starts
+        return (
+            starts + sizes * self.rank // self.world_size,
+            starts + sizes * (self.rank + 1) // self.world_size,
+        )
+
+    def positions(self, start: int, stop: int) -> Array:
+        """This worker's positions from `start` to `stop` - 1, less `start`."""
+        first = max((start - self.start) // self._global_size, 0)
+        first += (self.worker - first) % self.workers
+        # One more, since the last step may begin early.
+        end = min((stop - self.start) // self._global_size + 2, self.count)
+        lows, highs = np.clip(self.slices(range(first, end, self.workers)), start, stop) - start
+        sizes = highs - lows
+        positions: Array = np.repeat(lows - (np.cumsum(sizes) - sizes), sizes)
+        return positions + np.arange(len(positions))
+
+    @property
+    def _global_size(self) -> int:
+        return self.batch_size * self.world_size
+
+    def _edges(self, steps: Array) -> Array:
+        edges = np.minimum(self.start + steps * self._global_size, self.rows)
+        if self.count >= 2 and self.batch_size >= 2:
+            # A last step with too few rows to go round takes some from the step before it.
+            latest = np.where(steps == self.count - 1, self.rows - self.world_size, self.rows)
+            edges = np.minimum(edges, latest)
+        return np.asarray(edges)
