@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from shardmill.core import store
 from shardmill.core.contents import FILE_KEY, TABLE_KEY, Contents, place_of
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.store import FileRef
-from shardmill.plugins.jobs.ctr.additions import additions_of
+from shardmill.engine.daily.journal import Journal
+from shardmill.engine.report.outcome import counted
 from shardmill.tasks.inputs import first_of_each
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
@@ -22,27 +24,63 @@ SEEN = "inputs.json"
 def split_new_tables(
     run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manifest
 ) -> Tables:
-    """Cut the files whose content is not yet published into shards."""
+    """Cut the files into shards whose content is neither published, expired nor skipped."""
+    journal, options = setup.journal, setup.options
     _refuse_rewritten_tables(files, published)
-    known = _unchanged(run, files, published)
+    settled = [
+        day.input
+        for day in journal.days
+        if not (day.status == "skipped" and is_named(day.input.uri, options.accept))
+    ]
+    known = _unchanged(run, files, settled)
     unread = [file for file in files if file.shown not in known]
     scanned = scan_tables(run, unread, setup.recipe.input, setup.wanted, setup.rows_per_block)
     inputs = [each.input for each in scanned]
-    fresh = set(first_of_each(run, inputs, published.inputs))
-    _refuse_changes(fresh, [*known.values(), *inputs], published)
+    fresh = [file for file in first_of_each(run, inputs, settled) if file.rows]
+    skipped = [file for file in fresh if is_named(file.uri, options.skip)]
+    added = set(fresh) - set(skipped)
+    _refuse_changes(run, added, [*known.values(), *inputs], journal)
     remember(run, files, [*known.values(), *inputs])
     for each in scanned:
         if not each.scan.rows:
             run.note(f"{each.source.shown} has no rows. It will be added once it has some.")
-    return cut_tables(
+    for file in skipped:
+        run.note(f"{file.uri} is skipped, now and in later runs, until its content changes.")
+    tables = cut_tables(
         run,
-        [each for each in scanned if each.input in fresh and each.scan.rows],
+        [each for each in scanned if each.input in added],
         setup.rows_per_shard,
-        rows_before=sum(file.rows or 0 for file in published.inputs)
-        if setup.numbers_rows
-        else None,
-        taken=[stem for addition in additions_of(published) for stem in addition.stems],
+        rows_before=journal.rows_read if setup.numbers_rows else None,
+        taken=[day.stem for day in journal.days],
     )
+    return tables._replace(skipped=skipped)
+
+
+def is_named(uri: str, names: Sequence[str]) -> bool:
+    """Whether an input is one of some names: its path, the end of that, or a pattern for either."""
+    return any(
+        uri in (name, store.absolute(name))
+        or f"/{uri}".endswith(f"/{name}")
+        or fnmatchcase(f"/{uri}", f"*/{name}")
+        for name in names
+    )
+
+
+def without_skipped(run: Run, files: Sequence[FileRef], setup: RunSetup) -> list[FileRef]:
+    """Note the names under `accept` and `skip` that match nothing. A first run leaves files out."""
+    options = setup.options
+    uris = [*(file.shown for file in files), *(day.input.uri for day in setup.journal.days)]
+    for flag, names in (("accept", options.accept), ("skip", options.skip)):
+        for name in names:
+            if not any(is_named(uri, [name]) for uri in uris):
+                run.note(f"No input is named {name}, which --{flag} asks for.")
+    if setup.published:  # it records what they hold
+        return list(files)
+    if not (kept := [file for file in files if not is_named(file.shown, options.skip)]):
+        raise BadInput("No rows: every input is skipped.")
+    if len(kept) < len(files):
+        run.note(f"Skipped as asked: {counted(len(files) - len(kept), 'input')}.")
+    return kept
 
 
 def remember(run: Run, files: Sequence[FileRef], inputs: Sequence[InputFile]) -> None:
@@ -52,8 +90,10 @@ def remember(run: Run, files: Sequence[FileRef], inputs: Sequence[InputFile]) ->
     store.write_bytes(run.workspace.work_uri(SEEN), json.dumps(seen).encode())
 
 
-def _unchanged(run: Run, files: Sequence[FileRef], published: Manifest) -> dict[str, InputFile]:
-    """The files that are untouched since their content was found to be published."""
+def _unchanged(
+    run: Run, files: Sequence[FileRef], settled: Sequence[InputFile]
+) -> dict[str, InputFile]:
+    """The files that are untouched since their content was found to be among `settled`."""
     try:
         seen = json.loads(store.read_bytes(run.workspace.work_uri(SEEN)))
         found = [
@@ -63,7 +103,7 @@ def _unchanged(run: Run, files: Sequence[FileRef], published: Manifest) -> dict[
         ]
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return {}  # it is only a cache
-    contents = Contents(published.inputs)
+    contents = Contents(settled)
     return {file.uri: file for file in found if contents.find(file)}
 
 
@@ -82,13 +122,19 @@ def _refuse_rewritten_tables(files: Sequence[FileRef], published: Manifest) -> N
                 )
 
 
-def _refuse_changes(fresh: set[InputFile], offered: list[InputFile], published: Manifest) -> None:
+def _refuse_changes(
+    run: Run, fresh: set[InputFile], offered: list[InputFile], journal: Journal
+) -> None:
     """Refuse new content at a published path, unless the old content has moved, as logs rotate."""
     contents = Contents(offered)
-    latest = {file.uri: file for file in published.inputs if file.rows}
+    added = (day for day in journal.days if day.input.rows and day.status != "skipped")
+    latest = {day.input.uri: day for day in added}
     for uri in sorted(file.uri for file in fresh):
-        if uri in latest and not contents.find(latest[uri]):
+        if uri not in latest or contents.find(latest[uri].input):
+            continue
+        if latest[uri].status == "kept":
             raise BadInput(
                 f"{uri} has changed since its rows were published, and appending never "
                 "rewrites shards. Put new rows in a new file, or run without append to start over."
             )
+        run.note(f"{uri} has other content than when it expired, so it counts as a new day.")

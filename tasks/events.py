@@ -41,7 +41,11 @@ send_dropped = shard_task("send")(counting.send_dropped)
 class Timelines:
     """One run's work across rows. `shards` gain annotations as it goes on."""
 
-    def __init__(self, run: Run, shards: Sequence[Shard], mode: Mode) -> None:
+    def __init__(
+        self, run: Run, shards: Sequence[Shard], mode: Mode, horizon: int | None = None
+    ) -> None:
+        """With `horizon`, pasts are stored without what no row from that time on could see."""
+        self._horizon = horizon
         self.shards = list(shards)
         self.summary = EventSummary()
         self._run, self._mode = run, mode
@@ -122,7 +126,7 @@ class Timelines:
         is_in_order &= all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
         starts = block_starts(self.shards, fitted.recipe)
         for own, partitions in zip(timelines, by_timeline, strict=True):
-            setting = Following(fitted, own, len(partitions), starts, is_in_order)
+            setting = Following(fitted, own, len(partitions), starts, is_in_order, self._horizon)
             results = self._run.all(
                 follow_keys.on(
                     f"{', '.join(own[0].by)} {at + 1}",

@@ -8,9 +8,13 @@ from functools import reduce
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.grouping import packed
+from shardmill.core.manifest import StoredFile
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.daily.forgotten import Forgotten, forgotten_files
+from shardmill.engine.daily.growth import Growth
+from shardmill.engine.op import GrowingOp
 from shardmill.engine.recipe import fitting, merging, side_table
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.fitting import FitPhase
@@ -34,10 +38,18 @@ merge_statistics = shard_task("merge")(merging.merge)
 
 @shard_task("join")
 def store_side_table(
-    task: TaskContext, index: int, join: Join, file: FileRef, numeric: list[str], time_format: str
+    task: TaskContext,
+    index: int,
+    join: Join,
+    file: FileRef,
+    numeric: list[str],
+    time_format: str,
+    forgotten: list[StoredFile],
 ) -> StateResult:
-    """Keep a copy of a side table with the fitted state."""
+    """Keep a copy of a side table with the fitted state, without the rows of forgotten keys."""
     table = side_table.read_side_table(task, join, file, set(numeric), time_format)
+    if forgotten:
+        table = side_table.without_keys(table, join, Forgotten.load(task.root, forgotten))
     save_table(task, side_table.side_table_name(index), table)
     return StateResult()
 
@@ -47,38 +59,48 @@ def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> tuple[Fitt
     return fit_steps(run, unfitted(run, plan, shards), shards, mode)
 
 
-def unfitted(run: Run, plan: Plan, shards: Sequence[Shard]) -> Fitted:
+def unfitted(
+    run: Run, plan: Plan, shards: Sequence[Shard], forgotten: Sequence[StoredFile] = ()
+) -> Fitted:
     """The plan compiled for these shards' files, with its side tables and no other state yet."""
-    return with_side_tables(run, Fitted(compiled(plan, shards), run.workspace.root))
+    files = {file.name: file for file in forgotten}
+    return with_side_tables(run, Fitted(compiled(plan, shards), run.workspace.root, files=files))
 
 
 def fit_steps(
-    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode
+    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode, *, appends: bool = False
 ) -> tuple[Fitted, Leftovers]:
-    """Fit every step of a compiled plan, level by level."""
-    plan, leftovers = fitted.plan, Leftovers()
+    """Fit the steps of a compiled plan that have no state yet, level by level."""
+    plan, leftovers, is_first_fit = fitted.plan, Leftovers(), not fitted.steps
     for level in range(1, plan.phases + 1):
-        caches = level == 1 and _is_worth_caching(run, plan, shards)
-        for steps, own_mode in _by_rows(
-            [s for s in plan.steps.values() if s.level == level], plan, mode
-        ):
-            phase = FitPhase(fitted, steps, own_mode, caches_parsing=caches)
-            fitted, left = _fit_phase(run, phase, shards, {})
+        caches = level == 1 and is_first_fit and _is_worth_caching(run, plan, shards)
+        steps = [s for s in plan.steps.values() if s.level == level and s.name not in fitted.steps]
+        for phase in _phases(fitted, steps, mode, appends):
+            phase = replace(phase, fitted=fitted, caches_parsing=caches)
+            fitted, left = _fit_phase(run, phase, shards, None)
             # What is counted over other rows than are written cannot serve the write.
-            leftovers = leftovers.merge(left) if own_mode == mode else leftovers
+            leftovers = leftovers.merge(left) if phase.mode == mode else leftovers
     return fitted, leftovers
 
 
-def _by_rows(steps: Sequence[Step], plan: Plan, mode: Mode) -> list[tuple[tuple[Step, ...], Mode]]:
-    """Steps by the rows that they learn from. Those of histories learn from every event, once."""
-    recipe = plan.recipe
+def _phases(fitted: Fitted, steps: Sequence[Step], mode: Mode, appends: bool) -> list[FitPhase]:
+    """Some steps, grouped by the rows that they learn from."""
+    plan, recipe = fitted.plan, fitted.recipe
     drops_for_past = any(each.history and each.history.at_least for each in recipe.features)
-    if not (drops_for_past or recipe.downsample or recipe.negatives or recipe.group):
-        return [(tuple(steps), mode)] if steps else []
+    changes_events = drops_for_past or recipe.downsample or recipe.negatives or recipe.group
     in_histories = {node.step for each in plan.look_backs for node in each.item.lineage}
-    on_events = tuple(step for step in steps if step.name in in_histories or recipe.group)
-    on_rows = tuple(step for step in steps if step not in on_events)
-    return [pair for pair in [(on_rows, mode), (on_events, replace(mode, events=True))] if pair[0]]
+    groups: dict[tuple[bool, bool], list[Step]] = {}
+    for step in steps:
+        # The steps of histories learn from every event, once.
+        on_events = bool(changes_events and (step.name in in_histories or recipe.group))
+        # Rows that `latest` holds out tonight are trained on later, so their tokens need ids.
+        turns_over = appends and recipe.split and recipe.split.latest
+        on_all_splits = bool(turns_over) and isinstance(step.op, GrowingOp)
+        groups.setdefault((on_events, on_all_splits), []).append(step)
+    return [
+        FitPhase(fitted, tuple(own), replace(mode, events=on_events), every_split=on_all_splits)
+        for (on_events, on_all_splits), own in sorted(groups.items())
+    ]
 
 
 def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
@@ -88,12 +110,11 @@ def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
     return plan.for_input([*layouts, *map(side_table.layout_of, joins)])
 
 
-def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode) -> Fitted:
-    """Give the spare ids to new tokens, and move nothing else."""
-    spare_ids = fitted.spare_ids()
-    steps = [fitted.plan.steps[name] for name in spare_ids] if shards else []
-    for own, own_mode in _by_rows(steps, fitted.plan, mode):
-        fitted = _fit_phase(run, FitPhase(fitted, own, own_mode), shards, spare_ids)[0]
+def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode, growth: Growth) -> Fitted:
+    """Give ids to new tokens, and move nothing else."""
+    steps = [fitted.plan.steps[name] for name in growth.steps(fitted)] if shards else []
+    for phase in _phases(fitted, steps, mode, appends=True):
+        fitted = _fit_phase(run, replace(phase, fitted=fitted), shards, growth)[0]
     return fitted
 
 
@@ -101,11 +122,13 @@ def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
     """Store each side table as it is now. If one is gone, an earlier copy of it stands in."""
     numeric, time = fitted.plan.float_columns, fitted.recipe.time
     time_format = time.format if time else "iso"
-    calls = []
+    calls, forgotten = [], forgotten_files(fitted.files.values())
     for index, join in enumerate(fitted.recipe.join):
         if store.exists(join.path):
             name, file = store.name(join.path), store.stat(join.path)
-            calls.append(store_side_table.on(name, index, join, file, numeric, time_format))
+            calls.append(
+                store_side_table.on(name, index, join, file, numeric, time_format, forgotten)
+            )
         elif side_table.side_table_name(index) in fitted.files:
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
         else:
@@ -114,14 +137,14 @@ def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
 
 
 def _fit_phase(
-    run: Run, phase: FitPhase, shards: Sequence[Shard], spare_ids: dict[str, int]
+    run: Run, phase: FitPhase, shards: Sequence[Shard], growth: Growth | None
 ) -> tuple[Fitted, Leftovers]:
     fitted = phase.fitted
     gathered = gather_from(run, gather_statistics, shards, phase) if phase.statistics else []
     require_few(sum(each.bad_rows for each in gathered), phase.mode.max_bad_rows)
-    if gathered and not spare_ids and not any(each.rows for each in gathered):
+    if gathered and not growth and not any(each.rows for each in gathered):
         raise BadInput("No rows to fit on: all are bad, filtered out or outside the train split.")
-    large, leftovers = ([], Leftovers()) if spare_ids else build_large(run, phase, gathered)
+    large, leftovers = ([], Leftovers()) if growth else build_large(run, phase, gathered)
     built = {name for result in large for name in result.steps}
     # On threads, one task has every core. A cluster needs several, each worth its overhead.
     limit = sys.maxsize if run.cluster_size is None else MERGE_BYTES
@@ -132,10 +155,10 @@ def _fit_phase(
         label = steps[0].name if len(groups) > 1 else "state"
         settings = (
             [(s.name, s.op, list(map(_given_file, s.op.files))) for s in steps],
-            fitted if spare_ids else None,
+            fitted if growth else None,
         )
         part = replace(phase, steps=tuple(steps))
-        calls.append(merge_statistics.on(label, part, settings, gathered, spare_ids))
+        calls.append(merge_statistics.on(label, part, settings, gathered, growth))
     merged = run.all(calls)
     caches = merging.parse_caches(fitted.root, gathered, merged)
     fitted = reduce(Fitted.with_state, [*large, *merged], fitted)

@@ -12,6 +12,7 @@ from shardmill.core import store
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult, verify
 from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.task_context import TaskContext
+from shardmill.core.workspace import PREVIOUS
 from shardmill.engine.report.common import with_common_sections
 from shardmill.engine.report.model import Section
 from shardmill.engine.report.page import as_page, with_latest_warnings
@@ -30,10 +31,13 @@ def publish(
     sections: Sequence[Section] = (),
     small_files: Mapping[str, bytes] | None = None,
     contained: Sequence[InputFile] = (),
+    job: str | None = None,
+    keeps_readers: bool = False,
 ) -> Manifest:
     """Publish the results' files, and `small_files` as state. Their drops add to `dropped`.
 
-    `contained` has the published inputs whose rows are all within one of `inputs`, as it has grown.
+    `contained` has the published inputs that need no copy kept: each has grown into one of
+    `inputs`, or has expired as asked.
     """
     workspace = run.workspace
     files: dict[str, StoredFile] = {}
@@ -42,7 +46,7 @@ def publish(
         files |= {file.name: file for file in result.files if file.role != "work"}
         drops += result.dropped
     draft = Manifest(
-        job=run.job,
+        job=job or run.job,
         inputs=tuple(inputs),
         rows=rows,
         dropped=dict(sorted((+drops).items())),
@@ -60,7 +64,10 @@ def publish(
             task.write(name, "state", content)
         task.write(workspace.report_name, "report", as_page(draft, sections, run.warnings).encode())
         added = {file.name: file for file in task.files}
-        return workspace.publish(draft.model_copy(update={"files": (*(files | added).values(),)}))
+        whole = draft.model_copy(update={"files": (*(files | added).values(),)})
+        if not keeps_readers:
+            store.remove(workspace.work_uri(PREVIOUS))
+        return workspace.publish(whole, keeps_readers=keeps_readers)
 
     run.watch.begin_stage("publish", 1)
     before = workspace.published()

@@ -6,8 +6,14 @@ from typing import Any
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import MANIFEST, Manifest, read_manifest
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest
 from shardmill.core.store import FileRef
+from shardmill.engine.daily.forgotten import forgotten_files
+from shardmill.engine.daily.hours import HOUR, HOURS_A_DAY
+from shardmill.engine.daily.journal import Journal
+from shardmill.engine.daily.new_features import added_features, without_features
+from shardmill.engine.daily.recording import continued_journal
+from shardmill.engine.daily.window import RollingWindow
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.batch import Mode
@@ -18,7 +24,7 @@ from shardmill.engine.recipe.model import (
     rule_over_all_rows,
 )
 from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.state import Fitted, load_fitted
+from shardmill.engine.recipe.state import Fitted, load_fitted, require_intact
 from shardmill.options.ctr import CtrOptions
 from shardmill.plugins.jobs.ctr.fea_map import require_script_ops
 from shardmill.plugins.jobs.ctr.loading import load_recipe
@@ -32,6 +38,7 @@ WHOLE_FILE = 1 << 60
 class RunSetup:
     """A run's plan and mode, and the earlier dataset or state that it builds on."""
 
+    options: CtrOptions
     plan: Plan
     mode: Mode
     rows_per_shard: int
@@ -40,6 +47,12 @@ class RunSetup:
     # Its state, or else that of the dataset named by `fitted`, with the profile of its rows.
     earlier: Fitted | None
     profiles: dict[str, profile.Profile]
+    # The journal of the dataset to append to, or else an empty one.
+    journal: Journal
+    # The keys that were erased from the output folder, which even a new dataset there keeps out.
+    forgotten: tuple[StoredFile, ...] = ()
+    # The features that the recipe has and the published dataset lacks.
+    new_features: Sequence[str] = ()
     # What a proposed recipe does with each column.
     decisions: Sequence[dict[str, str]] = ()
     # Whether the recipe is Criteo's for want of another.
@@ -54,6 +67,16 @@ class RunSetup:
     @property
     def wanted(self) -> Wanted:
         return self.plan.wanted(labelled=self.mode.samples, whole=self.mode.samples)
+
+    @property
+    def window(self) -> RollingWindow | None:
+        return RollingWindow.parse(self.options.keep) if self.options.keep else None
+
+    @property
+    def horizon(self) -> int | None:
+        """The time from which stored pasts must serve. Under a window, that is the last day's."""
+        hour = self.journal.last_hour
+        return (hour - HOURS_A_DAY) * HOUR if self.options.keep and hour is not None else None
 
     @property
     def numbers_rows(self) -> bool:
@@ -79,9 +102,10 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         folder = options.fitted.removesuffix(f"/{MANIFEST}")
         if folder == root:
             raise BadInput("`fitted` is the output folder itself. Choose another, or use append.")
-        earlier, profiles = _state_of(folder, read_manifest(folder))
+        earlier, profiles = state_of(folder, read_manifest(folder))
 
-    published = run.workspace.published() if options.append else None
+    present = run.workspace.published()
+    published = present if options.append else None
     decisions: Sequence[dict[str, str]] = ()
     files: Sequence[FileRef] = ()
     is_default = False
@@ -98,10 +122,18 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
     if options.fea_map:
         require_script_ops(plan)
 
+    if options.keep and RollingWindow.parse(options.keep).hours and not recipe.time:
+        raise BadInput(
+            f"--keep {options.keep} needs the recipe's `time`. Name that column there, or give a "
+            "number of inputs, such as --keep 30."
+        )
+
+    journal, new_features = Journal(), list[str]()
     if published:
         given = earlier
-        earlier, profiles = _state_of(root, published)
-        _require_same(root, plan.recipe, earlier, given)
+        earlier, profiles = state_of(root, published)
+        new_features = _added_to(root, plan.recipe, earlier, given)
+        journal = continued_journal(published, earlier, profiles["rows"])
     mode = Mode(
         samples=not options.fitted,
         in_fit=not options.fitted and not published,
@@ -114,9 +146,24 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         raise BadInput(f"Under `{rule}`, a new day would change earlier rows. Run without append.")
     if earlier:
         plan = Plan(plan.recipe, earlier.plan.schema)
-        earlier = replace(earlier, plan=plan)
+        fitted_plan = Plan(without_features(plan.recipe, new_features), plan.schema)
+        earlier = replace(earlier, plan=fitted_plan)
+    forgotten = tuple(forgotten_files(present.files if present else ()))
+    require_intact(forgotten, root)
     return RunSetup(
-        plan, mode, rows_per_shard, published, earlier, profiles, decisions, is_default, files
+        options,
+        plan,
+        mode,
+        rows_per_shard,
+        published,
+        earlier,
+        profiles,
+        journal,
+        forgotten,
+        new_features,
+        decisions,
+        is_default,
+        files,
     )
 
 
@@ -132,19 +179,23 @@ def _with_fitted_features(run: Run, given: Recipe, fitted: Recipe, options: CtrO
     return given.model_copy(update=update)
 
 
-def _state_of(root: str, manifest: Manifest) -> tuple[Fitted, dict[str, profile.Profile]]:
+def state_of(root: str, manifest: Manifest) -> tuple[Fitted, dict[str, profile.Profile]]:
+    """A dataset's fitted state and its profiles."""
     fitted = load_fitted(root, manifest)
     return fitted, profile.from_json(
         store.read_bytes(manifest.file(profile.PROFILE_FILE).uri(root))
     )
 
 
-def _require_same(root: str, recipe: Recipe, published: Fitted, given: Fitted | None) -> None:
+def _added_to(root: str, recipe: Recipe, published: Fitted, given: Fitted | None) -> list[str]:
+    """The features that a recipe adds to a published one. Any other change is refused."""
     # How files are read, and where side tables lie, may change from day to day.
-    free: Any = {"input": True, "join": {"__all__": {"path", "input"}}}
-    same_recipe = recipe.model_dump(exclude=free) == published.recipe.model_dump(exclude=free)
-    if not same_recipe or (given and given.steps != published.steps):
+    free: Any = {"input": True, "features": True, "join": {"__all__": {"path", "input"}}}
+    same_rules = recipe.model_dump(exclude=free) == published.recipe.model_dump(exclude=free)
+    added = added_features(recipe, published.recipe) if same_rules else None
+    if added is None or (given and given.steps != published.steps):
         raise BadInput(
-            f"{root} was written with another recipe, format or fitted state. "
-            "Give the same ones, or run without append to start over."
+            f"{root} was written with another recipe, format or fitted state, and appending can "
+            "only add features. Give the same ones, or run without append to start over."
         )
+    return added

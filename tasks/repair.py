@@ -10,9 +10,13 @@ from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile, verify
 from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
+from shardmill.engine.daily.journal import Day
+from shardmill.engine.daily.new_features import ABSENT, without_features
+from shardmill.engine.daily.records import RECORDS_FOLDER
 from shardmill.engine.recipe.model import looks_across_rows
+from shardmill.engine.recipe.plan import Plan
+from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.source import cut_into_shards
-from shardmill.plugins.jobs.ctr.additions import additions_of
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import scan_tables
@@ -23,11 +27,15 @@ def repair(run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manif
     """The published dataset, made whole. It is refused if a damaged shard's input is gone."""
     if not (damaged := _damaged(run, published)):
         return published
+    if lost := [file for file in damaged if file.name.startswith(RECORDS_FOLDER)]:
+        published, damaged = _without_records(run, published, lost), damaged[len(lost) :]
     # A shard's histories came from the past as it was that night, which is no longer stored.
     can_rewrite = not looks_across_rows(setup.recipe)
     rewritten = _rewrite(run, files, setup, published, damaged) if can_rewrite else {}
     restored = {
-        old: new for old in damaged if (new := rewritten.get(old.name)) and new.rows == old.rows
+        old: new.model_copy(update={"split": old.split})
+        for old in damaged
+        if (new := rewritten.get(old.name)) and new.rows == old.rows
     }
     for old, new in restored.items():
         differs = " Its rows now use today's fitted state." if new.checksum != old.checksum else ""
@@ -54,7 +62,21 @@ def _damaged(run: Run, published: Manifest) -> list[StoredFile]:
             return verify(file, root) is not None
         return not store.exists(file.uri(root)) or store.stat(file.uri(root)).size != file.bytes
 
-    return [f for f in published.files if f.role in ("shard", "rejects") and is_damaged(f)]
+    records = [file for file in published.files if file.name.startswith(RECORDS_FOLDER)]
+    rows = [file for file in published.files if file.role in ("shard", "rejects")]
+    return list(filter(is_damaged, [*records, *rows]))
+
+
+def _without_records(run: Run, published: Manifest, lost: list[StoredFile]) -> Manifest:
+    """Records of days only inform checks and the reuse of ids, so a run can do without one."""
+    for file in lost:
+        run.note(
+            f"{file.name} is missing or damaged. Until its days expire, checks may leave them out, "
+            "and no id may be reused."
+        )
+        store.remove(file.uri(run.workspace.root))
+    files = tuple(file for file in published.files if file not in lost)
+    return run.workspace.publish(published.model_copy(update={"files": files}))
 
 
 def _rewrite(
@@ -67,46 +89,67 @@ def _rewrite(
     """Repeat the write of each run that made a damaged file, as far as its inputs exist."""
     assert setup.earlier is not None
     rewritten: dict[str, StoredFile] = {}
-    inputs, first_file, first_row = iter(published.inputs), 0, 0
-    for number, addition in enumerate(additions_of(published)):
-        own_inputs = [next(inputs) for _ in addition.stems]
-        before = published.shards[:first_file]
-        own_files = published.shards[first_file : first_file + addition.files]
-        rejects = tuple(f"rejects/{stem}_" for stem in addition.stems)
-        names = [f.name for f in damaged if f in own_files or f.name.startswith(rejects)]
-        size = addition.rows_per_shard or setup.rows_per_shard
-        scanned = (
-            scan_tables(
-                run,
-                files,
-                setup.recipe.input,
-                setup.wanted,
-                math.gcd(size, setup.rows_per_block) if setup.recipe.explode else size,
+    first_row, names = 0, {file.name for file in damaged}
+    for number, publication in enumerate(setup.journal.publications):
+        days = [day for day in publication.days if day.status != "skipped"]
+        if names & set(publication.files):
+            absent = published.details.get(ABSENT, {})
+            lacking = {feature for name in publication.files for feature in absent.get(name, ())}
+            fitted = _as_it_was(setup.earlier, lacking)
+            size = publication.rows_per_shard or setup.rows_per_shard
+            mode = replace(
+                setup.mode,
+                in_fit=setup.mode.samples and number == 0,
+                last_hour=publication.last_hour,
             )
-            if names
-            else []
-        )
-        by_input = {each.input: each for each in scanned}
-        offered = Contents(by_input)
-        shards: dict[int, Shard] = {}
-        count = 0
-        for stem, file in zip(addition.stems, own_inputs, strict=True):
-            # A split's shards are not named after their inputs, so any input may have made them.
-            is_needed = setup.recipe.split or setup.recipe.shuffle or any(stem in n for n in names)
-            if is_needed and (found := offered.find(file)):
-                start = first_row if setup.numbers_rows else 0
-                own = by_input[found]
-                cut = cut_into_shards(stem, own.source, own.layout, own.scan, size, start)
-                shards |= enumerate(cut, count)
-            count += math.ceil((file.rows or 0) / size)
-            first_row += file.rows or 0
-        first_file += addition.files
-        mode = replace(setup.mode, in_fit=setup.mode.samples and number == 0)
-        is_shuffled = setup.recipe.shuffle and mode.samples
-        if shards and (len(shards) == count or not is_shuffled):
-            chosen, places = list(shards.values()), list(shards)
-            results = write(
-                run, chosen, setup.earlier, mode, size, before, places=places, count=count
-            )
-            rewritten |= {file.name: file for result in results for file in result.files}
+            is_shared = bool(names & set(publication.shared_files))
+            needed = [day for day in publication.kept if is_shared or names & set(day.files)]
+            own_setup = replace(setup, plan=fitted.plan, mode=mode)
+            shards, count = _shards_of(run, files, own_setup, days, needed, size, first_row)
+            is_shuffled = setup.recipe.shuffle and mode.samples
+            if shards and (len(shards) == count or not is_shuffled):
+                results = write(
+                    run,
+                    list(shards.values()),
+                    fitted,
+                    mode,
+                    size,
+                    numbered_after=publication.numbered_after,
+                    places=list(shards),
+                    count=count,
+                )
+                rewritten |= {file.name: file for result in results for file in result.files}
+        first_row += sum(day.input.rows or 0 for day in days)
     return rewritten
+
+
+def _as_it_was(fitted: Fitted, lacking: set[str]) -> Fitted:
+    """The state without the features that were added later."""
+    plan = Plan(without_features(fitted.recipe, lacking), fitted.plan.schema)
+    return replace(fitted, plan=plan, steps={name: fitted.steps[name] for name in plan.steps})
+
+
+def _shards_of(
+    run: Run,
+    files: Sequence[FileRef],
+    setup: RunSetup,
+    days: list[Day],
+    needed: list[Day],
+    size: int,
+    first_row: int,
+) -> tuple[dict[int, Shard], int]:
+    """The input shards of the `needed` days, by their places among all that one run had."""
+    block_rows = math.gcd(size, setup.rows_per_block) if setup.recipe.explode else size
+    scanned = scan_tables(run, files, setup.recipe.input, setup.wanted, block_rows)
+    by_input = {each.input: each for each in scanned}
+    offered, stems = Contents(by_input), {day.stem for day in needed}
+    shards: dict[int, Shard] = {}
+    count = 0
+    for day in days:
+        if day.stem in stems and (found := offered.find(day.input)):
+            start, own = first_row if setup.numbers_rows else 0, by_input[found]
+            cut = cut_into_shards(day.stem, own.source, own.layout, own.scan, size, start)
+            shards |= enumerate(cut, count)
+        count += math.ceil((day.input.rows or 0) / size)
+        first_row += day.input.rows or 0
+    return shards, count

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from prefect import get_run_logger
 from prefect.artifacts import Artifact, MarkdownArtifact, TableArtifact
+from prefect.events import emit_event
 
 from shardmill.core.errors import ShardmillError, readable
 from shardmill.core.manifest import Manifest
@@ -35,6 +37,12 @@ class RunPage:
             self.notes.append(note)
             get_run_logger().warning("%s", self._reword(note))
             listener.get().noted(note)
+
+    def emit(self, event: str, dataset: str, payload: dict[str, Any]) -> None:
+        """Tell Prefect's automations of something that has happened to a dataset."""
+        resource = {"prefect.resource.id": readable(f"shardmill.dataset.{dataset}")}
+        message = self._reword(payload["message"])
+        emit_event(event, resource, payload=payload | {"message": message, "dataset": dataset})
 
     def show_result(self, manifest: Manifest, out: str, report: str) -> str:
         """Show what was published, and give the message of the run's final state."""

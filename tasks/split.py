@@ -31,6 +31,10 @@ class Tables(NamedTuple):
     dropped: dict[str, int]
     # The published inputs that one of these begins with, since it has grown.
     contained: list[InputFile]
+    # By stem, each input's share of `dropped`.
+    dropped_by_stem: dict[str, dict[str, int]]
+    # The new inputs that were left out as asked.
+    skipped: Sequence[InputFile] = ()
 
     @property
     def rows(self) -> int:
@@ -132,7 +136,8 @@ def cut_tables(
             rows_before += scan.rows
     if len(shards) > MAX_SHARDS:
         raise BadInput(f"That makes over {MAX_SHARDS:,} shards. Raise the rows per shard.")
-    return Tables(shards, [each.input for each in scanned], stems, dict(dropped), [])
+    by_stem = {stem: dict(each.scan.dropped) for each, stem in zip(scanned, stems, strict=True)}
+    return Tables(shards, [each.input for each in scanned], stems, dict(dropped), [], by_stem)
 
 
 def _grown_inputs(run: Run, scanned: Sequence[Scanned], options: TableInput) -> list[InputFile]:

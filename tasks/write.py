@@ -4,23 +4,25 @@ from collections.abc import Callable, Sequence
 
 from shardmill.core import store
 from shardmill.core.grouping import packed
-from shardmill.core.manifest import StoredFile
 from shardmill.core.table import Shard
+from shardmill.engine.daily.hours import last_hour_of
+from shardmill.engine.daily.journal import latest_hour
 from shardmill.engine.exchange import gather
 from shardmill.engine.format import WRITERS
 from shardmill.engine.recipe import shuffling, writing
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.recipe.writing import TransformTask
+from shardmill.engine.recipe.writing import Records, TransformTask
 from shardmill.engine.shard_files import WriteResult
-from shardmill.engine.statistics.mergeable import merged
-from shardmill.plugins.jobs.ctr.additions import SplitNames
+from shardmill.engine.statistics.mergeable import merged, merged_by_name
+from shardmill.engine.table.source import numbered
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 from shardmill.tasks.vocabulary import Leftovers, for_each_task, task_shards
 
 write_shards = shard_task("write")(writing.write_shards)
+count_hours = shard_task("time")(writing.count_hours)
 scatter_rows = shard_task("scatter")(shuffling.scatter_rows)
 write_shuffled = shard_task("write")(shuffling.write_shuffled)
 
@@ -34,43 +36,56 @@ def bytes_needed(recipe: Recipe, rows: int) -> float:
     return rows * (1.5 * written + spilt)
 
 
+def last_hour_in(run: Run, shards: Sequence[Shard], fitted: Fitted, mode: Mode) -> int | None:
+    """The hour of the latest rows in some shards, from a pass of its own."""
+    jobs = [TransformTask(own, fitted, None, mode) for own in task_shards(shards)]
+    results = run.all(count_hours.on(_names([job]), job) for job in jobs)
+    inputs = merged_by_name(result.inputs for result in results).values()
+    return latest_hour(last_hour_of(totals.rows_by_hour)[0] for totals in inputs)
+
+
 def write(
     run: Run,
     shards: Sequence[Shard],
     fitted: Fitted,
     mode: Mode,
     rows_per_shard: int,
-    published: Sequence[StoredFile],
     *,
+    numbered_after: int = 0,
+    records: Records | None = None,
     leftovers: Leftovers | None = None,
     places: Sequence[int] | None = None,
     count: int | None = None,
 ) -> list[WriteResult]:
-    """Write each input shard's features. New output shards are numbered after those `published`.
+    """Write each input shard's features. A split's shards are numbered on from earlier ones.
 
     To write only some of a run's shards, give their `places` among the `count` that it had.
     """
     recipe, splits = fitted.recipe, writing.split_names(fitted, mode)
-    stem = SplitNames(published, recipe.output.whole_files).stem
     places, total = places or range(len(shards)), count or len(shards)
 
+    def stem(split: str, index: int, count: int) -> str:
+        """The stem of a split's output shard at `index` among the `count` that this run adds."""
+        if recipe.output.whole_files and numbered_after + count == 1:
+            return split or "train"
+        return numbered(split or "train", numbered_after + index + 1, numbered_after + count)
+
     def stems_of(shard: Shard, index: int) -> dict[str, str]:
-        own = shard.name.rpartition("_")[0] if recipe.output.whole_files else shard.name
+        own = writing.stem_of(shard) if recipe.output.whole_files else shard.name
         return {split: stem(split, index, total) if split else own for split in splits}
 
     leftovers, groups = leftovers or Leftovers(), task_shards(shards)
     states = for_each_task(run, shards, fitted, mode, leftovers)
     jobs = [
-        TransformTask(own, states[at], leftovers.parse_caches.get(at), mode)
+        TransformTask(own, states[at], leftovers.parse_caches.get(at), mode, records or Records())
         for at, own in enumerate(groups)
     ]
     if recipe.shuffle and mode.samples and jobs:
         written = _shuffle(run, jobs, splits, rows_per_shard, stem)
     else:
         stems = map(stems_of, shards, places)
-        written = run.all(
-            write_shards.on(_names([job]), job, [next(stems) for _ in job.shards]) for job in jobs
-        )
+        calls = (write_shards.on(_names([j]), j, [next(stems) for _ in j.shards]) for j in jobs)
+        written = list(run.all(calls))
     for cache in leftovers.parse_caches.values():  # those of shards that were not written again
         store.remove(cache.uri)
     return written

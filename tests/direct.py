@@ -45,9 +45,7 @@ def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_ro
             tables = split_tables(run, files, recipe.input, wanted, rows_per_shard)
             fitted, leftovers = fit(run, plan, tables.shards, mode)
             fitted = fitted.with_slots(0)
-            results = write(
-                run, tables.shards, fitted, mode, rows_per_shard, [], leftovers=leftovers
-            )
+            results = write(run, tables.shards, fitted, mode, rows_per_shard, leftovers=leftovers)
         finally:
             run.close()
         return Encoded(

@@ -12,6 +12,7 @@ from typing import Any
 from shardmill.cli.text import printable
 from shardmill.core import store
 from shardmill.core.errors import ShardmillError, Stopped
+from shardmill.core.manifest import Manifest
 from shardmill.core.progress import Listener, listener
 from shardmill.core.summary import Summary
 from shardmill.engine.report.outcome import losses, totals
@@ -139,6 +140,17 @@ def _decision_lines(decisions: list[dict[str, str]]) -> list[str]:
     ]
 
 
+def _over_time(manifest: Manifest) -> dict[str, Any]:
+    """The publication's number and each day's figures, for a dataset that has a journal."""
+    from shardmill.engine.daily.journal import JOURNAL, journal_of
+    from shardmill.plugins.jobs.ctr.days_report import days_of
+
+    if JOURNAL not in manifest.details:
+        return {}
+    journal = journal_of(manifest)
+    return {"publication": journal.number, "days": days_of(journal)}
+
+
 def _result(summary: Summary) -> dict[str, Any]:
     manifest = summary.manifest
     proposed = {}
@@ -152,5 +164,6 @@ def _result(summary: Summary) -> dict[str, Any]:
         "dropped": manifest.dropped,
         "outcome": [totals(manifest), *losses(manifest)],
         **proposed,
+        **_over_time(manifest),
         **summary.model_dump(exclude={"manifest"}),
     }

@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -24,6 +24,10 @@ SUSPECTS = "damaged.json"
 LEDGER = "ledger.json"
 # Among an interim manifest's details: the last dataset's files that are yet to be removed.
 STALE = "stale"
+# Among a manifest's details: shards that have left the dataset, and stay for its earlier readers.
+EXPIRED = "expired_files"
+# Holds by checksum the state that the last publication replaced, for those readers too.
+PREVIOUS = "previous"
 
 
 @dataclass(frozen=True)
@@ -146,20 +150,26 @@ class Workspace:
                     "Move it away, or choose another output."
                 )
 
-    def publish(self, manifest: Manifest) -> Manifest:
+    def publish(self, manifest: Manifest, *, keeps_readers: bool = False) -> Manifest:
         """Replace the dataset, such that the manifest names a complete one at every moment.
 
         Files keep their names from run to run, so they cannot all change at once. While they are
-        moved into place, an interim manifest points to their staged copies.
+        moved into place, an interim manifest points to their staged copies. With
+        `keeps_readers`, whoever has read the last manifest or the interim one can go on reading.
         """
         require_held(self.lock_uri)
         self.require_ours(file.name for file in manifest.files)
         details = {name: value for name, value in manifest.details.items() if name != STALE}
         final, owned = manifest.in_place().model_copy(update={"details": details}), self._owned()
-        names = {file.name for file in final.files}
+        expired = _listed_in(manifest, EXPIRED)
+        names = {file.name for file in (*final.files, *expired)}
         stale = [file for file in owned if file.name not in names]
-        staged = [file for file in manifest.files if file.staged_at]
         self._write_list(LEDGER, [*owned, *final.files])
+        all_staged = [file for file in manifest.files if file.staged_at]
+        if keeps_readers and (old := self.published()):
+            self._keep_previous_state(old, final)
+            manifest = self._with_new_names_placed(old, manifest)
+        staged = [file for file in manifest.files if file.staged_at]
         if staged or stale:
             self.sync(file.staged_at or "" for file in staged)
             interim = details | {STALE: [file.model_dump(exclude_none=True) for file in stale]}
@@ -177,8 +187,28 @@ class Workspace:
             self.suspect(file for file in still_damaged if file in final.files)
         else:
             store.remove(self.work_uri(SUSPECTS))
-        self._for_each(staged, lambda file: store.remove(file.uri(self.root)))
+        self._for_each(all_staged, lambda file: store.remove(file.uri(self.root)))
         return final
+
+    def located(self, files: Sequence[StoredFile]) -> list[StoredFile]:
+        """Where the state files of some manifest lie now, though a later one may have come."""
+        previous = set(store.children(self.work_uri(PREVIOUS)))
+
+        def now(file: StoredFile) -> str | None:
+            if _hex_of(file) in previous:
+                return store.join(self._work_folder, PREVIOUS, _hex_of(file))
+            return file.staged_at if file.staged_at and store.exists(file.uri(self.root)) else None
+
+        # A file that the published manifest names is read in its place, which outlasts any copy.
+        published = self.published() if previous and store.exists(self.manifest_uri) else None
+        current = set(published.files) if published else set()
+        return [f if f in current else f.model_copy(update={"staged_at": now(f)}) for f in files]
+
+    def clear_work(self) -> None:
+        """Remove all that the work folder holds, but for what guards the published dataset."""
+        needed = {store.name(self.lock_uri), MANIFEST, LEDGER, SUSPECTS}
+        for name in set(store.children(self.work_uri())) - needed:
+            store.remove(self.work_uri(name))
 
     def prune(self, keep: Collection[str], prefix: str = "") -> None:
         """Remove the records and work files of the tasks under a key prefix, but for `keep`."""
@@ -205,6 +235,26 @@ class Workspace:
     def work_uri(self, *names: str) -> str:
         """A place in the hidden work folder."""
         return store.join(self.root, self._work_folder, *names)
+
+    def _keep_previous_state(self, old: Manifest, new: Manifest) -> None:
+        staying = set(new.files)
+        replaced = {_hex_of(f): f for f in old.files if f.role == "state" and f not in staying}
+        for name in set(store.children(self.work_uri(PREVIOUS))) - replaced.keys():
+            store.remove(self.work_uri(PREVIOUS, name))
+        for name, file in replaced.items():
+            if store.exists(uri := file.uri(self.root)):
+                store.place(uri, self.work_uri(PREVIOUS, name), scratch=self._scratch)
+
+    def _with_new_names_placed(self, old: Manifest, manifest: Manifest) -> Manifest:
+        """Move into place the files that replace none, so that no manifest names their copies."""
+        taken = {file.name for file in (*old.files, *_listed_in(old, EXPIRED))}
+        early = {file for file in manifest.files if file.staged_at and file.name not in taken}
+        self._for_each(early, self._place)
+        self.sync(file.name for file in early)
+        files = (
+            f.model_copy(update={"staged_at": None}) if f in early else f for f in manifest.files
+        )
+        return manifest.model_copy(update={"files": tuple(files)})
 
     def _place(self, file: StoredFile) -> None:
         store.place(file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch)
@@ -241,9 +291,8 @@ class Workspace:
         """Every file that we may have put in place, also in a run that died while publishing."""
         published = self.published()
         files = list(published.files) if published else []
-        files += (
-            map(StoredFile.model_validate, published.details.get(STALE, [])) if published else []
-        )
+        for key in (STALE, EXPIRED):
+            files += _listed_in(published, key) if published else []
         files += self._read_list(LEDGER)
         return list(dict.fromkeys(file.model_copy(update={"staged_at": None}) for file in files))
 
@@ -258,6 +307,14 @@ class Workspace:
     def _write_list(self, name: str, files: Iterable[StoredFile]) -> None:
         listed = {"format_version": LIST_VERSION, "files": [file.model_dump() for file in files]}
         self.write_durably(self.work_uri(name), json.dumps(listed).encode())
+
+
+def _listed_in(manifest: Manifest, key: str) -> list[StoredFile]:
+    return [StoredFile.model_validate(file) for file in manifest.details.get(key, [])]
+
+
+def _hex_of(file: StoredFile) -> str:
+    return file.checksum.partition(":")[2]
 
 
 def _holds_json(uri: str) -> bool:

@@ -6,7 +6,7 @@ that the engine fits it, whole or in partitions, caches its parsing, grows it an
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +20,27 @@ from shardmill.kernels.fingerprint import fingerprints
 
 VOCABULARY = pa.schema({"token": pa.large_string(), "id": pa.int64(), "count": pa.int64()})
 _EMPTY_TOKEN = Text(buffers.frozen(np.zeros(2, np.uint64)), buffers.NO_BYTES)
+# The column that a growing vocabulary gains: the publication in which each token got its id.
+SINCE = "publication"
+
+
+class IdSupply(NamedTuple):
+    """The ids that new tokens may take: first the spare ones, then idle ones, then extra ones."""
+
+    spare: int
+    # How many ids the slot may gain.
+    extra: int = 0
+    # A mask of the ids that are in use. With it, the others count as idle.
+    in_use: Array | None = None
+    # An id among the spare ones that is not to be given out.
+    padding: int | None = None
+    # The publication that is being made, and the one that stands for all earlier tokens.
+    publication: int = 0
+    first_publication: int = 0
 
 
 class VocabularyOp(TakesText, GrowingOp):
-    """A fitted op whose state is a table of tokens with consecutive ids."""
+    """A fitted op whose state is a table of tokens and their ids, consecutive after the fit."""
 
     gives: ClassVar[Kind] = Kind.ID
     takes_views: ClassVar[bool] = True
@@ -65,12 +82,13 @@ class VocabularyOp(TakesText, GrowingOp):
         """Fit, and also give the id that each of the gathered tokens is encoded as."""
         tokens, counts, is_missing = token_columns(gathered)
         kept = self._choose(tokens, counts, ~is_missing, self.room)
-        table = _vocabulary(tokens, counts, kept, self.first_token_id)
+        own_ids = np.arange(self.first_token_id, self.first_token_id + len(kept))
+        table = _vocabulary(tokens, counts, kept, own_ids)
         missing, values = int(counts[is_missing].sum()), int(counts.sum())
         state = replace(self.state_of(len(kept), _counted(table), missing, values), table=table)
         state = replace(state, warning=state.warning or _two_spellings(table))
         ids, space = np.full(len(tokens), -1), self.id_space(len(kept))
-        ids[kept] = np.arange(self.first_token_id, self.first_token_id + len(kept))
+        ids[kept] = own_ids
         if space.missing is not None:
             ids[is_missing] = space.missing
         return state, _with_unseen(ids, tokens, space)
@@ -83,20 +101,45 @@ class VocabularyOp(TakesText, GrowingOp):
         return State(facts, None, self.id_space(tokens), warning)
 
     def grow(self, state: State, gathered: pa.Table, spare_ids: int) -> State:
+        return self.take_in(state, gathered, IdSupply(spare_ids))
+
+    def take_in(self, state: State, gathered: pa.Table, supply: IdSupply) -> State:
+        """Give new tokens ids from a supply. A token whose idle id is taken leaves the table."""
         assert state.table is not None
         assert state.ids is not None
         tokens, counts, is_missing = token_columns(gathered)
         rows = index_of(state.table).find(text_of(tokens))
         old_counts = values_of(state.table["count"].combine_chunks()).copy()
         old_counts[rows[rows >= 0]] += counts[rows >= 0]
-        kept = self._choose(tokens, counts, ~is_missing & (rows < 0), spare_ids)
         old = state.table.set_column(2, "count", column_of(old_counts))
-        table = pa.concat_tables([old, _vocabulary(tokens, counts, kept, state.ids.size)])
+        if SINCE not in old.column_names:
+            old = old.append_column(SINCE, _same(supply.first_publication, len(old)))
+
+        old_ids, idle = values_of(old["id"].combine_chunks()), np.zeros(0, np.int64)
+        if supply.in_use is not None:
+            is_idle = ~supply.in_use[old_ids]
+            is_idle[rows[rows >= 0]] = False
+            idle = np.flatnonzero(is_idle)
+        room = supply.spare + len(idle) + supply.extra
+        kept = self._choose(tokens, counts, ~is_missing & (rows < 0), room)
+        # The rarest tokens are the least likely to come back.
+        idle = idle[np.argsort(old_counts[idle], kind="stable")][: max(len(kept) - supply.spare, 0)]
+        fresh = np.arange(len(kept) - len(idle)) + state.ids.size
+        if supply.padding is not None and supply.padding >= state.ids.size:
+            fresh += fresh >= supply.padding
+
+        new = _vocabulary(tokens, counts, kept, np.r_[fresh, np.sort(old_ids[idle])])
+        new = new.append_column(SINCE, _same(supply.publication, len(new)))
+        if len(idle):
+            old = old.take(column_of(np.delete(np.arange(len(old)), idle)))
+        table = pa.concat_tables([old, new])
         missing = state.facts["missing"] + int(counts[is_missing].sum())
         values = state.facts["values"] + int(counts.sum())
         facts = self.state_of(len(table), _counted(table), missing, values).facts
-        ids = state.ids.model_copy(update={"size": state.ids.size + len(kept)})
-        return State(facts, table, ids, _two_spellings(table))
+        size = int(fresh[-1]) + 1 if len(fresh) else state.ids.size
+        return State(
+            facts, table, state.ids.model_copy(update={"size": size}), _two_spellings(table)
+        )
 
     def bind(self, state: State) -> Transform:
         assert state.ids is not None
@@ -154,10 +197,13 @@ def _with_unseen(ids: Array, tokens: pa.Array, space: IdSpace) -> Array:
     return ids
 
 
-def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, first_id: int) -> pa.Table:
-    ids = np.arange(first_id, first_id + len(kept))
+def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, ids: Array) -> pa.Table:
     columns = [buffers.take(tokens, kept), column_of(ids), column_of(counts[kept])]
     return pa.Table.from_arrays(columns, ["token", "id", "count"])
+
+
+def _same(number: int, rows: int) -> pa.Array:
+    return column_of(np.full(rows, number, np.int32))
 
 
 def _counted(vocabulary: pa.Table) -> int:

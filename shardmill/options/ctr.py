@@ -1,5 +1,6 @@
 """The options of `ctr`."""
 
+import re
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -26,6 +27,23 @@ Format = Annotated[
         get_pydantic_json_schema=lambda *_: {"type": "string", "enum": WRITERS.names()}
     ),
 ]
+_MOST_UNITS = 5000
+Share = Annotated[float, Field(ge=0, le=1)]
+_NEED_APPEND = (
+    "grow", "keep", "reuse_ids", "max_unseen", "max_drift", "max_label_change", "accept", "skip",
+)  # fmt: skip
+
+
+def _window(keep: str) -> str:
+    if not (
+        match := re.fullmatch(
+            r"0*([1-9][0-9]{0,8}) ?(?:([hdw])|(hour|day|week)s?)?", keep.strip().lower()
+        )
+    ):
+        raise ValueError("give a number of inputs, such as 30, or of days or hours, such as 30d")
+    if (unit := (match[2] or match[3] or "")[:1]) and int(match[1]) > _MOST_UNITS:
+        raise ValueError(f"give at most {_MOST_UNITS}{unit}")
+    return match[1] + unit
 
 
 def _name_or_location(recipe: str, info: ValidationInfo) -> str:
@@ -85,6 +103,44 @@ class CtrOptions(TableOptions):
         description="With append: room in each vocabulary for values that first appear in later "
         "files. 0.25 adds a quarter to its ids.",
     )
+    grow: bool = Field(
+        False,
+        description="With append: enlarge a vocabulary whose spare ids have run out. No published "
+        "id moves, and the embedding table gets larger.",
+    )
+    keep: Annotated[str, AfterValidator(_window)] | None = Field(
+        None,
+        description="With append: keep only the last inputs, as in 30, or those of the last days "
+        "by the recipe's time, as in 30d. Older shards are deleted. Default: keep all.",
+    )
+    reuse_ids: bool = Field(
+        False,
+        description="With keep: once spare ids have run out, give new tokens the ids of tokens "
+        "that occur in none of the days kept.",
+    )
+    max_unseen: Share | None = Field(
+        None,
+        description="With append: hold back a day in which more than this share of a column's "
+        "values get the unseen id, as in 0.1. Default: only warn.",
+    )
+    max_drift: Share | None = Field(
+        None,
+        description="With append: hold back a day in which more than this share of a column's "
+        "values lie elsewhere than in the days kept, as in 0.25. Default: only warn.",
+    )
+    max_label_change: Annotated[float, Field(ge=0)] | None = Field(
+        None,
+        description="With append: hold back a day whose label rate differs from that of the days "
+        "kept by more than this share of it, as in 0.5. Default: only warn.",
+    )
+    accept: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        [], description="With append: inputs to publish though they fail a check, by file name."
+    )
+    skip: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        [],
+        description="With append: inputs to leave out, by file name. Later runs leave them out "
+        "too, until their content changes.",
+    )
     fea_map: bool = Field(
         False,
         description="Also write fea_map.pkl: a pickled dict of each column's values and their ids.",
@@ -95,4 +151,17 @@ class CtrOptions(TableOptions):
         if self.label and (self.recipe or self.fitted):
             other = "recipe" if self.recipe else "fitted"
             raise mistake_at(("label",), f"`{other}` names its own label. Give only one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_appending(self) -> Self:
+        for name in _NEED_APPEND:
+            if getattr(self, name) != type(self).model_fields[name].default and not self.append:
+                raise mistake_at((name,), "this goes with `append`")
+        if self.reuse_ids and not self.keep:
+            raise mistake_at(("reuse_ids",), "this goes with `keep`")
+        for name in ("grow", "reuse_ids"):
+            if getattr(self, name) and (self.fitted or self.fea_map):
+                other = "fitted" if self.fitted else "fea_map"
+                raise mistake_at((name,), f"this changes the ids' layout, which `{other}` fixes")
         return self

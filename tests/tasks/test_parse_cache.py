@@ -61,7 +61,7 @@ def outcome(folder, recipe, rows_per_shard=1300):
     tables = split_tables(run, [table(folder / "t.csv")], recipe.input, wanted, rows_per_shard)
     fitted, leftovers = fit_stage.fit(run, plan, tables.shards, mode)
     fitted = fitted.with_slots(0)
-    written = write(run, tables.shards, fitted, mode, rows_per_shard, [], leftovers=leftovers)
+    written = write(run, tables.shards, fitted, mode, rows_per_shard, leftovers=leftovers)
     run.close()
     files = (file for result in written for file in result.files)
     counts = [(result.rows, result.dropped) for result in written]

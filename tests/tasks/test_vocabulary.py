@@ -82,7 +82,7 @@ def outcome(folder, recipe, memory, *, later=False):
     vocabulary_slices = vocabulary.for_each_task(run, rows, fitted, mode, leftovers)[
         0
     ].vocabulary_slices
-    written = write(run, rows, fitted, mode, 400, [], leftovers=leftovers)
+    written = write(run, rows, fitted, mode, 400, leftovers=leftovers)
     files = [*fitted.files.values(), *(f for r in written for f in r.files if f.role == "shard")]
     return ({file.name: file.checksum for file in files}, fitted.to_json()), vocabulary_slices
 

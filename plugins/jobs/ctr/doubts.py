@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from shardmill.core import store
 from shardmill.core.manifest import InputFile
+from shardmill.engine.daily.forgotten import Forgotten
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.profile import Profile
 from shardmill.engine.recipe.splits import TRAIN, USUAL_NAMES
@@ -44,6 +45,17 @@ def about_joins(recipe: Recipe, written: Sequence[WriteResult]) -> list[str]:
                 "under `derive`."
             )
     return warnings
+
+
+def about_forgotten(fitted: Fitted) -> list[str]:
+    """Warnings on the columns with forgotten keys that the recipe does not read."""
+    read = {*fitted.plan.wanted(labelled=True).required, *(r.result for r in fitted.recipe.derive)}
+    return [
+        f"Keys of the column {name} were forgotten, but this recipe does not read it, so their "
+        "rows could not be kept out."
+        for name in Forgotten.load(fitted.root, fitted.files.values()).hashes
+        if name not in read
+    ]
 
 
 def about_splits(recipe: Recipe, inputs: Sequence[InputFile], *, is_whole: bool) -> list[str]:

@@ -12,7 +12,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.engine.events import pasts
 from shardmill.engine.events.names import KEY, ROW, TIME
 from shardmill.engine.events.sending import partition_of
-from shardmill.engine.events.trackers import Events, Tracker
+from shardmill.engine.events.trackers import Events
 from shardmill.engine.events.tracks import HistoryTrack, Track
 from shardmill.engine.exchange import Partition, Scattered, Scatterer, read_sorted
 from shardmill.engine.parquet_files import open_parquet
@@ -39,13 +39,15 @@ class Following:
     block_starts: Sequence[int]
     # Whether the events were sent in time order, and so need no sort.
     is_in_order: bool
+    # With this time, a past is stored without the events that no row from then on could see.
+    horizon: int | None = None
 
     @property
     def cache_identity(self) -> object:
         fitted, steps = self.fitted, self.steps
         tables = [fitted.files.get(fitted.steps[name].table or "") for name in steps]
         state = [fitted.steps[name] for name in steps], tables, fitted.recipe.time
-        return state, self.tracks, self.partitions, self.block_starts
+        return state, self.tracks, self.partitions, self.block_starts, self.horizon
 
     @property
     def steps(self) -> list[str]:
@@ -117,9 +119,11 @@ def follow_keys(
             task.advance(len(table) / partition.rows)
     spelt = keys.tokens()
     for track, tracker in zip(tracks, trackers, strict=True):
-        _save_past(
-            task, pasts.past_name(track.name, number, following.partitions), track, tracker, spelt
-        )
+        if track.is_stored and (past := tracker.past) is not None:
+            if following.horizon is not None and track.reach:
+                past = past.take(np.flatnonzero(past.times >= following.horizon - track.reach))
+            name = pasts.past_name(track.name, number, following.partitions)
+            save_table(task, name, pasts.as_table(past, spelt).combine_chunks(), "snappy")
     heaviest = np.argsort(-rows_by_key, kind="stable")[:HEAVIEST_KEYS]
     return FollowResult(
         rows=partition.rows,
@@ -165,13 +169,6 @@ def _load_past(
         is_ours = partition_of(table[KEY].combine_chunks(), partitions) == number
         tables.append(table.take(column_of(np.flatnonzero(is_ours))))
     return pasts.from_table(pa.concat_tables(tables), keys) if tables else None
-
-
-def _save_past(
-    task: TaskContext, name: str, track: Track, tracker: Tracker, keys: pa.Array
-) -> None:
-    if track.is_stored and tracker.past is not None:
-        save_table(task, name, pasts.as_table(tracker.past, keys).combine_chunks(), "snappy")
 
 
 def _added(counts: Array, values: Array) -> Array:

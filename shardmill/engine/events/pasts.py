@@ -46,7 +46,12 @@ def from_table(table: pa.Table, keys: TokenTable) -> Events:
     """A stored past, whose keys get their codes from `keys`."""
     codes = keys.add(text_of(table[KEY].combine_chunks()))
     times = np.array(values_of(table[TIME].combine_chunks()))
-    return Events(codes, times, table.drop_columns([KEY, TIME]))
+    return Events(codes, times, values_in(table))
+
+
+def values_in(table: pa.Table) -> pa.Table:
+    """What a stored past holds of each event, beside its key and time."""
+    return table.drop_columns([KEY, TIME])
 
 
 def _folder_of(track: str) -> str:

@@ -37,12 +37,11 @@ class Sending:
     @property
     def cache_identity(self) -> object:
         fitted = self.fitted
-        joins = [file for name, file in fitted.files.items() if "/join." in name]
         reading = fitted.recipe.model_dump(exclude={"name", "output", "shuffle"})
         return (
             reading,
             fitted.plan.schema,
-            joins,
+            fitted.row_tables,
             fitted.last_time,
             self.mode,
             self.timelines,

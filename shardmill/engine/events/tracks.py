@@ -85,6 +85,11 @@ class Track(Keyed, ABC):
         """The most values that a row's result has."""
         return 1
 
+    @property
+    def reach(self) -> int:
+        """How far back a row can see, in nanoseconds, or 0 if there is no bound."""
+        return 0
+
     def types(self) -> dict[str, pa.DataType]:
         """The types of the columns that `take` gives."""
         return {}
@@ -110,6 +115,10 @@ class WindowTrack(Track):
 
     rule: Window
     node: Node | None = None
+
+    @property
+    def reach(self) -> int:
+        return nanoseconds_in(self.rule.over)
 
     def take(self, batch: Batch) -> tuple[Columns, Array]:
         counts = _passes(batch, self.rule)
@@ -139,11 +148,12 @@ class HistoryTrack(Track):
         return self.rule.last
 
     @property
-    def _sources(self) -> list[Node]:
+    def sources(self) -> list[Node]:
+        """The nodes whose values events carry, each in a column named by its place here."""
         return list({n: None for n in self.node.lineage if n.column or n.label or n.track})
 
     def take(self, batch: Batch) -> tuple[Columns, Array]:
-        pairs = zip(self.types().items(), self._sources, strict=True)
+        pairs = zip(self.types().items(), self.sources, strict=True)
         columns = {name: batch.value(node).cast(kind) for (name, kind), node in pairs}
         if isinstance(self.rule, Group):
             return columns, np.ones(len(batch.rows), np.bool_)
@@ -151,12 +161,21 @@ class HistoryTrack(Track):
 
     def types(self) -> dict[str, pa.DataType]:
         types = {}
-        for at, node in enumerate(self._sources):
+        for at, node in enumerate(self.sources):
             kind = {Kind.NUMBER: pa.float64(), Kind.INTEGER: pa.int64()}.get(
                 node.type.kind or Kind.TEXT, pa.string()
             )
             types[str(at)] = pa.list_(kind) if node.type.shape else kind
         return types
+
+    @property
+    def reach(self) -> int:
+        return nanoseconds_in(self.rule.within) if isinstance(self.rule, History) else 0
+
+    def encoded(self, engine: Engine, values: pa.Table) -> pa.Array:
+        """The node's value for each of some events."""
+        columns = (column.combine_chunks() for column in values.columns)
+        return evaluate(engine, self.node, dict(zip(self.sources, columns, strict=True)))
 
     def tracker(self, engine: Engine) -> Tracker:
         ids = engine.fitted.ids_of(self.node)
@@ -165,8 +184,7 @@ class HistoryTrack(Track):
             return column.cast(pa.int32()) if ids and ids.size < 2**31 else _portable(column)
 
         def encode(values: pa.Table) -> pa.Array:
-            columns = (column.combine_chunks() for column in values.columns)
-            column = evaluate(engine, self.node, dict(zip(self._sources, columns, strict=True)))
+            column = self.encoded(engine, values)
             if is_list(column):
                 offsets, items = items_of(column)
                 return list_column(offsets, narrowed(items))

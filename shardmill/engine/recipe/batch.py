@@ -11,6 +11,8 @@ import pyarrow as pa
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
+from shardmill.engine.daily.forgotten import WITHHELD, Forgotten
+from shardmill.engine.daily.journal import FORGOTTEN
 from shardmill.engine.events import names
 from shardmill.engine.events.clock import LATEST, read_times
 from shardmill.engine.events.rules import MAX_NEGATIVES, History, Window
@@ -47,6 +49,8 @@ class Mode:
     max_bad_rows: int = 0
     # Keep the events as they happened: none is dropped for its past, down-sampled or made up.
     events: bool = False
+    # The hour of the dataset's latest rows, from which a split's `latest` counts back.
+    last_hour: int | None = None
 
     @property
     def cache_identity(self) -> object:
@@ -74,6 +78,11 @@ class Engine:
             SideTable(join, fitted.table(side_table_name(index)))
             for index, join in enumerate(fitted.recipe.join if joins else ())
         ]
+
+    @cached_property
+    def forgotten(self) -> Forgotten:
+        """The keys whose rows are not admitted."""
+        return Forgotten.load(self.fitted.root, self.fitted.files.values())
 
 
 class Batch:
@@ -193,12 +202,13 @@ class Batch:
         for derivation in recipe.derive if mode.filters else plan.served_derivations:
             if derivation.column in rows.columns:
                 derive(rows, derivation)
+        rejects = self._drop_forgotten() if mode.filters else []
         if any(join.as_of for join in recipe.join):
             self._read_times()
         self.matches = [side.attach(rows, self.times) for side in self._engine.side_tables]
         passes = [rule.passes(rows) for rule in recipe.filter if mode.filters]
         # A filter is how a recipe leaves out rows that it could not read, so it comes first.
-        rejects = self._filter(np.all(passes, axis=0)) if passes else []
+        rejects += self._filter(np.all(passes, axis=0)) if passes else []
         self._check()
         rejects += self._filter(np.ones(len(rows), bool))
         if mode.samples:
@@ -211,6 +221,15 @@ class Batch:
             keeps = recipe.downsample.keeps(rows, self.labels[recipe.labels[0].output_name])
             self._drop(keeps if self.splits is None else keeps | (self.splits > 0), "down-sampled")
         return sorted(rejects, key=lambda reject: reject.line)
+
+    def _drop_forgotten(self) -> list[Reject]:
+        """Drop the rows of forgotten keys. Gives the rows that are too bad to tell their key."""
+        forgotten, rows = self._engine.forgotten, self.rows
+        if not (names := [name for name in forgotten.hashes if name in rows.columns]):
+            return []
+        found = [forgotten.holds(name, key_of(rows, [name])) for name in names]
+        rejects = self._filter(~np.any(found, axis=0), FORGOTTEN)
+        return [reject._replace(text=WITHHELD) for reject in rejects]
 
     def _read_times(self) -> None:
         if (time := self._engine.fitted.recipe.time) and self.times is None:
@@ -227,7 +246,10 @@ class Batch:
             if label.column in rows.columns and mode.filters:
                 self.labels[label.output_name] = label.values(rows)
         split = plan.recipe.split
-        if (
+        if split and split.latest and mode.samples:
+            if self.times is not None and mode.last_hour is not None:
+                self.splits = split.assign_latest(self.times, mode.last_hour)
+        elif (
             split
             and mode.samples
             and not split.last
@@ -312,12 +334,12 @@ class Batch:
             return column.fill_null(0 if node.look_back.take in ("count", "sum") else np.nan)
         return buffers.list_column(*buffers.items_of(column))
 
-    def _filter(self, passes: Array) -> list[Reject]:
+    def _filter(self, passes: Array, reason: str = "filtered") -> list[Reject]:
         """Drop the rows refused so far, and then those that do not pass."""
         is_good, rejects = self.rows.checked()
         if is_good is not None:
             self.keep(is_good)
-        self._drop(passes if is_good is None else passes[is_good], "filtered")
+        self._drop(passes if is_good is None else passes[is_good], reason)
         return rejects
 
     def _drop(self, keeps: Array, reason: str) -> None:

@@ -28,6 +28,9 @@ def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]
         if (labels := batch.labels.get(name := label.output_name)) is None or not is_written:
             continue
         if label.kind == "binary":
+            profile[name] = counts = FeatureProfile(len(labels))
+            counts.bins[1] = np.count_nonzero(labels)
+            counts.bins[0] = len(labels) - counts.bins[1]
             labels = labels.astype(recipe.output.id_type)
         else:
             profile[name] = counts = FeatureProfile(len(batch.rows))

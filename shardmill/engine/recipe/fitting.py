@@ -62,7 +62,7 @@ class FitPhase:
         reading = fitted.recipe.model_dump(exclude={"name", "features", "output", "shuffle"})
         known = [fitted.steps[name] for name in self.upstream]
         tables = {step.table for step in known}
-        files = [f for name, f in fitted.files.items() if name in tables or "/join." in name]
+        files = [f for name, f in fitted.files.items() if name in tables] + fitted.row_tables
         rows = self.mode, self.every_split
         return (
             reading,

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.daily.growth import Growth
 from shardmill.engine.exchange import ByteRange, Span, write_tables
 from shardmill.engine.op import GrowingOp
 from shardmill.engine.recipe.fitting import STATISTICS, FitPhase, FitResult
@@ -29,9 +30,9 @@ def merge(
     phase: FitPhase,
     settings: object,
     gathered: Sequence[FitResult],
-    spare_ids: dict[str, int],
+    growth: Growth | None,
 ) -> MergeResult:
-    """Fit each step's state, or with `spare_ids`, grow the state that it has.
+    """Fit each step's state, or with `growth`, grow the state that it has.
 
     `settings` is what the result depends on and the gathering does not, for the cache key.
     """
@@ -42,9 +43,16 @@ def merge(
         wants_ids = has_parse_cache and is_coded(step)
         table, codes = _merged(task, step, gathered, wants_ids)
         by_shard = []
-        if step.name in spare_ids and isinstance(step.op, GrowingOp):
+        if growth and isinstance(step.op, GrowingOp):
             task.pool.require_room(phase.fitted.bytes_of([step.name]))
-            state = step.op.grow(phase.fitted.state(step.name), table, spare_ids[step.name])
+            state, supply = (
+                phase.fitted.state(step.name),
+                growth.supply(task, phase.fitted, step.name),
+            )
+            if isinstance(step.op, VocabularyOp):
+                state = step.op.take_in(state, table, supply)
+            else:
+                state = step.op.grow(state, table, supply.spare)
         elif wants_ids and isinstance(step.op, VocabularyOp):
             state, ids = step.op.fit_with_ids(table)
             ids = ids.astype("uint32")

@@ -230,6 +230,8 @@ class Recipe(Model):
                 raise mistake_at(("features", index, "ops"), message)
         if not self.time and (self.sessions or any(join.as_of for join in self.join)):
             raise mistake_at(("time",), "`sessions` and `as_of` need the column of times")
+        if self.split and self.split.latest and (self.group or not self.time):
+            raise mistake_at(("split", "latest"), "this needs the recipe's `time`, and no `group`")
         if self.group and (self.negatives or self.downsample):
             raise mistake_at(("group",), "this goes with neither `negatives` nor `downsample`")
         return self

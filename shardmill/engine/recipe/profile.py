@@ -57,6 +57,11 @@ class FeatureProfile:
 Profile = dict[str, FeatureProfile]
 
 
+def of_day(stem: str) -> str:
+    """The name of one input's profile, in a file that has several."""
+    return f"day:{stem}"
+
+
 def to_json(**profiles: Profile) -> bytes:
     """The content of a file of named profiles."""
 

@@ -17,7 +17,12 @@ from shardmill.core.task_context import TaskContext
 from shardmill.engine import exchange
 from shardmill.engine.exchange import Partition, Scattered
 from shardmill.engine.format import Features, features_of
-from shardmill.engine.recipe.writing import TransformPass, TransformTask, split_names
+from shardmill.engine.recipe.writing import (
+    TransformPass,
+    TransformResult,
+    TransformTask,
+    split_names,
+)
 from shardmill.engine.schema import Schema, schema_of
 from shardmill.engine.shard_files import Encoded, ShardContents, WriteResult, shard_files
 from shardmill.kernels.buffers import Array, column_of, packed, values_of
@@ -28,7 +33,7 @@ BUCKET_ROWS = 200_000
 _KEY = "\0key"
 
 
-class ScatterResult(WriteResult):
+class ScatterResult(TransformResult):
     """Features in partitions: the first split's ranges of keys, then the next split's."""
 
     scattered: Scattered
@@ -68,17 +73,10 @@ def scatter_rows(task: TaskContext, jobs: Sequence[TransformTask], ranges: int) 
                 if len(table):
                     contents = contents.merge(ShardContents(features=schema))
                     yield table, range_of + np.uint64(splits.index(split) * ranges)
+            transform_pass.claim_files(shard)
 
     scattered = exchange.scatter(task, "shuffle.arrows", len(splits) * ranges, parts())
-    transform_pass.save_profile()
-    rows, dropped = transform_pass.rows, transform_pass.dropped
-    return ScatterResult(
-        rows=rows,
-        dropped=dropped,
-        matches=transform_pass.matches,
-        contents=contents,
-        scattered=scattered,
-    )
+    return ScatterResult(**dict(transform_pass.result(contents)), scattered=scattered)
 
 
 def output_shards(

@@ -11,6 +11,7 @@ from shardmill.core.names import positions
 from shardmill.core.store import FileRef
 from shardmill.core.table import Layout
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.daily.forgotten import Forgotten
 from shardmill.engine.events.clock import read_times
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe.row_rules import Join, single
@@ -82,6 +83,12 @@ def read_side_table(
             raise BadInput(str(rejects[0]))
         batches.append(pa.RecordBatch.from_arrays(columns, stored))
     return pa.Table.from_batches(batches)
+
+
+def without_keys(table: pa.Table, join: Join, forgotten: Forgotten) -> pa.Table:
+    """A stored side table without the rows of forgotten keys."""
+    keys = table.column(0).combine_chunks()
+    return table.filter(pa.array(~forgotten.holds_part(join.keys, keys, KEY_SEPARATOR)))
 
 
 def key_of(rows: Rows, names: Sequence[str], *, whole_only: bool = False) -> pa.Array:

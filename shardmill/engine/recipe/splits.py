@@ -9,6 +9,8 @@ from pydantic import PositiveFloat, PositiveInt, StringConstraints, model_valida
 
 from shardmill.core.base import Model
 from shardmill.core.names import Texts
+from shardmill.engine.daily.hours import HOUR, hour_of, hour_text, hours_in, period_of
+from shardmill.engine.events.rules import Duration
 from shardmill.engine.recipe.row_rules import by_token, single
 from shardmill.engine.table.rows import Rows
 from shardmill.kernels.buffers import Array, text_of
@@ -16,6 +18,7 @@ from shardmill.kernels.fingerprint import fingerprints, uniform_draws
 from shardmill.kernels.times import second_of, seconds_of, why_not_a_time
 
 TRAIN = "train"
+MAX_PERIODS = 100
 SplitName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9]*$")]
 # What a column or a file's name usually calls each split.
 USUAL_NAMES = {
@@ -26,7 +29,7 @@ USUAL_NAMES = {
 
 
 class Split(Model):
-    """Divide rows by `fractions`, by `time`, by a `column`, by `files`, or by each key's `last`."""
+    """Divide rows by `fractions`, `time`, a `column`, `files`, a key's `last` or the `latest`."""
 
     fractions: dict[SplitName, PositiveFloat] = {}
     key: str | None = None
@@ -41,18 +44,26 @@ class Split(Model):
     files: dict[SplitName, Texts] = {}
     # How many of each key's last rows go to each split.
     last: dict[SplitName, PositiveInt] = {}
+    # How much of the end of the data, by the recipe's `time`, goes to each split.
+    latest: dict[SplitName, Duration] = {}
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        ways = [self.fractions, self.time, self.column, self.files, self.last]
+        ways = [self.fractions, self.time, self.column, self.files, self.last, self.latest]
         if sum(map(bool, ways)) != 1 or bool(self.time) != bool(self.starts):
             raise ValueError(
-                "give one of `fractions`, `time` and `starts`, `column`, `files` or `last`"
+                "give one of `fractions`, `time` and `starts`, `column`, `files`, `last` or "
+                "`latest`"
             )
         if self.key and not (self.fractions or self.last):
             raise ValueError("`key` goes with `fractions` or `last`")
         if self.last and (not self.key or TRAIN in self.last):
             raise ValueError("`last` needs a `key`, and names the splits other than `train`")
+        if TRAIN in self.latest or (self.latest and sum(self._periods) > MAX_PERIODS):
+            raise ValueError(
+                f"`latest` names the splits other than `train`, with up to {MAX_PERIODS} days or "
+                "hours in all"
+            )
         if self.values and not self.column:
             raise ValueError("`values` goes with `column`")
         if self.fractions and (
@@ -68,7 +79,7 @@ class Split(Model):
     def names(self) -> list[str]:
         """The splits' names, with train first."""
         # Whatever order they are written in, test is the latest of a key's last rows.
-        last = dict.fromkeys(sorted(self.last, key=lambda name: name == "test"))
+        last = dict.fromkeys(sorted(self.last or self.latest, key=lambda name: name == "test"))
         named = self.fractions or self.starts or last or self.files or self.values or USUAL_NAMES
         return [TRAIN, *(name for name in named if name != TRAIN)]
 
@@ -101,6 +112,27 @@ class Split(Model):
         from_end = np.searchsorted(ends, following, side="right")
         return np.where(following < 0, 0, len(self.last) - from_end)
 
+    def period_names(self, last_hour: int) -> list[str]:
+        """The days or hours that `latest` holds out, from the last one back.
+
+        Each has shards of its own, which can so change their split as time goes on.
+        """
+        last = last_hour - last_hour % self._period
+        hours = (last - back * self._period for back in range(sum(self._periods)))
+        return [hour_text(hour, self._period) for hour in hours]
+
+    def assign_latest(self, times: Array, last_hour: int) -> Array:
+        """Each row's place in `period_names` from 1, or 0 for train."""
+        back = np.maximum(last_hour // self._period - times // (HOUR * self._period), 0)
+        return np.where(back < sum(self._periods), back + 1, 0)
+
+    def split_of_shard(self, name: str, last_hour: int) -> str:
+        """The split that `latest` gives a shard, which is named after its period or is train."""
+        if (start := name.partition("_")[0].partition(".")[0]) == TRAIN:
+            return TRAIN
+        back = last_hour // self._period - hour_of(start) // self._period
+        return self.names[::-1][np.searchsorted(np.cumsum(self._periods), back, side="right")]
+
     def split_of_file(self, uri: str) -> str:
         """The first split with a pattern for the file's name, or for the end of its path."""
         steps = uri.split("/")
@@ -120,6 +152,15 @@ class Split(Model):
         why = "{!r} names no split. Say which it is under the split's `values`".format
         rows.refuse(np.isnan(found), column, text, why)
         return np.nan_to_num(found).astype(np.int64)
+
+    @property
+    def _period(self) -> int:
+        return period_of(*map(hours_in, self.latest.values()))
+
+    @property
+    def _periods(self) -> list[int]:
+        """How many periods each split of `latest` has, from the last split back."""
+        return [hours_in(self.latest[name]) // self._period for name in self.names[:0:-1]]
 
     @property
     def _start_seconds(self) -> list[float]:

@@ -18,6 +18,8 @@ from shardmill.core.manifest import Manifest, StoredFile, TaskResult, verify
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.table import Shape
 from shardmill.core.task_context import TaskContext
+from shardmill.core.workspace import Workspace
+from shardmill.engine.daily.forgotten import forgotten_files
 from shardmill.engine.exchange import ByteRange
 from shardmill.engine.op import GrowingOp, IdSpace, Op, State
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
@@ -162,33 +164,56 @@ class Fitted:
             return self.steps[node.step].ids
         return node.op.ids if isinstance(node.op, Op) else None
 
+    @property
+    def row_tables(self) -> list[StoredFile]:
+        """The tables that act on rows before any step does: side tables and forgotten keys."""
+        joins = [file for name, file in self.files.items() if "/join." in name]
+        return [*joins, *forgotten_files(self.files.values())]
+
     def spare_ids(self) -> dict[str, int]:
-        """The ids that each step can still give to new tokens."""
+        """The ids that each growing step has left for new tokens."""
         spare: dict[str, int] = {}
         for output in self.plan.outputs:
+            if not (slot := self.slots.get(output.name)):
+                continue  # it has no ids, or is yet to be fitted
             ids, step = self.ids_of(output.node), output.node.item.step
             if ids and step and isinstance(output.node.item.op, GrowingOp):
-                slot = self.slots[output.name]
-                left = slot.size - ids.size - (slot.padding not in (None, ids.padding))
-                spare[step] = min(left, spare.get(step, left))
-        return {step: left for step, left in spare.items() if left > 0}
+                spare[step] = slot.size - ids.size - ((slot.padding or 0) >= ids.size)
+        return spare
+
+    def id_counts(self) -> dict[str, int]:
+        """By feature, how many of its own ids have been given out."""
+        spaces = {output.name: self.ids_of(output.node) for output in self.plan.outputs}
+        return {name: ids.size for name, ids in spaces.items() if ids}
 
     def with_slots(self, spare_share: float) -> "Fitted":
-        """Lay out each feature's ids, with a share of spare ones for vocabularies to grow into."""
+        """Lay out the ids that have no place yet, with a share of spare ones for vocabularies.
+
+        No id that has a place moves.
+        """
         settings = self.recipe.output
         groups: dict[str, list[OutputFeature]] = {}
         for output in self.plan.outputs:
             groups.setdefault(output.node.item.step or f"/{output.name}", []).append(output)
         slots: dict[str, Slot] = {}
-        offset = 0
+        free_from = max((slot.end for slot in self.slots.values()), default=0)
         for outputs in groups.values():
-            if slot := self._slot(outputs, spare_share, offset):
-                slots |= {output.name: slot for output in outputs}
-                offset += slot.size if settings.shared_ids else 0
-                if settings.id_type == "int32" and slot.offset + slot.size > 2**31:
-                    raise BadInput(
-                        f"The ids of {outputs[0].name} overflow int32. Set `id_type` to int64."
-                    )
+            if not (ids := self.ids_of(outputs[0].node)):
+                continue
+            slot = next((self.slots[o.name] for o in outputs if o.name in self.slots), None)
+            if not slot:
+                slot = self._slot(
+                    outputs, ids, spare_share, free_from if settings.shared_ids else 0
+                )
+            elif ids.size > slot.size:
+                size = ids.size + math.ceil(ids.size * spare_share)
+                slot = slot.grown_to(size, free_from if settings.shared_ids else slot.end)
+            slots |= {output.name: slot for output in outputs}
+            free_from = max(free_from, slot.end)
+            if settings.id_type == "int32" and slot.end > 2**31:
+                raise BadInput(
+                    f"The ids of {outputs[0].name} overflow int32. Set `id_type` to int64."
+                )
         return replace(self, slots=slots)
 
     def embedding_sizes(self) -> dict[str, int]:
@@ -205,9 +230,9 @@ class Fitted:
         )
         return state.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
-    def _slot(self, outputs: list[OutputFeature], spare_share: float, offset: int) -> Slot | None:
-        if not (ids := self.ids_of(outputs[0].node)):
-            return None
+    def _slot(
+        self, outputs: list[OutputFeature], ids: IdSpace, spare_share: float, offset: int
+    ) -> Slot:
         # Padding takes the last id where the op has set none aside.
         adds_padding = ids.padding is None and any(output.feature.pad_to for output in outputs)
         needed = size = ids.size + adds_padding
@@ -253,9 +278,10 @@ def load_fitted(root: str, manifest: Manifest) -> Fitted:
     """Open a published dataset's fitted state, which must be intact."""
     if manifest.job != "ctr":
         raise BadInput(f"{root} holds the output of `{manifest.job}`, not of a recipe.")
-    files = {file.name: file for file in manifest.files if file.name.startswith("fitted/")}
+    own = [file for file in manifest.files if file.name.startswith("fitted/")]
+    files = {file.name: file for file in Workspace(root).located(own)}
     require_intact(files.values(), root)
-    uri = manifest.file(STATE_FILE).uri(root)
+    uri = files[manifest.file(STATE_FILE).name].uri(root)
     files = {name: file for name, file in files.items() if name.endswith(".parquet")}
     return fitted_from_json(uri, store.read_bytes(uri), root, files, manifest.details["schema"])
 
@@ -294,4 +320,7 @@ def _schema_of_version_1(recipe: Recipe, written: Schema) -> InputSchema:
 def require_intact(files: Iterable[StoredFile], root: str) -> None:
     for file in files:
         if problem := verify(file, root):
-            raise BadInput(f"{file.uri(root)} {problem}. Restore it, or run the job again.")
+            raise BadInput(
+                f"{file.uri(root)} {problem}. If the dataset has been published anew, load it "
+                "again. If not, restore the file, or run the job again."
+            )

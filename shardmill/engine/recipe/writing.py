@@ -7,24 +7,39 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from shardmill.core import store
+from shardmill.core.base import Model
 from shardmill.core.identity import digest
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.daily.hours import rows_by_hour
+from shardmill.engine.daily.used_ids import USED_IDS, UsedIds
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.format import Features
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
 from shardmill.engine.recipe.encoding import encode
 from shardmill.engine.recipe.parse_cache import ParseCache, replay
+from shardmill.engine.recipe.splits import TRAIN
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.shard_files import ShardContents, WriteResult, shard_files
-from shardmill.engine.statistics.mergeable import merged_by_name
+from shardmill.engine.statistics.mergeable import merged, merged_by_name
 from shardmill.engine.table.rejects import BAD_ROWS, Rejects
-from shardmill.engine.table.rows import Reject
+from shardmill.engine.table.rows import Reject, Rows
 from shardmill.engine.table.source import map_rows
 from shardmill.kernels.buffers import Array, take
 
 Prepared = TypeVar("Prepared")
+
+
+# The name of a task's one profile, where it keeps none for each input.
+ALL_ROWS = "rows"
+
+
+class Records(NamedTuple):
+    """What a write records for later runs, beside its shards."""
+
+    profile_by_input: bool = False
+    used_ids: bool = False
 
 
 class TransformTask(NamedTuple):
@@ -34,59 +49,123 @@ class TransformTask(NamedTuple):
     fitted: Fitted
     parse_cache: ParseCache | None
     mode: Mode
+    records: Records = Records()
+
+
+class InputTotals(Model):
+    """What became of some rows of one input."""
+
+    rows: int = 0
+    dropped: dict[str, int] = {}
+    # The shards and rejects that hold no other input's rows.
+    files: tuple[str, ...] = ()
+    rows_by_hour: dict[int, int] = {}
+
+    def merge(self, later: "InputTotals") -> "InputTotals":
+        return InputTotals.model_construct(
+            rows=self.rows + later.rows,
+            dropped=dict(Counter(self.dropped) + Counter(later.dropped)),
+            files=self.files + later.files,
+            rows_by_hour=dict(Counter(self.rows_by_hour) + Counter(later.rows_by_hour)),
+        )
+
+
+class TransformResult(WriteResult):
+    """The result of a task that transforms input shards, with totals by each input's stem."""
+
+    inputs: dict[str, InputTotals] = {}
+
+
+class _Findings(NamedTuple):
+    """What the transform of a block gives beside its features."""
+
+    totals: InputTotals
+    profile: profile.Profile
+    rejects: list[Reject]
+    matches: list[int]
 
 
 class TransformPass:
     """The transform of one task's input shards, with running totals for its result."""
 
     def __init__(self, task: TaskContext) -> None:
-        self.rows = 0
-        self.dropped = Counter[str]()
-        # By input, how many rows each join found in its side table.
-        self.matches: dict[str, list[int]] = {}
-        self._profile: profile.Profile = {}
         self._task = task
+        self._inputs: dict[str, InputTotals] = {}
+        # By input, how many rows each join found in its side table.
+        self._matches: dict[str, list[int]] = {}
+        self._profiles: dict[str, profile.Profile] = {}
+        self._used_ids: UsedIds | None = None
+        self._claimed: set[str] = set()
 
     def blocks(
         self, job: TransformTask, shard: Shard, prepare: Callable[[Features, Array], Prepared]
     ) -> Iterator[tuple[str, Prepared]]:
         """Give each block's part of each split, in order, as `prepare` made it on some core."""
         names = split_names(job.fitted, job.mode)
+        if job.records.used_ids:
+            self._used_ids = self._used_ids or UsedIds.none_of(job.fitted)
 
-        def transform(
-            batch: Batch,
-        ) -> tuple[list[Prepared], profile.Profile, int, Counter[str], list[Reject], list[int]]:
+        def transform(batch: Batch) -> tuple[dict[str, Prepared], _Findings]:
             numbers = batch.rows.row_numbers
             features, counts = encode(batch, job.fitted, job.mode)
             if batch.splits is None:
-                parts = [prepare(features, numbers)]
+                parts = {names[0]: prepare(features, numbers)}
             else:
                 chosen = (np.flatnonzero(batch.splits == place) for place in range(len(names)))
-                parts = [prepare(_taken(features, at), numbers[at]) for at in chosen]
-            return parts, counts, len(numbers), batch.dropped, batch.rejects, batch.matches
+                parts = {
+                    name: prepare(_taken(features, at), numbers[at])
+                    for name, at in zip(names, chosen, strict=True)
+                    if len(at)
+                }
+            if self._used_ids:
+                self._used_ids.mark_features(batch, job.fitted.plan)
+            totals = InputTotals.model_construct(
+                rows=len(numbers), dropped=batch.dropped, rows_by_hour=rows_by_hour(batch.times)
+            )
+            return parts, _Findings(totals, counts, batch.rejects, batch.matches)
 
         rejects = Rejects(job.mode.max_bad_rows)
-        for parts, counts, rows, dropped, bad_rows, matches in self._map(job, shard, transform):
-            rejects.add(bad_rows)
-            yield from zip(names, parts, strict=True)
-            self.rows += rows
-            found = self.matches.setdefault(shard.file.shown, [0] * len(matches))
-            found[:] = map(sum, zip(found, matches, strict=True))
-            self.dropped += dropped
-            self._profile = merged_by_name([self._profile, counts])
+        name = profile.of_day(stem_of(shard)) if job.records.profile_by_input else ALL_ROWS
+        for parts, findings in self._map(job, shard, transform):
+            rejects.add(findings.rejects)
+            yield from parts.items()
+            self._add(shard, findings.totals)
+            found = self._matches.setdefault(shard.file.shown, [0] * len(findings.matches))
+            found[:] = map(sum, zip(found, findings.matches, strict=True))
+            self._profiles[name] = merged_by_name([self._profiles.get(name, {}), findings.profile])
         if job.parse_cache:
             store.remove(job.parse_cache.uri)
         rejects.save(self._task, shard.name)
-        self.dropped[BAD_ROWS] += len(rejects)
+        self._add(shard, InputTotals(dropped={BAD_ROWS: len(rejects)}))
 
-    def save_profile(self) -> None:
-        """Write the profile of all rows to a work file."""
-        self._task.write(profile.PROFILE_FILE, "work", profile.to_json(rows=self._profile))
+    def claim_files(self, shard: Shard) -> None:
+        """Count the files that have been finished since the last call as an input shard's own."""
+        names = tuple(file.name for file in self._task.files if file.name not in self._claimed)
+        self._claimed.update(names)
+        self._add(shard, InputTotals(files=names))
+
+    def result(self, contents: ShardContents) -> TransformResult:
+        """Write the profiles and the used ids to work files, and give the totals."""
+        self._task.write(profile.PROFILE_FILE, "work", profile.to_json(**self._profiles))
+        if self._used_ids:
+            self._task.write(USED_IDS, "work", self._used_ids.to_bytes())
+        total = merged([InputTotals(), *self._inputs.values()])
+        return TransformResult(
+            rows=total.rows,
+            dropped=total.dropped,
+            matches=self._matches,
+            contents=contents,
+            inputs=self._inputs,
+        )
+
+    def _add(self, shard: Shard, totals: InputTotals) -> None:
+        stem = stem_of(shard)
+        self._inputs[stem] = self._inputs.get(stem, InputTotals()).merge(totals)
 
     def _map(
         self, job: TransformTask, shard: Shard, function: Callable[[Batch], Prepared]
     ) -> Iterator[Prepared]:
-        task, (_, fitted, cache, mode) = self._task, job
+        task, fitted, cache, mode = self._task, job.fitted, job.parse_cache, job.mode
         if cache and cache.serves(fitted.plan):
             return replay(task, shard, cache, fitted, mode, function)
         engine = task.pool.shared(digest(fitted), lambda: Engine(fitted, task.pool))
@@ -99,27 +178,46 @@ class TransformPass:
 
 def write_shards(
     task: TaskContext, job: TransformTask, stems: Sequence[Mapping[str, str]]
-) -> WriteResult:
+) -> TransformResult:
     """Write each input shard's output shards, whose `stems` go by split, or by "" with none."""
     transform_pass, contents = TransformPass(task), ShardContents()
-    for shard, stem_of in zip(job.shards, stems, strict=True):
+    for shard, own_stems in zip(job.shards, stems, strict=True):
         with shard_files(task, job.fitted.recipe.output.format) as files:
             for split, encoded in transform_pass.blocks(job, shard, lambda f, _: files.encode(f)):
-                files.write(stem_of[split], encoded, split or None)
+                files.write(own_stems[split], encoded, split or None)
+        transform_pass.claim_files(shard)
         contents = contents.merge(files.contents)
-    transform_pass.save_profile()
-    return WriteResult(
-        rows=transform_pass.rows,
-        dropped=transform_pass.dropped,
-        matches=transform_pass.matches,
-        contents=contents,
+    return transform_pass.result(contents)
+
+
+def count_hours(task: TaskContext, job: TransformTask) -> TransformResult:
+    """Count the rows of each input by their hour, and write nothing."""
+    engine, plan = Engine(job.fitted, task.pool, []), job.fitted.plan
+    columns = plan.wanted(labelled=True).required
+
+    def hours_of(rows: Rows) -> InputTotals:
+        return InputTotals(rows_by_hour=rows_by_hour(Batch(engine, rows, job.mode).times))
+
+    blocks = (
+        {stem_of(shard): totals}
+        for shard in job.shards
+        for totals in map_rows(task, shard, plan.recipe.input, columns, hours_of)
     )
+    return TransformResult(inputs=merged_by_name(blocks))
 
 
 def split_names(fitted: Fitted, mode: Mode) -> list[str]:
-    """The splits that are written. Without any, the one name is empty."""
-    split = fitted.recipe.split
-    return split.names if split and mode.samples else [""]
+    """The splits that are written, or under `latest` the periods. With none, one empty name."""
+    if not (split := fitted.recipe.split) or not mode.samples:
+        return [""]
+    if split.latest and mode.last_hour is not None:
+        return [TRAIN, *split.period_names(mode.last_hour)]
+    return split.names
+
+
+def stem_of(shard: Shard) -> str:
+    """What the shards of an input shard's file are named after."""
+    return shard.name.rpartition("_")[0]
 
 
 def _taken(features: Features, rows: Array) -> Features:

@@ -147,7 +147,7 @@ def test_a_row_is_encoded_alike_in_any_company(fitted, table, rows_per_shard):
     format_name, run, state, transform = fitted
     shards = shards_of(run, format_name, table, state.plan, rows_per_shard)
 
-    written = write(run, shards, state, Mode(samples=False, in_fit=False), rows_per_shard, [])
+    written = write(run, shards, state, Mode(samples=False, in_fit=False), rows_per_shard)
 
     found = read_back(run.workspace.root, state.recipe, written)[None]
     del found["y"]
