@@ -12,11 +12,11 @@ from shardmill.core.base import Model, mistake_at, mistakes
 from shardmill.core.errors import BadInput, nearest_name, readable
 from shardmill.core.names import Texts
 from shardmill.core.yaml_file import read_yaml
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 from shardmill.options.locations import DEPLOYED
 
 SHIPPED = Path(__file__).parent
-_JOB_OF = {job.entrypoint: name for name, job in JOBS.items()}
+_JOB_OF = {job.entrypoint: name for name, job in FLOWS.items()}
 
 
 class Schedule(Model):
@@ -89,7 +89,7 @@ class Deployment(Model):
                     message = "Prefect stores no name that is not UTF-8. Name its folder"
                     raise mistake_at(("parameters", name), message)
             try:
-                JOBS[self.job].options().model_validate(self.parameters | added, context=DEPLOYED)
+                FLOWS[self.job].options().model_validate(self.parameters | added, context=DEPLOYED)
             except ValidationError as error:
                 # What is left out can be given when a run is started.
                 kinds = (detail["type"] for detail in error.errors())

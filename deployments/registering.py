@@ -21,7 +21,7 @@ from shardmill.core.base import explain, require_readable
 from shardmill.core.errors import BadInput
 from shardmill.deployments.loading import Deployment, Schedule
 from shardmill.deployments.merging import RULES, Settings, flattened, group, merged, paired
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 
 LAST_SERVED = "x-shardmill-served"
 FORMAT_VERSION = 1
@@ -42,7 +42,7 @@ class Registered(NamedTuple):
 
 def for_prefect(deployment: Deployment) -> Any:
     """Make Prefect's `RunnerDeployment`, which checks the schedules and triggers."""
-    flow, limit = JOBS[deployment.job].flow(), deployment.concurrency_limit
+    flow, limit = FLOWS[deployment.job].flow(), deployment.concurrency_limit
     try:
         return flow.to_deployment(
             deployment.name,
@@ -86,7 +86,7 @@ def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
             client.create_automation(trigger.as_automation())
     ids = _merge_schedules(client, live, last["schedules"], schedules)
     record = {"format_version": FORMAT_VERSION, "settings": now, "schedules": ids}
-    schema = parameter_schema(JOBS[deployment.job].flow()).model_dump_for_openapi()
+    schema = parameter_schema(FLOWS[deployment.job].flow()).model_dump_for_openapi()
     update = DeploymentUpdate(
         **{key: settings[key] for key in ("description", "version", "paused")},
         **({} if settings["limit"] == was["limit"] else {"concurrency_limit": settings["limit"]}),

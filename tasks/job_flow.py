@@ -32,7 +32,7 @@ class JobFlow(Flow[..., Any]):
         self, *args: Any, return_state: bool = False, wait_for: Any = None, **given: Any
     ) -> Any:
         kind = self.options_type
-        if len(args) > 2:
+        if len(args) > len({kind.positional, "out"}):
             raise TypeError(f"{self.name} takes only its input and `out` by position")
         given |= dict(zip(kind.in_order(), args, strict=False))
         for name, value in given.items():

@@ -27,6 +27,7 @@ from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.run import Run
 
 _SEAL = b"# Edit this file and run again. Once it is edited, it is never replaced. Checksum: "
+_EXAMPLE = re.compile(r""", such as (['"])(?:\\.|(?!\1).)*\1""")
 _OTHER_COLUMNS = re.compile(r"has no column|expected \d+ fields|expected the label")
 
 
@@ -74,6 +75,22 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
     if saved != _sealed(text):
         run.workspace.write_durably(uri, _sealed(text))
     return Choice(load_recipe(uri), proposal.decisions, files=files)
+
+
+def without_examples(text: str) -> str:
+    """What a proposal says of some columns, without the values that it quotes."""
+    return _EXAMPLE.sub("", text)
+
+
+def withhold_examples(run: Run) -> None:
+    """Take the quoted values out of the saved recipe's comments. It stays edited or unedited."""
+    uri = saved_recipe_uri(run)
+    if store.exists(uri):
+        saved = store.read_bytes(uri)
+        text = without_examples(saved.decode()).encode()
+        text = _sealed(text.rpartition(_SEAL)[0]) if _is_unedited(saved) else text
+        if text != saved:
+            run.workspace.write_durably(uri, text)
 
 
 @contextmanager

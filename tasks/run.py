@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from copy import copy
 
 from shardmill.core.errors import readable
 from shardmill.core.grouping import packed, sharing_tasks
@@ -44,6 +45,12 @@ class Run:
         self._runner = executor.runner
         self._config = config
         self._stages: Counter[str] = Counter()
+
+    def in_workspace(self, workspace: Workspace) -> "Run":
+        """This run, at work on another output."""
+        other = copy(self)
+        other.workspace, other.warnings = workspace, []
+        return other
 
     def note(self, note: str) -> None:
         """Warn of something in the data: in the terminal, the result, the UI and the report."""

@@ -20,7 +20,7 @@ from shardmill.core.memory import MemoryBound
 from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 from shardmill.tasks.cache import (
     SERIALIZER,
     IntactFiles,
@@ -202,7 +202,7 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     if str(record.msg).startswith("Engine execution exited") and record.exc_info:
         return not isinstance(record.exc_info[1], ShardmillError)
     # The list of task runs has their states.
-    is_our_task = record.name == "prefect.task_runs" and getattr(record, "flow_name", "") in JOBS
+    is_our_task = record.name == "prefect.task_runs" and getattr(record, "flow_name", "") in FLOWS
     return not (is_our_task and str(record.msg).startswith("Finished in state"))
 
 

@@ -34,6 +34,8 @@ def with_demo_data(job: str, options: Options) -> Options:
             store.write_bytes(str(pointer), os.path.relpath(path, folder).encode())
         return store.absolute(folder / pointer.read_text())
 
+    if not hasattr(options, "demo_data"):
+        return options
     given = getattr(options, options.positional)
     inputs = resolved(given) if isinstance(given, str) else list(map(resolved, given))
     return options.model_copy(update={options.positional: inputs})

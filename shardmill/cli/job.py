@@ -12,12 +12,12 @@ from shardmill.core import store
 from shardmill.core.base import mistakes
 from shardmill.core.errors import BadInput
 from shardmill.core.inputs import require_present
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 from shardmill.options.locations import DEMO
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options = JOBS[parser.get_default("command")].options()
+    options = FLOWS[parser.get_default("command")].options()
     parser.description = options.__doc__
     for name in options.in_order():
         field = options.model_fields[name]
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    options = JOBS[args.command].options()
+    options = FLOWS[args.command].options()
     given = {name: value for name, value in vars(args).items() if name in options.model_fields}
     script = {name: getattr(args, flag) for flag, name in options.script_flags.items()}
     if any(script.values()):

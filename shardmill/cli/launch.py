@@ -16,7 +16,7 @@ from shardmill.core.manifest import Manifest
 from shardmill.core.progress import Listener, listener
 from shardmill.core.summary import Summary
 from shardmill.engine.report.outcome import losses, totals
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS, SAVED_RECIPE
 
 BAR_WIDTH = 30
@@ -34,7 +34,7 @@ class Terminal(Listener):
     def server_starting(self) -> None:
         self._has_started_server = True
         self._draw("starting the local Prefect server")
-        if warm_up := JOBS[self._job].options().warm_up:
+        if warm_up := FLOWS[self._job].options().warm_up:
             threading.Thread(target=resolve_name(warm_up), daemon=True).start()
 
     def started(self, run_url: str | None) -> None:
@@ -72,7 +72,7 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make only objects that stay, so collecting during them is a fifth of their time lost.
     gc.disable()
-    flow = JOBS[job].flow()
+    flow = FLOWS[job].flow()
     gc.freeze()
     gc.enable()
     from prefect.exceptions import TerminationSignal

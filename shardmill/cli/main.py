@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 
 from shardmill.cli.text import as_text, printable
 from shardmill.core.errors import BadInput, ShardmillError, Stopped, explained, nearest_name
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 
 FAILED, MISTAKE, STOPPED = 1, 2, 130
 # Each has a module with `add_arguments(parser)`, `run(args)`, and perhaps `render(result)`.
 COMMANDS = {
-    **{name: ("job", job.summary) for name, job in JOBS.items()},
+    **{name: ("job", job.summary) for name, job in FLOWS.items()},
     "demo": ("demo", "run a job on generated data"),
     "recipe": ("recipe", "propose a recipe from a table, or show a built-in one"),
     "detokenize": ("detokenize", "token ids back to a table"),

@@ -8,7 +8,7 @@ from shardmill.cli.launch import render as render
 from shardmill.core.errors import BadInput
 from shardmill.core.yaml_file import parse_value
 from shardmill.deployments.loading import find_deployment
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,5 +33,5 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             raise BadInput(f"-p {given}: write KEY=VALUE.")
         is_yaml = text[:1] in "[\"'" or text == "null"
         parameters[key.replace("-", "_")] = parse_value(text) if is_yaml else text
-    JOBS[deployment.job].options().parse(parameters)
+    FLOWS[deployment.job].options().parse(parameters)
     return launch(deployment.job, parameters)

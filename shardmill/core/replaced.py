@@ -23,9 +23,19 @@ def keep_if_irreplaceable(workspace: Workspace, inputs: Sequence[InputFile]) -> 
     )
 
 
+def replaced_copies(workspace: Workspace) -> list[Workspace]:
+    """The datasets that have been set aside."""
+    parent = _parent_of_copies(workspace)
+    return [Workspace(store.join(parent, name), workspace.prefix) for name in store.children(parent)]
+
+
+def _parent_of_copies(workspace: Workspace) -> str:
+    return store.join(workspace.root, f".{workspace.prefix}replaced")
+
+
 def _set_aside(workspace: Workspace, old: Manifest) -> str:
     """Link a dataset's files into a numbered folder. Publishing then takes the originals away."""
-    parent = store.join(workspace.root, f".{workspace.prefix}replaced")
+    parent = _parent_of_copies(workspace)
     last = max((int(name) for name in store.children(parent) if name.isdecimal()), default=1)
     copy = Workspace(store.join(parent, str(last)), workspace.prefix)
     content = old.in_place().to_json()

@@ -36,3 +36,5 @@ JOBS = {
     "seqfile": Job("seqfile", "SeqfileOptions", "Hadoop SequenceFiles to training shards"),
     "bag": Job("bag", "BagOptions", "draw train and out-of-bag sets"),
 }
+# The jobs, which make datasets, and the flows that change one.
+FLOWS = JOBS | {"forget": Job("forget", "ForgetOptions", "erase keys from a dataset for good")}

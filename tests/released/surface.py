@@ -14,7 +14,7 @@ from shardmill.cli.main import COMMANDS, parser_of
 from shardmill.deployments.loading import load_deployments
 from shardmill.engine.format import WRITERS
 from shardmill.engine.registry import OPS
-from shardmill.options import JOBS
+from shardmill.options import FLOWS
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipes
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -44,7 +44,7 @@ def surface():
             yield from (
                 f"shardmill {command} {flag}" for flag in action.option_strings or [action.dest]
             )
-    for job in JOBS.values():
+    for job in FLOWS.values():
         yield from _parameters(job.entrypoint, job.flow().fn)
     yield from (f"deployment {each.job}/{each.name}" for each in load_deployments())
     yield from (f"recipe {name}" for name in built_in_recipes())

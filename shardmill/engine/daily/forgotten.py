@@ -5,7 +5,9 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
+from shardmill.core.identity import digest
 from shardmill.core.manifest import StoredFile
 from shardmill.engine.parquet_files import open_parquet
 from shardmill.kernels.buffers import Array, text_of
@@ -42,6 +44,10 @@ class Forgotten:
             found = found.merge(cls({name: own.values.to_numpy() for name, own in pairs}))
         return found
 
+    @property
+    def cache_identity(self) -> str:
+        return digest({name: xxhash.xxh3_128_hexdigest(own) for name, own in self.hashes.items()})
+
     def as_table(self) -> pa.Table:
         lists = pa.array(list(self.hashes.values()), pa.list_(pa.uint64()))
         return pa.table({"column": list(self.hashes), "hashes": lists})
@@ -54,7 +60,7 @@ class Forgotten:
 
     def holds(self, column: str, text: pa.Array) -> Array:
         """A mask of the values that are forgotten keys of a column."""
-        if column not in self.hashes:
+        if not len(self.hashes.get(column, ())):
             return np.zeros(len(text), np.bool_)
         known, hashes = self.hashes[column], fingerprints(text_of(text))
         return np.asarray(known[np.searchsorted(known, hashes) % len(known)] == hashes)

@@ -1,0 +1,1 @@
+"""Erasing keys from a published dataset."""

@@ -1,0 +1,97 @@
+"""The keys that a user asks to have forgotten, and whether some text mentions one."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.core.errors import BadInput
+from shardmill.core.store import FileRef
+from shardmill.core.table import Block, Layout, TableInput
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import RawRows, Wanted
+from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.preparing import derive
+from shardmill.engine.recipe.side_table import key_of
+from shardmill.engine.table import source
+from shardmill.engine.table.rows import Rows
+from shardmill.engine.table.values import PLAIN, as_text
+from shardmill.kernels.buffers import text_of
+from shardmill.kernels.fingerprint import fingerprints
+
+MAX_KEYS = 10_000_000
+_WORD = re.compile(r"[^\W_]+")
+_ONE_LIST = "Give one key on each line, or a table with a column named {}."
+
+
+def read_keys(task: TaskContext, file: FileRef, column: str) -> pa.Array:
+    """The distinct keys in a table's column of that name, or in a list without a header."""
+    reading, layout = _described(file, column)
+    found = source.scan(file, layout, reading, MAX_KEYS, task.pool)
+    if found.rows > MAX_KEYS:
+        raise BadInput(f"{file.uri} has over {MAX_KEYS:,} keys. Forget them in several runs.")
+    parts = [pa.array([], pa.string())]
+    for shard in source.cut_into_shards("keys", file, layout, found, MAX_KEYS, 0):
+        for rows in source.map_rows(task, shard, reading, [column], lambda rows: rows):
+            parts.append(key_of(rows, [column]).cast(pa.string()))
+            if rejects := rows.checked()[1]:
+                raise BadInput(f"{rejects[0]} {_ONE_LIST.format(column)}")
+    keys = pc.unique(pa.concat_arrays(parts).fill_null(""))
+    if pc.any(pc.match_substring(keys, "\t")).as_py():
+        raise BadInput(f"{file.uri} has several columns. {_ONE_LIST.format(column)}")
+    if not len(keys := keys.filter(pc.not_equal(keys, ""))):
+        raise BadInput(f"{file.uri} has no keys. {_ONE_LIST.format(column)}")
+    return keys
+
+
+def _described(file: FileRef, column: str) -> tuple[TableInput, Layout]:
+    table = TableInput()
+    try:
+        return table, source.describe(file, table, Wanted([column]))
+    except BadInput:
+        if source.detect_format(file, table) != "delimited":
+            raise
+    listing = TableInput(format="delimited", header=False, columns=(column,), delimiter=",")
+    try:
+        return listing, source.describe(file, listing, Wanted([column]))
+    except BadInput as error:
+        raise BadInput(f"{error} {_ONE_LIST.format(column)}") from None
+
+
+def as_derived(keys: pa.Array, column: str, recipe: Recipe) -> pa.Array:
+    """Keys as the recipe rewrites their column. One that is in that form already stays."""
+    block = Block(0, len(keys), 0, len(keys), 0)
+    rows = Rows("The keys", RawRows(block, {column: keys}), PLAIN)
+    for rule in recipe.derive:
+        if rule.column == rule.result == column:
+            derive(rows, rule)
+    derived = as_text(rows.text(column)).cast(pa.string())
+    return pc.unique(pc.if_else(pc.equal(derived, ""), keys, derived))
+
+
+class Mentions:
+    """A test of free text for some keys. It errs toward yes, and holds only hashes."""
+
+    def __init__(self, keys: pa.Array) -> None:
+        # A key may be quoted, escaped or cut short, but its longest word would still be there.
+        longest = [max(_words(key), key=len, default="") for key in keys.to_pylist()]
+        self._hashes = np.unique(_hashed(longest))
+
+    @property
+    def cache_identity(self) -> object:
+        return self._hashes.tobytes().hex()
+
+    def found_in(self, text: str) -> bool:
+        """Whether a text may hold one of the keys."""
+        hashes = _hashed(["", *_words(text)])
+        places = np.searchsorted(self._hashes, hashes) % len(self._hashes)
+        return bool((self._hashes[places] == hashes).any())
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def _hashed(words: list[str]) -> np.ndarray:
+    return fingerprints(text_of(pa.array(words, pa.string())))

@@ -1,0 +1,28 @@
+"""The options of `forget`."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from shardmill.options.base import JobOptions, Location
+
+
+class ForgetOptions(JobOptions):
+    """Erase some keys, such as users who ask for it, from a recipe's dataset for good.
+
+    Their rows leave the shards, no other id moves, and later runs turn them away.
+    Inputs are never touched.
+    """
+
+    positional: ClassVar[str] = "out"
+    paths: ClassVar[tuple[str, ...]] = ("out", "values")
+
+    out: Location = Field(description="The dataset's folder.")
+    column: str = Field(description="The input column that holds the keys.")
+    values: Location = Field(
+        description="A file with one key on each line, or a table that has the column."
+    )
+    also_unseen: bool = Field(
+        False,
+        description="Where a key may have been written as unseen, erase every row with that id.",
+    )
