@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.core.workspace import Workspace
+from shardmill.dataset.serving.mapped import remove_derived_files
 from shardmill.dataset.shards import shards_of
 from shardmill.engine.daily.forgotten import Forgotten, forgotten_files
 from shardmill.engine.daily.journal import FORGOTTEN, Day, Journal, Publication
@@ -65,6 +66,7 @@ class Forgetting:
             run.remark(f"These keys had been erased from {run.workspace.root} already.")
         # Also where there was nothing to publish: an earlier run may have been killed just here.
         withhold_examples(run)
+        remove_derived_files(run.workspace.root)
         run.workspace.clear_work()
         return manifest
 

@@ -14,7 +14,9 @@ import shardmill
 from shardmill.core.pool import WorkerPool
 from shardmill.core.workspace import Workspace
 from shardmill.flows.ctr import ctr
+from shardmill.flows.forget import forget
 from shardmill.options.ctr import CtrOptions
+from shardmill.options.forget import ForgetOptions
 from shardmill.tasks import cache, publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.runners import Executor
@@ -43,19 +45,36 @@ def run_job(inputs, out, **given):
         given["recipe"] = Path(f"{out}.yaml")
         given["recipe"].write_text(shardmill.Recipe(**recipe).to_yaml())
     options = CtrOptions.parse({"inputs": inputs, "out": out, "settle_seconds": 0} | given)
+    return _run(ctr, options)
+
+
+def run_forget(out, column, values, **given):
+    """Run the body of `forget`, on a file of keys or a list of them."""
+    if isinstance(values, list):
+        keys, values = values, Path(f"{out}.keys")
+        values.write_text("".join(f"{key}\n" for key in keys))
+    return _run(forget, ForgetOptions(out=out, column=column, values=values, **given))
+
+
+def _run(flow, options):
     page = mock.Mock()
     page.begin_stage = page.watch.begin_stage = lambda stage, calls: [0] * calls
-    body, workspace = inspect.getclosurevars(ctr.fn).nonlocals["body"], Workspace(options.out)
+    body, workspace = inspect.getclosurevars(flow.fn).nonlocals["body"], Workspace(options.out)
     with (
         workspace.locked(),
         closing(WorkerPool(options.workers or 1)) as pool,
         mock.patch.object(publish, "Task", lambda function, **settings: function),
     ):
         workspace.recover()
-        run = Run("ctr", workspace, pool, Executor(InProcess()), page, RunConfig())
+        run = Run(flow.name, workspace, pool, Executor(InProcess()), page, RunConfig())
         manifest = body(run, options)
-    notes = [call.args[0] for call in page.say.call_args_list]
-    return SimpleNamespace(manifest=manifest, rows=manifest.rows, notes=notes, ran=run.ran)
+    return SimpleNamespace(
+        manifest=manifest,
+        rows=manifest.rows,
+        notes=[call.args[0] for call in page.say.call_args_list],
+        events=[call.args for call in page.emit.call_args_list],
+        ran=run.ran,
+    )
 
 
 def rows_in(out, split=None):

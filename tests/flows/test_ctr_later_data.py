@@ -60,7 +60,8 @@ def test_appending_survives_a_rolling_window_and_a_lost_work_folder(ctr, tmp_pat
         write_log(days / f"day_{day}", click_rows(10, day))
         (days / f"day_{day - 2}").unlink(missing_ok=True)
         assert ctr(days, append=True).rows == 10 * day
-        sizes.append(len(list((out / ".shardmill").rglob("*"))))
+        work = (out / ".shardmill").rglob("*")
+        sizes.append(sum(path.parent.name != "previous" for path in work))
     shutil.rmtree(out / ".shardmill")
 
     assert ctr(days, append=True).rows == 40

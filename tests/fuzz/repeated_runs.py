@@ -31,7 +31,7 @@ RECIPE = "label: y\nfeatures: [{columns: n}, {columns: u, ops: categorify}]\n"
 CHANGES_TO_DISK = {"os.rename", "os.remove", "os.link", "os.mkdir", "os.rmdir"}
 
 
-def run_and_kill(changes, **given):
+def run_and_kill(changes, run=run_job, **given):
     """Kill a run just before its n-th change to the disk. False if it finished first."""
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -46,7 +46,7 @@ def run_and_kill(changes, **given):
 
     sys.addaudithook(count)
     try:
-        run_job(**given)
+        run(**given)
     except BaseException:
         sys.excepthook(*sys.exc_info())
         os._exit(1)

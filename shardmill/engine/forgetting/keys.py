@@ -74,7 +74,7 @@ class Mentions:
     """A test of free text for some keys. It errs toward yes, and holds only hashes."""
 
     def __init__(self, keys: pa.Array) -> None:
-        # A key may be quoted, escaped or cut short, but its longest word would still be there.
+        # A key may be quoted, escaped or in another case, but its longest word would still be there.
         longest = [max(_words(key), key=len, default="") for key in keys.to_pylist()]
         self._hashes = np.unique(_hashed(longest))
 
