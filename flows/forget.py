@@ -15,7 +15,7 @@ from shardmill.tasks.run import Run
 def forget(run: Run, options: ForgetOptions) -> Manifest:
     """Plan for the dataset and all its copies, so that a refusal changes nothing. Then erase."""
     task = TaskContext(run.workspace.root, run.workspace.task_folder("keys"))
-    keys = read_keys(task, store.stat(options.values), options.column)
+    keys = read_keys(task, store.stat(options.values), options.column, options.encoding)
     own = Forgetting(run, options, keys)
     copies = [of_copy(run, copy, options, keys) for copy in replaced_copies(run.workspace)]
     for copy in copies:

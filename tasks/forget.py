@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.core.workspace import Workspace
@@ -19,14 +17,14 @@ from shardmill.engine.daily.recording import continued_journal, facts_of
 from shardmill.engine.events.pasts import past_files
 from shardmill.engine.forgetting import rewriting
 from shardmill.engine.forgetting.erasure import Erasures
-from shardmill.engine.forgetting.keys import Mentions, as_derived
+from shardmill.engine.forgetting.keys import Keys, keys_to_erase
 from shardmill.engine.forgetting.uses import uses_of
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.report.outcome import counted
 from shardmill.options.forget import ForgetOptions
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.fea_map import FEA_MAP
-from shardmill.tasks.recipe_choice import without_examples, withhold_examples
+from shardmill.tasks.recipe_choice import withhold_examples, without_examples
 from shardmill.tasks.recipe_dataset import RecipeDataset, files_of_days, publish_dataset
 from shardmill.tasks.recipe_plan import state_of
 from shardmill.tasks.run import Run
@@ -42,7 +40,7 @@ save_forgotten = shard_task("erase")(rewriting.save_forgotten)
 class Forgetting:
     """The erasure of some keys from a run's dataset. Making one checks it, and changes nothing."""
 
-    def __init__(self, run: Run, options: ForgetOptions, keys: pa.Array) -> None:
+    def __init__(self, run: Run, options: ForgetOptions, keys: Keys) -> None:
         root, column = run.workspace.root, options.column
         if not (manifest := run.workspace.published()):
             raise BadInput(f"{root} holds no dataset. Give the folder that `ctr` wrote to.")
@@ -50,10 +48,8 @@ class Forgetting:
         self._fitted, self._profiles = state_of(root, manifest)
         self._journal = continued_journal(manifest, self._fitted, self._profiles["rows"])
         self._uses = uses_of(self._fitted, column)
-        derived = as_derived(keys, column, self._fitted.recipe)
-        self._mentions = Mentions(pa.concat_arrays([keys, derived]))
         self._earlier = Forgotten.load(root, manifest.files)
-        self._keys = derived.filter(~self._earlier.holds(column, derived))
+        self._keys, self._mentions = keys_to_erase(keys, column, self._fitted.recipe, self._earlier)
         self._erasures = Erasures(self._fitted, self._journal, self._uses, self._keys, column)
         self._erasures.require_exact(manifest, also_unseen=options.also_unseen)
 
@@ -105,7 +101,9 @@ class Forgetting:
         splits = dict.fromkeys(file.split for file in manifest.shards)
         shards = [shard for split in splits for shard in shards_of(manifest, split)]
         for shard in shards:
-            schema = [each for each in manifest.details["schema"] if each["name"] not in shard.absent]
+            schema = [
+                each for each in manifest.details["schema"] if each["name"] not in shard.absent
+            ]
             erasure = self._erasures.of(shard.files[0].name)
             call = erase_from_shard.on(
                 shard.stem, shard.stem, shard.files, manifest.details["format"], schema, erasure
@@ -152,7 +150,7 @@ class Forgetting:
             )
 
 
-def of_copy(run: Run, copy: Workspace, options: ForgetOptions, keys: pa.Array) -> Forgetting:
+def of_copy(run: Run, copy: Workspace, options: ForgetOptions, keys: Keys) -> Forgetting:
     """The erasure from a replaced dataset, which the user may rather delete than keep."""
     try:
         copy.recover()

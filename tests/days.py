@@ -10,7 +10,7 @@ START = 20_000 * DAY
 FEATURES = [
     {"columns": "n", "type": "int64"},
     {"columns": ["user", "item"], "ops": "categorify"},
-    {"columns": "price", "ops": [{"bucketize": {"count": 8}}]},
+    {"columns": "price", "ops": [{"bucketize": {"quantiles": 8}}]},
 ]
 RECIPE = {"label": "click", "time": {"column": "time", "format": "unix"}, "features": FEATURES}
 

@@ -5,6 +5,9 @@ Its server would make tests of hundreds of runs a hundred times slower.
 
 import inspect
 import json
+import os
+import signal
+import sys
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +24,8 @@ from shardmill.tasks import cache, publish
 from shardmill.tasks.run import Run
 from shardmill.tasks.runners import Executor
 from shardmill.tasks.shard_task import RunConfig
+
+CHANGES_TO_DISK = {"os.rename", "os.remove", "os.link", "os.mkdir", "os.rmdir"}
 
 
 class InProcess:
@@ -75,6 +80,28 @@ def _run(flow, options):
         events=[call.args for call in page.emit.call_args_list],
         ran=run.ran,
     )
+
+
+def run_and_kill(changes, run=run_job, **given):
+    """Kill a run just before its n-th change to the disk. False if it finished first."""
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, -signal.SIGKILL), status
+        return status != 0
+
+    def count(event, arguments):
+        nonlocal changes
+        changes -= event in CHANGES_TO_DISK
+        if changes == 0 and event in CHANGES_TO_DISK:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(count)
+    try:
+        run(**given)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+    os._exit(0)
 
 
 def rows_in(out, split=None):

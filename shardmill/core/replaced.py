@@ -26,7 +26,9 @@ def keep_if_irreplaceable(workspace: Workspace, inputs: Sequence[InputFile]) -> 
 def replaced_copies(workspace: Workspace) -> list[Workspace]:
     """The datasets that have been set aside."""
     parent = _parent_of_copies(workspace)
-    return [Workspace(store.join(parent, name), workspace.prefix) for name in store.children(parent)]
+    return [
+        Workspace(store.join(parent, name), workspace.prefix) for name in store.children(parent)
+    ]
 
 
 def _parent_of_copies(workspace: Workspace) -> str:

@@ -15,23 +15,49 @@ from shardmill.dataset.loading.selection import CACHE_BYTES, whole_number
 from shardmill.kernels.buffers import Array
 
 if TYPE_CHECKING:
+    from shardmill.dataset.publications import IdChanges
     from shardmill.dataset.transform import Transformer
 
 Path = str | os.PathLike[str]
 
 
-def load(location: Path) -> "Dataset":
-    """Open the output folder of a run."""
-    return Dataset(location)
+def load(location: Path, *, since: int | None = None) -> "Dataset":
+    """Open the output folder of a run. With `since`, only the rows added after that publication.
+
+    Example: `load("shards", since=checkpoint["publication"]).loader("train", 4096)`.
+    """
+    return Dataset(location, since=since)
 
 
 class Dataset:
     """A dataset as its manifest stood when it was loaded."""
 
-    def __init__(self, location: Path) -> None:
+    def __init__(self, location: Path, *, since: int | None = None) -> None:
         uri = store.absolute(location)
         self._manifest = read_manifest(uri)
         self._root = store.parent(manifest_uri(uri))
+        if since is not None:
+            from shardmill.dataset.publications import added_since
+
+            self._manifest = added_since(self._manifest, since)
+
+    @property
+    def publication(self) -> int:
+        """The number of this state of the dataset. Each run that changes it counts on."""
+        from shardmill.engine.daily.journal import journal_of
+
+        return journal_of(self._manifest).number
+
+    def id_changes(self, since: int) -> dict[str, "IdChanges"]:
+        """For each embedding table, its `size` now, and the ids that are `new` or `reused`.
+
+        `since` is the publication that a model was last trained on. Enlarge each table to `size`,
+        and reset the rows in `reused`, which now stand for other tokens.
+        """
+        from shardmill.dataset.publications import id_changes
+        from shardmill.engine.recipe.state import load_fitted
+
+        return id_changes(self._manifest, load_fitted(self._root, self._manifest), since)
 
     @property
     def rows(self) -> int:

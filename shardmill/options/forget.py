@@ -22,6 +22,7 @@ class ForgetOptions(JobOptions):
     values: Location = Field(
         description="A file with one key on each line, or a table that has the column."
     )
+    encoding: str = Field("utf-8", description="That file's text encoding, such as utf-16.")
     also_unseen: bool = Field(
         False,
         description="Where a key may have been written as unseen, erase every row with that id.",

@@ -5,17 +5,17 @@
 Days are added, delivered again, renamed, compressed and deleted, work files are damaged, and runs
 with and without `append` finish or are killed. No row may ever be lost or doubled.
 
+Every other history is a daily pipeline: its window rolls, its ids grow and are reused, and days are
+held, skipped or accepted, and keys forgotten. No id may change without being on record.
+
 The runs are those of `tests.serverless`. A kill is a real SIGKILL.
 """
 
 import argparse
 import gzip
 import json
-import os
 import random
 import shutil
-import signal
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -23,34 +23,12 @@ from pathlib import Path
 import shardmill
 from shardmill.core.manifest import read_manifest, verify
 from shardmill.core.workspace import Workspace
-from tests.serverless import run_job
+from tests.fuzz.daily_history import DailyHistory
+from tests.serverless import run_and_kill, run_job
 
 STEPS = 14
 RULES = ["", "split: {fractions: {train: 0.9, test: 0.1}}", "shuffle: {seed: 1}"]
 RECIPE = "label: y\nfeatures: [{columns: n}, {columns: u, ops: categorify}]\n"
-CHANGES_TO_DISK = {"os.rename", "os.remove", "os.link", "os.mkdir", "os.rmdir"}
-
-
-def run_and_kill(changes, run=run_job, **given):
-    """Kill a run just before its n-th change to the disk. False if it finished first."""
-    if child := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, -signal.SIGKILL), status
-        return status != 0
-
-    def count(event, arguments):
-        nonlocal changes
-        changes -= event in CHANGES_TO_DISK
-        if changes == 0 and event in CHANGES_TO_DISK:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    sys.addaudithook(count)
-    try:
-        run(**given)
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-        os._exit(1)
-    os._exit(0)
 
 
 def rows_of(days):
@@ -180,7 +158,7 @@ class History:
 def check_sequence(seed):
     """Play one history to its end, and give its steps."""
     folder = Path(tempfile.mkdtemp())
-    history = History(folder, seed)
+    history = (DailyHistory if seed % 2 else History)(folder, seed)
     try:
         for _ in range(STEPS):
             history.step()

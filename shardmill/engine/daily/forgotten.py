@@ -46,7 +46,9 @@ class Forgotten:
 
     @property
     def cache_identity(self) -> str:
-        return digest({name: xxhash.xxh3_128_hexdigest(own) for name, own in self.hashes.items()})
+        return digest(
+            {name: xxhash.xxh3_128_hexdigest(own.data) for name, own in self.hashes.items()}
+        )
 
     def as_table(self) -> pa.Table:
         lists = pa.array(list(self.hashes.values()), pa.list_(pa.uint64()))

@@ -38,7 +38,9 @@ def holding(table: pa.Table, use: TextUse, forgotten: Forgotten) -> Array:
     """A mask of a table's rows whose text has a forgotten key."""
     joined = table[use.field].combine_chunks().cast(pa.large_string())
     found = np.zeros(len(table), np.bool_)
-    for name, part in zip(use.columns, parts_of(joined, len(use.columns), use.separator), strict=True):
+    for name, part in zip(
+        use.columns, parts_of(joined, len(use.columns), use.separator), strict=True
+    ):
         if name not in forgotten.hashes and name.endswith("#"):  # a key and its session's number
             name, part = name[:-1], pc.replace_substring_regex(part, r"#\d+$", "")
         found |= forgotten.holds(name, part)

@@ -68,7 +68,9 @@ def _require_own_column(plan: Plan, column: str) -> None:
     recipe = plan.recipe
     known = sorted({node.column for node in plan.nodes if node.column} | {*plan.keys_over_time})
     if column not in known:
-        raise BadInput(f"No feature is made from a column {column!r}. {nearest_name(column, known)}")
+        raise BadInput(
+            f"No feature is made from a column {column!r}. {nearest_name(column, known)}"
+        )
     for rule in recipe.derive:
         if rule.result == column != rule.column:
             _refuse(column, f"it is derived from {rule.column}, which would stay in the rejects")
@@ -79,16 +81,19 @@ def _require_own_column(plan: Plan, column: str) -> None:
 
 
 def _key_feature(plan: Plan, column: str) -> OutputFeature:
-    for output in plan.outputs:
-        node = output.node
-        if isinstance(node.op, VocabularyOp) and not node.type.shape:
-            if node.inputs[0].column == column:
-                return output
-    _refuse(
-        column,
-        "no feature gives each of its values an id of its own. That takes one value a row, and "
-        "`categorify` as the only op, with a fitted vocabulary. Hashed ids and buckets are shared",
-    )
+    features = [
+        output
+        for output in plan.outputs
+        if isinstance(output.node.op, VocabularyOp) and not output.node.type.shape
+        if output.node.inputs[0].column == column
+    ]
+    if not features:
+        _refuse(
+            column,
+            "no feature gives each of its values an id of its own. That takes one value a row, "
+            "and `categorify` as the only op. Hashed ids and buckets are shared",
+        )
+    return features[0]
 
 
 def _use_of_step(fitted: Fitted, name: str, operands: list[Node], column: str) -> TextUse:

@@ -4,7 +4,7 @@ from shardmill import BadInput, ShardmillError
 from shardmill.engine.daily.journal import journal_of
 from shardmill.plugins.jobs.ctr.days_report import days_of
 from tests.clicks import published
-from tests.days import DAY, Days
+from tests.days import DAY, FEATURES, Days
 
 BROKEN = {
     "dear": ({"price": lambda row: row["price"] * 100}, "max_drift", "price", "lie elsewhere"),
@@ -16,7 +16,7 @@ BROKEN = {
 
 @pytest.fixture
 def days(tmp_path):
-    days = Days(tmp_path)
+    days = Days(tmp_path, features=FEATURES[1:])  # without the row's number, which drifts
     days.add(1, 2, spare_share=0.25)
     return days
 
@@ -62,10 +62,8 @@ def test_a_held_day_can_be_accepted(days):
 def test_a_skipped_day_stays_out_until_it_changes(days):
     days.write(3, **BROKEN["dear"][0])
     days.run(max_drift=0.3, skip=["day03.csv"])
-    days.add(4, max_drift=0.6)
-    assert days.days_kept() == [1, 2, 4]
-    days.add(3, max_drift=0.6)
-    assert days.days_kept() == [1, 2, 3, 4]
+    assert days.add(4, max_drift=0.6).rows == 600
+    assert days.add(3, max_drift=0.6).rows == 800
 
 
 def test_a_day_with_a_wrong_clock_does_not_expire_all_others(days):

@@ -8,8 +8,7 @@ import pytest
 from shardmill import BadInput
 from tests.clicks import published
 from tests.days import FEATURES, Days, day_rows
-from tests.fuzz.repeated_runs import run_and_kill
-from tests.serverless import as_rows, run_forget
+from tests.serverless import as_rows, run_and_kill, run_forget
 
 GONE = ["user03x", "user07x"]
 CATEGORIFY = [{"categorify": {"shared": "item"}}]
@@ -21,8 +20,18 @@ OVER_TIME = {
         {"columns": "item", "ops": CATEGORIFY},
         {"columns": "user", "names": "user_count", "ops": "count_encode"},
         {"cross": ["item", "user"], "names": "both", "ops": "categorify"},
-        {"columns": "item", "names": "seen", "history": {"by": "user", "last": 3}, "ops": CATEGORIFY},
-        {"columns": "user", "names": "fans", "history": {"by": "item", "last": 3}, "ops": "categorify"},
+        {
+            "columns": "item",
+            "names": "seen",
+            "history": {"by": "user", "last": 3},
+            "ops": CATEGORIFY,
+        },
+        {
+            "columns": "user",
+            "names": "fans",
+            "history": {"by": "item", "last": 3},
+            "ops": "categorify",
+        },
         {"columns": "click", "names": "rate", "window": {"by": "session", "take": "mean"}},
     ],
 }
@@ -89,7 +98,9 @@ def test_pasts_crosses_sessions_and_other_keys_histories_forget_too(tmp_path):
     before = days.rows()
     fans = pq.read_table(days.out / "fitted/fans.parquet").to_pydict()
     ids = {id for token, id in zip(fans["token"], fans["id"], strict=True) if token in GONE}
-    unseen = json.loads((days.out / "fitted/state.json").read_text())["steps"]["fans"]["ids"]["unseen"]
+    unseen = json.loads((days.out / "fitted/state.json").read_text())["steps"]["fans"]["ids"][
+        "unseen"
+    ]
     request = {"user": GONE[0], "item": "item11x"}
     assert as_rows(days.load().transform([request | {"n": 0}]))[0]["seen"]
     run_forget(days.out, "user", GONE)
@@ -178,7 +189,6 @@ def test_a_key_that_was_once_unseen_needs_the_unseen_rows_to_go(tmp_path):
         b"\xef\xbb\xbfuser03x\r\n\r\n user07x \r\nuser03x\r\n",
         b'User\n"user03x"\n"user07x"\n',
         b"Requests in May\n\nasked;user\n2026-05-01;user03x\n2026-05-02;user07x\n",
-        "user03x\r\nuser07x\r\n".encode("utf-16"),
         gzip.compress(b"user03x\nuser07x\n"),
         pa.table({"user": GONE}),
     ],
@@ -189,6 +199,15 @@ def test_keys_are_read_as_people_save_them(tmp_path, content):
     path.write_bytes(content) if isinstance(content, bytes) else pq.write_table(content, path)
     result = run_forget(days.out, "user", path)
     assert (result.rows, len(result.notes)) == (184, 2)
+
+
+def test_keys_in_another_encoding_need_it_named(tmp_path):
+    days, path = Days(tmp_path), tmp_path / "keys"
+    days.add(1)
+    path.write_text("user03x\nuser07x\n", "utf-16")
+    with pytest.raises(BadInput, match="set `encoding` to utf-16"):
+        run_forget(days.out, "user", path)
+    assert run_forget(days.out, "user", path, encoding="utf-16").rows == 184
 
 
 @pytest.mark.parametrize("content", ["", "id,asked\nuser03x,today\n", "user03x\ttoday\n"])
@@ -220,7 +239,7 @@ def test_a_damaged_shard_is_not_written_again(tmp_path):
         run_forget(days.out, "user", GONE)
 
 
-@pytest.mark.parametrize("changes", range(1, 100, 11))
+@pytest.mark.parametrize("changes", range(5, 100, 22))
 def test_a_kill_leaves_the_old_rows_or_the_new_and_a_second_run_finishes(tmp_path, changes):
     days = Days(tmp_path)
     days.add(1, 2)

@@ -53,7 +53,7 @@ def test_idle_ids_are_reused_and_the_record_names_each_change(tmp_path, layout):
         assert changes.size == days.load().embedding_sizes[table]
         holders |= now
         reused += len(changes.reused)
-    assert reused >= 30
+    assert reused == 64 - len(holders)
     assert len(holders) <= 36  # of 64 items in all
 
 
@@ -79,7 +79,10 @@ def test_a_reader_outlives_the_next_publication(tmp_path):
     days.add(3, keep="2", grow=True)
 
     assert rows + [row for batch in batches for row in as_rows(batch)] == expected
-    assert as_rows(reader.transform([days.raw[3019]]))[0]["item"] not in only_ids(days, "item").values()
+    assert (
+        as_rows(reader.transform([days.raw[3019]]))[0]["item"]
+        not in only_ids(days, "item").values()
+    )
 
 
 def test_load_selects_the_days_since_a_publication(tmp_path):
