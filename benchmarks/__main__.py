@@ -7,6 +7,7 @@ NAMES = (
     "polars",
     "ctr",
     "events",
+    "year",
     "side_by_side",
     "small_jobs",
     "ood_text",
