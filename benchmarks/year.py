@@ -92,10 +92,9 @@ def _compare(days: list[int]) -> None:
         "disk MB": [disk[day] / 1e6 for day in days],
         "tokens": [json.loads(runs[day][0].stdout)["days"][-1]["vocabulary"] for day in days],
     }
+    print(f"{'day':8} {days[0]:12} {days[1]:12}  ratio")
     for name, (early, late) in figures.items():
-        print(
-            f"{name:8} day {days[0]}: {early:10,.2f}  day {days[1]}: {late:10,.2f}  {late / early:.2f}"
-        )
+        print(f"{name:8} {early:12,.2f} {late:12,.2f} {late / early:6.2f}")
     record = json.loads(runs[days[-1]][0].stdout)["days"]
     print(f"Highest unseen share in {len(record)} days: {max(day['unseen'] for day in record):.4%}")
 
