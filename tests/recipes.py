@@ -8,6 +8,7 @@ def _feature(name, column, *ops, **more):
 EVERY_OP = [
     _feature("scaled", "n", {"clip": {"min": -1}}, "standardize", {"fill": 9}, pack="floats"),
     _feature("logged", "n", "log", "min_max", pack="floats"),
+    _feature("shifted", "n", "subtract_min"),
     _feature("squared", "n", "log_square", {"categorify": {"order": "frequency"}}),
     _feature("uniform", "n", {"bucketize": 7}),
     _feature("ranked", "n", "standardize", {"bucketize": {"quantiles": 4}}),

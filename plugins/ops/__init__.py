@@ -16,6 +16,7 @@ OPS = {
     "normalize_text": f"{__name__}.text:NormalizeText",
     "split": f"{__name__}.text:SplitText",
     "standardize": f"{__name__}.normalize:Standardize",
+    "subtract_min": f"{__name__}.normalize:SubtractMin",
     "target_encode": f"{__name__}.target_encode:TargetEncode",
     "text": f"{__name__}.text:KeepText",
     "whole_number": f"{__name__}.text:WholeNumber",

@@ -54,3 +54,20 @@ class MinMax(Affine):
     def fit(self, gathered: pa.Table | None) -> State:
         low, high = (bounds := Range.of(gathered)) or (0.0, 0.0)
         return _state(low, high - low, bounds is not None)
+
+
+class SubtractMin(Affine):
+    """x - min. Ops with the same `shared` name take the minimum of all their columns."""
+
+    shared: str | None = None
+
+    @property
+    def shared_name(self) -> str | None:
+        return self.shared
+
+    def statistic(self) -> Range:
+        return Range()
+
+    def fit(self, gathered: pa.Table | None) -> State:
+        bounds = Range.of(gathered)
+        return _state(bounds[0], 1.0, True) if bounds else _state(0.0, 0.0, False)

@@ -23,6 +23,7 @@ from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rejects import Rejects
 from shardmill.engine.table.rows import Reject, Rows
 from shardmill.engine.table.source import map_rows
+from shardmill.engine.types import Kind
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 
@@ -183,6 +184,7 @@ def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context, Array | None]
         return operands[0]
     row_numbers = np.concatenate([context.row_numbers for _, context, _ in operands])
     order = np.argsort(row_numbers, kind="stable")
-    column = pa.concat_arrays([column.cast(pa.large_string()) for column, _, _ in operands])
+    kind = pa.large_string() if step.op.takes is Kind.TEXT else operands[0][0].type
+    column = pa.concat_arrays([column.cast(kind) for column, _, _ in operands])
     context = replace(operands[0][1], row_numbers=row_numbers[order], labels=None, in_fit=None)
     return buffers.take(column, order), context, None

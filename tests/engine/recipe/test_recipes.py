@@ -113,6 +113,21 @@ def test_the_torchrec_layout(ctr, criteo, tmp_path):
     assert sparse[:, 2].tolist() == (pd.factorize(common)[0] + 2).tolist()
 
 
+def test_the_later_torchrec_layout_shifts_all_counts_by_one_minimum(ctr, criteo, tmp_path):
+    path, frame = criteo
+
+    ctr(path, recipe="criteo-torchrec-min", rows_per_shard=3000)
+
+    counts = frame[COLUMNS[1:14]].fillna(0).to_numpy()
+    assert len(set(counts.min(axis=0))) > 1
+    dense = np.load(tmp_path / "out/criteo_10k_dense.npy")
+    np.testing.assert_allclose(dense, np.log(counts - counts.min() + 2), rtol=1e-6)
+    lower = shardmill.load(tmp_path / "out").transform(
+        frame[:1].assign(I1=-50).set_axis(load_recipe("criteo-torchrec-min").input.columns, axis=1)
+    )
+    assert lower["dense"][0, 0] == np.float32(np.log(2))
+
+
 def test_the_nvtabular_layout(ctr, criteo, tmp_path):
     path, frame = criteo
 
