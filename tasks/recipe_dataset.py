@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardmill.core import store
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult
 from shardmill.core.workspace import EXPIRED
 from shardmill.dataset.publications import rows_by_split
@@ -84,7 +85,7 @@ def publish_dataset(
         small_files={
             STATE_FILE: fitted.to_json(),
             profile.PROFILE_FILE: profile.to_json(**dataset.profiles),
-            **sidecars(fitted, details["schema"]),
+            **sidecars(fitted, details["schema"], store.name(run.workspace.root), run.note),
             **{name: content for name, content in dataset.new_records.items() if name in records},
         },
         keeps_readers=open_to_readers is not None,
