@@ -31,8 +31,11 @@ def tf_dataset(feed: Feed, label: str | None, start: Place) -> Any:
     def generate() -> Iterator[arrays.Batch]:
         nonlocal upcoming
         place = upcoming
-        yield from feed.read(place, _form)
-        upcoming = Place(place.epoch + 1, 0)
+        steps = feed.steps(place.position).count
+        for taken, batch in enumerate(feed.read(place, _form), 1):
+            if taken == steps:  # Keras counts the batches, and never asks for one past the last
+                upcoming = Place(place.epoch + 1, 0)
+            yield batch
 
     def assemble(parts: dict[str, Any]) -> Any:
         features = {
