@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardmill.engine.op import FittedOp, State, TakesText, Transform
 from shardmill.engine.statistics.tokens import TokenCounts, index_of
 from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import column_of, text_of, values_of
+from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 
 
 class CountEncode(TakesText, FittedOp):
@@ -23,9 +23,12 @@ class CountEncode(TakesText, FittedOp):
     def fit(self, gathered: pa.Table | None) -> State:
         return State(table=gathered)
 
-    def bind(self, state: State) -> Transform:
+    def counts(self, state: State) -> Array:
+        """The count of each token in the state's table, and then 0 for unseen ones."""
         assert state.table is not None
-        index = index_of(state.table)
+        return np.append(values_of(state.table["count"].combine_chunks()), 0.0)
+
+    def bind(self, state: State) -> Transform:
+        index, counts = index_of(state.table), self.counts(state)
         # An unseen token is found at -1.
-        counts = np.append(values_of(state.table["count"].combine_chunks()), 0.0)
         return lambda column, context: column_of(counts[index.find(text_of(column))])

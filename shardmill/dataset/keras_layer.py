@@ -18,7 +18,7 @@ from shardmill.core.extras import import_extra
 from shardmill.core.manifest import StoredFile
 from shardmill.dataset.lowering import BUILT_IN, Lowering, lowering_of, number, trimmed
 from shardmill.dataset.tf_data import dtype_of, tf
-from shardmill.dataset.transform import serving_notation
+from shardmill.dataset.serving.reading import serving_notation
 from shardmill.engine.op import Kind, State
 from shardmill.engine.recipe.batch import CROSS_SEPARATOR
 from shardmill.engine.recipe.plan import Node, OutputFeature

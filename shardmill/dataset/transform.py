@@ -1,156 +1,227 @@
-"""Raw rows to features at serving time, by the very engine that wrote the shards."""
+"""Raw rows to features at serving time, equal to those in the shards."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
-import pyarrow as pa
-
-from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.manifest import Manifest
-from shardmill.core.names import positions
-from shardmill.core.pool import WorkerPool
-from shardmill.core.table import Block
-from shardmill.dataset.batches import array_of
-from shardmill.dataset.recent_past import RecentPast
-from shardmill.engine.format import RawRows
-from shardmill.engine.recipe.batch import Batch, Engine, Mode
-from shardmill.engine.recipe.encoding import encode
-from shardmill.engine.recipe.model import looks_across_rows
-from shardmill.engine.recipe.plan import Plan
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import Manifest, read_manifest
+from shardmill.dataset.serving.loaded import Loaded, Refused
+from shardmill.dataset.serving.request import CONTEXT, EVENTS, ROWS, Request
+from shardmill.engine.daily.journal import Journal, journal_of
 from shardmill.engine.recipe.state import Fitted, load_fitted
-from shardmill.engine.table.rows import Rows
-from shardmill.engine.table.source import notation_of
-from shardmill.engine.table.values import Notation, as_text
-from shardmill.kernels.buffers import Array, packed
+from shardmill.kernels.buffers import Array
 
-SOURCE = "The rows to transform"
-_EXACT = Notation(trim=False, plain_times=True)
-EVERY_ROW = Mode(filters=False, samples=False, in_fit=False)
-EVENTS = Mode(samples=False, in_fit=False, events=True)
+Part = Literal["rows", "context", "events"]
+_PARTS: dict[str, Part] = {ROWS: "rows", CONTEXT: "context", EVENTS: "events"}
+
+logger = logging.getLogger("shardmill")
+
+
+class BadValue(NamedTuple):
+    """A value that could not be read, and so counted as missing. `row` counts from 0."""
+
+    part: Part
+    row: int
+    column: str
+    value: Any
+    cause: str
+
+
+class _Publication(NamedTuple):
+    loaded: Loaded
+    # None for state that has not been published.
+    manifest: Manifest | None
 
 
 class Transformer:
-    """Turns raw rows into features: one for each, in order, and no label. Threads may share it."""
+    """Turns raw rows into features: one for each, in order, and no label.
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._engine = Engine(fitted, WorkerPool())
-        self._columns = fitted.plan.served_columns
-        self._notation = serving_notation(fitted.plan)
-        self._lists = fitted.plan.schema.shapes.keys()
-        self._past = RecentPast(self._engine) if looks_across_rows(fitted.recipe) else None
+    It can be pickled, shared between threads, and inherited by forked processes.
+    """
 
-    def __call__(self, rows: Any, events: Any = None) -> dict[str, Array]:
-        plan = self._engine.fitted.plan
-        # A request with no time is one for now.
-        times = plan.sources_of([plan.recipe.time.column] if plan.recipe.time else [])
-        batch = self._batch(SOURCE, rows, self._columns, times, EVERY_ROW)
-        if events is not None and not self._past:
-            raise BadInput("The recipe has no history, window or session that `events` could feed.")
-        if self._past:
-            recent = (
-                None
-                if events is None
-                else self._batch("The events", events, plan.event_columns, [], EVENTS)
+    def __init__(
+        self, fitted: Fitted, on_bad: str = "error", manifest: Manifest | None = None
+    ) -> None:
+        if on_bad not in ("error", "missing"):
+            raise BadInput(f"`on_bad` must be 'error' or 'missing', not {on_bad!r}.")
+        self._on_bad = on_bad
+        # One reference, which a request reads once, so that no lock is needed to replace it.
+        self._current = _load(fitted, manifest)
+
+    def __call__(
+        self,
+        rows: Any,
+        events: Any = None,
+        *,
+        context: Any = None,
+        report: Callable[[BadValue], object] | None = None,
+    ) -> dict[str, Array]:
+        """The features of a dict, a list of dicts, a dict of columns, a DataFrame or a table.
+
+        `context` is a dict of the values that all rows share, and is encoded once. `events` are
+        raw rows that are newer than the dataset. With `on_bad="missing"`, `report` is called with
+        each bad value; without it they are logged.
+
+        Example: `transformer([{"item": "a"}, {"item": "b"}], context={"user": "ann"})`.
+        """
+        loaded = self._current.loaded
+        rows = Request(ROWS, rows, has_only_lists=loaded.has_only_lists)
+        if context is not None:
+            context = _context_of(context)
+        if events is not None:
+            events = Request(EVENTS, events, has_only_lists=loaded.has_only_lists)
+        if self._on_bad == "missing":
+            return _forgiving(loaded, rows, context, events, report)
+        try:
+            return loaded.encode(rows, context, events)
+        except Refused as refused:
+            raise BadInput(str(refused.rejects[0][1])) from None
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a request needs, in its rows or its context."""
+        return list(self._current.loaded.columns)
+
+    @property
+    def publication(self) -> int:
+        """The number of the publication that is being served."""
+        manifest = self._current.manifest
+        return journal_of(manifest).number if manifest else 0
+
+    def refresh(self, *, allow_refit: bool = False) -> bool:
+        """Switch to the output's latest publication, and say whether that was another.
+
+        Requests go on meanwhile, and each is answered from one publication alone. A dataset that
+        was fitted anew has ids that mean nothing to the old model, so it needs `allow_refit`.
+        """
+        loaded, served = self._current
+        root = loaded.fitted.root
+        latest = read_manifest(root)
+        if served and _state_of(latest) == _state_of(served):
+            self._current = _Publication(loaded, latest)
+            return journal_of(latest).number != journal_of(served).number
+        if served and not allow_refit and not _goes_on_from(served, latest):
+            raise BadInput(
+                f"{root} has been fitted anew, so its ids are not those of publication "
+                f"{self.publication}. Switch together with a new model, by `allow_refit=True`."
             )
-            self._past.annotate(batch, recent)
-        features = encode(batch, self._engine.fitted, EVERY_ROW)[0]
-        return {name: array_of(packed(parts)) for name, parts in features.items()}
+        self._current = _load(load_fitted(root, latest, checks_tables=False), latest)
+        return True
 
-    def _batch(
-        self, source: str, given: Any, needed: list[str], optional: list[str], mode: Mode
-    ) -> Batch:
-        table = self._by_column(given, needed)
-        if all(name in table for name in needed + optional):
-            columns = {name: _column(name, table[name]) for name in needed + optional}
-        else:
-            keys, columns = list(table), {}
-            for name, found in positions(needed + optional, map(str, keys)).items():
-                if found:
-                    columns[name] = _column(name, table[keys[found[0]]])
-                elif name in needed:
-                    hint = nearest_name(name, map(str, keys))
-                    raise BadInput(f"{source} have no column {name!r}. {hint}")
-        count, *others = {len(column) for column in columns.values()}
-        if others:
-            raise BadInput(f"{source} have columns of different lengths.")
-        raw = RawRows(Block(0, count, 0, count, 0), columns)
-        batch = Batch(self._engine, Rows(source, raw, self._notation), mode)
-        if batch.rejects:
-            raise BadInput(str(batch.rejects[0]))
-        return batch
-
-    def _by_column(self, given: Any, needed: list[str]) -> Mapping[Any, Any]:
-        if isinstance(given, pa.Table | pa.RecordBatch):
-            return dict(zip(given.column_names, given.columns, strict=True))
-        if isinstance(given, Mapping):
-            return (
-                {name: [value] for name, value in given.items()} if self._is_row(given) else given
-            )
-        if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
-            names = {name: None for row in given for name in row} if given else needed
-            return {name: [row.get(name) for row in given] for name in names}
-        if hasattr(given, "columns") and hasattr(given, "items"):
-            return dict(given.items())
-        raise BadInput(
-            f"Give a DataFrame, an Arrow table, a dict or a list of dicts, not {type(given)}."
-        )
-
-    def _is_row(self, given: Mapping[Any, Any]) -> bool:
-        """Whether a dict is one row, and not whole columns."""
-        if not all(map(_is_sequence, given.values())):
-            return True
-        if not self._lists >= set(self._columns):
-            return False
-        # Every column holds lists, so whole columns would be lists of lists.
-        lists = (values for values in given.values() if isinstance(values, list | tuple))
-        items = [item for values in lists for item in values if item is not None]
-        return bool(items) and not any(map(_is_sequence, items))
+    def __reduce__(self) -> tuple[Any, ...]:
+        loaded, manifest = self._current
+        if not manifest:
+            return Transformer, (loaded.fitted, self._on_bad)
+        return open_transformer, (loaded.fitted.root, manifest, self._on_bad)
 
 
 def open_transformer(root: str, manifest: Manifest, on_bad: str) -> Transformer:
     """The transformer of a published dataset."""
-    if on_bad != "error":
-        raise BadInput(f"`on_bad` must be 'error', not {on_bad!r}.")
-    return Transformer(load_fitted(root, manifest))
+    return Transformer(load_fitted(root, manifest, checks_tables=False), on_bad, manifest)
 
 
-def serving_notation(plan: Plan) -> Notation:
-    """How a request spells its values: as the fitted files did."""
-    notation = notation_of(plan.recipe.input)
-    if plan.schema.decimal == "," and notation.decimal == "." and not plan.recipe.input.decimal:
-        return notation._replace(decimal=",", also_point=True)
-    return notation
+def _load(fitted: Fitted, manifest: Manifest | None) -> _Publication:
+    loaded = Loaded(fitted)
+    # An empty row loads the kernels, which the first request would otherwise wait for.
+    with suppress(Refused, BadInput):
+        loaded.encode(Request(ROWS, [dict.fromkeys(loaded.columns)]), None, None)
+    with suppress(BadInput):  # the output has gone
+        if manifest and _state_of(read_manifest(fitted.root)) == _state_of(manifest):
+            loaded.indexes.remove_others()
+    return _Publication(loaded, manifest)
 
 
-def _is_sequence(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes)
+def _state_of(manifest: Manifest) -> dict[str, str]:
+    return {file.name: file.checksum for file in manifest.files if file.name.startswith("fitted/")}
 
 
-def _column(name: str, values: Any) -> pa.Array:
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        column = values
-    elif isinstance(values, list) and bool in set(map(type, values)):
-        column = _as_text(name, values)  # beside a float, Arrow would make True 1.0
-    else:
+def _goes_on_from(old: Manifest, new: Manifest) -> bool:
+    """Whether a dataset has only been added to, which leaves the ids that it had."""
+    before, after = journal_of(old), journal_of(new)
+    # Numbers alone do not tell, since they start again in a folder that was deleted.
+    return before.number < after.number and _origin_of(before) == _origin_of(after)
+
+
+def _origin_of(journal: Journal) -> tuple[int, list[str | None]]:
+    """The publication that made the fit, and what it was fitted on."""
+    first = journal.publications[0]
+    return first.number, [day.input.checksum for day in first.days if day.status != "skipped"]
+
+
+def _context_of(given: Any) -> Request:
+    if not hasattr(given, "keys") or hasattr(given, "columns"):
+        raise BadInput(f"Give the context as one dict, not {type(given)}.")
+    return Request(CONTEXT, given if type(given) is dict else dict(given))
+
+
+def _forgiving(
+    loaded: Loaded,
+    rows: Request,
+    context: Request | None,
+    events: Request | None,
+    report: Callable[[BadValue], object] | None,
+) -> dict[str, Array]:
+    """Encode a request, making each bad value missing until none is left."""
+    plan = loaded.fitted.plan
+    bad: dict[tuple[str, int, str], BadValue] = {}
+
+    def blank(part: Request, name: str, causes: Iterable[tuple[int, str]]) -> bool:
+        new = {row: cause for row, cause in causes if (part.source, row, name) not in bad}
+        for row, value in zip(new, part.blank(name, list(new)) if new else (), strict=True):
+            bad[part.source, row, name] = BadValue(_PARTS[part.source], row, name, value, new[row])
+        return bool(new)
+
+    def columns_in(part: Request) -> list[str]:
+        return loaded.columns_in(part, context, are_events=part is events)
+
+    while True:
         try:
-            column = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # numbers among text, or too long for 64 bits
-            column = _as_text(name, values)
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-
-
-def _as_text(name: str, values: Any) -> pa.Array:
-    """Values of mixed types, each spelt as it would be alone."""
-
-    def spelt(value: Any) -> str | None:
-        if value is None or type(value) in (str, int):
-            return value if value is None else str(value)
-        try:
-            return str(as_text(pa.array([value], from_pandas=True), _EXACT)[0].as_py()) or None
-        except pa.ArrowException:
-            raise BadInput(f"{SOURCE}, column {name}: {value!r} is not text or a number.") from None
-
-    if not any(map(_is_sequence, values)):
-        return pa.array(map(spelt, values), pa.string(), size=len(values))
-    lists = (value if _is_sequence(value) else filter(spelt, [value]) for value in values)
-    return pa.array([list(map(spelt, items)) for items in lists], pa.list_(pa.string()))
+            features = loaded.encode(rows, context, events)
+            break
+        except Refused as refused:
+            causes: dict[tuple[Request, str], list[tuple[int, str]]] = {}
+            for part, reject in refused.rejects:
+                column = reject.column or ""
+                names = (
+                    plan.sources_of([column]) if part is events else [plan.served_source(column)]
+                )
+                for name in names:
+                    causes.setdefault((part, name), []).append((reject.line - 1, reject.cause))
+            # A time cannot be missing, and a side table's value is not the request's to blank.
+            changed = [blank(*at, own) for at, own in causes.items() if at[1] in columns_in(at[0])]
+            if not any(changed):
+                part, reject = refused.rejects[0]
+                first = bad.get((part.source, reject.line - 1, reject.column or ""))
+                raise BadInput(
+                    str(reject._replace(cause=first.cause) if first else reject)
+                ) from None
+        except BadInput:
+            listed = {
+                *plan.schema.shapes,
+                *(plan.recipe.explode.columns if plan.recipe.explode else ()),
+            }
+            changed = [
+                blank(part, name, part.unreadable(name, holds_lists=name in listed))
+                for part in (rows, context, events)
+                if part is not None
+                for name in columns_in(part)
+            ]
+            if not any(changed):
+                raise
+    values = sorted(bad.values(), key=lambda value: value[:3])
+    if report:
+        for value in values:
+            report(value)
+    elif values:
+        message = "%d bad values counted as missing. The first, in the %s, row %d, column %s: %s."
+        logger.warning(
+            message,
+            len(values),
+            values[0].part,
+            values[0].row + 1,
+            values[0].column,
+            values[0].cause,
+        )
+    return features

@@ -17,6 +17,7 @@ from shardmill.engine.types import Kind
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, Text, column_of, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
+from shardmill.kernels.token_table import TokenTable
 
 VOCABULARY = pa.schema({"token": pa.large_string(), "id": pa.int64(), "count": pa.int64()})
 _EMPTY_TOKEN = Text(buffers.frozen(np.zeros(2, np.uint64)), buffers.NO_BYTES)
@@ -91,7 +92,7 @@ class VocabularyOp(TakesText, GrowingOp):
         ids[kept] = own_ids
         if space.missing is not None:
             ids[is_missing] = space.missing
-        return state, _with_unseen(ids, tokens, space)
+        return state, with_unseen(ids, tokens, space)
 
     def state_of(self, tokens: int, counted: int, missing: int, values: int) -> State:
         """The state without its table, whose `tokens` stand for `counted` of the values."""
@@ -143,14 +144,12 @@ class VocabularyOp(TakesText, GrowingOp):
 
     def bind(self, state: State) -> Transform:
         assert state.ids is not None
-        index, space = index_of(state.table, "id"), state.ids
-        if space.missing is not None:
-            index.add(_EMPTY_TOKEN, buffers.frozen(np.array([space.missing])))
+        index, space = vocabulary_index(state), state.ids
 
         def look_up(column: pa.Array, context: Context) -> pa.Array:
             if space.unseen_buckets <= 1:
                 return column_of(index.find(text_of(column), space.unseen or 0))
-            return column_of(_with_unseen(index.find(text_of(column)), column, space))
+            return column_of(with_unseen(index.find(text_of(column)), column, space))
 
         return look_up
 
@@ -161,6 +160,14 @@ class VocabularyOp(TakesText, GrowingOp):
             return rows
         rows = self.rank(tokens, counts, rows)[:room]
         return rows if self.ids_follow_rank else np.sort(rows)
+
+
+def vocabulary_index(state: State) -> TokenTable:
+    """A table of each token's id, and of the id for missing if there is one."""
+    index = index_of(state.table, "id")
+    if state.ids and state.ids.missing is not None:
+        index.add(_EMPTY_TOKEN, buffers.frozen(np.array([state.ids.missing])))
+    return index
 
 
 def token_columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
@@ -187,7 +194,7 @@ def _two_spellings(vocabulary: pa.Table) -> str | None:
     return f"has both {both}, as two tokens. To make them one, begin with the op `whole_number`"
 
 
-def _with_unseen(ids: Array, tokens: pa.Array, space: IdSpace) -> Array:
+def with_unseen(ids: Array, tokens: pa.Array, space: IdSpace) -> Array:
     """Give the tokens that have no id yet an unseen one."""
     new = np.flatnonzero(ids < 0)
     ids[new] = first = space.unseen or 0

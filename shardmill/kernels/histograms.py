@@ -50,6 +50,23 @@ def uniform_buckets(values: Array, edges: Array, missing_as: float, ids: Array) 
 
 
 @kernel
+def stacked_buckets(
+    values: Array, edges: Array, starts: Array, are_uniform: Array, missing_as: Array, ids: Array
+) -> None:
+    """Find the buckets of several columns. Each has the edges from its start to the next."""
+    rows = len(values) // len(are_uniform)
+    for column in range(len(are_uniform)):
+        own, first = edges[starts[column] : starts[column + 1]], column * rows
+        if are_uniform[column]:
+            span = slice(first, first + rows)
+            uniform_buckets(values[span], own, missing_as[column], ids[span])
+            continue
+        for at in range(first, first + rows):
+            value = missing_as[column] if values[at] != values[at] else values[at]
+            ids[at] = len(own) + 1 if value != value else np.searchsorted(own, value, side="right")
+
+
+@kernel
 def finite_range(values: Array) -> tuple[float, float]:
     low, high = np.inf, -np.inf
     for row in range(len(values)):

@@ -6,15 +6,16 @@ hash in the first word and, in that low half, its number among the long tokens, 
 stored apart. The high half of the second word is the id. An empty slot is zero.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
-from shardmill.kernels.buffers import Array, Text, frozen, string_column
+from shardmill.kernels.buffers import Array, Text, column_of, frozen, string_column, values_of
 from shardmill.kernels.compiler import inlined, kernel
-from shardmill.kernels.machine import load_word, prefetch, store_half_word, store_word
+from shardmill.kernels.machine import array_at, load_word, prefetch, store_half_word, store_word
 
 U = np.uint64
 LOW = U(0xFFFFFFFF)
@@ -25,6 +26,7 @@ MAX_TOKENS = 2**31 - 1
 RUN, AHEAD = 512, 48
 NO_IDS = frozen(np.zeros(0, np.int64))
 TOKENS, LONG_TOKENS = range(2)
+_PARTS = "slots", "ends", "stored"
 
 
 @inlined
@@ -154,6 +156,51 @@ def _probe(
     return len(ids)
 
 
+@inlined
+def _key(first: np.uint64, second: np.uint64, heap: Array) -> Any:
+    if first & LOW > MAX_SHORT:
+        return _long_key(first, second, heap)
+    return second | ((first & LOW) + U(1)) << U(56)
+
+
+@kernel
+def _find_in_each(tables: Array, views: Array, heap: Array, ids: Array) -> None:
+    """Find an equal share of the tokens in each table.
+
+    A row of `tables` has the address and length of its slots, ends and stored bytes, and then the
+    id of a token that it lacks.
+    """
+    share = len(ids) // len(tables)
+    # Prefetching runs on into the next tables, so that the misses of a single row overlap too.
+    fetched = ahead = 0
+    for number in range(len(tables)):
+        slots = array_at(tables[number, 0], tables[number, 1], np.uint64)
+        ends = array_at(tables[number, 2], tables[number, 3], np.int64)
+        stored = array_at(tables[number, 4], tables[number, 5], np.uint8)
+        for at in range(number * share, (number + 1) * share):
+            while fetched < min(at + AHEAD, len(ids)):
+                ahead += fetched == (ahead + 1) * share
+                later = array_at(tables[ahead, 0], tables[ahead, 1], np.uint64)
+                first, second = views[U(2 * fetched)], views[U(2 * fetched + 1)]
+                home = _home(_key(first, second, heap), first >> U(32), U(len(later) // 2))
+                prefetch(later, home)
+                ids[U(fetched)] = home
+                fetched += 1
+            first, second = views[U(2 * at)], views[U(2 * at + 1)]
+            key, slot, found = _key(first, second, heap), U(ids[U(at)]), tables[number, 6]
+            while slots[slot]:
+                held = slots[slot + U(1)]
+                if slots[slot] == key and (
+                    held & LOW == first >> U(32)
+                    if key < LONG
+                    else _is_stored(first, second, heap, held & LOW, ends, stored)
+                ):
+                    found = np.int64(held >> U(32))
+                    break
+                slot = slot + U(2) if slot + U(2) < U(len(slots)) else U(0)
+            ids[U(at)] = found
+
+
 @kernel
 def _rehash(old: Array, slots: Array) -> None:
     capacity = U(len(slots) // 2)
@@ -249,6 +296,12 @@ class TokenTable:
         _spell(self._slots, self._ends, self._stored, by_id, offsets, data)
         return string_column(offsets, data[: offsets[-1]])
 
+    def arrays(self) -> dict[str, pa.Array]:
+        """The table as plain arrays, which can be stored, and searched by `TokenIndex`."""
+        ends = self._ends[: self._sizes[LONG_TOKENS] + 1]
+        parts: list[Array] = [self._slots, ends, self._stored[: ends[-1]]]
+        return dict(zip(_PARTS, map(column_of, parts), strict=True))
+
     @property
     def _limit(self) -> int:
         capacity = len(self._slots) // 2
@@ -273,6 +326,25 @@ class TokenTable:
         larger = np.zeros(2 * capacity, U)
         _rehash(self._slots, larger)
         self._slots = larger
+
+
+class TokenIndex:
+    """Finds tokens in the `arrays` of finished tables, which may be mapped from files.
+
+    With several tables, a text is as many columns, one after another. `absent` has each table's
+    id for a token that it lacks.
+    """
+
+    def __init__(self, *tables: Mapping[str, pa.Array], absent: Sequence[int] = ()) -> None:
+        # These keep the memory behind the addresses alive.
+        self._arrays = [[values_of(table[part]) for part in _PARTS] for table in tables]
+        places = [[(array.ctypes.data, len(array)) for array in each] for each in self._arrays]
+        self._tables = np.c_[np.reshape(places, (-1, 6)), absent or [-1] * len(tables)]
+
+    def find(self, text: Text) -> Array:
+        ids = np.empty(len(text.views) // 2, np.int64)
+        _find_in_each(self._tables, text.views, text.heap, ids)
+        return ids
 
 
 def _capacity_for(tokens: int) -> int:

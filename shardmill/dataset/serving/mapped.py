@@ -34,7 +34,7 @@ logger = logging.getLogger("shardmill")
 def remove_derived_files(root: str) -> None:
     """Delete all that serving has derived from an output, there and in this user's home."""
     for folder in _folders_of(store.absolute(root)):
-        with suppress(FileNotFoundError), _locked(folder):
+        with suppress(FileNotFoundError, NotADirectoryError), _locked(folder):
             _remove_all_but(folder, set())
 
 

@@ -23,7 +23,7 @@ from shardmill.engine.recipe.model import ADDED_LABEL, columns_following
 from shardmill.engine.recipe.plan import Node
 from shardmill.engine.recipe.preparing import converted_for, derive, explode
 from shardmill.engine.recipe.row_rules import single
-from shardmill.engine.recipe.side_table import SideTable, key_of, side_table_name
+from shardmill.engine.recipe.side_table import SideTable, indexed, key_of, side_table_name
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
 from shardmill.engine.table.values import PLAIN, as_numbers, as_text, is_numeric
@@ -75,7 +75,7 @@ class Engine:
         bound = pool.map(lambda name: fitted.plan.steps[name].op.bind(fitted.state(name)), steps)
         self.transforms: dict[str, Transform] = dict(zip(steps, bound, strict=True))
         self.side_tables = [
-            SideTable(join, fitted.table(side_table_name(index)))
+            SideTable(join, indexed(join, fitted.table(side_table_name(index))))
             for index, join in enumerate(fitted.recipe.join if joins else ())
         ]
 

@@ -43,7 +43,7 @@ def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]
         source = next((node for node in output.node.lineage if node.track), output.node.origin)
         profile[output.name] = counts = FeatureProfile(len(batch.rows), batch.missing(source))
         name = output.feature.pack or output.name
-        features.setdefault(name, []).append(_finished(column, output, fitted, counts))
+        features.setdefault(name, []).append(finished(column, output, fitted, counts))
     batch.require_no_late_refusal()
     if recipe.downsample and mode.samples:
         is_negative = batch.labels[recipe.labels[0].output_name] == 0
@@ -56,9 +56,10 @@ def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]
     return features, profile
 
 
-def _finished(
+def finished(
     column: pa.Array, output: OutputFeature, fitted: Fitted, counts: FeatureProfile
 ) -> pa.Array:
+    """A node's column as it is written. Its values are tallied in `counts`."""
     rows, offsets, padding, feature = len(column), None, 0, output.feature
     if buffers.is_list(column):
         offsets, column = buffers.items_of(column)

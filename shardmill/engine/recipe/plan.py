@@ -212,10 +212,20 @@ class Plan:
         needed = [node.column for node in self.nodes if node.column and node in nodes]
         needed += self.keys_over_time
         needed += [key for join in self.recipe.join for key in join.keys]
-        sources = (
-            _source_of(name, self.served_derivations) for name in needed if name not in self._added
-        )
-        return list(dict.fromkeys(sources))
+        return list(dict.fromkeys(self.served_source(n) for n in needed if n not in self._added))
+
+    @property
+    def served_features(self) -> dict[str, list[OutputFeature]]:
+        """What a request gives: each feature or pack by name, without the labels of a `group`."""
+        features: dict[str, list[OutputFeature]] = {}
+        for output in self.outputs:
+            if not output.node.item.label:
+                features.setdefault(output.feature.pack or output.name, []).append(output)
+        return features
+
+    def served_source(self, name: str) -> str:
+        """The column of a request that a column is derived from, or else the column itself."""
+        return _source_of(name, self.served_derivations)
 
     @cached_property
     def event_columns(self) -> list[str]:

@@ -23,7 +23,7 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.timelines import by_key_and_time
-from shardmill.kernels.token_table import TokenTable
+from shardmill.kernels.token_table import TokenIndex, TokenTable
 
 MAX_SIDE_ROWS = 50_000_000
 # Between the parts of a key of several columns: ASCII's own unit separator.
@@ -108,27 +108,33 @@ def _storable(text: pa.Array) -> pa.Array:
     return each_item(text, lambda items: items.cast(pa.large_string()))
 
 
-class SideTable:
-    """A stored side table, indexed by its key, and for `as_of` by its times too."""
+def indexed(join: Join, table: pa.Table) -> dict[str, pa.Array]:
+    """A stored side table as arrays: its columns, and an index of its keys and `as_of` times."""
+    index = TokenTable(len(table))
+    keys = [index.add(buffers.text_of(chunk)) for chunk in table.column(0).chunks]
+    arrays = index.arrays()
+    if join.as_of:
+        codes = np.concatenate([np.zeros(0, np.int64), *keys])
+        times = buffers.values_of(table.column(table.num_columns - 1).combine_chunks())
+        order, distinct = by_key_and_time(codes, times), np.unique(times)
+        table = table.take(buffers.column_of(order))
+        # Each row's key and the rank of its time, as one number that ascends.
+        versions = codes[order] << 32 | np.searchsorted(distinct, times[order], "right")
+        arrays |= {"times": buffers.column_of(distinct), "versions": buffers.column_of(versions)}
+    columns = range(len(join.columns))
+    return arrays | {str(at): table.column(at + 1).combine_chunks() for at in columns}
 
-    def __init__(self, join: Join, table: pa.Table) -> None:
+
+class SideTable:
+    """A side table that can be joined to rows, from the arrays that `indexed` gives."""
+
+    def __init__(self, join: Join, arrays: dict[str, pa.Array]) -> None:
         self.join = join
-        self._index = TokenTable(len(table))
-        codes = np.concatenate(
-            [self._index.add(buffers.text_of(c)) for c in table.column(0).chunks]
-        )
+        self._index = TokenIndex(arrays)
+        self._columns = {name: arrays[str(at)] for at, name in enumerate(join.columns)}
         if join.as_of:
-            times = buffers.values_of(table.column(table.num_columns - 1).combine_chunks())
-            order = by_key_and_time(codes, times)
-            table = table.take(buffers.column_of(order))
-            # Each row's key and the rank of its time, as one number that ascends.
-            self._times = np.unique(times)
-            self._versions = codes[order] << 32 | np.searchsorted(
-                self._times, times[order], "right"
-            )
-        self._columns = {
-            name: table.column(at).combine_chunks() for at, name in enumerate(join.columns, 1)
-        }
+            self._times = buffers.values_of(arrays["times"])
+            self._versions = buffers.values_of(arrays["versions"])
 
     def attach(self, rows: Rows, times: Array | None) -> int:
         """Add the joined columns to the rows. Gives the number of rows that found a side row."""

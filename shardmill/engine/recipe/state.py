@@ -67,8 +67,13 @@ class Slot(Model):
 
     def placed(self, ids: Array) -> Array:
         """A step's own ids as they are written."""
+        firsts, shifts = self.runs()
+        return np.asarray(ids + shifts[np.searchsorted(firsts, ids, side="right") - 1])
+
+    def runs(self) -> tuple[Array, Array]:
+        """The own ids from which written ones are consecutive, and what is added to each run."""
         own, written = np.array([(0, self.offset), *(self.jumps or ())]).T
-        return np.asarray(ids + (written - own)[np.searchsorted(own, ids, side="right") - 1])
+        return own, written - own
 
     def placed_id(self, own_id: int) -> int:
         """One of a step's own ids as it is written."""
@@ -274,13 +279,16 @@ def stored_step(state: State, table: str | None) -> StoredStep:
     return StoredStep(facts=state.facts, ids=state.ids, table=table, warning=state.warning)
 
 
-def load_fitted(root: str, manifest: Manifest) -> Fitted:
-    """Open a published dataset's fitted state, which must be intact."""
+def load_fitted(root: str, manifest: Manifest, *, checks_tables: bool = True) -> Fitted:
+    """Open a published dataset's fitted state, which must be intact.
+
+    Without `checks_tables`, it is for the caller to check each table that it reads.
+    """
     if manifest.job != "ctr":
         raise BadInput(f"{root} holds the output of `{manifest.job}`, not of a recipe.")
     own = [file for file in manifest.files if file.name.startswith("fitted/")]
     files = {file.name: file for file in Workspace(root).located(own)}
-    require_intact(files.values(), root)
+    require_intact((f for f in files.values() if checks_tables or f.name == STATE_FILE), root)
     uri = files[manifest.file(STATE_FILE).name].uri(root)
     files = {name: file for name, file in files.items() if name.endswith(".parquet")}
     return fitted_from_json(uri, store.read_bytes(uri), root, files, manifest.details["schema"])

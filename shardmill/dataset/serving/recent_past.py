@@ -1,66 +1,83 @@
 """Histories, windows and sessions for a request: from the stored past, and any newer events."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
+from shardmill.core.manifest import StoredFile
+from shardmill.dataset.serving.mapped import Arrays, Indexes
 from shardmill.engine.events import names, pasts
 from shardmill.engine.events.clock import LATEST, time_text
 from shardmill.engine.events.rules import Group
 from shardmill.engine.events.trackers import Events
 from shardmill.engine.events.tracks import HistoryTrack, Track, look_back_tracks, session_tracks
 from shardmill.engine.recipe.batch import Batch, Engine
-from shardmill.kernels.buffers import Array, column_of, text_of
+from shardmill.engine.recipe.state import Fitted
+from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.missing import is_present_in
-from shardmill.kernels.token_table import TokenTable
+from shardmill.kernels.token_table import TokenIndex, TokenTable
 
 
 class _StoredPast:
     """One track's past, indexed by key. Each key's rows lie together."""
 
-    def __init__(self, engine: Engine, track: Track) -> None:
-        fitted = engine.fitted
-        tables = [fitted.table(file.name) for file in pasts.past_files(fitted.files, track.name)]
-        self._keys = TokenTable()
-        self._past = (
-            pasts.from_table(pa.concat_tables(tables).combine_chunks(), self._keys)
-            if tables
-            else None
-        )
-        # A key that is not there is found at -1, and gets the empty range at the end.
-        counts = np.bincount(self._past.codes) if self._past else np.zeros(0, np.int64)
-        self._counts, self._starts = np.r_[counts, 0], np.r_[0, np.cumsum(counts)]
+    def __init__(self, fitted: Fitted, track: Track, indexes: Indexes) -> None:
+        files = pasts.past_files(fitted.files, track.name)
+        self._arrays = indexes.get(files, "past", lambda: _indexed(fitted, files)) if files else {}
+        if self._arrays:
+            self._keys = TokenIndex(self._arrays)
+            self._bounds = values_of(self._arrays["bounds"])
 
     def of(self, keys: pa.Array) -> Events | None:
         """The past of some distinct keys, whose codes are their places among them."""
-        if self._past is None:
+        if not self._arrays:
             return None
         found = self._keys.find(text_of(keys))
-        counts = self._counts[found]
+        starts = self._bounds[found]
+        counts = np.where(found < 0, 0, self._bounds[found + 1] - starts)
         codes = np.arange(len(keys)).repeat(counts)
-        rows = np.arange(len(codes)) + (self._starts[found] - np.cumsum(counts) + counts)[codes]
-        return self._past.take(rows)._replace(codes=codes)
+        rows = np.arange(len(codes)) + (starts - np.cumsum(counts) + counts)[codes]
+        events = pa.Table.from_struct_array(self._arrays["events"].take(column_of(rows)))
+        times = np.array(values_of(events[names.TIME].combine_chunks()))
+        return Events(codes, times, events.drop_columns(names.TIME))
+
+
+def _indexed(fitted: Fitted, files: list[StoredFile]) -> Arrays:
+    """A past as an index of its keys, the bounds of each key's rows, and those rows."""
+    keys, tables = TokenTable(), [fitted.table(file.name) for file in files]
+    table = pa.concat_tables(tables)
+    codes = keys.add(text_of(table[names.KEY].combine_chunks()))
+    table = table.drop_columns(names.KEY)
+    columns = [column.combine_chunks() for column in table.columns]
+    return keys.arrays() | {
+        "bounds": column_of(np.r_[0, np.cumsum(np.bincount(codes))]),
+        "events": pa.StructArray.from_arrays(columns, table.column_names),
+    }
 
 
 class RecentPast:
     """Annotates requests as the exchanges annotate training rows. Threads may share it."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, indexes: Indexes) -> None:
         early, late = look_back_tracks(engine.fitted.plan)
         tracks = [*session_tracks(engine.fitted.recipe), *early, *late]
         self._engine = engine
         # The lengths that `at_least` needs are no feature, and a request is never dropped.
         self._pasts = [
-            (t, _StoredPast(engine, t))
+            (t, _StoredPast(engine.fitted, t, indexes))
             for t in tracks
             if t.name != names.length_of(t.name.partition(".")[2])
         ]
 
-    def annotate(self, requests: Batch, events: Batch | None) -> None:
-        """Give each request what a training row with its key and time would have had."""
+    def annotate(self, requests: Batch, events: Batch | None, tracks: Collection[str]) -> None:
+        """Give each request what some tracks gave a training row with its key and time."""
         batches = [events, requests] if events else [requests]
         times = self._times(requests, events)
         for track, stored in self._pasts:
+            if track.name not in tracks:
+                continue
             keys = pa.concat_arrays([track.keys(batch).cast(pa.string()) for batch in batches])
             distinct = TokenTable()
             codes = distinct.add(text_of(keys))

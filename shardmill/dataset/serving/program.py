@@ -1,0 +1,381 @@
+"""The plan's back end for requests, in which a call costs little more than its kernels.
+
+The batch engine pays some microseconds for each node, which a block of rows never notices. Here
+nodes that do alike are stacked: their columns lie end to end, and one call takes them all. Ops and
+kernels are the batch engine's own. Whatever is not plain raises `Unusual` and goes to that engine,
+so that it alone decides what is bad, and how to say so.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.identity import digest
+from shardmill.dataset.batches import array_of
+from shardmill.dataset.serving.reading import ColumnsReader, Unusual, serving_notation
+from shardmill.dataset.serving.request import Request
+from shardmill.dataset.serving.steps import Form
+from shardmill.engine.op import Context, Kind, Op, Transform
+from shardmill.engine.recipe.batch import CROSS_SEPARATOR, Engine
+from shardmill.engine.recipe.encoding import finished
+from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
+from shardmill.engine.recipe.preparing import converted_for
+from shardmill.engine.recipe.profile import FeatureProfile
+from shardmill.engine.table.values import as_text
+from shardmill.kernels import buffers
+from shardmill.kernels.buffers import (
+    Array,
+    Text,
+    column_of,
+    frozen,
+    text_column,
+    text_of,
+    values_of,
+)
+from shardmill.kernels.requests import finite_floats
+
+# More than any id, so that the ids of several slots can be searched as one sorted range.
+SLOT_STRIDE = 1 << 40
+Values = Text | Array
+
+
+class _Run:
+    """What one request has computed so far."""
+
+    __slots__ = ("features", "offsets", "parts", "values")
+
+    def __init__(self, parts: tuple[Request, Any]) -> None:
+        # The rows, and the context.
+        self.parts = parts
+        # By stack: its values, and for a stack of lists, their offsets.
+        self.values: list[Any] = []
+        self.offsets: dict[int, Array] = {}
+        self.features: dict[str, Array] = {}
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """Nodes whose columns lie end to end. Lists are never stacked with others."""
+
+    number: int
+    nodes: list[Node]
+    # Whether it has the one row of the context, rather than all rows.
+    is_context: bool
+
+
+def can_stack(plan: Plan, output: OutputFeature) -> bool:
+    """Whether a feature is made from the request's own columns alone, by declared types."""
+    recipe = plan.recipe
+    made = {rule.result for rule in plan.served_derivations}
+    made |= {name for join in recipe.join for name in join.columns}
+    made |= {recipe.sessions.name} if recipe.sessions else set()
+    return all(
+        node.type.kind in (Kind.TEXT, Kind.NUMBER, Kind.ID)
+        and node.type.shape in (None, "list")
+        and not (node.track or node.label or node.column in made)
+        for node in output.node.lineage
+    )
+
+
+class Program:
+    """Computes some features, given which columns come from the context. Threads may share it.
+
+    `packs` lists the features that make up each matrix. Other features come under their own names.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        forms: Mapping[str, Form],
+        outputs: Sequence[OutputFeature],
+        packs: Mapping[str, Sequence[OutputFeature]],
+        context: Collection[str],
+    ) -> None:
+        self._engine, self._fitted, self._forms = engine, engine.fitted, forms
+        self._context = context
+        self._stacks: dict[Node, _Stack] = {}
+        self._stages: list[Callable[[_Run], Values]] = []
+        needed = {node for output in outputs for node in output.node.lineage}
+        waiting = [node for node in self._fitted.plan.nodes if node in needed]
+        while waiting:
+            ready = [n for n in waiting if all(part in self._stacks for part in n.inputs)]
+            for nodes in _grouped(ready, self._likeness):
+                self._add_stack(nodes)
+            waiting = [node for node in waiting if node not in self._stacks]
+        self._matrices: list[tuple[str, int, str]] = []
+        self._writers: list[Callable[[_Run], None]] = []
+        for name, members in packs.items():
+            self._add_pack(name, members)
+        packed = {member.name for members in packs.values() for member in members}
+        for alike in _grouped((o for o in outputs if o.name not in packed), self._finish_of):
+            self._writers.append(self._separately(alike))
+
+    def __call__(self, rows: Request, context: Request | None) -> dict[str, Array]:
+        run = _Run((rows, context))
+        for stage in self._stages:
+            run.values.append(stage(run))
+        for name, width, dtype in self._matrices:
+            run.features[name] = np.empty((rows.count, width), dtype)
+        for write in self._writers:
+            write(run)
+        return run.features
+
+    def _likeness(self, node: Node) -> Hashable:
+        """What the nodes of one stack have in common."""
+        if node.type.shape or not (node.column or node.op):
+            return node
+        if node.column:
+            return node.type.kind, node.column in self._context
+        given = self._stacks[node.inputs[0]].number
+        if not node.step:
+            return given, digest(node.op)
+        return (given, type(self._forms[node.step])) if node.step in self._forms else node
+
+    def _add_stack(self, nodes: list[Node]) -> None:
+        first = nodes[0]
+        is_context = all(n.column in self._context for n in first.lineage if n.column)
+        stack = _Stack(len(self._stages), nodes, is_context)
+        if first.column:
+            self._stages.append(self._reading(stack))
+        elif not first.op:
+            self._stages.append(self._crossing(stack))
+        elif first.step in self._forms:
+            self._stages.append(self._looking_up(stack))
+        else:
+            self._stages.append(self._applying(stack))
+        self._stacks |= dict.fromkeys(nodes, stack)
+
+    def _reading(self, stack: _Stack) -> Callable[[_Run], Values]:
+        names, kind = [node.column or "" for node in stack.nodes], stack.nodes[0].type.kind
+        reader = ColumnsReader(names, kind, serving_notation(self._fitted.plan))
+        part = int(stack.is_context)
+
+        def read_lists(run: _Run) -> Values:
+            items, run.offsets[stack.number] = reader.lists(run.parts[part])
+            return items
+
+        if stack.nodes[0].type.shape:
+            return read_lists
+        return lambda run: reader.scalars(run.parts[part])
+
+    def _columns(self, nodes: Sequence[Node]) -> Callable[[_Run], Any]:
+        """A function that gives the values of some nodes of one stack."""
+        stack = self._stacks[nodes[0]]
+        number, width = stack.number, len(stack.nodes)
+        if list(nodes) == stack.nodes:
+            return lambda run: run.values[number]
+        chosen = _index([stack.nodes.index(node) for node in nodes])
+
+        def some(values: Array) -> Array:
+            return frozen(values.reshape(width, len(values) // width)[chosen].ravel())
+
+        if nodes[0].type.kind is Kind.TEXT:
+            return lambda run: Text(some(run.values[number].views), run.values[number].heap)
+        return lambda run: some(run.values[number])
+
+    def _refusal(self, stack: _Stack) -> Callable[[Array, Callable[[str], str]], None]:
+        def refuse(mask: Array, why: Callable[[str], str]) -> None:
+            if mask.any():
+                columns = np.flatnonzero(mask.reshape(len(stack.nodes), -1).any(axis=1))
+                raise Unusual(*(stack.nodes[at].origin.column for at in columns))
+
+        return refuse
+
+    def _looking_up(self, stack: _Stack) -> Callable[[_Run], Values]:
+        """The stage of fitted steps that have a form."""
+        forms = [self._forms[node.step or ""] for node in stack.nodes]
+        function, first = forms[0].stacked(forms), stack.nodes[0]
+        operand, op = self._columns([node.inputs[0] for node in stack.nodes]), first.op
+        assert op is not None
+        given, refuse = self._stacks[first.inputs[0]].number, self._refusal(stack)
+        is_ready = first.inputs[0].type.kind is op.takes
+        if is_ready and not first.type.shape:
+            return lambda run: function(operand(run))
+        read = text_of if op.takes is Kind.TEXT else values_of
+
+        def stage(run: _Run) -> Values:
+            if first.type.shape:
+                run.offsets[stack.number] = run.offsets[given]
+            values = operand(run)
+            if not is_ready:
+                values = read(converted_for(op, _as_column(values), refuse))
+            return function(values)
+
+        return stage
+
+    def _applying(self, stack: _Stack) -> Callable[[_Run], Values]:
+        """The stage of any other op, which is called as the batch engine calls it."""
+        first, width = stack.nodes[0], len(stack.nodes)
+        op, ids = first.op, self._fitted.ids_of(first)
+        assert op is not None
+        apply: Transform = (
+            op.apply if isinstance(op, Op) else self._engine.transforms[first.step or ""]
+        )
+        operand = self._columns([node.inputs[0] for node in stack.nodes])
+        given, refuse = self._stacks[first.inputs[0]].number, self._refusal(stack)
+        # Other numbers than these would need the batch engine's conversions.
+        number_type = pa.int64() if ids else pa.float64()
+
+        def stage(run: _Run) -> Values:
+            column = converted_for(op, _as_column(operand(run)), refuse)
+            offsets = run.offsets.get(given)
+            rows = _row_numbers(run.parts[stack.is_context].count, width, offsets)
+            result = apply(column, Context(rows, None, None, refuse))
+            if len(result) != len(column):
+                raise Unusual
+            if buffers.is_list(result):
+                inner, result = buffers.items_of(result)
+                offsets = inner if offsets is None else inner[offsets]
+            if result.null_count or (offsets is None) != (first.type.shape is None):
+                raise Unusual
+            if offsets is not None:
+                run.offsets[stack.number] = offsets
+            if first.type.kind is Kind.TEXT and result.type in _TEXT_TYPES:
+                return text_of(result)
+            if first.type.kind is Kind.TEXT or result.type != number_type:
+                raise Unusual
+            values = values_of(result)
+            if ids and values.view(np.uint64).max(initial=0) >= ids.size:
+                raise Unusual
+            return values
+
+        return stage
+
+    def _crossing(self, stack: _Stack) -> Callable[[_Run], Values]:
+        import pyarrow.compute as pc
+
+        parts = [(self._columns([node]), self._stacks[node]) for node in stack.nodes[0].inputs]
+        separator = pa.scalar(CROSS_SEPARATOR)
+
+        def stage(run: _Run) -> Values:
+            texts = []
+            for values, part in parts:
+                text = as_text(_as_column(values(run))).cast(pa.string())
+                texts.append(text[0] if part.is_context and not stack.is_context else text)
+            return text_of(pc.binary_join_element_wise(*texts, separator))
+
+        return stage
+
+    def _dtype(self, output: OutputFeature) -> str:
+        if output.name in self._fitted.slots:
+            return self._fitted.recipe.output.id_type
+        return output.feature.type or "float32"
+
+    def _finish_of(self, output: OutputFeature) -> Hashable:
+        """What the features that are finished in one call have in common."""
+        if not _is_one_number(output):
+            return output.name
+        return self._stacks[output.node].number, self._dtype(output)
+
+    def _finishing(self, outputs: Sequence[OutputFeature]) -> Callable[[_Run], Array]:
+        """A function that gives features as they are written.
+
+        For single numbers it has a row for each feature. Otherwise it is the one feature itself.
+        """
+        first, width = outputs[0], len(outputs)
+        values, dtype = self._columns([output.node for output in outputs]), self._dtype(first)
+        number = self._stacks[first.node].number
+
+        def as_the_batch_engine(run: _Run) -> Array:
+            column = _as_column(values(run))
+            if number in run.offsets:
+                column = buffers.list_column(run.offsets[number], column)
+            return array_of(finished(column, first, self._fitted, FeatureProfile(len(column))))
+
+        if not _is_one_number(first):
+            return as_the_batch_engine
+        if first.name not in self._fitted.slots:
+            largest = float(np.finfo(dtype).max)
+
+            def floats(run: _Run) -> Array:
+                given = frozen(values(run))
+                out = np.empty(len(given), dtype)
+                finite_floats(given, largest, out)
+                return out.reshape(width, -1)
+
+            return floats
+        runs = [self._fitted.slots[output.name].runs() for output in outputs]
+        firsts, shifts = [own for own, _ in runs], np.concatenate([added for _, added in runs])
+        if len(shifts) == width:
+            by_column = shifts[:, None]
+            return lambda run: values(run).reshape(width, -1) + by_column
+        strides = np.arange(width)[:, None] * SLOT_STRIDE
+        starts = np.concatenate([own + at for own, at in zip(firsts, strides, strict=True)])
+
+        def with_jumps(run: _Run) -> Array:
+            ids = values(run).reshape(width, -1)
+            return np.asarray(ids + shifts[starts.searchsorted(ids + strides, "right") - 1])
+
+        return with_jumps
+
+    def _separately(self, outputs: list[OutputFeature]) -> Callable[[_Run], None]:
+        finish, names = self._finishing(outputs), [output.name for output in outputs]
+        is_context, dtype = self._stacks[outputs[0].node].is_context, self._dtype(outputs[0])
+
+        def numbers(run: _Run) -> None:
+            block = finish(run).astype(dtype, copy=False)
+            block = block.repeat(run.parts[0].count, axis=1) if is_context else block
+            run.features.update(zip(names, block, strict=True))
+
+        def other(run: _Run) -> None:
+            array = finish(run)
+            run.features[names[0]] = array.repeat(run.parts[0].count, 0) if is_context else array
+
+        return numbers if _is_one_number(outputs[0]) else other
+
+    def _add_pack(self, name: str, members: Sequence[OutputFeature]) -> None:
+        places, width = {}, 0
+        for member in members:
+            places[member.name] = range(width, width + (member.feature.pad_to or 1))
+            width = places[member.name].stop
+        self._matrices.append((name, width, self._dtype(members[0])))
+        for alike in _grouped(members, self._finish_of):
+            columns = _index([at for member in alike for at in places[member.name]])
+            self._writers.append(self._into_pack(name, alike, columns))
+
+    def _into_pack(
+        self, name: str, outputs: list[OutputFeature], columns: slice | Array
+    ) -> Callable[[_Run], None]:
+        finish, is_turned = self._finishing(outputs), _is_one_number(outputs[0])
+        place = slice(None), columns
+
+        def write(run: _Run) -> None:
+            run.features[name][place] = (
+                finish(run).T if is_turned else finish(run).reshape(-1, width)
+            )
+
+        width = outputs[0].feature.pad_to or 1
+        return write
+
+
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _is_one_number(output: OutputFeature) -> bool:
+    return output.type.kind in (Kind.ID, Kind.NUMBER) and not output.type.shape
+
+
+def _grouped(items: Iterable[Any], key: Callable[[Any], Hashable]) -> list[list[Any]]:
+    groups: dict[Hashable, list[Any]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _index(places: list[int]) -> slice | Array:
+    """An index of these places: if they are adjacent, a slice, which copies nothing."""
+    span = range(places[0], places[-1] + 1)
+    return slice(span.start, span.stop) if places == list(span) else np.array(places)
+
+
+def _as_column(values: Values) -> pa.Array:
+    return text_column(*values) if isinstance(values, Text) else column_of(values)
+
+
+def _row_numbers(rows: int, width: int, offsets: Array | None) -> Array:
+    if offsets is None:
+        return np.arange(rows * width) % rows
+    return np.arange(rows).repeat(np.diff(offsets))
