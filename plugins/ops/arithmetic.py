@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from shardmill.engine.op import Context, Op
 from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import column_of, values_of
+from shardmill.kernels.buffers import Array, column_of, values_of
 
 
 class Arithmetic(Op):
@@ -20,6 +20,7 @@ class Arithmetic(Op):
 class Clip(Arithmetic):
     """Raise values to `min`, and lower them to `max`."""
 
+    keeps_order: ClassVar[bool] = True
     min: float | None = None
     max: float | None = None
 
@@ -39,6 +40,8 @@ class Log(Arithmetic):
     """ln(max(x, floor) + offset)."""
 
     shorthand: ClassVar[str] = "offset"
+    keeps_order: ClassVar[bool] = True
+    is_exact: ClassVar[bool] = False
     offset: float = 1
     floor: float = 0
 
@@ -58,5 +61,8 @@ class LogSquare(Arithmetic):
     """floor(ln(x)²) above 2, and otherwise x without its fraction. Follow it with `categorify`."""
 
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        values = values_of(column)
-        return column_of(np.trunc(np.where(values > 2, np.log(np.fmax(values, 2)) ** 2, values)))
+        return column_of(log_square(values_of(column)))
+
+
+def log_square(values: Array) -> Array:
+    return np.trunc(np.where(values > 2, np.log(np.fmax(values, 2)) ** 2, values))

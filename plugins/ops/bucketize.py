@@ -27,6 +27,7 @@ class Bucketize(FittedOp):
 
     shorthand: ClassVar[str] = "uniform"
     gives: ClassVar[Kind] = Kind.ID
+    keeps_order: ClassVar[bool] = True
     uniform: Count | None = None
     quantiles: Count | None = None
     edges: tuple[float, ...] | None = None

@@ -20,6 +20,7 @@ class Fill(Op):
 
     shorthand: ClassVar[str] = "value"
     takes_views: ClassVar[bool] = True
+    keeps_order: ClassVar[bool] = True
     value: StrictStr | float = 0
 
     @property

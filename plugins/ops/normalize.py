@@ -18,6 +18,7 @@ class Affine(FittedOp):
     """An op that gives (x - shift) / scale."""
 
     gives: ClassVar[Kind] = Kind.NUMBER
+    keeps_order: ClassVar[bool] = True
 
     def bind(self, state: State) -> Transform:
         shift, scale = state.facts["shift"], state.facts["scale"]

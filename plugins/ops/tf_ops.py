@@ -17,6 +17,7 @@ from shardmill.plugins.ops.count_encode import CountEncode
 from shardmill.plugins.ops.date_part import DatePart
 from shardmill.plugins.ops.fill import Fill
 from shardmill.plugins.ops.hash import Hash
+from shardmill.plugins.ops.log_square_edges import COVERED, log_square_edges
 from shardmill.plugins.ops.normalize import Affine
 from shardmill.plugins.ops.target_encode import TargetEncode
 from shardmill.plugins.ops.text import Extract, KeepText, Lower, SplitText, WholeNumber
@@ -43,7 +44,8 @@ def _log(op: Log, state: State, lookup: Lookup) -> Lowering:
 @lowering_of.register
 def _log_square(op: LogSquare, state: State, lookup: Lookup) -> Lowering:
     def apply(x: Any) -> Any:
-        x = tf.where(x > 2, tf.square(tf.math.log(x)), x)
+        squares = tf.cast(tf.searchsorted(number(log_square_edges()), x, side="right"), tf.float64)
+        x = tf.where(x > 2, tf.where(x > COVERED, tf.square(tf.math.log(x)), squares), x)
         return tf.where(x < 0, tf.math.ceil(x), tf.floor(x))
 
     return apply
@@ -107,8 +109,7 @@ def _by_token(state: State, values: Any, lookup: Lookup) -> Lowering:
 
 @lowering_of.register
 def _count_encode(op: CountEncode, state: State, lookup: Lookup) -> Lowering:
-    assert state.table is not None
-    return _by_token(state, np.append(state.table["count"].to_numpy(), 0.0), lookup)
+    return _by_token(state, op.counts(state), lookup)
 
 
 @lowering_of.register

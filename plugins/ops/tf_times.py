@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
+from shardmill.dataset.exporting import Inexact
 from shardmill.kernels.times import UNIX_UNITS
 from shardmill.plugins.ops.date_part import DAY, THURSDAY, DatePart
 
@@ -41,7 +41,7 @@ def date_part(op: DatePart) -> Callable[[Any], Any]:
 def _as_pattern(time_format: str) -> tuple[str, str]:
     fields = "".join(re.findall("%(.)", time_format))
     if set(fields) - set("YymdHMS"):
-        raise BadInput(f"Keras layers read only %Y %y %m %d %H %M %S, not {time_format!r}.")
+        raise Inexact(f"only %Y %y %m %d %H %M %S are read there, not {time_format!r}")
     digits = {"%Y": r"(\d{4})", "%y": r"(\d\d)"}
     parts = re.split("(%.)", time_format)
     pattern = (digits.get(p, r"(\d\d?)") if at % 2 else re.escape(p) for at, p in enumerate(parts))

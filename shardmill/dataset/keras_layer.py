@@ -6,6 +6,7 @@ import math
 import re
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -16,14 +17,22 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import StoredFile
+from shardmill.dataset.exporting import (
+    Inexact,
+    Thresholds,
+    op_name,
+    require_no_past,
+    thresholds_of,
+    whole_markers,
+)
 from shardmill.dataset.lowering import BUILT_IN, Lowering, lowering_of, number, trimmed
-from shardmill.dataset.tf_data import dtype_of, tf
 from shardmill.dataset.serving.reading import serving_notation
-from shardmill.engine.op import Kind, State
+from shardmill.dataset.tf_data import dtype_of, tf
+from shardmill.engine.op import BaseOp, Kind, State
 from shardmill.engine.recipe.batch import CROSS_SEPARATOR
 from shardmill.engine.recipe.plan import Node, OutputFeature
 from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
-from shardmill.engine.recipe.state import Fitted, fitted_from_json
+from shardmill.engine.recipe.state import Fitted, Slot, fitted_from_json
 from shardmill.engine.schema import Schema
 
 keras = import_extra("keras", "tensorflow")
@@ -32,16 +41,8 @@ import_module(BUILT_IN)
 
 def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     """A Keras model from raw columns, as text, to the features of a fitted recipe."""
-    looks_back = [node.track.replace(".", " ", 1) for node in fitted.plan.look_backs if node.track]
-    rules = {
-        "`sessions`": fitted.recipe.sessions,
-        "`as_of`": any(j.as_of for j in fitted.recipe.join),
-    }
-    if unsupported := looks_back + [name for name, is_used in rules.items() if is_used]:
-        raise BadInput(
-            f"Keras layers keep no past, which the {unsupported[0]} needs. Use `transform`."
-        )
-    names = {output.feature.pack or output.name for output in fitted.plan.outputs}
+    require_no_past(fitted.recipe, fitted.plan.nodes, "Keras layers")
+    names = fitted.plan.served_features
     features = [feature for feature in schema if feature["name"] in names]
     tables = {
         name: base64.b64encode(store.read_bytes(file.uri(fitted.root))).decode()
@@ -104,40 +105,56 @@ class _Program:
                 "The layer", config["state"], folder, files, schema
             )
             by_step = {
-                name: lowering_of(step.op, fitted.state(name), self._lookup)
+                name: self._lowered(step.op, fitted.state(name))
                 for name, step in fitted.plan.steps.items()
             }
             sides = [fitted.table(side_table_name(at)) for at in range(len(fitted.recipe.join))]
         self._sides = [(side, self._lookup(side[0], np.arange(len(side)))) for side in sides]
+        self._thresholds = {node: thresholds_of(fitted, node) for node in fitted.plan.nodes}
         for node in fitted.plan.nodes:
             if node.op:
-                lowering = (
-                    by_step[node.step] if node.step else lowering_of(node.op, State(), self._lookup)
-                )
+                lowering = by_step[node.step] if node.step else self._lowered(node.op, State())
                 self._lowerings[node] = lowering
+        self._derivations = [
+            (rule, [(step.op, self._lowered(step.op, State())) for step in rule.ops])
+            for rule in fitted.plan.served_derivations
+        ]
 
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
         columns = {name: self._cleaned(column) for name, column in inputs.items()}
-        for rule in self._fitted.plan.served_derivations:
+        for rule, steps in self._derivations:
             if (column := columns.get(rule.column)) is not None:
-                for step in rule.ops:
-                    convert = _as_text if step.op.takes is Kind.TEXT else self._parsed
-                    column = lowering_of(step.op, State(), self._lookup)(convert(column))
-                columns[rule.result] = column
+                for at, (op, lowering) in enumerate(steps):
+                    parse = _as_numbers if at else self._parsed
+                    column = lowering((_as_text if op.takes is Kind.TEXT else parse)(column))
+                columns[rule.result] = _each(self._cleaned, column)
         for join, (side, find) in zip(self._fitted.recipe.join, self._sides, strict=True):
             key = tf.strings.join([_as_text(columns[name]) for name in join.keys], KEY_SEPARATOR)
             rows = find(key) % (len(side) + 1)
             columns |= {
-                name: tf.gather(_constant(side[name]), rows) for name in side.column_names[1:]
+                name: _each(self._cleaned, tf.gather(_constant(side[name]), rows))
+                for name in side.column_names[1:]
             }
         values: dict[Node, Any] = {}
         for node in self._fitted.plan.nodes:
-            values[node] = self._value(node, columns, [values[part] for part in node.inputs])
+            if found := self._thresholds[node]:
+                values[node] = _each(partial(_reached, found), values[found.source])
+            else:
+                values[node] = self._value(node, columns, [values[part] for part in node.inputs])
         features: dict[str, list[Any]] = {}
         for output in self._fitted.plan.outputs:
             finished = self._finished(output, values[output.node])
             features.setdefault(output.feature.pack or output.name, []).append(finished)
         return {name: self._packed(name, parts) for name, parts in features.items()}
+
+    def _lowered(self, op: BaseOp, state: State) -> Lowering:
+        try:
+            return lowering_of(op, state, self._lookup)
+        except Inexact as error:
+            name = op_name(self._fitted.recipe, op)
+            raise BadInput(
+                f"The op `{name}` cannot be exact in Keras, since {error}. Use `transform`."
+            ) from None
 
     def _lookup(self, tokens: pa.ChunkedArray, ids: Any) -> Lowering:
         if not len(tokens):
@@ -152,6 +169,8 @@ class _Program:
     def _cleaned(self, text: Any) -> Any:
         """Trim a column and empty its missing values. Lists come as a matrix padded with ""."""
         options = self._fitted.recipe.input
+        if text.dtype != tf.string:  # a derived or joined column
+            return _without_markers(text, whole_markers(options.missing))
         if text.shape.rank == 2:
             return _each(self._cleaned, tf.RaggedTensor.from_tensor(text, padding=""))
         text = trimmed(text) if options.trim else text
@@ -200,8 +219,10 @@ class _Program:
     def _finished(self, output: OutputFeature, column: Any) -> Any:
         padding = 0
         if slot := self._fitted.slots.get(output.name):
-            column = tf.cast(column + slot.offset, self._fitted.recipe.output.id_type)
-            padding = slot.offset + (slot.padding or 0)
+            column = tf.cast(
+                _each(partial(_placed, slot), column), self._fitted.recipe.output.id_type
+            )
+            padding = slot.placed_id(slot.padding or 0)
         elif output.feature.type == "int64":
             column = _each(_as_integers, column)
         elif column.dtype != tf.string:
@@ -229,6 +250,26 @@ def _each(function: Lowering, column: Any) -> Any:
     if isinstance(column, tf.RaggedTensor):
         return column.with_values(function(column.values))
     return function(column)
+
+
+def _reached(steps: Thresholds, numbers: Any) -> Any:
+    ids = tf.searchsorted(number(steps.edges), numbers, side="right", out_type=tf.int64)
+    missing = tf.constant(steps.missing, tf.int64)
+    return tf.where(tf.math.is_nan(numbers), missing, ids + steps.lowest)
+
+
+def _placed(slot: Slot, ids: Any) -> Any:
+    """`Slot.placed`, for a tensor."""
+    if not slot.jumps:
+        return ids + slot.offset
+    firsts, shifts = (tf.constant(each, tf.int64) for each in slot.runs())
+    return ids + tf.gather(shifts, tf.searchsorted(firsts, ids, side="right") - 1)
+
+
+def _without_markers(numbers: Any, markers: list[int]) -> Any:
+    for marker in markers if numbers.dtype == tf.float64 else ():
+        numbers = tf.where(numbers == number(marker), number(math.nan), numbers)
+    return numbers
 
 
 def _constant(column: pa.ChunkedArray) -> Any:

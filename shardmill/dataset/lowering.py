@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
+from shardmill.dataset.exporting import Inexact
 from shardmill.engine.op import BaseOp, State
 
 # Where the functions for the built-in ops are registered.
@@ -30,6 +30,6 @@ def trimmed(text: Any) -> Any:
 def lowering_of(op: BaseOp, state: State, lookup: Lookup) -> Lowering:
     """An op in TensorFlow: a function registered for its class, or its own `in_tensorflow`."""
     if not hasattr(op, "in_tensorflow"):
-        raise BadInput(f"The op {type(op).__name__} has no `in_tensorflow`, so use `transform`.")
+        raise Inexact("it has no `in_tensorflow`")
     lowering: Lowering = op.in_tensorflow(state)
     return lowering

@@ -59,6 +59,10 @@ class BaseOp(Model):
     gives: ClassVar[Kind | None] = None
     # Whether text may come as `string_view`. That saves a copy, but few Arrow functions take it.
     takes_views: ClassVar[bool] = False
+    # Whether a larger number never gives a smaller result.
+    keeps_order: ClassVar[bool] = False
+    # False if the last bit of a result may differ between runtimes, as that of a logarithm does.
+    is_exact: ClassVar[bool] = True
 
     @property
     def takes(self) -> Kind:
