@@ -21,6 +21,7 @@ COMMANDS = {
     "seqfile-pack": ("seqfile_pack", "a folder of images to SequenceFiles"),
     "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
     "verify": ("verify", "check every checksum of a dataset"),
+    "export": ("export", "write a fitted recipe as an ONNX model"),
     "serve": ("serve", "serve deployments to the Prefect UI and their schedules"),
     "run": ("run", "run a deployment's parameters here and now"),
     "server": ("server", "show, start or stop the local Prefect server"),

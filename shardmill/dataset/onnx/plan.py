@@ -1,0 +1,218 @@
+"""The plan's ONNX back end: its nodes as a graph from raw columns, as text, to features."""
+
+import math
+from collections.abc import Sequence
+from importlib import import_module
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.errors import BadInput
+from shardmill.dataset.exporting import (
+    Inexact,
+    op_name,
+    require_no_past,
+    thresholds_of,
+    whole_markers,
+)
+from shardmill.dataset.onnx import values
+from shardmill.dataset.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
+from shardmill.dataset.onnx.lowering import BUILT_IN, in_onnx
+from shardmill.dataset.onnx.values import Column, as_integers, as_numbers, as_numerals, as_text
+from shardmill.dataset.serving.reading import serving_notation
+from shardmill.engine.op import BaseOp, Kind, State
+from shardmill.engine.recipe.batch import CROSS_SEPARATOR
+from shardmill.engine.recipe.model import Derive
+from shardmill.engine.recipe.plan import Node, OutputFeature
+from shardmill.engine.recipe.row_rules import Join
+from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
+from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.types import ColumnType
+from shardmill.kernels import buffers
+
+# After a feature's name: the tensor with the length of each of its lists.
+LENGTHS = ".lengths"
+
+
+class PlanGraph:
+    """Adds to a graph the features that are asked for, and only what they need."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        import_module(BUILT_IN)
+        self.graph = Graph()
+        # The raw columns that are read, and whether each holds lists.
+        self.inputs: dict[str, bool] = {}
+        self._fitted, self._plan = fitted, fitted.plan
+        self._notation = serving_notation(fitted.plan)
+        self._nodes: dict[Node, Column] = {}
+        self._columns: dict[tuple[str, int], Column] = {}
+        self._sides: dict[int, tuple[pa.Table, Tensor]] = {}
+        # Each of these may replace a column, or add one.
+        self._rules: list[Derive | Join] = [*fitted.plan.served_derivations, *fitted.recipe.join]
+
+    def feature(self, name: str, outputs: Sequence[OutputFeature]) -> dict[str, Tensor]:
+        """The tensors of a feature or pack: one, or for lists their items and their lengths."""
+        columns = []
+        for output in outputs:
+            require_no_past(self._fitted.recipe, output.node.lineage, "ONNX models")
+            try:
+                columns.append(self._finished(output))
+            except Inexact as error:
+                raise BadInput(
+                    f"Feature {output.name}: {error}. Change the recipe, or use `transformer`."
+                ) from None
+        if len(columns) > 1:
+            first, *rest = (
+                column.values if output.type.shape else column.values.upright()
+                for column, output in zip(columns, outputs, strict=True)
+            )
+            return {name: first.then("Concat", *rest, axis=1)}
+        if columns[0].rows is None:
+            return {name: columns[0].values}
+        return {name: columns[0].values, name + LENGTHS: self._lengths(columns[0])}
+
+    def _lengths(self, column: Column) -> Tensor:
+        return values.lengths_of(column, Tensor(self.graph, next(iter(self.inputs)), TEXT))
+
+    def _finished(self, output: OutputFeature) -> Column:
+        (flat, rows), feature, padding = self._value(output.node), output.feature, 0
+        self.graph.subject = f"feature {output.name}"
+        if slot := self._fitted.slots.get(output.name):
+            firsts, shifts = slot.runs()
+            runs = flat.cast(NUMBER).edges_reached(firsts[1:]) if slot.jumps else None
+            flat = flat + (runs.picks(shifts, INTEGER) if runs else shifts[0])
+            flat = flat.cast(self._fitted.recipe.output.id_type)
+            padding = slot.placed_id(slot.padding or 0)
+        elif feature.type == "int64":
+            flat = as_integers(flat)
+        elif flat.dtype != TEXT:
+            largest = float(np.finfo(feature.type or "float32").max)
+            flat = flat.unless(flat.is_missing(), 0).unless(flat > largest, largest)
+            flat = flat.unless(flat < -largest, -largest).cast(feature.type or "float32")
+        if not isinstance(width := output.type.shape, int):
+            return Column(flat, rows)
+        lists = Column(flat, rows or flat.places())
+        lengths = self._lengths(lists)
+        return Column(values.padded(lists, lengths, width, padding, feature.keep, feature.pad_at))
+
+    def _value(self, node: Node) -> Column:
+        if node not in self._nodes:
+            self._nodes[node] = self._computed(node)
+        return self._nodes[node]
+
+    def _computed(self, node: Node) -> Column:
+        if node.column:
+            return self._read(node)
+        if steps := thresholds_of(self._fitted, node):
+            numbers, rows = self._value(steps.source)
+            ids = numbers.edges_reached(steps.edges) + steps.lowest
+            return Column(ids.unless(numbers.is_missing(), steps.missing), rows)
+        operands = [self._value(part) for part in node.inputs]
+        self.graph.subject = f"column {node.origin.column}"
+        if not node.op:
+            return Column(_joined([part.values for part in operands], CROSS_SEPARATOR))
+        state = self._fitted.state(node.step) if node.step else State()
+        return self._applied(node.op, state, operands[0])
+
+    def _applied(self, op: BaseOp, state: State, column: Column) -> Column:
+        given = as_text(column.values) if op.takes is Kind.TEXT else as_numbers(column.values)
+        try:
+            result = in_onnx(op, state, given)
+        except Inexact as error:
+            name = op_name(self._fitted.recipe, op)
+            raise Inexact(f"the op `{name}` cannot be exact in ONNX, since {error}") from None
+        if op.output_type(ColumnType()).shape:
+            return values.items_where(result, ~result.is_missing(), column.rows)
+        return Column(result, column.rows)
+
+    def _read(self, node: Node) -> Column:
+        flat, rows = self._column(node.column or "", len(self._rules))
+        self.graph.subject = f"column {node.column}"
+        if node.type.shape and rows is None:  # one value, where other rows may have several
+            flat, rows = values.items_where(flat.upright(), ~flat.is_missing().upright())
+        if isinstance(width := node.type.shape, int):
+            lengths = self._lengths(Column(flat, rows))
+            fits = lengths.equals(0) | lengths.equals(width)
+            lengths = lengths.requiring(fits, f"expected {width} values")
+            matrix = values.padded(Column(flat, rows), lengths, width, values.missing_value(flat))
+            flat, rows = values.items_where(matrix, matrix.spread(True, "bool"))
+        if node.type.kind is Kind.NUMBER:
+            return Column(as_numbers(flat, self._notation), rows)
+        if node.type.kind is Kind.TEXT:
+            return Column(as_text(flat), rows)
+        numerals = as_numerals(flat, self._notation)
+        return Column(as_integers(numerals) if node.type.kind is Kind.INTEGER else numerals, rows)
+
+    def _column(self, name: str, rules: int) -> Column:
+        """A column as it stands after so many of the derivations and joins."""
+        while rules and name not in _made_by(self._rules[rules - 1]):
+            rules -= 1
+        if (name, rules) not in self._columns:
+            flat, rows = self._made(name, rules - 1) if rules else self._input(name)
+            self._columns[name, rules] = Column(self._cleaned(flat), rows)
+        return self._columns[name, rules]
+
+    def _cleaned(self, flat: Tensor) -> Tensor:
+        """Trim text, and make missing what the input's markers stand for."""
+        if flat.dtype == NUMBER:
+            for number in whole_markers(self._notation.missing):
+                flat = flat.unless(flat.equals(number), math.nan)
+        elif flat.dtype == TEXT:
+            flat = values.trimmed(flat) if self._notation.trim else flat
+            for marker in self._notation.missing:
+                flat = flat.unless(flat.equals(marker), "")
+        return flat
+
+    def _input(self, name: str) -> Column:
+        self.graph.subject = f"column {name}"
+        self.inputs[name] = holds_lists = name in self._plan.schema.shapes
+        text = Tensor(self.graph, name, TEXT)
+        if not holds_lists:
+            return Column(text)
+        # Each list ends with its last item that is not empty.
+        is_present = (~text.is_missing()).cast(INTEGER)
+        return values.items_where(text, is_present.at("CumSum", 1, reverse=1) > 0)
+
+    def _made(self, name: str, at: int) -> Column:
+        rule = self._rules[at]
+        if isinstance(rule, Derive):
+            flat, rows = self._column(rule.column, at)
+            if rule.ops and rule.ops[0].op.takes is Kind.NUMBER:
+                flat = as_numbers(flat, self._notation)
+            column = Column(flat, rows)
+            for step in rule.ops:
+                column = self._applied(step.op, State(), column)
+            return column
+        if rule.as_of:
+            raise Inexact("ONNX models keep no past, which the `as_of` needs")
+        if at not in self._sides:
+            table = self._fitted.table(side_table_name(at - len(self._plan.served_derivations)))
+            key = _joined([self._column(key, at).values for key in rule.keys], KEY_SEPARATOR)
+            self._sides[at] = table, key.looked_up(table[0].to_pylist(), np.arange(len(table)))
+        table, found = self._sides[at]
+        return _side_values(table.column(1 + rule.columns.index(name)).combine_chunks(), found)
+
+
+def _made_by(rule: Derive | Join) -> Sequence[str]:
+    return [rule.result] if isinstance(rule, Derive) else rule.columns
+
+
+def _joined(parts: Sequence[Tensor], separator: str) -> Tensor:
+    first, *rest = map(as_text, parts)
+    for part in rest:
+        first = first + separator + part
+    return first
+
+
+def _side_values(column: pa.Array, found: Tensor) -> Column:
+    """The rows of a side table's column. A key that it lacks is found at -1."""
+    offsets, items = buffers.items_of(column) if buffers.is_list(column) else (None, column)
+    dtype, missing = (NUMBER, math.nan) if pa.types.is_floating(items.type) else (TEXT, "")
+    table = np.append(items.to_numpy(zero_copy_only=False), np.array([missing], dtype))
+    if offsets is None:
+        return Column(found.picks(table, dtype))
+    lengths = np.r_[np.diff(offsets), 0]
+    places = found.graph.constant([np.arange(lengths.max())])
+    is_item = places < found.picks(lengths, INTEGER).upright()
+    indices, rows = values.items_where(places + found.picks(offsets, INTEGER).upright(), is_item)
+    return Column(indices.picks(table, dtype), rows)

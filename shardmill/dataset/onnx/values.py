@@ -1,0 +1,131 @@
+"""Text, numbers and lists in ONNX. Its operators split and join text, but cannot look inside it."""
+
+import math
+from typing import NamedTuple
+
+from shardmill.dataset.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
+from shardmill.engine.table.values import EXACT_IN_FLOAT, MAX_MAGNITUDE, PLAIN, Notation
+from shardmill.engine.table.values import NUMBER as NUMBER_PATTERN
+
+# Enough for any number that fits int64.
+MOST_GROUPS = 7
+
+
+class Column(NamedTuple):
+    """Flat values. For a column of lists they are the items, and `rows` has the row of each."""
+
+    values: Tensor
+    rows: Tensor | None = None
+
+
+def parts(text: Tensor, separator: str, count: int) -> list[Tensor]:
+    """Cut text at its first separators into so many parts. Those that it lacks are empty."""
+    found = text.then("StringSplit", delimiter=separator, maxsplit=count - 1)
+    # The result is only as wide as the text with the most parts.
+    padded = found.then("Concat", *[text.spread("", TEXT).upright()] * count, axis=1)
+    return [padded.at("Gather", at, axis=1) for at in range(count)]
+
+
+def trimmed(text: Tensor) -> Tensor:
+    # With no separator, StringSplit drops the spaces around its parts.
+    return parts(text, "", 1)[0]
+
+
+def as_numbers(values: Tensor, notation: Notation = PLAIN) -> Tensor:
+    """Any values as float64. Text that is no plain number in the notation fails the run."""
+    if values.dtype != TEXT:
+        return values.cast(NUMBER)
+    text = trimmed(values) if not notation.trim else values
+    if notation.thousands and notation.grouping:
+        first, *groups = parts(text, notation.thousands, MOST_GROUPS)
+        text = text.unless(text.matches(notation.grouping[0]), sum(groups, first))
+    if notation.decimal != ".":
+        is_stray = text.matches(f".*{notation.stray_points}.*")
+        whole, fraction = parts(text, notation.decimal, 2)
+        has_mark = text.matches(f".*[{notation.decimal}].*")
+        text = text.unless(has_mark, whole + "." + fraction).unless(is_stray, "?")
+    text = text.unless(text.is_missing(), "NaN")
+    is_number = text.matches(f"{NUMBER_PATTERN}|^(?i:nan)$")
+    numbers = text.requiring(is_number, "expected a number").cast(NUMBER)
+    return numbers.requiring(~(abs(numbers) > _largest(values.graph)), "expected a finite number")
+
+
+def _largest(graph: Graph) -> Tensor:
+    """The largest magnitude, once the runtime has shown that it reads fractions.
+
+    ONNX Runtime parses by the process's locale, which a JVM takes from its environment. Where that
+    has a decimal comma, every fraction would be lost. The check is done once, on loading.
+    """
+    reads_points = graph.constant(["0.5"], TEXT).cast(NUMBER).equals(0.5)
+    problem = "the locale has no decimal point: set LC_NUMERIC=C"
+    return graph.constant(MAX_MAGNITUDE, NUMBER).requiring(reads_points, problem)
+
+
+def truncated(numbers: Tensor) -> Tensor:
+    """Numbers without their fractions."""
+    is_small = abs(numbers) < float(EXACT_IN_FLOAT)
+    return numbers.unless(is_small, numbers.unless(~is_small, 0).cast(INTEGER).cast(NUMBER))
+
+
+def as_integers(values: Tensor) -> Tensor:
+    """Whole numbers, or their digits, as int64. Missing is 0."""
+    if values.dtype == INTEGER:
+        return values
+    if values.dtype == TEXT:
+        return values.unless(values.is_missing(), "0").cast(INTEGER)
+    numbers = values.unless(values.is_missing(), 0)
+    is_whole = truncated(numbers).equals(numbers) & (abs(numbers) < 2.0**63)
+    return numbers.requiring(is_whole, "expected a whole number").cast(INTEGER)
+
+
+def as_text(values: Tensor) -> Tensor:
+    """Any values as tokens. A fraction fails the run, since runtimes spell it otherwise."""
+    if values.dtype == NUMBER:
+        return as_integers(values).cast(TEXT).unless(values.is_missing(), "")
+    return values.cast(TEXT)
+
+
+def as_numerals(values: Tensor, notation: Notation) -> Tensor:
+    """Numbers as tokens: a run of digits as it is written, and any other in its plainest form."""
+    if values.dtype != TEXT:
+        return as_text(values)
+    is_digits = values.matches(r"-?\d+")
+    return as_text(as_numbers(values.unless(is_digits, ""), notation)).unless(is_digits, values)
+
+
+def missing_value(values: Tensor) -> object:
+    return "" if values.dtype == TEXT else math.nan
+
+
+def items_where(matrix: Tensor, is_item: Tensor, rows: Tensor | None = None) -> Column:
+    """Lists of the marked values in each row of a matrix. `rows` says whose each of those is."""
+    rows = (rows or matrix.places()).upright().then("Expand", matrix.then("Shape", dtype=INTEGER))
+    items, rows = (each.flat().then("Compress", is_item.flat(), axis=0) for each in (matrix, rows))
+    return Column(items, rows)
+
+
+def lengths_of(column: Column, any_input: Tensor) -> Tensor:
+    """The length of each row's list."""
+    assert column.rows is not None
+    zeros, ones = any_input.places() * 0, column.rows.spread(1, INTEGER)
+    return zeros.then("ScatterElements", column.rows, ones, reduction="add")
+
+
+def padded(
+    column: Column,
+    lengths: Tensor,
+    width: int,
+    padding: object,
+    keep: str = "first",
+    pad_at: str = "end",
+) -> Tensor:
+    """Lists as a matrix of so many columns."""
+    graph = lengths.graph
+    ends, counts = lengths.at("CumSum", 0), lengths.unless(lengths > width, width)
+    starts = ends - (lengths if keep == "first" else counts)
+    places = graph.constant([list(range(width))])
+    if pad_at == "start":
+        places = places + (counts - width).upright()
+    is_padding = (places < 0) | (places >= counts.upright())
+    values = column.values.then("Concat", [padding], axis=0)
+    return values.at("Gather", (places + starts.upright()).unless(is_padding, -1))
