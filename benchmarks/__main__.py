@@ -8,6 +8,7 @@ NAMES = (
     "ctr",
     "events",
     "year",
+    "serving",
     "side_by_side",
     "small_jobs",
     "ood_text",
