@@ -26,16 +26,20 @@ def tf_dataset(feed: Feed, label: str | None, start: Place) -> Any:
     form_of(feed, "jagged")  # which refuses a feature that is named like a part of a list
     if start.position and not feed.steps(start.position).count:
         start = Place(start.epoch + 1, 0)
-    upcoming = start
+    upcoming, epoch_steps, was_short = start, feed.steps().count, False
 
     def generate() -> Iterator[arrays.Batch]:
-        nonlocal upcoming
+        nonlocal upcoming, was_short
+        if was_short:  # `repeat` has come back for more, and stops if it gets nothing
+            was_short = False
+            return
         place = upcoming
         steps = feed.steps(place.position).count
         for taken, batch in enumerate(feed.read(place, _form), 1):
-            if taken == steps:  # Keras counts the batches, and never asks for one past the last
+            if taken == steps:  # nothing asks for a batch past the last of a whole epoch
                 upcoming = Place(place.epoch + 1, 0)
             yield batch
+        was_short = steps < epoch_steps
 
     def assemble(parts: dict[str, Any]) -> Any:
         features = {
@@ -55,9 +59,9 @@ def tf_dataset(feed: Feed, label: str | None, start: Place) -> Any:
         return feed.state_at(feed.after(start, steps, epochs_follow=True))
 
     batches = tf.data.Dataset.from_generator(generate, output_signature=_signature(feed))
-    if not start.position:  # or else the first pass is shorter than the others
-        batches = batches.apply(tf.data.experimental.assert_cardinality(feed.steps().count))
-    batches = batches.map(assemble).prefetch(_BATCHES_AHEAD)
+    # This declares a whole epoch's length, and yet lets a resumed pass end early. With no length,
+    # Keras would cut every later epoch to that of the first.
+    batches = batches.repeat().take(epoch_steps).map(assemble).prefetch(_BATCHES_AHEAD)
     batches.state_dict = state_dict
     return batches
 

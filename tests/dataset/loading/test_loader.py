@@ -339,6 +339,30 @@ def test_tf_data_has_the_loaders_order_epochs_and_states(dataset):
     assert len(list(ranks(2, drop_last=True)[0])) == 15
 
 
+@pytest.mark.parametrize("steps", [0, 7])
+def test_keras_trains_on_whole_epochs_after_a_resumed_one(dataset, steps):
+    import keras
+    import tensorflow as tf
+
+    seen, expected, loader = [], [], dataset.loader(batch_size=300, shuffle=True)
+    state = loader.state_dict(steps)
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        expected += rows_in(loader)
+
+    class Recorder(keras.Model):
+        def train_step(self, rows):
+            tf.numpy_function(lambda rows: seen.extend(rows.tolist()), [rows], [])
+            return {}
+
+    model = Recorder()
+    model.compile(jit_compile=False)
+    batches = dataset.tf_dataset(None, 300, shuffle=True, state=state)
+    model.fit(batches.map(lambda batch: batch["row"]), epochs=3, shuffle=False, verbose=0)
+
+    assert seen == expected[300 * steps :]
+
+
 class TestRemote:
     @pytest.fixture(params=["tfrecord", "parquet", "npy"])
     def remote(self, request, storage, tmp_path):
