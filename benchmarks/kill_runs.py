@@ -45,6 +45,9 @@ def run_trials(
     older, clean, out = folder / "older", folder / "clean", folder / "out"
     measure(command(older, "--rows-per-shard", rows // (SHARDS + 2), "--missing", "2"))
     measure(command(clean))
+    # A dataset counts its publications, so replacing one gives a manifest of its own.
+    replaced = shutil.copytree(older, folder / "replaced", ignore=shutil.ignore_patterns("lock"))
+    measure(command(replaced))
     keys, seconds = _records(clean), _stage_seconds(clean)
     trials = []
     for number in range(kills):
@@ -64,8 +67,8 @@ def run_trials(
         resumed = json.loads(measure(command(out)).stdout)
         if redone := finished - Counter(name.split()[0] for name in resumed["cached"]):
             problems.append(f"finished tasks were redone: {dict(redone)}")
-        if _files(out) != _files(clean):
-            problems.append("the output differs from a clean run's")
+        if _files(out) != _files(replaced if number % 2 else clean):
+            problems.append("the output differs from an unbroken run's")
         trials.append(Trial(stage, run.returncode != 0, finished.total(), problems))
     return trials
 

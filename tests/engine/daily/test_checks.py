@@ -22,7 +22,7 @@ def days(tmp_path):
 
 
 def test_an_ordinary_day_passes_without_a_word(days):
-    result = days.add(3, grow=True, max_unseen=0.01, max_drift=0.3, max_label_change=0.1)
+    result = days.add(3, grow=True, max_unseen=0.01, max_drift=0.4, max_label_change=0.1)
     assert (result.notes, result.events) == ([], [])
 
 
@@ -33,10 +33,10 @@ def test_a_broken_day_is_held_with_its_column_and_both_figures(days, kind):
     before = published(days.out)
 
     with pytest.raises(ShardmillError, match=rf"day03.csv, column {column}: .*{figures}") as error:
-        days.run(**{limit: 0.3})
+        days.run(**{limit: 0.4})
     assert not isinstance(error.value, BadInput)  # which would exit with 2
     assert published(days.out) == before
-    assert days.add(3, **{limit: 0.3}).rows == 600
+    assert days.add(3, **{limit: 0.4}).rows == 600
 
 
 @pytest.mark.parametrize("kind", BROKEN)
@@ -54,14 +54,14 @@ def test_without_limits_a_broken_day_is_published_with_a_warning_and_an_event(da
 
 def test_a_held_day_can_be_accepted(days):
     days.write(3, **BROKEN["dear"][0])
-    result = days.run(max_drift=0.3, accept=["day03.csv"])
+    result = days.run(max_drift=0.4, accept=["day03.csv"])
     assert result.rows == 600
     assert any("column price" in note for note in result.notes)
 
 
 def test_a_skipped_day_stays_out_until_it_changes(days):
     days.write(3, **BROKEN["dear"][0])
-    days.run(max_drift=0.3, skip=["day03.csv"])
+    days.run(max_drift=0.4, skip=["day03.csv"])
     assert days.add(4, max_drift=0.6).rows == 600
     assert days.add(3, max_drift=0.6).rows == 800
 
