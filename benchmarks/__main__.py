@@ -9,6 +9,7 @@ NAMES = (
     "events",
     "year",
     "serving",
+    "loader",
     "side_by_side",
     "small_jobs",
     "ood_text",
