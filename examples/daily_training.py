@@ -64,7 +64,7 @@ def main(days: str, out: str) -> list[dict[str, float]]:
     torch.manual_seed(0)
     model, trained_on, log = None, None, []
     for day in sorted(Path(days).iterdir()):
-        ctr(day, out, recipe=RECIPE, append=True, keep="2", grow=True, reuse_ids=True)
+        ctr(day, out, recipe=RECIPE, append=True, keep="7", grow=True, reuse_ids=True)
         dataset = shardmill.load(out, since=trained_on)
         if model is None or trained_on is None:
             model = Model(dataset.embedding_sizes)

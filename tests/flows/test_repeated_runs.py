@@ -437,7 +437,7 @@ def test_another_output_among_the_inputs_is_left_out(run, days, out, inputs):
 
 def test_random_histories_lose_and_double_no_row():
     # In a process of its own, since it forks.
-    command = [sys.executable, "-m", "tests.fuzz.repeated_runs", "--sequences", "20"]
+    command = [sys.executable, "-m", "tests.fuzz.repeated_runs", "--sequences", "40"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
 
     assert done.returncode == 0, done.stderr

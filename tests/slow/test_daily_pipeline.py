@@ -78,16 +78,16 @@ def test_a_model_follows_the_ids_from_day_to_day(server, shared, tmp_path):
     from examples import daily_training
 
     generator = shared / "tools/make_events.py"
-    subprocess.run([sys.executable, generator, tmp_path / "days", "300000", "10"], check=True)
+    subprocess.run([sys.executable, generator, tmp_path / "days", "400000", "20"], check=True)
     log = daily_training.main(tmp_path / "days", tmp_path / "out")
 
-    assert [day["rows"] for day in log] == [30_000] * 10
+    assert [day["rows"] for day in log] == [20_000] * 20
     assert log[-1]["items"] > log[0]["items"]
     assert log[-1]["loss"] < log[0]["loss"]
 
     dataset = shardmill.load(tmp_path / "out")
     model = daily_training.Model(dataset.embedding_sizes)
-    before, reused = model.tables["item"].detach().clone(), dataset.id_changes(9)["item"].reused
-    model.follow(dataset, since=9)
+    before, reused = model.tables["item"].detach().clone(), dataset.id_changes(19)["item"].reused
+    model.follow(dataset, since=19)
     changed = torch.nonzero((model.tables["item"] != before).any(1)).ravel()
     assert changed.tolist() == reused.tolist() != []

@@ -24,6 +24,8 @@ from shardmill.kernels.token_table import TokenTable, grown
 
 # The most events, and items of their histories, that are in hand at once.
 CHUNK_ROWS, CHUNK_ITEMS = 1 << 20, 24 << 20
+# The memory bound under which those shrink in proportion.
+FULL_CHUNK_MEMORY = 2 * 10**9
 SORT_BYTES = 48 << 20
 HEAVIEST_KEYS = 5
 
@@ -140,6 +142,8 @@ def _chunks(task: TaskContext, following: Following, partition: Partition) -> It
         return np.lexsort([values_of(table[name].combine_chunks()) for name in (ROW, TIME)])
 
     size = chunk_rows(following.tracks)
+    if (bound := task.pool.memory) and bound.limit < FULL_CHUNK_MEMORY:
+        size = max(size * bound.limit // FULL_CHUNK_MEMORY, 1)
     tables: Iterator[pa.Table] = (each.read(task.root) for each in partition.ranges)
     if partition.rows > size and not following.is_in_order:
         tables = read_sorted(task, partition, by_time, max_bytes=SORT_BYTES)
