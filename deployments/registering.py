@@ -21,6 +21,7 @@ from shardmill.core.base import explain, require_readable
 from shardmill.core.errors import BadInput
 from shardmill.deployments.loading import Deployment, Schedule
 from shardmill.deployments.merging import RULES, Settings, flattened, group, merged, paired
+from shardmill.deployments.parameters import with_declared_types
 from shardmill.options import FLOWS
 
 LAST_SERVED = "x-shardmill-served"
@@ -63,6 +64,7 @@ def for_prefect(deployment: Deployment) -> Any:
 
 def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
     """Create the deployment, or apply what its file has changed since it was last served."""
+    deployment = with_declared_types(deployment)
     wanted = for_prefect(deployment)
     try:
         live = client.read_deployment_by_name(wanted.full_name)

@@ -64,6 +64,19 @@ def test_the_uis_edits_stay_until_the_file_changes_that_very_setting(served):
     assert changed.global_concurrency_limit.limit == 2
 
 
+def test_parameters_typed_the_usual_way_reach_the_server_in_their_declared_types(served):
+    typed = {"inputs": "/data/in", "keep": 30, "missing": [-1], "workers": "2", "label": "y"}
+    file = {
+        "parameters": PARAMETERS | typed | {"out": "~/out", "rows_per_shard": ""},
+        "schedules": [NIGHTLY | {"parameters": {"keep": 7}}],
+    }
+    declared = {"inputs": ["/data/in"], "keep": "30", "missing": ["-1"], "workers": 2}
+
+    for live in (served.start(**file), served.start(**file)):
+        assert live.parameters == PARAMETERS | declared | {"label": ["y"], "out": "~/out"}
+        assert live.schedules[0].parameters == {"keep": "7"}
+
+
 def test_a_pause_in_the_ui_stays(served):
     served.start(paused=False)
     served.edit(paused=True)
