@@ -46,7 +46,7 @@ deployments:
       append: true
       grow: true
       keep: 30
-      max_drift: 0.3
+      max_drift: 0.4
 """)
 
     def rows():
