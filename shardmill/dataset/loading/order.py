@@ -17,7 +17,7 @@ from shardmill.kernels.permutation import permutation
 
 LANES = 16
 # The decoded rows that are mixed at a time. Rows in order need only enough to keep threads busy.
-SHUFFLE_BYTES, ORDERED_BYTES = 128 << 20, 16 << 20
+SHUFFLE_BYTES, ORDERED_BYTES = 96 << 20, 16 << 20
 # What the indices that move a row take.
 _BYTES_PER_ROW = 24
 
