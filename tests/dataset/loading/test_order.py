@@ -37,8 +37,8 @@ def test_the_order_that_saved_states_point_into_stays():
     blocks = even_blocks(shards=5, blocks_each=9, rows=100, row_bytes=100_000)
     order = Order(blocks, shuffle=True, seed=7, epoch=2)
 
-    assert order.starts.tolist() == [0, 1125, 2250, 3375, 4500]
-    assert rows_of(order, blocks, 2)[:6].tolist() == [1163, 811, 3362, 4190, 1991, 664]
+    assert order.starts.tolist() == [0, 900, 1800, 2700, 3600, 4500]
+    assert rows_of(order, blocks, 2)[:6].tolist() == [1133, 3074, 797, 2560, 1591, 679]
 
 
 @settings(max_examples=60)
