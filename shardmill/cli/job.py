@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from shardmill.cli.launch import launch
 from shardmill.cli.launch import render as render
@@ -19,34 +20,15 @@ from shardmill.options.locations import DEMO
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options = FLOWS[parser.get_default("command")].options()
     parser.description = options.__doc__
-    for name in options.in_order():
-        field = options.model_fields[name]
-        types = list(_types_in(field.annotation))
-        choices = [
-            str(item) for kind in types if get_origin(kind) is Literal for item in get_args(kind)
-        ]
-        is_list = any(get_origin(kind) in (list, tuple) for kind in types)
-        shown = (
-            not field.is_required()
-            and field.default not in (None, [], (), "")
-            and bool not in types
-        )
-        text = f"{field.description}{f' Default: {field.default}.' if shown else ''}"
-        settings: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text.replace("%", "%%")}
-        if name == options.positional:
-            settings |= {
-                "nargs": "*" if is_list else "?",
-                "metavar": _metavar(name),
-            }
-        elif bool in types:
-            is_switch = field.default is False
-            settings["action"] = "store_true" if is_switch else argparse.BooleanOptionalAction
-        else:
-            settings["metavar"] = "|".join(choices) or (
-                "N" if int in types or float in types else None
-            )
-            settings |= {"nargs": "+", "action": "extend"} if is_list else {}
-        parser.add_argument(name if name == options.positional else _flag(name), **settings)
+    fields, positional = options.model_fields, options.positional
+    required = [name for name in options.in_order()[1:] if fields[name].is_required()]
+    flags = " ".join(f"{_flag(name)} {name.upper()}" for name in required)
+    parser.usage = f"%(prog)s {_metavar(positional)} {flags} [options]"
+    for heading, names in options.grouped().items():
+        group = parser.add_argument_group(heading)
+        for name in names:
+            spelling = name if name == positional else _flag(name)
+            group.add_argument(spelling, **_settings(name, fields[name], name == positional))
     implied = ", ".join(f"{name}={value}" for name, value in options.script_parameters.items())
     script = parser.add_argument_group(f"the replaced script's flags, which imply {implied}")
     for flag, name in options.script_flags.items():
@@ -72,6 +54,29 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if store.is_local(location) and not DEMO.fullmatch(location):
             require_present(location)
     return launch(args.command, given)
+
+
+def _settings(name: str, field: FieldInfo, is_positional: bool) -> dict[str, Any]:
+    """How argparse takes and describes one field."""
+    types = list(_types_in(field.annotation))
+    choices = [
+        str(item) for kind in types if get_origin(kind) is Literal for item in get_args(kind)
+    ]
+    is_list = any(get_origin(kind) in (list, tuple) for kind in types)
+    text = field.description or ""
+    if not field.is_required() and field.default not in (None, [], (), "") and bool not in types:
+        text += f" Default: {field.default}."
+    settings: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text.replace("%", "%%")}
+    if is_positional:
+        settings |= {"nargs": "*" if is_list else "?", "metavar": _metavar(name)}
+    elif bool in types:
+        is_switch = field.default is False
+        settings["action"] = "store_true" if is_switch else argparse.BooleanOptionalAction
+    else:
+        settings["metavar"] = "|".join(choices) or ("N" if int in types or float in types else None)
+        if is_list:
+            settings |= {"nargs": "+", "action": "extend"}
+    return settings
 
 
 def _metavar(name: str) -> str:

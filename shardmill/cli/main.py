@@ -14,17 +14,24 @@ from shardmill.options import FLOWS
 FAILED, MISTAKE, STOPPED = 1, 2, 130
 # Each has a module with `add_arguments(parser)`, `run(args)`, and perhaps `render(result)`.
 COMMANDS = {
-    **{name: ("job", job.summary) for name, job in FLOWS.items()},
     "demo": ("demo", "run a job on generated data"),
     "recipe": ("recipe", "propose a recipe from a table, or show a built-in one"),
-    "detokenize": ("detokenize", "token ids back to a table"),
+    **{name: ("job", job.summary) for name, job in FLOWS.items()},
     "seqfile-pack": ("seqfile_pack", "a folder of images to SequenceFiles"),
     "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
     "verify": ("verify", "check every checksum of a dataset"),
     "export": ("export", "write a fitted recipe as an ONNX model"),
+    "detokenize": ("detokenize", "token ids back to a table"),
     "serve": ("serve", "serve deployments to the Prefect UI and their schedules"),
     "run": ("run", "run a deployment's parameters here and now"),
     "server": ("server", "show, start or stop the local Prefect server"),
+}
+# The headings of the help, by the command that each stands above.
+HEADINGS = {
+    "demo": "getting started",
+    "ctr": "making and changing datasets",
+    "inspect": "using a dataset",
+    "serve": "schedules and the UI",
 }
 
 
@@ -53,8 +60,7 @@ def run(argv: list[str]) -> int:
 def _run(argv: list[str]) -> int:
     name = argv[0] if argv else "--help"
     if name in ("-h", "--help", "help"):
-        lines = (f"  {name:14}{summary}" for name, (_, summary) in COMMANDS.items())
-        print("usage: shardmill COMMAND [--help] [--json] ...\n", *lines, sep="\n")
+        print(_overview())
         return 0
     if name == "--version":
         print(import_module("importlib.metadata").version("shardmill"))
@@ -78,13 +84,27 @@ def _run(argv: list[str]) -> int:
     return FAILED if result.get("problems") else 0
 
 
+def _overview() -> str:
+    """What `shardmill --help` prints."""
+    lines = ["usage: shardmill COMMAND [--help] [--json] ..."]
+    for name, (_, summary) in COMMANDS.items():
+        if name in HEADINGS:
+            lines.append(f"\n{HEADINGS[name]}:")
+        lines.append(f"  {name:14}{summary}")
+    return "\n".join(lines)
+
+
 def parser_of(name: str) -> Parser:
     module, summary = COMMANDS[name]
     description = summary[0].upper() + summary[1:] + "."
-    parser = Parser(f"shardmill {name}", description=description, allow_abbrev=False)
+    parser = Parser(
+        f"shardmill {name}", description=description, allow_abbrev=False, add_help=False
+    )
     parser.set_defaults(command=name)
     import_module(f"shardmill.cli.{module}").add_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    general = parser.add_argument_group("every command")
+    general.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    general.add_argument("-h", "--help", action="help", help="Show this help.")
     return parser
 
 

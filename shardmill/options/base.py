@@ -23,6 +23,7 @@ from shardmill.options.locations import Location as Location
 from shardmill.options.locations import Locations as Locations
 
 THREADS, DASK = "threads", "dask"
+COMMON, OTHER = "common options", "more options"
 
 
 def _executor(executor: str) -> str:
@@ -61,6 +62,10 @@ class JobOptions(Model):
     out_is_file: ClassVar[bool] = False
     # The fields that most runs set, which come first in the help and the form.
     common: ClassVar[tuple[str, ...]] = ()
+    # The other fields, under their headings. A subclass adds to the groups of its bases.
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "resources": ("workers", "executor", "memory", "credentials")
+    }
     # The fields that may hold a path.
     paths: ClassVar[tuple[str, ...]] = ("inputs", "out")
     # "module:function", where function(folder, rows) writes the input `demo:ROWS` and returns it.
@@ -122,15 +127,35 @@ class JobOptions(Model):
             raise BadInput(explain(error)) from None
 
     @classmethod
+    def grouped(cls) -> dict[str, list[str]]:
+        """The fields' names by heading: the common ones, the job's own groups, then shared ones.
+
+        A field that no group names stands under "more options", after the job's own groups.
+        """
+        heading_of = dict.fromkeys([cls.positional, "out", *cls.common], COMMON)
+        found: dict[str, list[str]] = {COMMON: list(heading_of)}
+        for kind in cls.__mro__:
+            for heading, names in vars(kind).get("groups", {}).items():
+                new = [name for name in names if name not in heading_of]
+                heading_of |= dict.fromkeys(new, heading)
+                found.setdefault(heading, []).extend(new)
+            found.setdefault(OTHER, [])
+        found[OTHER] += [name for name in cls.model_fields if name not in heading_of]
+        return {heading: names for heading, names in found.items() if names}
+
+    @classmethod
     def in_order(cls) -> list[str]:
-        """The fields' names: input and output, the common ones, the job's own, then the rest."""
-        declared = [name for kind in cls.__mro__ for name in vars(kind).get("__annotations__", ())]
-        ordered = dict.fromkeys([cls.positional, "out", *cls.common, *declared, *cls.model_fields])
-        return [name for name in ordered if name in cls.model_fields]
+        """The fields' names in the order of the help and the form."""
+        return [name for names in cls.grouped().values() for name in names]
 
 
 class FileOptions(JobOptions):
     """The options of a job that reads files."""
+
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "finding the input": ("settle_seconds",),
+        "bad rows": ("on_bad_row",),
+    }
 
     inputs: Locations = Field(min_length=1, description="Files, folders, globs or URLs.")
     on_bad_row: Literal["stop", "skip"] = Field(
@@ -147,6 +172,15 @@ class FileOptions(JobOptions):
 
 class TableOptions(FileOptions):
     """The options of a job that reads tables."""
+
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "finding the input": ("input_format", "input_options", "member", "snapshot", "query"),
+        "reading text": (
+            "delimiter", "header", "quoted", "escape", "encoding", "missing", "decimal",
+            "thousands",
+        ),
+        "bad rows": ("max_bad_rows",),
+    }  # fmt: skip
 
     rows_per_shard: int = Field(
         4_600_000, ge=1, le=1 << 60, description="The most rows in one shard."

@@ -58,14 +58,12 @@ class CtrOptions(TableOptions):
 
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.ctr.demo:write_click_log"
     warm_up: ClassVar[str] = "shardmill.plugins.jobs.ctr.warm_up:warm_up"
-    common: ClassVar[tuple[str, ...]] = (
-        "label",
-        "recipe",
-        "format",
-        "append",
-        "on_bad_row",
-        "rows_per_shard",
-    )
+    common: ClassVar[tuple[str, ...]] = ("label", "recipe", "format", "append", "rows_per_shard")
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "vocabularies": ("fitted", "fea_map"),
+        "appending": ("spare_share", "grow", "keep", "reuse_ids"),
+        "checking each new day": ("max_unseen", "max_drift", "max_label_change", "accept", "skip"),
+    }
     paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "recipe", "fitted")
     script_flags: ClassVar[dict[str, str]] = {"data_path": "inputs", "output_path": "out"}
     script_parameters: ClassVar[dict[str, Any]] = {"recipe": "criteo-kaggle", "fea_map": True}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import Field, GetPydanticSchema
 
-from shardmill.options.base import JobOptions
+from shardmill.options.base import COMMON, JobOptions
 
 PATH_RULE = "A path must be absolute, start with ~, or be a URL."
 _CHOICE_NAMES = {True: "yes", False: "no", ".": "point", ",": "comma", " ": "space"}
@@ -15,10 +15,15 @@ _CHOICE_NAMES = {True: "yes", False: "no", ".": "point", ",": "comma", " ": "spa
 def flow_signature(options: type[JobOptions]) -> Signature:
     """The input and `out`, by position or name, then every other option by name."""
     parameters = []
-    for place, name in enumerate(options.in_order()):
+    headings = {name: heading for heading, names in options.grouped().items() for name in names}
+    for place, (name, heading) in enumerate(headings.items()):
         field = options.model_fields[name]
         rule = f" {PATH_RULE}" if name in options.paths else ""
-        described = Field(description=f"{field.description}{rule}")
+        # Prefect's form has no sections, so a field's title names its group.
+        title = name if heading == COMMON else f"{heading.capitalize()} › {name}"
+        described = Field(
+            description=f"{field.description}{rule}", json_schema_extra={"title": title}
+        )
         parameters.append(
             Parameter(
                 name,
