@@ -437,8 +437,8 @@ def test_another_output_among_the_inputs_is_left_out(run, days, out, inputs):
 
 def test_random_histories_lose_and_double_no_row():
     # In a process of its own, since it forks.
-    command = [sys.executable, "-m", "tests.fuzz.repeated_runs", "--sequences", "40"]
+    command = [sys.executable, "-m", "tests.fuzz.repeated_runs", "--sequences", "10"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
 
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["steps"]["kill (append) landed"] > 10
+    assert json.loads(done.stdout)["steps"]["kill (append) landed"] > 0

@@ -148,9 +148,9 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=folder)
-        deadline = time.monotonic() + args.seconds
+        deadline = time.process_time() + args.seconds
         for seed in count():
-            if seed == args.cases or time.monotonic() > deadline:
+            if seed == args.cases or time.process_time() > deadline:
                 break
             try:
                 check(seed, os.path.join(folder, "case"))

@@ -114,15 +114,15 @@ def cases(folder, seed, more_files=()):
 
 def main(seconds, seed=0, more=None):
     outcomes = Counter()
-    slowest, deadline = 0.0, time.monotonic() + float(seconds)
+    slowest, deadline = 0.0, time.process_time() + float(seconds)
     folder = tempfile.mkdtemp()
     print(f"After a failure, the input is {folder}/case.seq")
     run = cases(folder, int(seed), sorted(Path(more).glob("*.seq")) if more else ())
-    while (started := time.monotonic()) < deadline:
+    while (started := time.process_time()) < deadline:
         faulthandler.dump_traceback_later(120, exit=True)
         outcomes[next(run)] += 1
         if outcomes.total() > 100:  # the first cases compile the kernels
-            slowest = max(slowest, time.monotonic() - started)
+            slowest = max(slowest, time.process_time() - started)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     print(f"{outcomes.total():,} files: {dict(outcomes)}; slowest {slowest:.2f} s; peak {peak} MB")
     assert peak < 500

@@ -155,8 +155,8 @@ def test_quoted_fields_come_back_as_pythons_csv_wrote_them(rows, delimiter, alwa
 
 
 def test_the_delimited_kernels_stay_in_bounds():
-    done = subprocess.run(
-        [sys.executable, "-m", delimited.__name__, "--cases", "3000"], check=False
-    )
+    command = [sys.executable, "-m", delimited.__name__, "--cases", "3000"]
+    # Most of the time goes to compiling, which is quicker with no optimising.
+    done = subprocess.run(command, env=os.environ | {"NUMBA_OPT": "0"}, check=False)
 
     assert done.returncode == 0

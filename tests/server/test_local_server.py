@@ -123,10 +123,8 @@ def test_a_servers_life(own_home, cli, monkeypatch, tmp_path):
     wait_for(lambda: control.running() is None)
     assert cli("server", "stop").stdout == "The local server is not running.\n"
 
-
-def test_stop_says_that_it_stopped_the_server(own_home, cli):
+    monkeypatch.delenv("SHARDMILL_IDLE_SECONDS")
     control.ensure_running()
-
     assert cli("server", "stop").stdout == "Stopped the local server.\n"
     assert control.running() is None
 

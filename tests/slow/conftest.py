@@ -1,6 +1,8 @@
 from pathlib import Path
 
 from tests.browser import page  # noqa: F401
+from tests.cluster.conftest import stack  # noqa: F401
+from tests.cluster.test_buckets import disturbed  # noqa: F401
 from tests.deployments.conftest import background  # noqa: F401
 from tests.postgres import postgres  # noqa: F401
 

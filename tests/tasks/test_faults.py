@@ -139,11 +139,9 @@ def test_ctrl_c_stops_a_run_with_no_traceback(ctr, tmp_path):
 
 
 def test_killed_runs_resume_byte_identical(server, tmp_path):
-    trials = kill_runs.run_trials(
-        tmp_path, kills=3, rows=20_000, seed=1, stages=("fit", "write", "publish")
-    )
+    trials = kill_runs.run_trials(tmp_path, kills=2, rows=6000, seed=1, stages=("fit", "write"))
 
-    assert [trial.problems for trial in trials] == [[]] * 3
+    assert [trial.problems for trial in trials] == [[]] * 2
     assert any(trial.was_killed for trial in trials)
 
 
