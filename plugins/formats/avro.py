@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from lzma import LZMAError
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 from uuid import UUID
 
 import cramjam
@@ -81,6 +81,19 @@ class AvroReader(BatchReader):
                 yield pa.RecordBatch.from_pylist(_plain(rows) if has_uuids else rows, schema)
 
 
+class _Bounded(NamedTuple):
+    """A file that never sets aside more memory than its size, whatever a damaged length asks."""
+
+    file: BinaryIO
+    size: int
+
+    def read(self, count: int) -> bytes:
+        return self.file.read(min(count, self.size))
+
+    def tell(self) -> int:
+        return self.file.tell()
+
+
 @contextmanager
 def _opened(uri: str) -> Iterator[Any]:
     fastavro = import_extra("fastavro", "avro")
@@ -91,7 +104,7 @@ def _opened(uri: str) -> Iterator[Any]:
         explaining_damage(problem, advice, *kinds, *kinds_of_libraries),
         store.open_read(uri) as source,
     ):
-        yield fastavro.reader(source)
+        yield fastavro.reader(_Bounded(source, store.stat(uri).size))
 
 
 def _columns(records: Any) -> dict[str, pa.DataType | None]:

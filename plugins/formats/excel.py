@@ -157,8 +157,11 @@ def _sheet(file: FileRef, name: str | None, decimal: str) -> list[Row]:
 def _workbook(file: FileRef, *, data_only: bool) -> Iterator[Any]:
     openpyxl = import_extra("openpyxl", "excel")
     kinds = zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, EOFError
+    # openpyxl's errors for an attribute that it does not know, or of the wrong kind.
+    kinds_of_openpyxl = TypeError, AttributeError, OverflowError
+    problem = f"{file.uri} is not a whole Excel workbook"
     with (
-        explaining_damage(f"{file.uri} is not a whole Excel workbook", "Save it again", *kinds),
+        explaining_damage(problem, "Save it again", *kinds, *kinds_of_openpyxl),
         store.open_read(file.uri) as source,
         warnings.catch_warnings(action="ignore", category=UserWarning),  # about styles
     ):

@@ -206,6 +206,11 @@ def _items(data: Array, values: Array, kind: int, item_type: pa.DataType) -> pa.
         return pa.nulls(0, item_type)
     if kind == example.BYTES:
         starts, ends = values[::2], values[1::2]
+        if (
+            len(starts) != len(ends)
+            or not ((starts >= 0) & (starts <= ends) & (ends <= len(data))).all()
+        ):
+            raise BadInput("The records of a shard do not have the features in its manifest.")
         offsets = np.r_[0, np.cumsum(ends - starts)]
         text = buffers.string_column(offsets, joined_spans(data, starts, ends))
         return text.view(pa.large_binary())

@@ -48,7 +48,8 @@ def moment_of(text: str, time_format: str) -> datetime | None:
         moment = (
             _unambiguous(text) if time_format == "iso" else datetime.strptime(text, time_format)
         )
-    except (ValueError, OverflowError):
+        moment.utcoffset()  # dateutil lets an offset of a day or more through, which fails here
+    except (ValueError, ArithmeticError):
         return None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 

@@ -1,0 +1,25 @@
+"""A short run of each fuzzer, and the cases that longer runs have found."""
+
+import math
+
+import pytest
+
+from shardmill.kernels.times import second_of
+from tests.fuzz import parsers
+
+FOUND = [("archive", 11), ("avro", 830), ("excel", 6), ("excel", 82)]
+
+
+@pytest.mark.parametrize("name", parsers.PARSERS)
+def test_damaged_input_gives_the_right_rows_or_a_refusal(name):
+    assert {parsers.check(name, seed) for seed in range(30)} <= {"read", "refused"}
+
+
+@pytest.mark.parametrize(("name", "seed"), FOUND)
+def test_damage_that_once_gave_a_traceback_is_refused(name, seed):
+    assert parsers.check(name, seed) == "refused"
+
+
+@pytest.mark.parametrize("text", ["25 Dec 2026 3:04 GMT+9900", "25 Dec 2026 3:" + "9" * 30])
+def test_an_impossible_offset_or_minute_is_no_time(text):
+    assert second_of(text, "iso") == math.inf
