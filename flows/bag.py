@@ -3,7 +3,7 @@
 from shardmill.core.manifest import Manifest
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.jobs.bag.report import bag_sections
-from shardmill.tasks.bag import count, draw, require_adjacent, write_sides
+from shardmill.tasks.bag import count, draw, write_sides
 from shardmill.tasks.bag_source import split_source
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.publish import publish
@@ -12,12 +12,15 @@ from shardmill.tasks.run import Run
 
 @job_flow(BagOptions)
 def bag(run: Run, options: BagOptions) -> Manifest:
-    """Count the rows, check the queries, draw the bags, and write their sides if asked."""
+    """Count the rows, find their queries, draw the bags, and write their sides if asked."""
     source = split_source(run, options)
     counted = count(run, source, options)
-    require_adjacent(run, source, counted)
     drawn = draw(run, counted)
-    sides = write_sides(run, source, counted, bare=options.strip_qid) if options.write_files else []
+    details = counted.bags.model_dump(exclude={"format_version", "rows"}, exclude_none=True)
+    sides = []
+    if options.write_files:
+        sides = write_sides(run, source, counted, drawn, bare=options.strip_qid)
+        details |= source.written_as()
     return publish(
         run,
         inputs=source.inputs,
@@ -25,6 +28,6 @@ def bag(run: Run, options: BagOptions) -> Manifest:
         results=[*counted.results, drawn, *sides],
         dropped=source.dropped,
         contained=source.contained,
-        details=counted.bags.model_dump(exclude={"format_version", "rows"}, exclude_none=True),
+        details=details,
         sections=bag_sections(counted.bags, drawn),
     )

@@ -1,15 +1,16 @@
-"""A seeded sample of a Hugging Face dataset, as out-of-distribution text for speech training."""
+"""A seeded sample of a dataset's texts, as out-of-distribution text for speech training."""
 
 from shardmill.core import store
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.options.ood_text import OodTextOptions
+from shardmill.plugins.jobs.ood_text.diphones import pool_size
 from shardmill.plugins.jobs.ood_text.sample import next_window
 from shardmill.tasks.job_flow import job_flow
+from shardmill.tasks.ood_source import pin_dataset
 from shardmill.tasks.ood_text import (
     count_kept,
     draw_rows,
     fetch_texts,
-    pin_dataset,
     plan_rules,
     publish_lines,
     write_lines,
@@ -21,13 +22,15 @@ from shardmill.tasks.run import Run
 def ood_text(run: Run, options: OodTextOptions) -> Manifest:
     """Draw rows until enough lines pass the rules, write those, and publish."""
     rules, limit = plan_rules(run, options), options.limit
-    shards = pin_dataset(run, options, rules)
-    total = sum(shard.rows for shard in shards)
+    source = pin_dataset(run, options, rules)
+    shards, total = source.shards, source.rows
+    by_diphones = options.pick == "diphones"
+    wanted = pool_size(limit) if by_diphones else limit
 
     # One round, or with filters as many as it takes to reach the limit.
     parts: list[StoredFile] = []
     stop = lines = 0
-    while window := next_window(stop, lines, limit=limit, total=total, rules=rules):
+    while window := next_window(stop, lines, limit=wanted, total=total, rules=rules):
         start, stop = window.start, window.stop
         (rows,) = run.one(draw_rows.on(f"{start}-{stop}", start, stop, total, options.seed)).files
         fetched = run.all(fetch_texts.on(shard.name, shard, rows, start, rules) for shard in shards)
@@ -35,5 +38,5 @@ def ood_text(run: Run, options: OodTextOptions) -> Manifest:
         lines = run.one(count_kept.on(f"0-{stop}", parts, rules)).rows
 
     name = store.name(options.out)
-    written = run.one(write_lines.on(name, name, parts, rules, limit, options.speaker))
-    return publish_lines(run, options, shards, written)
+    written = run.one(write_lines.on(name, name, parts, rules, limit, options.speaker, by_diphones))
+    return publish_lines(run, options, source, written)

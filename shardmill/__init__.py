@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from shardmill.plugins.formats.sequencefile import read_sequence_file as read_sequence_file
     from shardmill.plugins.formats.sequencefile import write_sequence_file as write_sequence_file
     from shardmill.plugins.jobs.bag.bagging import BaggingProvider as BaggingProvider
+    from shardmill.plugins.jobs.bag.bagging import BagSplitter as BagSplitter
     from shardmill.plugins.jobs.bag.bagging import RankingBaggingProvider as RankingBaggingProvider
+    from shardmill.plugins.jobs.bag.bagging import out_of_bag_score as out_of_bag_score
     from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes as ColumnCodes
     from shardmill.plugins.jobs.tokenize.tabular_tokens import TabularTokenizer as TabularTokenizer
 
@@ -30,6 +32,8 @@ _MODULE_OF = {
     "Recipe": "engine.recipe.model",
     "BaggingProvider": "plugins.jobs.bag.bagging",
     "RankingBaggingProvider": "plugins.jobs.bag.bagging",
+    "BagSplitter": "plugins.jobs.bag.bagging",
+    "out_of_bag_score": "plugins.jobs.bag.bagging",
     "ColumnCodes": "plugins.jobs.tokenize.tabular_tokens",
     "TabularTokenizer": "plugins.jobs.tokenize.tabular_tokens",
     "read_labelled_records": "plugins.formats.sequencefile",

@@ -27,7 +27,7 @@ def list_inputs(
     files, notes = table_files(
         options.inputs,
         options.table_input(defaults),
-        Selection(options.member, options.snapshot, options.query),
+        Selection(options.member, options.snapshot, options.query, options.split),
         copies,
         settle_seconds=options.settle_seconds,
         is_output=run.workspace.owned_uris().__contains__,

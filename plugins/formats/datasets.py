@@ -4,12 +4,13 @@ from urllib.parse import parse_qsl
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.splits import Note
 from shardmill.core.store import FileRef
 
 HUB_SETTINGS = ("config", "split", "revision")
 
 
-def dataset_files(location: str) -> list[FileRef] | None:
+def dataset_files(location: str, split: str | None, note: Note) -> list[FileRef] | None:
     """The files of a saved dataset or of hf://datasets/NAME?split=S, if the location is one."""
     name, _, query = location.partition("?")
     is_on_hub = name.startswith("hf://datasets/") and name.count("/") <= 4
@@ -26,4 +27,6 @@ def dataset_files(location: str) -> list[FileRef] | None:
     settings = dict(parse_qsl(query))
     if unknown := next((key for key in settings if key not in HUB_SETTINGS), None):
         raise BadInput(f"{location}: no setting {unknown!r}. {nearest_name(unknown, HUB_SETTINGS)}")
-    return arrow_files(name, **settings)
+    if split and settings.setdefault("split", split) != split:
+        raise BadInput(f"{location} names another split than --split does. Give it once.")
+    return arrow_files(name, note=note, **settings)

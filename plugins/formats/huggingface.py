@@ -18,11 +18,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput, ShardmillError, explaining_damage, nearest_name
+from shardmill.core.errors import BadInput, ShardmillError, explaining_damage
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
-from shardmill.core.inputs import expand
+from shardmill.core.inputs import expand, find_inputs
 from shardmill.core.remote import with_retries
+from shardmill.core.splits import Note, choose_split
 from shardmill.core.store import FileRef
 
 _HUB_NAME = re.compile(r"hf://datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)")
@@ -34,6 +35,14 @@ _BUILDER_OF_SUFFIX = {"parquet": "parquet", "pq": "parquet", "arrow": "arrow"}
 def is_saved_dataset(uri: str) -> bool:
     """Whether `save_to_disk` wrote this folder."""
     return any(store.exists(store.join(uri, name)) for name in ("state.json", "dataset_dict.json"))
+
+
+def is_for_datasets(dataset: str) -> bool:
+    """Whether a location is on the Hub, is a saved dataset, or has files that `datasets` reads."""
+    if _HUB_NAME.fullmatch(dataset) or (store.is_folder(dataset) and is_saved_dataset(dataset)):
+        return True
+    uris = [file.uri for file in find_inputs([dataset]).files]
+    return any(map(_DATA_FILE.search, uris))
 
 
 class PendingSplit(NamedTuple):
@@ -63,7 +72,7 @@ class PendingSplit(NamedTuple):
         return [store.stat(file["filename"]) for file in loaded.cache_files]
 
 
-def arrow_files(dataset: str, **choice: str | None) -> list[FileRef]:
+def arrow_files(dataset: str, **choice: Any) -> list[FileRef]:
     """The Arrow streams that hold one split's rows, in row order."""
     found = locate(dataset, **choice)
     return found.files() if isinstance(found, PendingSplit) else found
@@ -75,6 +84,7 @@ def locate(
     config: str | None = None,
     split: str | None = None,
     revision: str | None = None,
+    note: Note = lambda text: None,
 ) -> list[FileRef] | PendingSplit:
     """A split's Arrow streams, or how to make them.
 
@@ -84,22 +94,22 @@ def locate(
     if hub_name := _HUB_NAME.fullmatch(dataset):
         commit = _commit(dataset, hub_name[1], revision)
         # By its whole URL: a bare name would be taken for a local folder, if there is one.
-        return _pending_split(dataset, dataset, split, name=config, revision=commit)
+        return _pending_split(dataset, dataset, split, note, name=config, revision=commit)
     uri = store.absolute(dataset)
     if revision is not None:
         raise BadInput(f"{uri} is not a Hub dataset, so it has no revisions. Leave out `revision`.")
     if store.is_folder(uri) and not is_saved_dataset(uri) and store.is_local(uri):
-        return _pending_split(uri, uri, split, name=config)
+        return _pending_split(uri, uri, split, note, name=config)
     if config is not None:
         raise BadInput(f"{uri} has no configs. Leave out `config`.")
     if store.is_folder(uri) and is_saved_dataset(uri):
-        return _saved_files(uri, split)
+        return _saved_files(uri, split, note)
     files = expand(store.join(uri, "*") if store.is_folder(uri) else uri)
     if not store.is_local(uri):
-        only_split = _choose_split(uri, ["train"], split)
+        only_split = choose_split(uri, ["train"], split, note)
         return PendingSplit(uri, _builder(files), only_split, {}, "", tuple(map(store.stat, files)))
     return _pending_split(
-        uri, _builder(files), split, data_files=[glob.escape(file) for file in files]
+        uri, _builder(files), split, note, data_files=[glob.escape(file) for file in files]
     )
 
 
@@ -123,11 +133,12 @@ def read_batches(uri: str) -> Iterator[pa.RecordBatch]:
             mapped.madvise(mmap.MADV_DONTNEED)
 
 
-def _saved_files(folder: str, split: str | None) -> list[FileRef]:
+def _saved_files(folder: str, split: str | None, note: Note) -> list[FileRef]:
     # `load_from_disk` would map a part of every batch of every file just to return this list.
     splits_file = store.join(folder, "dataset_dict.json")
     if store.exists(splits_file):
-        folder = store.join(folder, _choose_split(folder, _names(splits_file, "splits"), split))
+        splits = _names(splits_file, "splits")
+        folder = store.join(folder, choose_split(folder, splits, split, note))
     elif split not in (None, "train", store.name(folder)) and split != _own_split(folder):
         raise BadInput(f"{folder} is a single dataset without splits. Leave out `split`.")
     state_file = store.join(folder, "state.json")
@@ -156,17 +167,6 @@ def _names(uri: str, key: str) -> list[str]:
         raise BadInput(
             f"{uri} does not list `{key}` as `save_to_disk` writes it. Save the dataset again."
         ) from None
-
-
-def _choose_split(dataset: str, splits: Sequence[str], split: str | None) -> str:
-    if split is None and len(splits) == 1:
-        return splits[0]
-    wanted = split or "train"
-    if wanted not in splits:
-        raise BadInput(
-            f"{dataset} has no split {wanted!r}. Set `split`. {nearest_name(wanted, splits)}"
-        )
-    return wanted
 
 
 def _builder(files: Sequence[str]) -> str:
@@ -217,10 +217,12 @@ def _downloaded(file: FileRef, cache: str) -> str:
     return path
 
 
-def _pending_split(dataset: str, path: str, split: str | None, **arguments: Any) -> PendingSplit:
+def _pending_split(
+    dataset: str, path: str, split: str | None, note: Note, **arguments: Any
+) -> PendingSplit:
     with _datasets(dataset) as datasets:
         builder = _load_builder(datasets, path, arguments)
-    split = _choose_split(dataset, [str(name) for name in builder.config.data_files], split)
+    split = choose_split(dataset, [str(name) for name in builder.config.data_files], split, note)
     return PendingSplit(dataset, path, split, arguments, f"{builder.config_id} {builder.hash}")
 
 

@@ -15,21 +15,24 @@ from shardmill.plugins.formats.copies import Copies
 from shardmill.plugins.formats.datasets import dataset_files
 from shardmill.plugins.formats.delta import delta_files
 from shardmill.plugins.formats.iceberg import METADATA, iceberg_files
+from shardmill.plugins.formats.published import published_files
 from shardmill.plugins.formats.sql import is_database, query_result
 
 _TAKEN_BY = {
     "member": "a zip or tar archive",
     "snapshot": "a Delta or Iceberg table",
     "query": "a postgresql:// address",
+    "split": "a Hugging Face dataset or another run's output",
 }
 
 
 class Selection(NamedTuple):
-    """What to read of an archive, of a table with snapshots, and of a database."""
+    """What to read of an archive, of a table with snapshots, of a database and of a dataset."""
 
     member: str | None = None
     snapshot: str | None = None
     query: str | None = None
+    split: str | None = None
 
 
 def table_files(
@@ -45,11 +48,17 @@ def table_files(
     used: set[str] = set()
     notes: list[str] = []
 
+    def of_dataset(location: str) -> list[FileRef] | None:
+        if (files := dataset_files(location, selection.split, notes.append)) is not None:
+            return files
+        return published_files(location, selection.split, copies, notes.append, is_output)
+
     def listed(location: str) -> list[FileRef] | None:
         if is_database(location):
             used.add("query")
             found = query_result(location, selection.query, copies)
-        elif (files := dataset_files(location)) is not None:
+        elif (files := of_dataset(location)) is not None:
+            used.add("split")
             return files
         elif (kind := _snapshot_kind(location)) == "Delta":
             used.add("snapshot")

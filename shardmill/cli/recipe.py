@@ -19,6 +19,7 @@ READING = (
     "member",
     "snapshot",
     "query",
+    "split",
 )
 SWITCHES = ("header", "quoted")
 LISTS = ("input_options", "missing")
@@ -53,7 +54,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(args, name) for name in (*READING, *SWITCHES, *LISTS)}
     # These options only say how to read: nothing is written to `out`.
     options = TableOptions.parse(given | {"inputs": args.source, "out": "."})
-    table, selection = options.table_input(), Selection(args.member, args.snapshot, args.query)
+    table = options.table_input()
+    selection = Selection(args.member, args.snapshot, args.query, args.split)
     with tempfile.TemporaryDirectory() as folder:
         files = table_files(options.inputs, table, selection, Copies(folder)).files
         proposal = propose(files, table, args.label or ())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, ShardmillError
-from shardmill.core.manifest import MANIFEST, read_manifest
+from shardmill.core.manifest import MANIFEST, manifest_uri, read_manifest
 from shardmill.core.partitions import partition_of
 from shardmill.core.settling import UNFINISHED_SUFFIXES, settled
 from shardmill.core.store import FileRef
@@ -69,6 +69,19 @@ def find_inputs(
 def is_data(uri: str) -> bool:
     """Whether a file's name is not that of a README, a checksum or the like."""
     return not _NOT_DATA.fullmatch(store.name(uri))
+
+
+def is_output_alone(location: str) -> bool:
+    """Whether a location that has a manifest holds no other data than the manifest lists."""
+    uri = manifest_uri(location)
+    try:
+        files = read_manifest(uri).files
+    except BadInput:  # some other program's
+        return False
+    if not store.is_folder(location):
+        return True
+    written = {store.join(location, file.name) for file in files}
+    return not any(map(is_data, set(_walk(location, set(), [])) - written))
 
 
 def listed_file(uri: str, size: int, table: str) -> FileRef:

@@ -1,6 +1,6 @@
 """The options of `bag`."""
 
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -8,16 +8,19 @@ from shardmill.options.base import TableOptions
 
 # A shard keeps two files open for each bag.
 MAX_WRITTEN_BAGS = 100
+FRACTION = 0.7
 
 
 class BagOptions(TableOptions):
-    """Draw train and out-of-bag sets, by row or by query, exactly as ML.NET's FastTree does."""
+    """Draw train and out-of-bag sets or folds, by row or by query. By default, as ML.NET does."""
 
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.bag.demo:write_ranking"
     demo_parameters: ClassVar[dict[str, Any]] = {"bags": 3, "write_files": True}
     common: ClassVar[tuple[str, ...]] = ("bags", "fraction", "seed", "group", "write_files")
 
-    fraction: float = Field(0.7, ge=0, le=1, description="The chance that a row or query trains.")
+    fraction: float = Field(
+        FRACTION, ge=0, le=1, description="The share of rows or queries to draw."
+    )
     seed: int = Field(
         123, ge=-(2**31), lt=2**31, description="The same data and seed give the same bags."
     )
@@ -26,7 +29,15 @@ class BagOptions(TableOptions):
         None,
         description="The column of query ids, whose rows stay together. Default: LETOR's qid.",
     )
-    split: str | None = Field(None, description="The split of a published dataset. Default: train.")
+    stratify: str | None = Field(
+        None, description="A column of classes, each of which gives exactly its share to a bag."
+    )
+    replace: bool = Field(
+        False, description="Draw with replacement. With a fraction of 1, that is the bootstrap."
+    )
+    folds: Annotated[int, Field(ge=2, le=10_000)] | None = Field(
+        None, description="Deal the rows into this many folds. Bag k leaves out fold k."
+    )
     write_files: bool = Field(
         False, description="Also write each bag's train and out-of-bag rows, in the input's format."
     )
@@ -37,9 +48,24 @@ class BagOptions(TableOptions):
         1_000_000, ge=1, le=1 << 60, description="The most rows that one task reads."
     )
 
+    @property
+    def bag_count(self) -> int:
+        """How many bags are drawn."""
+        return self.folds or self.bags
+
+    @model_validator(mode="after")
+    def _suit_the_folds(self) -> Self:
+        is_contrary = self.replace or self.fraction != FRACTION or self.bags not in (1, self.folds)
+        if self.folds and is_contrary:
+            raise ValueError(
+                "--folds gives one bag a fold, which has every other row once. "
+                "Leave out --bags, --fraction and --replace."
+            )
+        return self
+
     @model_validator(mode="after")
     def _suit_the_written_files(self) -> Self:
-        if self.write_files and self.bags > MAX_WRITTEN_BAGS:
+        if self.write_files and self.bag_count > MAX_WRITTEN_BAGS:
             raise ValueError(
                 f"--write-files copies the data for each bag, and takes up to {MAX_WRITTEN_BAGS} "
                 "bags. The training readers take any bag with no copy."

@@ -24,6 +24,10 @@ from shardmill.options.locations import Locations as Locations
 
 THREADS, DASK = "threads", "dask"
 COMMON, OTHER = "common options", "more options"
+SPLIT_HELP = (
+    "The split to read, of a Hugging Face dataset or another run's output. "
+    "Default: its only one, or train."
+)
 
 
 def _executor(executor: str) -> str:
@@ -204,6 +208,7 @@ class TableOptions(FileOptions):
         "Default: the current one.",
     )
     query: str | None = Field(None, description="The SQL to run on a postgresql:// input.")
+    split: str | None = Field(None, description=SPLIT_HELP)
     delimiter: Separator | None = Field(
         None,
         description="The characters between fields, or tab, or whitespace for any run of spaces "

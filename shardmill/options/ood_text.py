@@ -7,15 +7,19 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from shardmill.core.base import mistake_at
-from shardmill.options.base import JobOptions
+from shardmill.core.table import Separator
+from shardmill.options.base import SPLIT_HELP, JobOptions, TableOptions
 from shardmill.options.locations import Location, Locations, anchored, as_text
 
-_OWNER_AND_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.parquet)(?<!\.jsonl)(?<!\.json)(?<!\.gz)")
+_OWNER_AND_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_SUFFIXES = (".parquet", ".jsonl", ".json", ".gz", ".txt", ".csv", ".tsv")
+_AS_FOR_TABLES = TableOptions.model_fields
 
 
 def _hub_name_or_location(dataset: str, info: ValidationInfo) -> str:
     """Resolve a dataset. A local path wins over a Hub name, as in `datasets`."""
-    is_on_hub = _OWNER_AND_NAME.fullmatch(dataset) and not os.path.exists(dataset)
+    is_a_path = os.path.exists(dataset) or dataset.endswith(_FILE_SUFFIXES)
+    is_on_hub = _OWNER_AND_NAME.fullmatch(dataset) and not is_a_path
     return f"hf://datasets/{dataset}" if is_on_hub else anchored(dataset, info)
 
 
@@ -29,8 +33,11 @@ def _one_field(speaker: str) -> str:
     return speaker
 
 
+BuiltInOrFile = Annotated[str, BeforeValidator(as_text), AfterValidator(_set_name_or_location)]
+
+
 class OodTextOptions(JobOptions):
-    """Sample a Hugging Face dataset into the `text|speaker` lines of StyleTTS2's OOD file."""
+    """Sample a dataset or plain text into the `text|speaker` lines of StyleTTS2's OOD file."""
 
     positional: ClassVar[str] = "dataset"
     out_is_file: ClassVar[bool] = True
@@ -41,7 +48,7 @@ class OodTextOptions(JobOptions):
         "phonemize",
         "language",
     )
-    paths: ClassVar[tuple[str, ...]] = ("dataset", "out", "exclude", "symbols")
+    paths: ClassVar[tuple[str, ...]] = ("dataset", "out", "exclude", "symbols", "symbol_map")
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.ood_text.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {
         "limit": 1000,
@@ -52,7 +59,8 @@ class OodTextOptions(JobOptions):
 
     dataset: Annotated[str, BeforeValidator(as_text), AfterValidator(_hub_name_or_location)] = (
         Field(
-            description="A save_to_disk folder, Parquet or JSON Lines files, or a Hub OWNER/NAME."
+            description="Text, CSV, Parquet or JSON Lines files, a save_to_disk folder, "
+            "or a Hub OWNER/NAME."
         )
     )
     out: Location = Field(description="The text file to write.")
@@ -70,8 +78,16 @@ class OodTextOptions(JobOptions):
     config: str | None = Field(
         None, description="Which subset of the dataset to read, if it has several."
     )
-    split: str | None = Field(None, description="The dataset's split. Default: train.")
+    split: str | None = Field(None, description=SPLIT_HELP)
     revision: str | None = Field(None, description="A branch, tag or commit on the Hub.")
+    sample_by: Literal["line", "paragraph"] = Field(
+        "line", description="What a row of a .txt file is. Blank lines separate paragraphs."
+    )
+    delimiter: Separator | None = Field(None, description=_AS_FOR_TABLES["delimiter"].description)
+    encoding: str | None = Field(None, description=_AS_FOR_TABLES["encoding"].description)
+    pick: Literal["random", "diphones"] = Field(
+        "random", description="Take lines at random, or those that cover the most pairs of sounds."
+    )
     for_styletts2: bool = Field(
         False,
         description="Write only sentences of 50 to 510 known symbols, safe to train on.",
@@ -87,11 +103,17 @@ class OodTextOptions(JobOptions):
     max_length: Annotated[int, Field(ge=1)] | None = Field(
         None, description="Drop lines with more characters."
     )
+    max_lines_per_row: Annotated[int, Field(ge=1)] | None = Field(
+        None, description="The most sentences to take from one row, such as an article."
+    )
     drop_duplicates: bool = Field(False, description="Keep only the first of equal texts.")
     exclude: Locations = Field([], description="Training lists, whose texts are dropped.")
-    symbols: (
-        Annotated[str, BeforeValidator(as_text), AfterValidator(_set_name_or_location)] | None
-    ) = Field(None, description="The allowed characters: styletts2, a text file or a JSON list.")
+    symbol_map: BuiltInOrFile | None = Field(
+        None, description="Respell phonemes: styletts2, or a JSON file from symbols to others."
+    )
+    symbols: BuiltInOrFile | None = Field(
+        None, description="The allowed characters: styletts2, a text file or a JSON list."
+    )
     on_unknown_symbol: Literal["drop", "strip"] = Field(
         "drop", description="Drop a line that has other characters, or strip them from it."
     )
@@ -100,6 +122,8 @@ class OodTextOptions(JobOptions):
     def _check_together(self) -> Self:
         if self.phonemize and not self.language:
             raise mistake_at(("language",), "phonemizing needs one, such as de or en-us")
+        if self.max_lines_per_row and not (self.split_sentences or self.for_styletts2):
+            raise mistake_at(("max_lines_per_row",), "a row is one line without --split-sentences")
         if self.for_styletts2 and self.limit < 2:
             raise mistake_at(("limit",), "StyleTTS2 never draws the last line, so it needs two")
         return self

@@ -1,3 +1,4 @@
+import gzip
 import shutil
 
 import datasets
@@ -162,3 +163,51 @@ def test_a_local_folder_wins_over_a_hub_name(tmp_path, monkeypatch):
     assert OodTextOptions.parse(given).dataset == "hf://datasets/acme/wiki"
     (tmp_path / "acme/wiki").mkdir(parents=True)
     assert OodTextOptions.parse(given).dataset == str(tmp_path / "acme/wiki")
+
+
+PROSE = ["Größe zählt, sagte er.", 'Sie rief: "Nein; nie."', "Der dritte Satz.", "Und ein vierter."]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.TXT", ("\ufeff" + "\r\n\r\n".join(PROSE)).encode(), {}),
+        ("a.txt.gz", gzip.compress("\r".join(PROSE).encode("cp1252")), {"encoding": "cp1252"}),
+        (
+            "a.csv",
+            "Export\n\nid;Text\n".encode()
+            + "".join('1;"{}"\r\n'.format(s.replace('"', '""')) for s in PROSE).encode(),
+            {"column": "text"},
+        ),
+    ],
+    ids=["windows", "mac", "spreadsheet"],
+)
+def test_text_and_csv_give_the_sample_of_a_dataset(tmp_path, name, content, options):
+    (path := tmp_path / name).write_bytes(content)
+    ood_text(path, out := tmp_path / "ood.txt", limit=4, seed=3, **options)
+    shuffled = datasets.Dataset.from_dict({"text": PROSE}).shuffle(seed=3)["text"]
+    assert out.read_text(encoding="utf-8") == "".join(f"{text}|anything\n" for text in shuffled)
+
+
+def test_wrapped_text_gets_a_note_and_paragraphs_are_picked_by_diphones(tmp_path):
+    paragraphs = [f"The Mill by\nthe {word} turns." for word in ["mill"] * 20 + ["quay", "fjord"]]
+    (path := tmp_path / "book.txt").write_text("\n\n".join(paragraphs))
+    out = tmp_path / "ood.txt"
+
+    assert "--sample-by paragraph" in " ".join(ood_text(path, out, limit=3).warnings)
+    picked = ood_text(path, out, limit=3, sample_by="paragraph", pick="diphones")
+
+    assert sorted(line.split()[4] for line in out.read_text().splitlines()) == [
+        "fjord",
+        "mill",
+        "quay",
+    ]
+    coverage = picked.manifest.details["coverage"]
+    assert coverage["pool"]["diphones"] == coverage["picked"]["diphones"]
+    assert picked.manifest.dropped == {"not picked": 19}
+
+
+def test_text_in_another_encoding_is_refused_by_line(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("Eins.\n\nGröße.".encode("cp1252"))
+    with pytest.raises(BadInput, match=r"a\.txt, line 3: not UTF-8\. Set `encoding`"):
+        ood_text(path, tmp_path / "ood.txt")

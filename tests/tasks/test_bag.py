@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
-from shardmill import BadInput, BaggingProvider, RankingBaggingProvider
+from shardmill import BadInput, BaggingProvider, BagSplitter, RankingBaggingProvider
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.formats import lines
-from shardmill.plugins.jobs.bag import adjacency, sides
-from shardmill.tasks.bag import count, draw, require_adjacent, write_sides
+from shardmill.plugins.jobs.bag import queries as query_numbers
+from shardmill.plugins.jobs.bag import sides
+from shardmill.tasks.bag import count, draw, write_sides
 from shardmill.tasks.bag_source import split_source
 from tests.direct_run import DirectRun
 
@@ -38,11 +39,10 @@ def bag(*inputs, workers=1, **given):
     options = BagOptions.parse(given | {"settle_seconds": 0})
     source = split_source(run, options)
     counted = count(run, source, options)
-    require_adjacent(run, source, counted)
-    written = (
-        write_sides(run, source, counted, bare=options.strip_qid) if options.write_files else []
-    )
-    return run.paths([*counted.results, draw(run, counted), *written])
+    drawn, written = draw(run, counted), []
+    if options.write_files:
+        written = write_sides(run, source, counted, drawn, bare=options.strip_qid)
+    return run.paths([*counted.results, drawn, *written])
 
 
 def train_rows(files, number=0):
@@ -99,20 +99,60 @@ def test_any_sharding_equals_one_pass(
 
 @pytest.mark.parametrize("rows_per_shard", [1, 2, 100])
 @pytest.mark.parametrize("hashes", ["distinct", "colliding", "in parts"])
-def test_a_query_that_returns_is_named(folder, monkeypatch, rows_per_shard, hashes):
+def test_a_query_that_returns_keeps_its_draw(folder, monkeypatch, rows_per_shard, hashes):
     if hashes == "colliding":
-        monkeypatch.setattr(adjacency, "_hashes", lambda found: np.zeros(len(found), np.uint64))
+        real = query_numbers.fingerprints
+        monkeypatch.setattr(query_numbers, "fingerprints", lambda text: real(text) * np.uint64(0))
     if hashes == "in parts":
-        monkeypatch.setattr(adjacency, "HASHES_IN_MEMORY", 1)
-    text = "".join(f"1 qid:{query} 1:1\n" for query in "7889a")
-    options = {"rows_per_shard": rows_per_shard, "write_files": False}
+        monkeypatch.setattr(query_numbers, "IDS_IN_MEMORY", 1)
+    ids = ["7", "8", "8", "9", "a", "08", "b", "7", "9"]
+    path = saved(folder, "a", "".join(f"1 qid:{query} 1:1\n" for query in ids))
 
-    assert (
-        json.loads(bag(saved(folder, "a", text), **options)["bags.json"].read_text())["queries"]
-        == 4
+    files = bag(path, rows_per_shard=rows_per_shard, bags=6)
+
+    described = json.loads(files["bags.json"].read_text())
+    assert (described["queries"], described["runs"]) == (5, 8)
+    assert not [name for name in files if name.endswith(".query")]
+    for number, (drawn, _) in enumerate(BaggingProvider(5, n_splits=6).split()):
+        expected = np.flatnonzero(np.isin([0, 1, 1, 2, 3, 1, 4, 0, 2], drawn))
+        assert train_rows(files, number) == expected.tolist()
+
+
+@settings(max_examples=40)
+@given(
+    rows=st.lists(st.tuples(st.integers(0, 9), st.sampled_from("xyz")), min_size=1, max_size=40),
+    rows_per_shard=st.integers(1, 30),
+    kind=st.sampled_from([{"bags": 2}, {"bags": 2, "replace": True, "fraction": 1}, {"folds": 3}]),
+    stratify=st.booleans(),
+    by_query=st.booleans(),
+    seed=st.integers(-5, 5),
+)
+def test_every_kind_of_bag_equals_the_splitters(
+    folder, rows, rows_per_shard, kind, stratify, by_query, seed
+):
+    queries, classes = zip(*rows, strict=True)
+    assume(len(set(queries) if by_query else rows) >= kind.get("folds", 1))
+    texts = [f"{query},{label},{row}\n" for row, (query, label) in enumerate(rows)]
+
+    files = bag(
+        saved(folder, "a.csv", "q,y,row\n" + "".join(texts)),
+        rows_per_shard=rows_per_shard,
+        header=True,
+        seed=seed,
+        group="q" if by_query else None,
+        stratify="y" if stratify else None,
+        **kind,
     )
-    with pytest.raises(BadInput, match=r"a, line 7: the rows of query '8' are not .*a, line 2\."):
-        bag(saved(folder, "a", text + "\n0 qid:08 1:2\n"), **options)
+
+    splitter = BagSplitter(seed=seed, stratify=stratify, **kind)
+    for number, both in enumerate(splitter.split(rows, classes, queries if by_query else None)):
+        assert train_rows(files, number) == sorted(set(both[0]))
+        for side, kept in zip(["train", "out_of_bag"], both, strict=True):
+            name = f"bag-{number}/{side}.csv"
+            assert files[name].read_text() == "q,y,row\n" + "".join(texts[row] for row in kept)
+            if sizes := files.get(f"{name}.query"):
+                runs = groupby(np.array(queries)[kept])
+                assert sizes.read_text() == "".join(f"{len(list(run))}\n" for _, run in runs)
 
 
 @pytest.mark.parametrize("kind", ["letor", "csv", "jsonl", "parquet"])
@@ -246,6 +286,10 @@ def test_columnar_files_keep_their_types_for_any_shard_size(folder, monkeypatch,
         (['{"q": [1]}\n'], {"group": "q"}, "not a list"),
         (["q,x\n1,2\n"], {"strip_qid": True}, "for LETOR"),
         ([LETOR], {"fraction": 1.5}, "fraction"),
+        ([LETOR], {"folds": 3}, "2 rows or queries cannot fill 3 folds"),
+        ([LETOR], {"folds": 2, "replace": True}, "Leave out --bags"),
+        ([LETOR], {"stratify": "lable"}, "Did you mean 'label'"),
+        ([LETOR], {"split": "test"}, "--split is for a Hugging Face dataset or another run"),
         ([LETOR], {"bags": 101}, "up to 100"),
         ([LETOR + "1 qid:3 " + "1:1 " * (5 << 20)], {}, "line 4.*limit of 16 MiB"),
     ],

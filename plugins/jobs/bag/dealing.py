@@ -3,7 +3,7 @@
 For a text table, such a file has its rows' own bytes. Any other is an Arrow stream.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from operator import call
 
@@ -15,13 +15,12 @@ from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.output_file import OutputFile
 from shardmill.core.table import TableInput
 from shardmill.core.task_context import TaskContext
-from shardmill.dataset.membership import SIDES, Bags, Side
+from shardmill.dataset.membership import SIDES, Side, on_side, read_counts
 from shardmill.engine.table.source import reader_of
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.columnar import with_whole_structs
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, RowText, read_row_text
 from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
-from shardmill.plugins.jobs.bag.draws import ShardDraws, StreamPlace
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
 
 # Arrow cannot take rows from views, which Polars writes.
@@ -38,27 +37,26 @@ def deal_shard(
     part: Part,
     table: TableInput,
     skipped: StoredFile,
-    bags: Bags,
-    place: StreamPlace,
+    memberships: Sequence[StoredFile],
+    first_row: int,
     bare: bool,
 ) -> TaskResult:
     """Deal an input shard's good rows. `bare` leaves out LETOR's qids."""
-    draws = ShardDraws(task, bags, place)
     bad_rows = np.frombuffer(task.read(skipped), COUNT_TYPE)
-    rows_read = rows_dealt = 0
+    rows_read, start = 0, first_row
     with ExitStack() as stack:
         sides = [
             [_SideFile(stack, task.create(side_name(bag, side), "work")) for side in SIDES]
-            for bag in range(bags.bags)
+            for bag in range(len(memberships))
         ]
         for block in _blocks(task, part, table, bare):
             size = len(block.starts if isinstance(block, RowText) else block)
             good = np.flatnonzero(np.isin(np.arange(size), bad_rows - rows_read, invert=True))
-            for bag, (train, out_of_bag) in enumerate(sides):
-                trains = draws.rows(bag, rows_dealt, rows_dealt + len(good))
-                train.add(block, good[trains])
-                out_of_bag.add(block, good[~trains])
-            rows_read, rows_dealt = rows_read + size, rows_dealt + len(good)
+            for membership, files in zip(memberships, sides, strict=True):
+                counts = read_counts(membership.uri(task.root), start, start + len(good))
+                for side, file in zip(SIDES, files, strict=True):
+                    file.add(block, good.repeat(on_side(counts, side)))
+            rows_read, start = rows_read + size, start + len(good)
             task.advance(size / part.rows)
     return TaskResult()
 

@@ -1,105 +1,125 @@
-"""Each shard's place in the one random stream, and the bags that it draws from there."""
+"""Drawing every bag, and writing which rows are in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.core.base import Model
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.dataset.membership import DESCRIPTION_FILE, Bags, membership_name
-from shardmill.engine.key_runs import continuing, read_sizes
+from shardmill.dataset.membership import DESCRIPTION_FILE, Bags, counts_name, membership_name
+from shardmill.engine.key_runs import read_sizes
 from shardmill.kernels.buffers import Array
-from shardmill.plugins.jobs.bag.bagging.stream import RandomStream
-from shardmill.plugins.jobs.bag.counting import CountResult
+from shardmill.plugins.jobs.bag.bagging.sampler import Sampler, strata_of_queries
+from shardmill.plugins.jobs.bag.counting import COUNT_TYPE, read_classes
+from shardmill.plugins.jobs.bag.queries import ShardRepeats, queries_of_runs
 
+QUERY_SIZES_FILE = "query-sizes"
 _STEP_ROWS = 1 << 22
 
 
-class StreamPlace(Model):
-    """An input shard's first draw within a bag. `continues` if its first query began before it."""
+class Units(NamedTuple):
+    """The work files that say which rows are drawn together, and of which class they are."""
 
-    rows: int
-    first_draw: int
-    sizes: StoredFile | None = None
-    continues: bool = False
+    queries: list[ShardRepeats]
+    run_sizes: list[StoredFile]
+    classes: list[StoredFile]
 
 
 class DrawResult(TaskResult):
-    """The training rows and queries of each bag."""
+    """The distinct training rows and queries of each bag, and the sizes of any strata."""
 
     train_rows: list[int]
     train_queries: list[int]
+    strata: int = 0
+    strata_of_one: int = 0
+
+    def membership(self, bags: Bags, bag: int) -> StoredFile:
+        """The file that says how often each row is in a bag."""
+        return self.file(counts_name(bag) if bags.replace else membership_name(bag))
 
 
-def places_of(counts: Sequence[CountResult]) -> tuple[list[StreamPlace], int]:
-    """Every input shard's place, and the draws that one bag takes."""
-    places, draws = [], 0
-    joins = continuing(count.runs for count in counts)
-    for count, continues in zip(counts, joins, strict=True):
-        draws -= continues
-        sizes = count.runs.sizes if count.runs else None
-        places.append(
-            StreamPlace(rows=count.rows, first_draw=draws, sizes=sizes, continues=continues)
+class _Runs(NamedTuple):
+    """An input shard's runs of rows with one query."""
+
+    queries: Array
+    sizes: Array
+
+
+def write_membership(task: TaskContext, bags: Bags, units: Units) -> DrawResult:
+    """Write each bag's membership, and the description of all bags."""
+    runs = [
+        _Runs(queries, _narrowed(read_sizes(task, sizes)))
+        for queries, sizes in zip(
+            queries_of_runs(task, units.queries), units.run_sizes, strict=True
         )
-        draws += count.runs.count if count.runs else count.rows
-    return places, draws
-
-
-class ShardDraws:
-    """The draws of one input shard, for any bag."""
-
-    def __init__(self, task: TaskContext, bags: Bags, place: StreamPlace) -> None:
-        self._bags = bags
-        self._first_draw = place.first_draw
-        self._stream = RandomStream(bags.seed)
-        self.sizes = read_sizes(task, place.sizes) if place.sizes else None
-        self._edges = None if self.sizes is None else np.r_[0, np.cumsum(self.sizes)]
-
-    def draws(self, bag: int, start: int, stop: int) -> Array:
-        """Whether each of these queries of the shard trains, or if it has none, each row."""
-        before = bag * (self._bags.queries or self._bags.rows) + self._first_draw
-        return self._stream.below(self._bags.fraction, before + start, stop - start)
-
-    def rows(self, bag: int, start: int, stop: int) -> Array:
-        """Whether each of these rows of the shard trains."""
-        if self._edges is None or start == stop:
-            return self.draws(bag, start, stop)
-        first, last = np.searchsorted(self._edges, [start, stop - 1], side="right").tolist()
-        sizes = np.diff(self._edges[first - 1 : last + 1].clip(start, stop))
-        return self.draws(bag, first - 1, last).repeat(sizes)
-
-
-def write_membership(task: TaskContext, bags: Bags, places: Sequence[StreamPlace]) -> DrawResult:
-    """Write each bag's file of one bit a row, and the description of all bags."""
+    ]
+    strata = read_classes(task, units.classes) if units.classes else None
+    if runs and strata is not None:
+        query_of_row = np.concatenate([shard.queries.repeat(shard.sizes) for shard in runs])
+        strata = strata_of_queries(strata, query_of_row)
+    sampler = Sampler(
+        bags.queries or bags.rows,
+        bags.fraction,
+        bags.seed,
+        replace=bool(bags.replace),
+        folds=bags.folds,
+        strata=strata,
+    )
 
     def write(bag: int) -> tuple[int, int]:
-        rows = queries = 0
-        waiting = np.empty(0, np.bool_)
-        with task.create(membership_name(bag), "shard") as file:
-            file.rows = bags.rows
-            for trains, new_queries in _draw(task, bags, bag, places):
-                rows, queries = rows + int(np.count_nonzero(trains)), queries + new_queries
-                trains = np.concatenate([waiting, trains])
-                whole, waiting = np.split(trains, [len(trains) // 8 * 8])
-                file.write(np.packbits(whole, bitorder="little"))
-            file.write(np.packbits(waiting, bitorder="little"))
-        task.advance(1 / bags.bags)
-        return rows, queries
+        if not runs:
+            return _write_bag(task, bags, bag, _counts_of_rows(sampler, bag, bags.rows)), 0
+        counts = sampler.counts(bag)
+        by_shard = (counts[shard.queries].repeat(shard.sizes) for shard in runs)
+        return _write_bag(task, bags, bag, by_shard), int(np.count_nonzero(counts))
 
     rows, queries = zip(*task.map(write, range(bags.bags)), strict=True)
+    if bags.has_adjacent_queries:
+        sizes = np.zeros(bags.queries or 0, COUNT_TYPE)
+        for shard in runs:
+            sizes[shard.queries] += shard.sizes
+        task.write(QUERY_SIZES_FILE, "work", sizes.tobytes())
     task.write(DESCRIPTION_FILE, "state", bags.to_json())
-    return DrawResult(train_rows=list(rows), train_queries=list(queries))
+    members = np.zeros(0) if strata is None else np.bincount(strata)
+    return DrawResult(
+        train_rows=list(rows),
+        train_queries=list(queries),
+        strata=int(np.count_nonzero(members)),
+        strata_of_one=int(np.count_nonzero(members == 1)),
+    )
 
 
-def _draw(
-    task: TaskContext, bags: Bags, bag: int, places: Sequence[StreamPlace]
-) -> Iterator[tuple[Array, int]]:
-    """Runs of rows, each with the number of training queries that it adds."""
-    for place in places:
-        task.pool.check()
-        shard = ShardDraws(task, bags, place)
-        queries = 0 if shard.sizes is None else len(shard.sizes)
-        added = int(np.count_nonzero(shard.draws(bag, place.continues, queries))) if queries else 0
-        for start in range(0, place.rows, _STEP_ROWS):
-            yield shard.rows(bag, start, min(start + _STEP_ROWS, place.rows)), 0 if start else added
+def _counts_of_rows(sampler: Sampler, bag: int, rows: int) -> Iterator[Array]:
+    if not sampler.is_independent:
+        yield sampler.counts(bag)
+        return
+    for start in range(0, rows, _STEP_ROWS):
+        yield sampler.stretch(bag, start, min(start + _STEP_ROWS, rows))
+
+
+def _write_bag(task: TaskContext, bags: Bags, bag: int, stretches: Iterator[Array]) -> int:
+    """Write one bag from the counts of its rows, and give how many rows are in it."""
+    rows, waiting = 0, np.empty(0, np.uint8)
+    with ExitStack() as stack:
+        bits = stack.enter_context(task.create(membership_name(bag), "shard"))
+        bits.rows = bags.rows
+        if bags.replace:
+            repeats = stack.enter_context(task.create(counts_name(bag), "state"))
+        for counts in stretches:
+            task.pool.check()
+            rows += int(np.count_nonzero(counts))
+            if bags.replace:
+                repeats.write(counts)
+            joined = np.concatenate([waiting, counts])
+            whole, waiting = np.split(joined, [len(joined) // 8 * 8])
+            bits.write(np.packbits(whole, bitorder="little"))
+        bits.write(np.packbits(waiting, bitorder="little"))
+    task.advance(1 / bags.bags)
+    return rows
+
+
+def _narrowed(numbers: Array) -> Array:
+    # Signed, since NumPy does not repeat by unsigned 64-bit numbers.
+    return numbers.astype(np.min_scalar_type(-int(numbers.max()) - 1))

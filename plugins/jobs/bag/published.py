@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, verify
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
 from shardmill.core.table import Block, Shard
 from shardmill.dataset.shards import shards_of, stored_schema, with_absent
 from shardmill.engine.format import WRITERS, RawRows
@@ -55,26 +55,15 @@ class DatasetShard(Model):
 Part = Shard | DatasetShard
 
 
-def place_of_lines(part: Part) -> str:
-    """What goes before a line's number in a message."""
-    if isinstance(part, DatasetShard):
-        return f"{part.uri}, row"
-    return f"{part.file.shown}, {'line' if part.blocks[0].first_line else 'row'}"
-
-
 def dataset_root(location: str) -> str | None:
-    """The folder of a published dataset, if the location is one or its manifest."""
+    """The folder of a dataset with shards of features, if the location is one or its manifest."""
     root = store.parent(location) if store.name(location) == MANIFEST else location
-    return root if store.exists(store.join(root, MANIFEST)) else None
+    is_output = store.exists(store.join(root, MANIFEST))
+    return root if is_output and read_manifest(root).details.get("schema") else None
 
 
 def dataset_shards(root: str, manifest: Manifest, split: str | None) -> list[DatasetShard]:
     """A split's shards, in the order in which the training readers number the rows."""
-    if not manifest.details.get("schema"):
-        raise BadInput(
-            f"{root} holds no shards that the training readers take. "
-            "Give a table, or a dataset in a format such as tfrecord or parquet."
-        )
     return [
         DatasetShard(
             name=shard.stem,
@@ -89,7 +78,7 @@ def dataset_shards(root: str, manifest: Manifest, split: str | None) -> list[Dat
     ]
 
 
-def require_feature(shard: DatasetShard, group: str) -> None:
-    """Refuse a group column that the dataset lacks."""
-    if group not in (names := [feature["name"] for feature in shard.features]):
-        raise BadInput(f"{shard.root} has no feature {group!r}. {nearest_name(group, names)}")
+def require_feature(shard: DatasetShard, name: str) -> None:
+    """Refuse a column that the dataset lacks."""
+    if name not in (names := [feature["name"] for feature in shard.features]):
+        raise BadInput(f"{shard.root} has no feature {name!r}. {nearest_name(name, names)}")

@@ -24,8 +24,20 @@ def bag_sections(bags: Bags, drawn: DrawResult) -> list[Section]:
 
 
 def bag_notes(bags: Bags, drawn: DrawResult) -> list[str]:
-    """A warning if a bag has an empty side."""
-    rows = drawn.train_rows
-    if not (lopsided := [bag for bag, count in enumerate(rows) if count in (0, bags.rows)]):
-        return []
-    return [f"{len(lopsided):,} of the bags have an empty side. The first is bag {lopsided[0]}."]
+    """The warnings about the bags."""
+    notes, rows = [], drawn.train_rows
+    if lopsided := [bag for bag, count in enumerate(rows) if count in (0, bags.rows)]:
+        notes.append(
+            f"{len(lopsided):,} of the bags have an empty side. The first is bag {lopsided[0]}."
+        )
+    if bags.runs:
+        notes.append(
+            f"The rows of a query are not always adjacent: {bags.queries:,} queries lie in "
+            f"{bags.runs:,} runs. Each was drawn whole. For a ranker, sort the rows by query."
+        )
+    if 2 * drawn.strata_of_one > drawn.strata:
+        notes.append(
+            f"{drawn.strata_of_one:,} of the {drawn.strata:,} values of {bags.stratify!r} occur "
+            "once, and cannot lie on both sides. Stratify by a column of classes."
+        )
+    return notes

@@ -14,14 +14,14 @@ from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.output_file import OutputFile
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.dataset.membership import Bags, Side
+from shardmill.dataset.membership import Bags, Side, on_side, read_counts
 from shardmill.engine.format import features_of
 from shardmill.engine.rebatch import rebatch
 from shardmill.engine.shard_files import shard_files
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, header_of, suffix_of
+from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
 from shardmill.plugins.jobs.bag.dealing import side_name
-from shardmill.plugins.jobs.bag.draws import ShardDraws, StreamPlace
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
 
 _COPY_BYTES = 4 << 20
@@ -54,7 +54,8 @@ def join_bag(
     like: Part,
     encoding: str,
     bags: Bags,
-    places: Sequence[StreamPlace],
+    membership: StoredFile,
+    query_sizes: StoredFile | None,
 ) -> TaskResult:
     """Write one bag's two sides, in the format and with the header of the input shard `like`."""
     for side, files in dealt.items():
@@ -74,9 +75,9 @@ def join_bag(
                     _join_text(task, files, file, bags, like.layout.dialect["newline"].encode())
                 else:
                     _join_columns(task, files, file, like.layout.format)
-        if bags.queries:
+        if query_sizes:
             with task.create(f"{name}.query", "state") as file:
-                _write_query_sizes(task, file, bags, bag, side, places)
+                _write_query_sizes(task, file, side, membership, query_sizes)
         task.advance(1 / len(dealt))
     return TaskResult()
 
@@ -142,23 +143,14 @@ def _batches(task: TaskContext, dealt: Sequence[StoredFile]) -> Iterator[pa.Reco
 
 
 def _write_query_sizes(
-    task: TaskContext,
-    out: OutputFile,
-    bags: Bags,
-    bag: int,
-    side: Side,
-    places: Sequence[StreamPlace],
+    task: TaskContext, out: OutputFile, side: Side, membership: StoredFile, query_sizes: StoredFile
 ) -> None:
     """LightGBM's query file: the number of rows in each query, one on each line."""
-    last = np.empty(0, np.int64)
-    for place in places:
-        shard = ShardDraws(task, bags, place)
-        if shard.sizes is None:
-            continue
-        is_ours = shard.draws(bag, 0, len(shard.sizes)) == (side == "train")
-        sizes = np.concatenate([last, shard.sizes[is_ours]])
-        if place.continues and is_ours[0]:
-            sizes = np.r_[sizes[0] + sizes[1], sizes[2:]]
-        out.write("".join(f"{size}\n" for size in sizes[:-1].tolist()).encode())
-        last = sizes[-1:]
-    out.write("".join(f"{size}\n" for size in last.tolist()).encode())
+    start = 0
+    with store.open_read(query_sizes.uri(task.root)) as source:
+        while len(sizes := np.frombuffer(source.read(8 * _GROUP_ROWS), COUNT_TYPE)):
+            ends = np.cumsum(sizes)
+            counts = read_counts(membership.uri(task.root), start, start + int(ends[-1]))
+            written = sizes * on_side(counts[ends - 1], side)
+            out.write("".join(f"{size}\n" for size in written[written > 0].tolist()).encode())
+            start += int(ends[-1])

@@ -1,29 +1,25 @@
 """From one row's text to candidate lines, each kept or dropped by a named rule."""
 
-from collections.abc import Iterator
-from enum import IntEnum
+from typing import NamedTuple
+
+import xxhash
 
 from shardmill.plugins.jobs.ood_text import styletts2
 from shardmill.plugins.jobs.ood_text.phonemes import phonemize
 from shardmill.plugins.jobs.ood_text.rules import Rules, identity, training_texts
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
+from shardmill.plugins.jobs.ood_text.symbol_maps import respeller
+from shardmill.plugins.jobs.ood_text.verdict import Verdict
 
 UNKNOWN_TOKEN = "[UNK]"
 
 
-class Verdict(IntEnum):
-    """What became of a text, in the order in which the rules apply. Reports show the names."""
+class Candidate(NamedTuple):
+    """A line, or a text that was dropped. `unknown` has the symbols that cost it or were cut."""
 
-    KEPT = 0
-    EMPTY = 1
-    IN_TRAINING_LIST = 2
-    UNKNOWN_TOKEN = 3
-    NO_IPA_FOR_A_SOUND = 4
-    UNKNOWN_SYMBOL = 5
-    TOO_SHORT = 6
-    TOO_LONG = 7
-    HOLDS_WAV = 8
-    DUPLICATE = 9
+    verdict: Verdict
+    text: str = ""
+    unknown: str = ""
 
 
 class LineMaker:
@@ -33,17 +29,42 @@ class LineMaker:
         self.rules = rules
         self.symbols = frozenset(rules.symbols or "")
         self.excluded = training_texts(rules.exclude, rules.language)
+        self.respell = respeller(rules.symbol_map) if rules.symbol_map else None
 
-    def lines(self, text: str) -> Iterator[tuple[Verdict, str]]:
-        """At least one candidate, so that every row is counted. A dropped one has no text."""
+    def lines(self, text: str) -> list[Candidate]:
+        """At least one candidate, so that every row is counted."""
         rules = self.rules
-        pieces = split_sentences(text, rules.language) if rules.split_sentences else None
-        for piece in pieces or [text]:
-            outcome = self._shape(piece)
-            yield (outcome, "") if isinstance(outcome, Verdict) else (Verdict.KEPT, outcome)
+        pieces = (rules.split_sentences and split_sentences(text, rules.language)) or [text]
+        if not (room := rules.max_lines_per_row):
+            return list(map(self._shape, pieces))
 
-    def _shape(self, text: str) -> str | Verdict:
-        rules, original = self.rules, text
+        def draw(at: int) -> int:
+            return xxhash.xxh3_64_intdigest(f"{rules.seed} {at} {pieces[at]}".encode())
+
+        # In random order, since first sentences are all alike. The rest are never phonemized.
+        candidates = [Candidate(Verdict.OVER_THE_CAP_FOR_A_ROW)] * len(pieces)
+        for at in sorted(range(len(pieces)), key=draw):
+            candidates[at] = self._shape(pieces[at])
+            if not (room := room - (candidates[at].verdict == Verdict.KEPT)):
+                break
+        return candidates
+
+    def _shape(self, original: str) -> Candidate:
+        text, unknown = self._respelled(original), ""
+        if isinstance(text, Verdict):
+            return Candidate(text)
+        if self.rules.symbols is not None and not self.symbols.issuperset(text):
+            is_dropped = self.rules.on_unknown_symbol == "drop"
+            text = text if is_dropped else " ".join(text.split())
+            unknown = "".join(symbol for symbol in text if symbol not in self.symbols)
+            if is_dropped:
+                return Candidate(Verdict.UNKNOWN_SYMBOL, unknown=unknown)
+            text = " ".join("".join(filter(self.symbols.__contains__, text)).split())
+        verdict = self._verdict(text, original)
+        return Candidate(verdict, text, unknown) if verdict == Verdict.KEPT else Candidate(verdict)
+
+    def _respelled(self, text: str) -> str | Verdict:
+        rules = self.rules
         if not text.strip():
             return Verdict.EMPTY
         if self._is_excluded(text):
@@ -52,14 +73,15 @@ class LineMaker:
             return Verdict.UNKNOWN_TOKEN
         if rules.phonemize:
             assert rules.language
-            if (phonemes := phonemize(text, rules.language)) is None:
-                return Verdict.NO_IPA_FOR_A_SOUND
+            if isinstance(phonemes := phonemize(text, rules.language), Verdict):
+                return phonemes
             text = phonemes
-        if rules.symbols is not None and not self.symbols.issuperset(text):
-            if rules.on_unknown_symbol == "drop":
-                return Verdict.UNKNOWN_SYMBOL
-            spaced = " ".join(text.split())
-            text = " ".join("".join(filter(self.symbols.__contains__, spaced)).split())
+        if not self.respell:
+            return text
+        return Verdict.IN_TRAINING_LIST if self._is_excluded(text) else self.respell(text)
+
+    def _verdict(self, text: str, original: str) -> Verdict:
+        rules = self.rules
         if not text:
             return Verdict.EMPTY
         if len(text) < (rules.min_length or 0):
@@ -71,7 +93,7 @@ class LineMaker:
             return Verdict.HOLDS_WAV
         if text != original and self._is_excluded(text):
             return Verdict.IN_TRAINING_LIST
-        return text
+        return Verdict.KEPT
 
     def _is_excluded(self, text: str) -> bool:
         return bool(self.excluded) and identity(text) in self.excluded

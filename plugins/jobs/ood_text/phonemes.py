@@ -1,16 +1,23 @@
 """Spelling to IPA with espeak-ng, in the settings that StyleTTS2's own examples use."""
 
 import logging
+import re
 import threading
 from typing import Any
 
 from shardmill.core.errors import BadInput, ShardmillError, nearest_name
 from shardmill.core.extras import import_extra
 from shardmill.plugins.jobs.ood_text import styletts2
+from shardmill.plugins.jobs.ood_text.scripts import has_foreign_letters, latin_words
+from shardmill.plugins.jobs.ood_text.verdict import Verdict
 
 # espeak-ng keeps its state in globals, so `phonemizer` loads a copy of it for each backend.
 _of_thread = threading.local()
 _SILENT = logging.Logger("phonemizer", logging.CRITICAL)
+# The voice `cmn` turns characters into pinyin, and then reads that as English.
+_VOICE_OF = {"cmn": "cmn-latn-pinyin"}
+# Such as (en), where espeak-ng switches to another language, and (de), where it is back.
+_LANGUAGE_FLAG = re.compile(r"\([^()]+\)")
 
 
 def espeak_version(language: str) -> str:
@@ -27,12 +34,23 @@ def espeak_version(language: str) -> str:
     return ".".join(map(str, espeak.version()))
 
 
-def phonemize(text: str, language: str) -> str | None:
-    """None where espeak-ng has no IPA for a sound: it writes `?` there, which reads as a pause."""
+def phonemize(text: str, language: str) -> str | Verdict:
+    """A text's phonemes, or why it has none that can be trusted."""
+    if has_foreign_letters(text, language):
+        return Verdict.OTHER_LANGUAGE
     # One text a call: in a list, `phonemizer` can split or drop entries at unusual punctuation.
-    pieces = _backend(language).phonemize([text.replace("\0", " ")], strip=True)
-    phonemes = " ".join(" ".join(pieces).replace("|", " ").split())
-    return None if phonemes.count("?") > text.count("?") else phonemes
+    backend = _backend(_VOICE_OF.get(language, language))
+    flagged = " ".join(backend.phonemize([text.replace("\0", " ")], strip=True))
+    phonemes, flags = _LANGUAGE_FLAG.subn("", flagged)
+    # A loanword may be read in its own language. Any other switch spells out a letter's name.
+    if flags and flags > 2 * latin_words(text):
+        return Verdict.OTHER_LANGUAGE
+    # espeak-ng writes `?` for a sound that it has no IPA for, which would read as a pause.
+    if language == "de" and "??" not in text:
+        phonemes = phonemes.replace("??", "ʊɾ")
+    if phonemes.count("?") > text.count("?"):
+        return Verdict.NO_IPA_FOR_A_SOUND
+    return " ".join(phonemes.replace("|", " ").split())
 
 
 def _backend(language: str) -> Any:
@@ -43,7 +61,7 @@ def _backend(language: str) -> Any:
             preserve_punctuation=True,
             punctuation_marks=styletts2.PUNCTUATION,
             with_stress=True,
-            language_switch="remove-flags",
+            language_switch="keep-flags",
             logger=_SILENT,
         )
     return backends[language]

@@ -15,6 +15,12 @@ from shardmill.core.store import FileRef
 from shardmill.plugins.jobs.ood_text import styletts2
 from shardmill.plugins.jobs.ood_text.phonemes import espeak_version
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
+from shardmill.plugins.jobs.ood_text.symbol_maps import (
+    BUILT_IN,
+    SymbolMap,
+    built_in_map,
+    parsed_map,
+)
 
 
 class Rules(Model):
@@ -27,10 +33,14 @@ class Rules(Model):
     phonemize: bool = False
     # Only for cache keys: another espeak-ng gives other phonemes.
     espeak_version: str | None = None
+    symbol_map: SymbolMap = ()
     symbols: str | None = None
     on_unknown_symbol: Literal["drop", "strip"] = "drop"
     min_length: int | None = None
     max_length: int | None = None
+    max_lines_per_row: int | None = None
+    # Picks the sentences of a row that has more.
+    seed: int = 0
     drop_duplicates: bool = False
     is_for_trainer: bool = False
     exclude: tuple[FileRef, ...] = ()
@@ -47,6 +57,7 @@ class Rules(Model):
             column=self.column,
             pieces_from=self.pieces_from,
             language=self.language,
+            seed=self.seed,
             on_unknown_symbol=self.on_unknown_symbol,
         )
 
@@ -70,14 +81,20 @@ class Rules(Model):
 
 
 def rules_from(
-    *, symbols: str | None, exclude: Sequence[str], for_styletts2: bool, **settings: Any
+    *,
+    symbols: str | None,
+    symbol_map: str | None,
+    exclude: Sequence[str],
+    for_styletts2: bool,
+    **settings: Any,
 ) -> Rules:
-    """From a user's settings, in which `symbols` and `exclude` name files."""
+    """From a user's settings, in which `symbols`, `symbol_map` and `exclude` name files."""
     for uri in exclude:
         if not store.exists(uri) or store.is_folder(uri):
             raise BadInput(f"{uri}: no such training list. Check the path.")
     rules = Rules(
         **settings,
+        symbol_map=_read_symbol_map(symbol_map, settings["language"]),
         symbols=symbols and read_symbols(symbols),
         exclude=tuple(map(store.stat, exclude)),
         espeak_version=espeak_version(settings["language"]) if settings["phonemize"] else None,
@@ -109,6 +126,12 @@ def read_symbols(source: str) -> str:
     if not text.strip():
         raise BadInput(f"{uri} lists no symbols. Check the file.")
     return "".join(sorted(set(text) - set("\r\n|") | {" "}))
+
+
+def _read_symbol_map(source: str | None, language: str | None) -> SymbolMap:
+    if source == BUILT_IN:
+        return built_in_map(language)
+    return parsed_map(source, _read_text(source)) if source else ()
 
 
 class _Comparable(dict[int, int | None]):

@@ -6,6 +6,7 @@ the windows nor the shards.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -17,17 +18,18 @@ from numpy.typing import NDArray
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import TaskResult
 from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
 from shardmill.kernels.buffers import column_of, strings_of, values_of
 from shardmill.kernels.text import Positions
 from shardmill.plugins.formats.huggingface import read_batches
-from shardmill.plugins.jobs.ood_text import styletts2
-from shardmill.plugins.jobs.ood_text.check import Characters, Check, Findings, count_characters
+from shardmill.plugins.jobs.ood_text import diphones, report, styletts2
+from shardmill.plugins.jobs.ood_text.check import Characters, Check, count_characters
 from shardmill.plugins.jobs.ood_text.joining import check_columns, join_rows
-from shardmill.plugins.jobs.ood_text.lines import LineMaker, Verdict
+from shardmill.plugins.jobs.ood_text.lines import LineMaker
+from shardmill.plugins.jobs.ood_text.report import SampleResult
 from shardmill.plugins.jobs.ood_text.rules import Rules, identity
+from shardmill.plugins.jobs.ood_text.verdict import Verdict
 
 _CANDIDATES = pa.schema(
     {
@@ -37,6 +39,7 @@ _CANDIDATES = pa.schema(
         "line_breaks": pa.int64(),
         "identity": pa.large_binary(),
         "text": pa.large_string(),
+        "unknown": pa.large_string(),
     }
 )
 _GROUP_LINES = 2048
@@ -54,13 +57,6 @@ class ArrowFile(Model):
     @property
     def name(self) -> str:
         return store.name(self.file.uri)
-
-
-class SampleResult(TaskResult):
-    """What became of the rows up to the one that gave the last line."""
-
-    cleaned: dict[str, int]
-    findings: Findings
 
 
 def count_rows(dataset: str, uri: str, columns: Rules) -> int:
@@ -151,11 +147,19 @@ def write_lines(
     *,
     limit: int,
     speaker: str,
+    by_diphones: bool = False,
 ) -> SampleResult:
-    """Write the first `limit` kept candidates of the parts as `text|speaker`."""
+    """Write `limit` kept candidates as `text|speaker`: the first, or those that cover the most."""
     ordered = _Ordered.of(parts, rules)
-    kept = np.flatnonzero(ordered.verdicts == Verdict.KEPT)[:limit]
-    seen = kept[-1] + 1 if len(kept) == limit else len(ordered.order)
+    wanted = diphones.pool_size(limit) if by_diphones else limit
+    kept = np.flatnonzero(ordered.verdicts == Verdict.KEPT)[:wanted]
+    seen = kept[-1] + 1 if len(kept) == wanted else len(ordered.order)
+    coverage: dict[str, diphones.Coverage] = {}
+    if by_diphones and len(kept):
+        pool = ordered.table["text"].take(ordered.order[kept]).to_pylist()
+        picked, coverage = diphones.pick(pool, limit, task.pool.check)
+        ordered.verdicts[np.delete(kept, picked)] = Verdict.NOT_PICKED
+        kept = kept[picked]
     check = Check(rules.min_length or 0) if rules.is_for_trainer else Check()
     ending = f"|{speaker}\n".encode()
 
@@ -178,11 +182,11 @@ def write_lines(
     verdicts = np.bincount(ordered.verdicts[:seen], minlength=len(Verdict))
     summary = SampleResult(
         rows=int(of_seen("position").max(initial=-1)) + 1,
-        dropped={
-            rule.name.lower().replace("_", " "): verdicts[rule]
-            for rule in Verdict
-            if rule and verdicts[rule]
-        },
+        dropped={rule.label: verdicts[rule] for rule in Verdict if rule},
+        rows_with_lines=len(np.unique(of_seen("position")[kept])),
+        dropped_symbols=ordered.unknown_symbols(Verdict.UNKNOWN_SYMBOL, seen),
+        stripped_symbols=ordered.unknown_symbols(Verdict.KEPT, seen),
+        coverage=coverage,
         cleaned={name: of_seen(name).sum() for name in ("bars", "line_breaks")},
         findings=check.findings(),
     )
@@ -193,7 +197,8 @@ def write_lines(
 def _require_usable(summary: SampleResult, rules: Rules) -> None:
     drops = ", ".join(f"{rule} {count:,}" for rule, count in summary.dropped.items())
     if not summary.findings.lines:
-        raise BadInput(f"No rows: every text was dropped ({drops}). Loosen those rules.")
+        advice = report.dropped_symbols_note(summary) or "Loosen those rules."
+        raise BadInput(f"No rows: every text was dropped ({drops}). {advice}")
     if rules.is_for_trainer and summary.findings.problems:
         raise BadInput(
             f"Only one line passed the rules (dropped: {drops or 'none'}). "
@@ -221,24 +226,35 @@ class _Ordered:
             verdicts[np.delete(kept, firsts)] = Verdict.DUPLICATE
         return cls(table, order, verdicts)
 
+    def unknown_symbols(self, verdict: Verdict, seen: int) -> dict[str, int]:
+        """The unknown symbols of the first candidates with one verdict, the most frequent first."""
+        column = self.table["unknown"]
+        if column.null_count == len(column):
+            return {}
+        chosen = self.order[:seen][self.verdicts[:seen] == verdict]
+        return dict(Counter("".join(column.take(chosen).drop_null().to_pylist())).most_common())
+
 
 def _candidates(
     positions: Positions, texts: pa.Array, cleaned: Positions, maker: LineMaker | None
 ) -> pa.RecordBatch:
     verdicts = np.full(len(texts), Verdict.KEPT, np.uint8)
     identities = pa.nulls(len(texts), pa.large_binary())
+    unknown = pa.nulls(len(texts), pa.large_string())
     if maker:
-        per_row = [list(maker.lines(text)) for text in texts.to_pylist()]
+        per_row = [maker.lines(text) for text in texts.to_pylist()]
         counts = np.array([len(lines) for lines in per_row])
-        verdicts = np.array([verdict for lines in per_row for verdict, _ in lines], np.uint8)
-        texts = [text for lines in per_row for _, text in lines]
+        candidates = [line for lines in per_row for line in lines]
+        verdicts = np.array([line.verdict for line in candidates], np.uint8)
+        texts = [line.text for line in candidates]
+        unknown = [line.unknown or None for line in candidates]
         identities = [identity(t) if t and maker.rules.drop_duplicates else b"" for t in texts]
         positions = positions.repeat(counts)
         per_candidate = np.zeros((len(texts), 2), np.int64)
         per_candidate[counts.cumsum() - counts] = cleaned
         cleaned = per_candidate
     numbers = [column_of(positions), column_of(verdicts), *map(column_of, cleaned.T)]
-    return pa.RecordBatch.from_arrays([*numbers, identities, texts], schema=_CANDIDATES)
+    return pa.RecordBatch.from_arrays([*numbers, identities, texts, unknown], schema=_CANDIDATES)
 
 
 def _numbers(table: pa.Table, name: str) -> NDArray[Any]:

@@ -7,10 +7,12 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.home import home
 from shardmill.core.manifest import Manifest
+from shardmill.dataset.loading.bag_files import RowNumbers, written_side
 from shardmill.dataset.loading.block_table import BlockTable
 from shardmill.dataset.loading.cache import BlockCache
 from shardmill.dataset.loading.fetching import Fetcher
 from shardmill.dataset.loading.sources import Bag, BagSide, Shards, Source
+from shardmill.dataset.loading.text_files import sampled_texts
 from shardmill.dataset.loading.tokens import Documents, MegatronDocuments, TokenWindows
 from shardmill.dataset.membership import read_description
 from shardmill.dataset.shards import PublishedShard, chosen_split, require_size, shards_of
@@ -34,11 +36,26 @@ def select(
     """A split's rows, those on one side of a bag, or windows of its ids."""
     if window is not None and (manifest.job != "tokenize" or bags is not None):
         raise BadInput("`window` is for the output of `tokenize`, and does not go with `bags`.")
+    if manifest.job == "bag":
+        if bags is not None:
+            raise BadInput(
+                f"{root} holds bags itself. Leave out `bags`, and give `bag` and `side`."
+            )
+        if not any(file.split for file in manifest.shards):
+            chosen_split(manifest, split)
+            return BagSide(RowNumbers(manifest.rows), Bag(root, bag, side))
+        split = chosen_split(manifest, split or f"bag-{bag}/{side}")
+        if "schema" not in manifest.details:
+            file = next(file for file in manifest.shards if file.split == split)
+            return written_side(root, manifest, file)
     chosen = None if bags is None else Bag(store.absolute(bags), bag, side)
     drawn_over = read_description(chosen.folder).split if chosen else None
     split = chosen_split(manifest, split or drawn_over)
     if drawn_over and split and split != drawn_over:
         raise BadInput(f"These bags were drawn over the split {drawn_over!r}, not {split!r}.")
+    if manifest.details.get("format") == "text":
+        lines = sampled_texts(root, manifest.shards[0])
+        return BagSide(lines, chosen) if chosen else lines
     is_megatron = manifest.details.get("format") == "megatron"
     if is_megatron:
         shards = [PublishedShard(f.name, [f], f.rows or 0, {}) for f in manifest.shards]

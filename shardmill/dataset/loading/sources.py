@@ -90,29 +90,36 @@ class BagSide(Source):
         self._starts = np.r_[0, np.cumsum(source.blocks.rows)]
         kept_before = np.zeros(len(self._starts), np.int64)
         for start in range(0, max(self._starts[-1], 1), _BAG_ROWS):
-            is_kept = self._membership(start, min(start + _BAG_ROWS, self._starts[-1]))
-            kept_before += np.flatnonzero(is_kept).searchsorted(self._starts - start)
+            counts = self._membership(start, min(start + _BAG_ROWS, self._starts[-1]))
+            kept_before += _places(counts).searchsorted(self._starts - start)
         self.blocks = source.blocks._replace(rows=np.diff(kept_before))
         drawn = read_description(bag.folder).model_dump(exclude={"bags"})
         self.identity = source.identity, drawn, bag.number, bag.side
 
     def read(self, block: int) -> Iterator[StoredRows]:
-        is_kept = self._membership(*self._starts[block : block + 2])
-        if np.count_nonzero(is_kept) != self.blocks.rows[block]:
+        counts = self._membership(*self._starts[block : block + 2])
+        if counts.sum() != self.blocks.rows[block]:
             raise BadInput(f"The bags in {self._bag.folder} have changed. Make the loader again.")
         for rows in self._source.read(block):
-            yield _Chosen(rows, np.flatnonzero(is_kept[: len(rows)]))
-            is_kept = is_kept[len(rows) :]
+            yield _Chosen(rows, _places(counts[: len(rows)]))
+            counts = counts[len(rows) :]
 
     def _membership(self, start: int, stop: int) -> Array:
         return read_membership(*self._bag, int(start), int(stop), rows=int(self._starts[-1]))
 
 
+def _places(counts: Array) -> Array:
+    """Each row's index, as often as it was drawn."""
+    drawn = np.flatnonzero(counts)
+    return drawn.repeat(counts[drawn])
+
+
 def taken(rows: StoredRows, indices: Array) -> pa.RecordBatch:
-    """Some rows, by rising indices, as a batch."""
+    """Some rows, by indices that never fall, as a batch."""
     if not isinstance(rows, pa.RecordBatch):
         return rows.take(indices)
-    if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
+    is_as_wide = len(indices) and indices[-1] - indices[0] == len(indices) - 1
+    if is_as_wide and np.diff(indices).all():
         return rows.slice(indices[0], len(indices))
     return rows.take(column_of(indices))
 

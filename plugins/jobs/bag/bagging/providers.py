@@ -1,16 +1,20 @@
 """Bags of rows or queries that fit in memory, under ML.NET's names."""
 
 from collections.abc import Iterator
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardmill.core.errors import BadInput
-from shardmill.plugins.jobs.bag.bagging.stream import SEED_RANGE, RandomStream
-
-Indices = NDArray[np.intp]
+from shardmill.plugins.jobs.bag.bagging.arguments import (
+    checked_count,
+    checked_fraction,
+    checked_seed,
+    rows_in,
+)
+from shardmill.plugins.jobs.bag.bagging.splitter import BagSplitter, Indices
+from shardmill.plugins.jobs.bag.bagging.stream import RandomStream
 
 
 class BaggingProvider:
@@ -26,10 +30,11 @@ class BaggingProvider:
     def __init__(
         self, rows: int, train_fraction: float = 0.7, seed: int = 123, *, n_splits: int = 5
     ) -> None:
-        self._rows = _count("rows", rows, least=0)
-        self._n_splits = _count("n_splits", n_splits, least=1)
-        self._fraction = _fraction(train_fraction)
-        self._stream = RandomStream(_seed(seed))
+        self._rows = checked_count("rows", rows, least=0)
+        self._n_splits = checked_count("n_splits", n_splits, least=1)
+        self._fraction = checked_fraction("train_fraction", train_fraction)
+        self._seed = checked_seed(seed)
+        self._stream = RandomStream(self._seed)
         self._bag = -1
         self.generate_new_bag()
 
@@ -57,7 +62,10 @@ class BaggingProvider:
     @staticmethod
     def get_bag_count(num_trees: int, bag_size: int) -> int:
         """How many whole bags of `bag_size` trees an ensemble holds."""
-        trees, size = _count("num_trees", num_trees, least=0), _count("bag_size", bag_size, least=1)
+        trees, size = (
+            checked_count("num_trees", num_trees, least=0),
+            checked_count("bag_size", bag_size, least=1),
+        )
         if trees < size:
             raise BadInput(
                 f"{trees} trees are fewer than one bag of {size}. "
@@ -86,11 +94,17 @@ class BaggingProvider:
         y: Any = None,
         groups: Any = None,
     ) -> Iterator[tuple[Indices, Indices]]:
-        """Yield (train, out_of_bag) from bag 0, whichever bag is current."""
-        if X is not None:
-            rows = X.shape[0] if hasattr(X, "shape") else len(X)
-            if rows != self._rows:
-                raise BadInput(f"X has {rows} rows, but the provider was made for {self._rows}.")
+        """Yield (train, out_of_bag) from bag 0, whichever bag is current.
+
+        Rows with one value of `groups` stay together. X may have another number of rows than the
+        provider, as in a nested search.
+        """
+        if groups is not None or (X is not None and rows_in(X) != self._rows):
+            if groups is None:
+                self._require_no_queries(rows_in(X))
+            splitter = BagSplitter(self._n_splits, self._fraction, self._seed)
+            yield from splitter.split(groups if X is None else X, y, groups)
+            return
         for bag in range(self._n_splits):
             in_bag = self._draw(bag)
             yield np.flatnonzero(in_bag), np.flatnonzero(~in_bag)
@@ -100,6 +114,9 @@ class BaggingProvider:
 
     def _draw(self, bag: int) -> NDArray[np.bool_]:
         return self._stream.below(self._fraction, bag * self._rows, self._rows)
+
+    def _require_no_queries(self, rows: int) -> None:
+        """Refuse other rows than the provider's, if it would need to know their queries."""
 
     def _side(self, *, in_bag: bool) -> Indices:
         if in_bag not in self._sides:
@@ -128,23 +145,11 @@ class RankingBaggingProvider(BaggingProvider):
         queries = len(self._query_sizes)
         return self._stream.below(self._fraction, bag * queries, queries).repeat(self._query_sizes)
 
-
-def _fraction(value: object) -> float:
-    if not isinstance(value, Real) or not 0.0 <= float(value) <= 1.0:
-        raise BadInput(f"train_fraction must be from 0 to 1, not {value!r}.")
-    return float(value)
-
-
-def _seed(value: object) -> int:
-    if not isinstance(value, Integral) or int(value) not in SEED_RANGE:
-        raise BadInput(f"seed must be a signed 32-bit integer, as in .NET, not {value!r}.")
-    return int(value)
-
-
-def _count(name: str, value: object, *, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise BadInput(f"{name} must be an integer of at least {least}, not {value!r}.")
-    return int(value)
+    def _require_no_queries(self, rows: int) -> None:
+        raise BadInput(
+            f"X has {rows} rows, but the boundaries cover {self._rows}. "
+            "Pass each row's query as `groups`."
+        )
 
 
 def _query_sizes(boundaries: ArrayLike) -> NDArray[np.int64]:

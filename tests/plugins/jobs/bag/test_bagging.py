@@ -135,7 +135,7 @@ def test_sides_partition_the_rows_and_split_no_query(seed, fraction, sizes):
         (lambda: RankingBaggingProvider([0, 1.5], 0.5, 1), "integers"),
         (lambda: RankingBaggingProvider([3, 4], 0.5, 1), "start at 0"),
         (lambda: RankingBaggingProvider(np.uint8([0, 4, 3]), 0.5, 1), r"\[2\] is 3 after 4"),
-        (lambda: next(BaggingProvider(5, 0.5, 1).split(np.zeros((6, 2)))), "6 rows"),
+        (lambda: next(RankingBaggingProvider([0, 5]).split(np.zeros((6, 2)))), "6 rows.*`groups`"),
     ],
 )
 def test_bad_arguments_are_named(make, message):

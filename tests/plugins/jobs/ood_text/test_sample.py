@@ -21,11 +21,12 @@ from shardmill.plugins.jobs.ood_text.check import MAX_LINE, check_file
 from shardmill.plugins.jobs.ood_text.phonemes import espeak_version, phonemize
 from shardmill.plugins.jobs.ood_text.rules import Rules, read_symbols
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
+from shardmill.plugins.jobs.ood_text.verdict import Verdict
 
 LONG = "ðɪs ɪz ɐ sˈɛntəns ðæt ɪz lˈɔŋ ɪnˈʌf fɔːɹ ðə tɹˈeɪnɚ tə jˈuːz"
 
 
-def draw(shards, rules, limit=1000, seed=0):
+def draw(shards, rules, limit=1000, seed=0, **picking):
     """The texts and the summary. A shard is the path of an Arrow stream, or a table."""
     with tempfile.TemporaryDirectory() as folder:
         uris = [shard if isinstance(shard, str) else save(shard, folder) for shard in shards]
@@ -42,7 +43,9 @@ def draw(shards, rules, limit=1000, seed=0):
                     sample.write_candidates(task, file, shard, f"{folder}/rows", drawn, rules)
             drawn, kept = window.stop, sample.count_kept(parts, rules)
         with open(f"{folder}/out", "wb") as file:
-            summary = sample.write_lines(task, file, parts, rules, limit=limit, speaker="0")
+            summary = sample.write_lines(
+                task, file, parts, rules, limit=limit, speaker="0", **picking
+            )
         *texts, rest = Path(folder, "out").read_bytes().decode().split("|0\n")
         assert rest == ""
         return texts, summary
@@ -202,8 +205,7 @@ def test_german_splits_into_sentences(sentences):
 @pytest.mark.usefixtures("espeak")
 def test_a_sound_without_ipa_never_becomes_a_question_mark():
     assert phonemize("Wer war das?", "de").endswith("das?")
-    # espeak-ng 1.51 has no IPA for the "ur" in this word.
-    assert "?" not in (phonemize("Es wurde kalt.", "de") or "")
+    assert phonemize("Was wurde es??", "de") == Verdict.NO_IPA_FOR_A_SOUND
 
 
 @pytest.mark.usefixtures("espeak")
