@@ -175,7 +175,7 @@ PROSE = ["Größe zählt, sagte er.", 'Sie rief: "Nein; nie."', "Der dritte Satz
         ("a.txt.gz", gzip.compress("\r".join(PROSE).encode("cp1252")), {"encoding": "cp1252"}),
         (
             "a.csv",
-            "Export\n\nid;Text\n".encode()
+            b"Export\n\nid;Text\n"
             + "".join('1;"{}"\r\n'.format(s.replace('"', '""')) for s in PROSE).encode(),
             {"column": "text"},
         ),

@@ -24,7 +24,7 @@ CLASSES = np.random.default_rng(0).permutation(["rare"] * 10 + ["some"] * 190 + 
 def test_a_provider_keeps_groups_whole():
     groups = np.arange(1000) % 37
     for train, out_of_bag in BaggingProvider(1000).split(ROWS, groups=groups):
-        assert len(train) and len(out_of_bag)
+        assert 0 < len(train) < 1000
         assert not set(groups[train]) & set(groups[out_of_bag])
 
 

@@ -123,7 +123,7 @@ def test_few_rows_get_a_note_and_a_cap_spreads_the_lines():
 
 def test_a_diphone_is_two_sounds_whatever_their_stress():
     _, coverage = diphones.pick(["ˈaːb a, b", "aːˌb a. b!"], 1)
-    # pause aː, aː b, b a, a pause, pause b, b pause
+    # With A for the long vowel and . for a pause: .A Ab ba a. .b b.
     assert coverage["pool"].diphones == coverage["picked"].diphones == 6
 
 
