@@ -17,9 +17,9 @@ def tokenize(run: Run, options: TokenizeOptions) -> Manifest:
     files = list_inputs(run, options)
     plan = plan_columns(run, files, options)
     tables = split_tables(run, files, plan.reading.table, plan.wanted, options.rows_per_shard)
-    coder = adopt(run, plan.given) if plan.given else fit(run, tables.shards, plan, options.seed)
-    encoded, report = encode(run, tables.shards, plan.reading, coder, options.document_by)
-    written, stored_as = write_documents(run, tables.shards, encoded, coder, options.format)
+    coder = adopt(run, plan.given) if plan.given else fit(run, tables.shards, plan, options)
+    encoded, report = encode(run, tables.shards, plan.reading, coder, options)
+    written, stored_as = write_documents(run, tables.shards, encoded, coder, options)
     return publish(
         run,
         inputs=tables.inputs,

@@ -1,16 +1,22 @@
 """Encoding each shard's rows, and joining them into documents."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
+from shardmill.engine.exchange import gather
 from shardmill.engine.shard_files import shard_details
+from shardmill.engine.table.source import numbered
 from shardmill.engine.table.totals import bad_rows_in, require_good_rows
-from shardmill.plugins.jobs.tokenize import documents, shard_ids
+from shardmill.options.tokenize import TokenizeOptions
+from shardmill.plugins.jobs.tokenize import documents, grouping, shard_ids
 from shardmill.plugins.jobs.tokenize.cells import Reading
-from shardmill.plugins.jobs.tokenize.documents import EncodeResult
+from shardmill.plugins.jobs.tokenize.documents import Segment
 from shardmill.plugins.jobs.tokenize.report import ColumnReport
+from shardmill.plugins.jobs.tokenize.shard_ids import EncodeResult
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
 from shardmill.tasks.tokenize_coder import Coder
@@ -18,17 +24,28 @@ from shardmill.tasks.tokenize_coder import Coder
 MEGATRON = "megatron"
 
 encode_shard = shard_task("encode")(shard_ids.encode_shard)
+gather_documents = shard_task("gather")(shard_ids.gather_documents)
+count_keys = shard_task("check")(grouping.count_keys)
 write_megatron = shard_task("write")(documents.write_megatron)
 write_records = shard_task("write")(documents.write_records)
 
 
 def encode(
-    run: Run, shards: Sequence[Shard], reading: Reading, coder: Coder, document_by: str | None
+    run: Run, shards: Sequence[Shard], reading: Reading, coder: Coder, options: TokenizeOptions
 ) -> tuple[list[EncodeResult], ColumnReport]:
     """Encode each input shard, and warn of the values that were changed."""
-    rows = sum(shard.rows for shard in shards)
-    run.require_space(2 * rows * shard_ids.row_format(coder.codes).row_bytes)
-    encoded = run.all(encode_shard.on(s.name, s, reading, coder.file, document_by) for s in shards)
+    rows, gathers = sum(shard.rows for shard in shards), bool(options.gather or options.sort_by)
+    run.require_space((2 + gathers) * rows * shard_ids.row_format(coder.codes).row_bytes)
+    into_documents = grouping.Grouping(
+        document_by=options.document_by,
+        sort_by=options.sort_by,
+        partitions=math.ceil(rows / options.rows_per_shard) if gathers else None,
+        is_split=bool(options.validation),
+        seed=options.seed,
+    )
+    encoded = run.all(
+        encode_shard.on(s.name, s, reading, coder.file, into_documents) for s in shards
+    )
     require_good_rows(
         sum(each.rows for each in encoded), bad_rows_in(encoded), reading.max_bad_rows
     )
@@ -43,19 +60,57 @@ def write_documents(
     shards: Sequence[Shard],
     encoded: Sequence[EncodeResult],
     coder: Coder,
-    format_name: str,
+    options: TokenizeOptions,
 ) -> tuple[Sequence[TaskResult], dict[str, Any]]:
     """Write the output, and give what the manifest says of it too."""
-    layout = shard_ids.row_format(coder.codes)
-    segments = documents.whole_segments([shard.name for shard in shards], encoded)
-    count = sum(segment.documents.count - segment.is_continued for segment in segments)
-    if format_name == MEGATRON:
-        result = run.one(write_megatron.on(MEGATRON, segments, layout, count))
-        return [result], {"format": MEGATRON, "documents": count}
+    layout, names = shard_ids.row_format(coder.codes), [shard.name for shard in shards]
+    if sent := [each.sent for each in encoded if each.sent]:
+        partitions = [partition for partition in gather(sent) if partition.rows]
+        names = [numbered("documents", at + 1, len(partitions)) for at in range(len(partitions))]
+        pairs = zip(names, partitions, strict=True)
+        encoded = run.all(gather_documents.on(name, own, layout) for name, own in pairs)
+    by_name = {n: e.documents for n, e in zip(names, encoded, strict=True) if e.documents}
+    segments = documents.whole_segments(by_name)
+    count = sum(segment.documents.runs.count - segment.is_continued for segment in segments)
+    if options.document_by and not sent:
+        _warn_of_returning_keys(run, segments, count, options.document_by)
+    written, details = _write(run, segments, layout, options)
+    if options.validation:
+        details["splits"] = _documents_by_split(run, written)
+    return written, details | {"documents": count}
+
+
+def _write(
+    run: Run, segments: Sequence[Segment], layout: documents.RowFormat, options: TokenizeOptions
+) -> tuple[Sequence[TaskResult], dict[str, Any]]:
+    splits = documents.splits_for(options.validation)
+    if options.format == MEGATRON:
+        calls = (write_megatron.on(s.stem(MEGATRON), segments, layout, s) for s in splits)
+        return run.all(calls), {"format": MEGATRON}
     written = run.all(
-        write_records.on(own[0].name, own, layout, format_name).reading(
-            sum(s.ids.bytes for s in own)
+        write_records.on(split.stem(own[0].name), own, layout, split, options.format).reading(
+            sum(segment.documents.ids.bytes for segment in own)
         )
+        for split in splits
         for own in documents.by_first_shard(segments)
     )
-    return written, shard_details(format_name, written) | {"documents": count}
+    return written, shard_details(options.format, written)
+
+
+def _warn_of_returning_keys(run: Run, segments: Sequence[Segment], count: int, column: str) -> None:
+    draws = [segment.documents.draws for segment in segments if segment.documents.draws]
+    if (keys := run.one(count_keys.on("keys", draws)).rows) < count:
+        run.note(
+            f"The {keys:,} values of {column} made {count:,} documents, since their rows are not "
+            "adjacent. --gather makes one document of each."
+        )
+
+
+def _documents_by_split(run: Run, written: Sequence[TaskResult]) -> dict[str, int]:
+    counts = Counter[str]()
+    for file in (file for result in written for file in result.files if file.split):
+        counts[str(file.split)] += file.rows or 0
+    for split in (documents.TRAIN, documents.VALIDATION):
+        if not counts[split]:
+            run.note(f"No document was drawn for {split}. Change --validation or --seed.")
+    return dict(counts)

@@ -71,7 +71,7 @@ def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -
         max_bad_rows=options.skippable(table.max_bad_rows),
         bad_values_are_missing=options.on_bad_value == "missing",
     )
-    wanted = columns.wanted_by(configs, options.document_by)
+    wanted = columns.wanted_by(configs, [options.document_by, options.sort_by])
     return ColumnPlan(
         configs, reading, wanted, given, takes_every_column=not (given or options.columns)
     )
@@ -82,11 +82,14 @@ def adopt(run: Run, codes: ColumnCodes) -> Coder:
     return Coder(run.one(save_coder.on("coder", coder_json(codes).decode())), codes, {})
 
 
-def fit(run: Run, shards: Sequence[Shard], plan: ColumnPlan, seed: int) -> Coder:
+def fit(run: Run, shards: Sequence[Shard], plan: ColumnPlan, options: TokenizeOptions) -> Coder:
     """Fit a coder to the input shards."""
-    reading, configs = plan.reading, _with_kinds(run, shards, plan)
-    kind_of = {config.name: config.code_type for config in configs}
-    observed = run.all(observe_shard.on(s.name, s, reading, kind_of, seed) for s in shards)
+    reading, configs = plan.reading, _with_kinds(run, shards, plan, options.floats == "exact")
+    configs = [
+        config.model_copy(update={"min_count": config.min_count or options.min_count})
+        for config in configs
+    ]
+    observed = run.all(observe_shard.on(s.name, s, reading, configs, options.seed) for s in shards)
     statistics = [result.file(fitting.STATISTICS_FILE) for result in observed]
     final = merged = run.one(merge_statistics.on("statistics", configs, statistics))
     if sparse := [config.name for config in configs if not config.fillall]:
@@ -97,13 +100,19 @@ def fit(run: Run, shards: Sequence[Shard], plan: ColumnPlan, seed: int) -> Coder
     return Coder(final, codes, merged.sampled)
 
 
-def _with_kinds(run: Run, shards: Sequence[Shard], plan: ColumnPlan) -> list[ColumnConfig]:
-    unknown = [config.name for config in plan.configs if config.code_type is None]
-    surveys = run.all(survey_shard.on(s.name, s, plan.reading, unknown) for s in shards if unknown)
-    evidence = merged_by_name(each.evidence for each in surveys)
-    configs, notes = kinds.with_kinds(plan.configs, evidence)
+def _with_kinds(
+    run: Run, shards: Sequence[Shard], plan: ColumnPlan, exact: bool
+) -> list[ColumnConfig]:
+    unknown = list(filter(kinds.needs_survey, plan.configs))
+    results = run.all(
+        survey_shard.on(s.name, s, plan.reading, unknown, exact) for s in shards if unknown
+    )
+    surveys = merged_by_name(each.columns for each in results)
+    configs, notes = kinds.with_kinds(plan.configs, surveys)
     if plan.takes_every_column:
-        configs, left_out = columns.without_empty_end(configs, lambda name: evidence[name].is_empty)
+        configs, left_out = columns.without_empty_end(
+            configs, lambda name: surveys[name].evidence.is_empty
+        )
         notes += left_out
     for note in notes:
         run.note(note)

@@ -117,6 +117,17 @@ def framed_records(uri: str, compression: str | None) -> Iterator[tuple[Array, A
         yield from _framed(uri, lambda least: stream.read(max(READ_BYTES, least)))
 
 
+def has_one_feature(uri: str, compression: str | None) -> bool:
+    """Whether a file's first record, if any, has a single feature, so that no name is needed."""
+    for data, bounds in framed_records(uri, compression):
+        cursors, ends = np.empty(1, np.int64), bounds[:1, 1].copy()
+        example.enter_examples(data, bounds[:1], cursors)
+        scratch = buffers.allocate(2 * len(data), np.int64)
+        example.decode_feature(data, cursors, ends, np.zeros(2, np.int64), scratch)
+        return bool(cursors[0] >= ends[0])
+    return True
+
+
 def _framed(place: str, read: Callable[[int], Any]) -> Iterator[tuple[Array, Array]]:
     offset, waiting = 0, b""
     while len(chunk := read(len(waiting))):

@@ -26,11 +26,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--document-column", metavar="NAME", help="Add a column with each row's document number."
     )
+    parser.add_argument(
+        "--keep-out-of-range",
+        action="store_true",
+        help="Keep rows with a value past the fitted range, as for a tokenized folder.",
+    )
     parser.add_argument("--overwrite", action="store_true", help="Replace --out if it exists.")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from shardmill.plugins.jobs.tokenize.detokenize import invalid_rows_uri, write_table
+    from shardmill.plugins.jobs.tokenize.detokenize import (
+        columns_without_range,
+        invalid_rows_uri,
+        write_table,
+    )
     from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 
     out = store.absolute(args.out)
@@ -43,13 +52,20 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if store.exists(uri) and not args.overwrite:
             raise BadInput(f"{uri} exists. Choose another --out, or use --overwrite.")
     codes = ColumnCodes.load(args.coder or next(iter(own_coders)))
-    outcome = write_table(files, codes, out, args.document_column)
+    # A tokenized folder's ids came from real values, which may have outgrown a given coder.
+    checks_range = not args.keep_out_of_range and len(own_coders) < len(set(args.inputs))
+    outcome = write_table(files, codes, out, args.document_column, checks_range=checks_range)
     result: dict[str, Any] = {"out": out, "rows": outcome.rows, "documents": outcome.documents}
     result["invalid_rows"] = outcome.invalid.total()
     if outcome.invalid:
         result["invalid_by_reason"] = dict(sorted(outcome.invalid.items()))
         result["first_invalid"] = outcome.examples
         result["invalid_list"] = invalid_rows_uri(out)
+    if checks_range and (unchecked := columns_without_range(codes)):
+        result["warnings"] = [
+            f"This coder does not record the fitted range of {', '.join(unchecked)}, so values "
+            "past it were not found. Fit it again to have them checked."
+        ]
     if not outcome.rows:
         result["problems"] = ["No ids make a whole row. Check that the coder belongs to them."]
     return result

@@ -12,6 +12,12 @@ from shardmill.kernels.buffers import Array, text_of
 from shardmill.kernels.token_table import TokenTable
 
 UNIX_UNITS = {"unix": 1, "unix_ms": 1000}
+# What to try, besides `iso`, on a column whose format is not given.
+TIME_PATTERNS = [
+    f"{day}{clock}"
+    for day in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y")
+    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+]
 # The years 1 to 9999.
 EARLIEST, LATEST = -62_135_596_800, 253_402_300_799
 _UNIX_TIME = re.compile(r"\d{9,}(\.\d*)?")

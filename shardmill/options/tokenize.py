@@ -1,6 +1,6 @@
 """The options of `tokenize`."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -30,6 +30,23 @@ class TokenizeOptions(TableOptions):
         description="Adjacent rows with one value in this column form a document. "
         "Default: each row is one.",
     )
+    gather: bool = Field(
+        False, description="Make one document of all rows with one value, wherever they lie."
+    )
+    sort_by: str | None = Field(
+        None, description="Gather each document's rows, in the order of these numbers or times."
+    )
+    validation: Annotated[float, Field(gt=0, lt=1)] | None = Field(
+        None, description="The share of the documents to hold out for validation."
+    )
+    floats: Literal["scaled", "exact"] = Field(
+        "scaled", description="Code a column with fractions as NeMo does, or as exact decimals."
+    )
+    min_count: Annotated[int, Field(ge=1)] | None = Field(
+        None,
+        description="Labels that occur less often share one id, as do those that are new later. "
+        "Default: no such id.",
+    )
     format: Literal["megatron", "tfrecord", "tfrecord-gzip", "parquet"] = Field(
         "megatron", description="How the ids are stored."
     )
@@ -38,14 +55,20 @@ class TokenizeOptions(TableOptions):
         description="Whether a value that has no ids makes its row bad, or is encoded as missing.",
     )
     seed: int = Field(
-        0, description="Seeds the sample for a float column with too many values to fit exactly."
+        0,
+        description="Seeds the validation split, the order of gathered documents, and the sample "
+        "of a float column with too many values to fit exactly.",
     )
     rows_per_shard: int = Field(
         1_000_000, ge=1, le=1 << 60, description="The most rows in one shard."
     )
 
     @model_validator(mode="after")
-    def _one_source_of_columns(self) -> Self:
+    def _check_together(self) -> Self:
         if self.columns and self.coder:
             raise ValueError("A coder has its own columns. Give --columns or --coder, not both.")
+        if self.coder and (self.min_count or self.floats == "exact"):
+            raise ValueError("--min-count and --floats shape a fit. Leave them out with --coder.")
+        if (self.gather or self.sort_by) and not self.document_by:
+            raise ValueError("--gather and --sort-by need the key of documents. Add --document-by.")
         return self

@@ -26,6 +26,7 @@ class Tokenized(NamedTuple):
     columns: dict[str, dict]
     notes: list[str]
     files: dict
+    splits: dict
 
     @property
     def text(self):
@@ -53,9 +54,9 @@ def tokenize(folder, table, columns=None, workers=1, **given):
     shards = split_tables(
         run, files, plan.reading.table, plan.wanted, options.rows_per_shard
     ).shards
-    coder = adopt(run, plan.given) if plan.given else fit(run, shards, plan, options.seed)
-    pieces, report = encode(run, shards, plan.reading, coder, options.document_by)
-    written, details = write_documents(run, shards, pieces, coder, options.format)
+    coder = adopt(run, plan.given) if plan.given else fit(run, shards, plan, options)
+    pieces, report = encode(run, shards, plan.reading, coder, options)
+    written, details = write_documents(run, shards, pieces, coder, options)
     found = [
         ids.tolist()
         for name, stored in run.paths(written).items()
@@ -65,7 +66,14 @@ def tokenize(folder, table, columns=None, workers=1, **given):
     ]
     assert len(found) == details["documents"]
     by_name = {column["name"]: column for column in report.details()["columns"]}
-    return Tokenized(coder.codes, found, by_name, run.notes, run.paths([coder.result, *pieces]))
+    return Tokenized(
+        coder.codes,
+        found,
+        by_name,
+        run.notes,
+        run.paths([coder.result, *pieces]),
+        details.get("splits"),
+    )
 
 
 def rows_of(tokenized):
@@ -132,7 +140,7 @@ def test_nemos_recorded_rows_come_out_of_a_file(shared, folder):
 def test_numbers_with_units_or_marks_do_not_become_labels_silently(folder):
     notes = tokenize(folder, 'a,b,c,d,e\n$5.5,"1,200",3 kg,11th,2024-01-05\n').notes
 
-    assert [note.split()[1] for note in notes] == ["a", "b", "c"]
+    assert [note.split()[1] for note in notes] == ["b", "c"]
 
 
 def test_a_text_files_numeric_labels_take_ids_in_order_of_value(folder):
@@ -197,9 +205,9 @@ def test_kinds_are_inferred_from_every_shard(folder):
 @pytest.mark.parametrize(
     ("value", "is_noted"),
     [
-        *((number, True) for number in ["$1,200", "1'200", "1\u2019200", "1\xa0200", "3.5 kg"]),
+        *((number, True) for number in ["1'200", "1\u2019200", "1\xa0200", "3.5 kg"]),
         *((number, True) for number in ["1.200,50", "1\u202f200,50", "12\xa0%", "(4.5)"]),
-        *((word, False) for word in ["26.12.2026", "2026-12-26", "11th grade", "A1"]),
+        *((word, False) for word in ["1.2.3", "11th grade", "A1", "ABC123"]),
     ],
 )
 def test_numbers_that_become_a_category_are_noted(folder, value, is_noted):

@@ -13,17 +13,12 @@ from shardmill.engine.table.evidence import LONG_NUMBER, Evidence, numbers_in
 from shardmill.engine.table.numerals import DECORATED, GROUPED
 from shardmill.engine.table.values import Notation, as_text
 from shardmill.kernels.buffers import Array
-from shardmill.kernels.times import second_of, seconds_of
+from shardmill.kernels.times import TIME_PATTERNS, second_of, seconds_of
 from shardmill.plugins.jobs.ctr.guessing_lists import Lists, lists_in
 
 MISSING_MARKERS = {"n/a", "nan", "null", "?", "#n/a", "\\n", "<na>"}
 # These mean missing among numbers and times. Among words, NA may be Namibia.
 MISSING_NUMBERS = MISSING_MARKERS | {"na", "none", "nat", ".", "-", "--", "\u2013", "\u2014"}
-TIME_PATTERNS = [
-    f"{day}{clock}"
-    for day in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y")
-    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-]
 FEW_VALUES = 12
 MANY_VALUES = 100
 # Whole numbers up to this are likelier to be ages, hours or percentages than ids.

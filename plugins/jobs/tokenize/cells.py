@@ -12,11 +12,19 @@ from shardmill.core.table import MAX_QUOTED_CHARACTERS, Shard, TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.table.evidence import numbers_in
 from shardmill.engine.table.rejects import Rejects
-from shardmill.engine.table.rows import Reject, Rows
+from shardmill.engine.table.rows import Reject, Rows, why_not_a_number
 from shardmill.engine.table.source import map_rows, notation_of
 from shardmill.engine.table.values import Notation, as_integers
 from shardmill.kernels import buffers
-from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers
+from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers, distinct
+from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MARKS, Mark
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
+    AnyNumberCode,
+    DecimalCode,
+    TimeCode,
+)
+from shardmill.plugins.jobs.tokenize.tabular_tokens.config import SPELT_KINDS, ColumnConfig
+from shardmill.plugins.jobs.tokenize.tabular_tokens.units import amounts_in_units, times_in_units
 
 Result = TypeVar("Result")
 
@@ -51,6 +59,29 @@ class Cells:
         """Whether the file says that the column is text. A text file cannot."""
         kind = self.rows.columns[name].type
         return self.rows.raw.lines is None and not _is_number(getattr(kind, "value_type", kind))
+
+    def is_boolean(self, name: str) -> bool:
+        """Whether the file says that the column holds booleans."""
+        return bool(pa.types.is_boolean(self.rows.columns[name].type))
+
+    def marks(self, name: str) -> tuple[Mark, ...]:
+        """The decimal marks that a column's text may have."""
+        if _is_number(self.rows.columns[name].type):
+            return (".",)
+        return (",",) if self._notation.decimal == "," else MARKS
+
+    def coded_as(self, column: ColumnConfig | AnyNumberCode) -> Numbers:
+        """A column as the numbers that its kind of coder takes."""
+        if column.code_type not in SPELT_KINDS:
+            return (self.integers if column.code_type == "int" else self.floats)(column.name)
+        assert isinstance(column, ColumnConfig | DecimalCode | TimeCode)
+        if not isinstance(column, DecimalCode) and column.format and column.unit:
+            return Numbers(*times_in_units(self.text(column.name), column.format, column.unit))
+        assert not isinstance(column, TimeCode)
+        marks, (texts, rows) = self.marks(column.name), distinct(self.text(column.name))
+        mark = column.mark if column.mark and column.mark in marks else marks[0]
+        units = amounts_in_units(texts.to_pylist(), column.places or 0, column.symbol or "", mark)
+        return Numbers(*(each[rows] for each in units))
 
     def floats(self, name: str) -> Numbers:
         """A column as floats, with 0 where a value is missing or is no number."""
@@ -100,6 +131,19 @@ class Cells:
         )
         value = self.text(name)[row].as_py()[:MAX_QUOTED_CHARACTERS]
         return f"{self.rows.source}, {place}: {value!r}"
+
+
+def why_unreadable(column: ColumnConfig | AnyNumberCode) -> Callable[[str], str]:
+    """What to say of a value that `Cells.coded_as` could not read."""
+    if column.code_type not in SPELT_KINDS:
+        return why_not_a_number
+    spelling = column.model_dump()
+    if column.code_type == "time":
+        expected = "a time in the format {format!r}, in whole {unit}s".format(**spelling)
+    else:
+        symbol = f" in {spelling['symbol']}" if spelling["symbol"] else ""
+        expected = f"an amount{symbol} of up to 18 digits and {spelling['places']} decimals"
+    return lambda value: f"expected {expected}, found {value!r}. Set its args in --columns"
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -77,11 +77,13 @@ def without_empty_end(
     return kept, notes[::-1]
 
 
-def wanted_by(configs: Sequence[ColumnConfig], document_by: str | None) -> Wanted:
+def wanted_by(configs: Sequence[ColumnConfig], keys: Sequence[str | None]) -> Wanted:
     """The columns that a reader must find."""
     names = [config.name for config in configs]
-    numeric = [config.name for config in configs if config.code_type != "category"]
-    return Wanted(list(dict.fromkeys([*names, *filter(None, [document_by])])), (), numeric)
+    numeric = [
+        config.name for config in configs if config.code_type in (None, "int", "float", "decimal")
+    ]
+    return Wanted(list(dict.fromkeys([*names, *filter(None, keys)])), (), numeric)
 
 
 def naming_by_position(

@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     INT64,
+    MICROSECONDS_IN,
     MISSING,
+    AnyNumberCode,
     CategoryCode,
+    Code,
+    DecimalCode,
     FloatCode,
-    IntCode,
+    TimeCode,
 )
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Integers
 
@@ -21,7 +25,9 @@ CUT_OFF = "cut off"
 WRONG_LENGTH = "wrong length"
 MISPLACED_ID = "misplaced id"
 NO_SUCH_VALUE = "no such value"
-_TYPES = {"category": pa.large_string(), "int": pa.int64(), "float": pa.float64()}
+OUT_OF_RANGE = "outside the fitted range"
+# The last second of the year 9999.
+_LATEST_MICROSECOND = 253_402_300_799_999_999
 
 Mask = NDArray[np.bool_]
 
@@ -63,24 +69,22 @@ class _Spans(NamedTuple):
 
 
 class TableDecoder:
-    """A decoder of ids into rows, a column at a time."""
+    """A decoder of ids into rows, a column at a time. `checks_range` refuses unfitted values."""
 
-    def __init__(self, codes: ColumnCodes) -> None:
+    def __init__(self, codes: ColumnCodes, *, checks_range: bool = True) -> None:
+        self._checks_range = checks_range
         self._codes = list(codes.column_codes.values())
         self._eod, self._eor = codes.vocab_size, codes.vocab_size + 1
         self._slots = [(code.name, *ids) for code in self._codes for ids in code.code_range]
         self._labels = {
-            code.name: pa.array(
-                [None if item == MISSING else item for item in code.items], _TYPES["category"]
-            )
-            for code in self._codes
-            if isinstance(code, CategoryCode)
+            code.name: _labels(code) for code in self._codes if isinstance(code, CategoryCode)
         }
-        self.schema = pa.schema((code.name, _TYPES[code.code_type]) for code in self._codes)
+        self.schema = pa.schema((code.name, _type_of(code)) for code in self._codes)
 
     def decode(self, sequences: Sequences) -> Decoded:
         """Every run of ids becomes a row or an `InvalidRow`."""
         ids = sequences.ids.astype(np.int64)
+        self._blank_padding(ids, self._spans(ids, sequences.lengths), sequences.lengths)
         spans = self._spans(ids, sequences.lengths)
         width = len(self._slots)
         problems = dict(self._wrong_lengths(spans))
@@ -102,11 +106,18 @@ class TableDecoder:
                 columns.append(self._labels[code.name].take(code_ids[0] - code.start_id))
                 continue
             is_missing = code_ids[0] == code.digits.missing_id
-            values, is_impossible = _numbers(code, code.digits.decode_column(code_ids))
-            for row in np.flatnonzero(is_impossible & ~is_missing & is_valid):
+            steps = np.where(is_missing, 0, code.digits.decode_column(code_ids))
+            values, is_impossible = _numbers(code, steps)
+            for row in np.flatnonzero(is_impossible & is_valid):
                 detail = f"no value of column {code.name!r} has the ids {code_ids[:, row].tolist()}"
                 problems[whole[row]], is_valid[row] = (NO_SUCH_VALUE, detail), False
-            columns.append(pa.array(values, mask=is_missing))
+            for row in np.flatnonzero((steps > code.highest_steps) & is_valid & self._checks_range):
+                problems[whole[row]] = (
+                    OUT_OF_RANGE,
+                    _past_the_range(code, code_ids[:, row].tolist()),
+                )
+                is_valid[row] = False
+            columns.append(_column(code, np.where(is_impossible, 0, values), is_missing))
 
         return Decoded(
             pa.RecordBatch.from_arrays(columns, schema=self.schema).filter(is_valid),
@@ -131,6 +142,16 @@ class TableDecoder:
         at_edge = is_edge[start] | is_edge[end]
         return _Spans(start, end - start, sequence, start - edges[sequence], at_edge, document)
 
+    def _blank_padding(self, ids: Integers, spans: _Spans, lengths: Integers) -> None:
+        """Turn one id that repeats between a row end and a sequence's edge into row ends."""
+        _, first, end = self._slots[0]
+        is_last = spans.position + spans.length == lengths[spans.sequence]
+        for span in np.flatnonzero(is_last != (spans.position == 0)):
+            run = ids[spans.start[span] :][: spans.length[span]]
+            could_be_cut = first <= run[0] < end if is_last[span] else 0 <= run[0] < self._eod
+            if run[0] == run[-1] and (run == run[0]).all() and (len(run) > 1 or not could_be_cut):
+                run[:] = self._eor
+
     def _wrong_lengths(self, spans: _Spans) -> Iterator[tuple[Any, tuple[str, str]]]:
         width = len(self._slots)
         for span in np.flatnonzero(spans.length != width):
@@ -139,9 +160,45 @@ class TableDecoder:
             yield span, (CUT_OFF if is_cut else WRONG_LENGTH, detail)
 
 
-def _numbers(code: IntCode | FloatCode, steps: Integers) -> tuple[NDArray[Any], Mask]:
-    """The values, and which of them no input could have given."""
-    if isinstance(code, IntCode):
-        return steps + code.int_min, steps > INT64[-1] - code.int_min
-    values = code.rounded(code.values(steps))
-    return values, ~np.isfinite(values)
+def _type_of(code: Code) -> pa.DataType:
+    if isinstance(code, CategoryCode):
+        return pa.bool_() if code.is_boolean else pa.large_string()
+    if isinstance(code, DecimalCode):
+        return pa.decimal128(len(str(INT64[-1])), code.places)
+    if isinstance(code, TimeCode):
+        unit = {"millisecond": "ms", "microsecond": "us"}.get(code.unit, "s")
+        zone = "UTC" if code.has_zone else None
+        return pa.date32() if code.unit == "day" else pa.timestamp(unit, zone)
+    return pa.float64() if isinstance(code, FloatCode) else pa.int64()
+
+
+def _labels(code: CategoryCode) -> pa.Array:
+    if code.is_boolean:
+        return pa.array([{"true": True, "false": False}.get(i) for i in code.items], pa.bool_())
+    return pa.array([None if item == MISSING else item for item in code.items], pa.large_string())
+
+
+def _numbers(code: AnyNumberCode, steps: Integers) -> tuple[NDArray[Any], Mask]:
+    """The values or their units, and which of them no input could have given."""
+    if isinstance(code, FloatCode):
+        values = code.rounded(code.values(steps))
+        return values, ~np.isfinite(values)
+    most = INT64[-1]
+    if isinstance(code, TimeCode):
+        most = _LATEST_MICROSECOND // MICROSECONDS_IN[code.unit]
+    return steps + code.int_min, steps > most - code.int_min
+
+
+def _column(code: AnyNumberCode, values: NDArray[Any], is_missing: Mask) -> pa.Array:
+    if isinstance(code, TimeCode):
+        microseconds = pa.array(values * MICROSECONDS_IN[code.unit], mask=is_missing)
+        return microseconds.cast(pa.timestamp("us")).cast(_type_of(code))
+    column = pa.array(values, mask=is_missing)
+    if isinstance(code, DecimalCode):
+        return column.cast(pa.decimal128(_type_of(code).precision, 0)).view(_type_of(code))
+    return column
+
+
+def _past_the_range(code: AnyNumberCode, ids: list[int]) -> str:
+    highest = code.decode(code.digits.encode(code.highest_steps))
+    return f"column {code.name!r} was fitted up to {highest}, and the ids {ids} lie past that"

@@ -19,7 +19,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.plugins.jobs.tokenize.decode import TableDecoder
 from shardmill.plugins.jobs.tokenize.id_files import read_sequences
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
-from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import MISSING
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import MISSING, FloatCode, NumberCode
 
 SUFFIXES = (".csv", ".parquet")
 _EXAMPLES = 5
@@ -40,15 +40,31 @@ def invalid_rows_uri(out: str) -> str:
     return f"{out}.invalid.jsonl"
 
 
+def columns_without_range(codes: ColumnCodes) -> list[str]:
+    """The numeric columns whose coder does not know the largest value that it was fitted on."""
+    return [
+        name
+        for name, code in codes.column_codes.items()
+        if isinstance(code, NumberCode)
+        and code.fitted_steps is None
+        and not (isinstance(code, FloatCode) and code.scaler.transform == "quantile")
+    ]
+
+
 def write_table(
-    files: Sequence[FileRef], codes: ColumnCodes, out: str, document_column: str | None
+    files: Sequence[FileRef],
+    codes: ColumnCodes,
+    out: str,
+    document_column: str | None,
+    *,
+    checks_range: bool = True,
 ) -> Outcome:
     """Replace `out` all at once. `document_column` adds each row's document number, from 0."""
     if not out.lower().endswith(SUFFIXES):
         raise BadInput(f"--out must end with {' or '.join(SUFFIXES)}, unlike {out}.")
     if document_column in codes.columns:
         raise BadInput(f"The table has a column {document_column!r} already. Choose another name.")
-    decoder, outcome = TableDecoder(codes), Outcome()
+    decoder, outcome = TableDecoder(codes, checks_range=checks_range), Outcome()
     schema = decoder.schema
     if document_column:
         schema = schema.insert(0, pa.field(document_column, pa.int64()))

@@ -1,6 +1,6 @@
 """Joining the input shards' ids into whole documents, and writing those."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,8 @@ from shardmill.engine.shard_files import Encoded, WriteResult, shard_files
 from shardmill.kernels import buffers
 from shardmill.plugins.formats import megatron
 from shardmill.plugins.formats.row_blocks import in_blocks
-from shardmill.plugins.jobs.tokenize.findings import ColumnFindings
 
-IDS_FILE = "ids"
-MEGATRON_PREFIX = "table_text_document"
+TRAIN, VALIDATION = "train", "validation"
 # A record is built in memory, and its readers parse it whole.
 MAX_RECORD_IDS = 1 << 26
 _BLOCK_IDS = 1 << 20
@@ -42,37 +40,58 @@ class RowFormat(Model):
         return self.width * np.dtype(self.dtype).itemsize
 
 
-class EncodeResult(TaskResult):
-    """An input shard's ids, its documents, and what encoding did to each column."""
+class Documents(Model):
+    """A work file of rows of ids, and its documents. `draws` has a number from 0 to 1 for each."""
 
-    documents: ShardRuns
-    findings: dict[str, ColumnFindings]
+    rows: int
+    ids: StoredFile
+    runs: ShardRuns
+    draws: StoredFile | None
+
+
+class Split(Model):
+    """The documents whose draws lie from `low` up to `high`. With no name, all."""
+
+    name: str | None = None
+    low: float = 0
+    high: float = 1
+
+    def stem(self, name: str) -> str:
+        """What a file of this split is named."""
+        return f"{self.name}_{name}" if self.name else name
+
+    def holds(self, task: TaskContext, documents: Documents) -> NDArray[np.bool_] | None:
+        """Whether each of some documents is in this split, or None if there are no splits."""
+        if not self.name:
+            return None
+        assert documents.draws
+        draws = np.frombuffer(task.read(documents.draws), np.float64)
+        return (draws >= self.low) & (draws < self.high)
 
 
 class Segment(Model):
-    """Rows of one input shard's ids. `is_continued` if its last document goes on in the next."""
+    """Some rows of one work file. `is_continued` if its last document goes on in the next."""
 
     name: str
-    ids: StoredFile
-    documents: ShardRuns
+    documents: Documents
     start: int
     stop: int
     is_continued: bool
 
 
-def whole_segments(names: Sequence[str], encoded: Sequence[EncodeResult]) -> list[Segment]:
-    """A segment for each input shard that has rows."""
-    filled = [(name, each) for name, each in zip(names, encoded, strict=True) if each.rows]
-    _, *joins = continuing(each.documents for _, each in filled)
+def splits_for(validation: float | None) -> list[Split]:
+    """The splits that hold out this share of the documents."""
+    if not validation:
+        return [Split()]
+    return [Split(name=TRAIN, low=validation), Split(name=VALIDATION, high=validation)]
+
+
+def whole_segments(by_name: Mapping[str, Documents]) -> list[Segment]:
+    """A segment for each work file that has rows."""
+    filled = [(name, each) for name, each in by_name.items() if each.rows]
+    _, *joins = continuing(each.runs for _, each in filled)
     return [
-        Segment(
-            name=name,
-            ids=each.file(IDS_FILE),
-            documents=each.documents,
-            start=0,
-            stop=each.rows,
-            is_continued=is_continued,
-        )
+        Segment(name=name, documents=each, start=0, stop=each.rows, is_continued=is_continued)
         for (name, each), is_continued in zip(filled, [*joins, False], strict=True)
     ]
 
@@ -81,7 +100,7 @@ def by_first_shard(segments: Sequence[Segment]) -> list[list[Segment]]:
     """Regroup the rows so that each document goes with the input shard in which it starts."""
     groups: list[list[Segment]] = []
     for segment in segments:
-        head = segment.documents.first_rows if groups and groups[-1][-1].is_continued else 0
+        head = segment.documents.runs.first_rows if groups and groups[-1][-1].is_continued else 0
         if head == segment.stop:
             groups[-1].append(segment)
             continue
@@ -92,37 +111,45 @@ def by_first_shard(segments: Sequence[Segment]) -> list[list[Segment]]:
 
 
 def write_megatron(
-    task: TaskContext, segments: Sequence[Segment], layout: RowFormat, documents: int
+    task: TaskContext, segments: Sequence[Segment], layout: RowFormat, split: Split
 ) -> TaskResult:
-    """Write all documents as Megatron's pair of files."""
+    """Write a split's documents as Megatron's pair of files."""
 
     def lengths() -> Iterator[NDArray[np.int64]]:
         carried = 0
         for segment in segments:
-            sizes = read_sizes(task, segment.documents.sizes) * layout.width
+            sizes = read_sizes(task, segment.documents.runs.sizes) * layout.width
             sizes[0] += carried
             _require_at_most(int(sizes.max()), megatron.MAX_SEQUENCE_IDS, "Megatron's")
             carried = sizes[-1] if segment.is_continued else 0
-            yield sizes[:-1] if segment.is_continued else sizes
+            whole, holds = len(sizes) - segment.is_continued, split.holds(task, segment.documents)
+            yield sizes[:whole] if holds is None else sizes[:whole][holds[:whole]]
 
     def document_ends(data: NDArray[np.uint8]) -> NDArray[np.intp]:
         last_ids = data.view(layout.dtype)[layout.width - 1 :: layout.width]
         return (np.flatnonzero(last_ids == layout.eod) + 1) * layout.row_bytes
 
-    with task.create(f"{MEGATRON_PREFIX}.idx", "state") as file:
+    if not (documents := sum(map(len, lengths()))):
+        return TaskResult()
+    prefix = f"{split.name or 'table'}_text_document"
+    with task.create(f"{prefix}.idx", "state") as file:
         megatron.write_index(file, np.dtype(layout.dtype), documents, lengths)
     with (
-        task.create(f"{MEGATRON_PREFIX}.bin", "shard") as file,
+        task.create(f"{prefix}.bin", "shard", split.name) as file,
         in_blocks(file, document_ends) as store_rows,
     ):
-        for rows in _read_rows(task, segments, layout):
+        for rows in _read_rows(task, segments, layout, split):
             store_rows(rows)
         file.rows = documents
     return TaskResult()
 
 
 def write_records(
-    task: TaskContext, segments: Sequence[Segment], layout: RowFormat, format_name: str
+    task: TaskContext,
+    segments: Sequence[Segment],
+    layout: RowFormat,
+    split: Split,
+    format_name: str,
 ) -> WriteResult:
     """Write an output shard with one record for each document."""
     with shard_files(task, format_name) as files:
@@ -134,28 +161,31 @@ def write_records(
             return files.encode({IDS_FEATURE: [buffers.list_column(offsets, ids)]})
 
         for encoded in task.map(
-            encode, _whole_documents(_read_rows(task, segments, layout), layout)
+            encode, _whole_documents(_read_rows(task, segments, layout, split), layout)
         ):
-            files.write(segments[0].name, encoded)
+            files.write(split.stem(segments[0].name), encoded, split.name)
     return WriteResult(contents=files.contents)
 
 
 def _read_rows(
-    task: TaskContext, segments: Sequence[Segment], layout: RowFormat
+    task: TaskContext, segments: Sequence[Segment], layout: RowFormat, split: Split
 ) -> Iterator[NDArray[Any]]:
     step = max(_BLOCK_IDS // layout.width, 1)
     total = sum(segment.stop - segment.start for segment in segments)
     for segment in segments:
+        if (holds := split.holds(task, segment.documents)) is not None:
+            holds = holds.repeat(read_sizes(task, segment.documents.runs.sizes))
         for start in range(segment.start, segment.stop, step):
             task.pool.check()
             rows = np.empty((min(step, segment.stop - start), layout.width), layout.dtype)
             store.read_into(
-                segment.ids.uri(task.root), start * layout.row_bytes, rows.data.cast("B")
+                segment.documents.ids.uri(task.root), start * layout.row_bytes, rows.data.cast("B")
             )
             if segment.is_continued and start + step >= segment.stop:
                 rows[-1, -1] = layout.eor
-            yield rows
             task.advance(len(rows) / total)
+            if len(rows := rows if holds is None else rows[holds[start : start + len(rows)]]):
+                yield rows
 
 
 def _whole_documents(blocks: Iterator[NDArray[Any]], layout: RowFormat) -> Iterator[NDArray[Any]]:

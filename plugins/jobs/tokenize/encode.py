@@ -11,10 +11,12 @@ from shardmill.kernels.interpolate import interpolate
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     MISSING,
+    AnyNumberCode,
     CategoryCode,
+    Code,
     FloatCode,
-    IntCode,
 )
+from shardmill.plugins.jobs.tokenize.tabular_tokens.config import SPELT_KINDS
 from shardmill.plugins.jobs.tokenize.tabular_tokens.sample import Floats
 from shardmill.plugins.jobs.tokenize.tabular_tokens.scalers import Quantile
 
@@ -22,15 +24,17 @@ Mask = NDArray[np.bool_]
 
 # A value with one of these findings has no ids.
 NOT_A_NUMBER = "not a number"
+NOT_AS_CODED = "not readable by its coder"
 OUT_OF_RANGE = "out of range"
 UNSEEN = "unseen category"
 NO_MISSING_ID = "missing, with no id for that"
-REFUSALS = (NOT_A_NUMBER, OUT_OF_RANGE, UNSEEN, NO_MISSING_ID)
+REFUSALS = (NOT_A_NUMBER, NOT_AS_CODED, OUT_OF_RANGE, UNSEEN, NO_MISSING_ID)
 # A value with one of these has the ids that NeMo gives it.
 IS_MISSING = "missing"
 CLIPPED = "clipped to the fitted range"
 NEAREST_DIGIT = "nearest digit taken"
 FRACTION_CUT = "fraction cut off"
+RARE = "rare or unseen label"
 APPROXIMATIONS = (CLIPPED, NEAREST_DIGIT, FRACTION_CUT)
 
 
@@ -63,7 +67,7 @@ class _CompiledQuantile(Quantile):
         return interpolate(x, knots, levels)
 
 
-def missing_ids(code: CategoryCode | IntCode | FloatCode) -> list[int] | None:
+def missing_ids(code: Code) -> list[int] | None:
     """The ids of a missing value, if the column has any."""
     has_id = MISSING in code.item_to_id if isinstance(code, CategoryCode) else code.hasnan
     return code.encode(MISSING) if has_id else None
@@ -87,10 +91,11 @@ def encode_labels(code: CategoryCode, text: pa.Array, out: NDArray[np.integer]) 
     labels, indices = labels_of(text)
     ids = np.array([code.item_to_id.get(label, -1) for label in labels], np.int64)
     is_unknown, is_missing = ids < 0, np.array([label == MISSING for label in labels], np.bool_)
-    ids[is_unknown] = code.item_to_id.get(MISSING, code.start_id)
+    has_other = code.other_id is not None
+    ids[is_unknown] = code.other_id if has_other else code.item_to_id.get(MISSING, code.start_id)
     out[0] = ids[indices]
     findings = {
-        UNSEEN: is_unknown & ~is_missing,
+        RARE if has_other else UNSEEN: is_unknown & ~is_missing,
         NO_MISSING_ID: is_unknown & is_missing,
         IS_MISSING: is_missing & ~is_unknown,
     }
@@ -98,7 +103,7 @@ def encode_labels(code: CategoryCode, text: pa.Array, out: NDArray[np.integer]) 
 
 
 def encode_numbers(
-    code: IntCode | FloatCode, numbers: Numbers, out: NDArray[np.integer]
+    code: AnyNumberCode, numbers: Numbers, out: NDArray[np.integer]
 ) -> EncodedColumn:
     """Fill `out`, which has a row per position of the code. A refused value gets `missing_ids`."""
     if isinstance(code, FloatCode) and isinstance(code.scaler, Quantile):
@@ -109,7 +114,7 @@ def encode_numbers(
     steps[uncoded] = 0
     code.digits.encode_column(steps, out)
     findings = {
-        NOT_A_NUMBER: numbers.unreadable,
+        NOT_AS_CODED if code.code_type in SPELT_KINDS else NOT_A_NUMBER: numbers.unreadable,
         OUT_OF_RANGE: ~(is_coded | numbers.missing | numbers.unreadable),
         IS_MISSING if code.hasnan else NO_MISSING_ID: numbers.missing,
     }

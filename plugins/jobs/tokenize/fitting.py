@@ -1,7 +1,8 @@
 """Fitting a coder from each shard's statistics."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Annotated, Self
 
@@ -14,14 +15,18 @@ from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.statistics.mergeable import merged, merged_by_name
-from shardmill.engine.table.rows import why_not_a_number
-from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells
+from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells, why_unreadable
 from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers, labels_of
 from shardmill.plugins.jobs.tokenize.float_summary import FloatSummary
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
-from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import MISSING, CategoryCode, Code
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
+    MISSING,
+    AnyNumberCode,
+    CategoryCode,
+    Code,
+)
 from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import CODER_FILE, coder_json
-from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, Kind
+from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import seen_digits
 from shardmill.plugins.jobs.tokenize.tabular_tokens.fitting import (
     fit_category,
@@ -39,17 +44,19 @@ _Names = Annotated[set[str], PlainSerializer(sorted)]
 class Statistics(Model):
     """All that each column's coder depends on: labels, extremes, or a summary of floats."""
 
-    labels: dict[str, _Names] = {}
+    labels: dict[str, Counter[str]] = {}
     extremes: dict[str, list[int]] = {}
     floats: dict[str, FloatSummary] = {}
     # The categories that a format with types stores as text.
     typed_as_text: _Names = set()
+    booleans: _Names = set()
 
     def merge(self, later: Self) -> Self:
         """Add the statistics of later rows, in place."""
         self.typed_as_text.update(later.typed_as_text)
+        self.booleans.update(later.booleans)
         for name, labels in later.labels.items():
-            self.labels.setdefault(name, set()).update(labels)
+            self.labels.setdefault(name, Counter()).update(labels)
             if len(self.labels[name]) > MAX_LABELS:
                 raise BadInput(
                     f"Column {name} has more than {MAX_LABELS:,} different values, too many for a "
@@ -86,23 +93,29 @@ class CoderResult(TaskResult):
 
 
 def observe_shard(
-    task: TaskContext, shard: Shard, reading: Reading, kinds: Mapping[str, Kind | None], seed: int
+    task: TaskContext, shard: Shard, reading: Reading, configs: Sequence[ColumnConfig], seed: int
 ) -> TaskResult:
     """Write an input shard's `Statistics` to a work file."""
+    kinds = {config.name: config.code_type for config in configs}
+    numeric = [config for config in configs if config.code_type != "category"]
 
     def observe(cells: Cells) -> Statistics:
-        numbers, is_good = _read_numbers(cells, reading, kinds)
+        numbers, is_good = _read_numbers(cells, reading, numeric)
         found = Statistics()
         for name, kind in kinds.items():
             if kind == "category":
                 labels, rows = labels_of(cells.text(name))
-                used = range(len(labels)) if is_good.all() else np.unique(rows[is_good])
-                found.labels[name] = {labels[index] for index in used}
+                found.labels[name] = tally = Counter()
+                uses = np.bincount(rows if is_good.all() else rows[is_good], minlength=len(labels))
+                for index in np.flatnonzero(uses).tolist():
+                    tally[labels[index]] += int(uses[index])
+                if cells.is_boolean(name):
+                    found.booleans.add(name)
                 if cells.is_typed_as_text(name):
                     found.typed_as_text.add(name)
             elif (counts := numbers[name].present & is_good).any():
                 values = numbers[name].values[counts]
-                if kind == "int":
+                if kind != "float":
                     found.extremes[name] = [int(values.min()), int(values.max())]
                 else:
                     found.floats[name] = FloatSummary.of(
@@ -138,20 +151,19 @@ def find_digits(
 ) -> DigitsResult:
     """The digits that a shard shows at each position, which depend on the finished fit."""
     codes = load_coder(task, coder).column_codes
-    kinds = {name: code.code_type for name, code in codes.items() if code.code_type != "category"}
+    numeric = {name: code for name, code in codes.items() if not isinstance(code, CategoryCode)}
 
     def find(cells: Cells) -> dict[str, FoundDigits]:
-        numbers, is_good = _read_numbers(cells, reading, kinds)
+        numbers, is_good = _read_numbers(cells, reading, list(numeric.values()))
         found = {}
         for name in names:
-            code = codes[name]
-            assert not isinstance(code, CategoryCode)
+            code = numeric[name]
             steps = code.steps(numbers[name].values[numbers[name].present & is_good])
             digits = seen_digits(steps[steps >= 0], code.base, code.code_len)
             found[name] = FoundDigits(positions=digits)
         return found
 
-    return DigitsResult(digits=merged_by_name(map_cells(task, shard, reading, kinds, find)))
+    return DigitsResult(digits=merged_by_name(map_cells(task, shard, reading, numeric, find)))
 
 
 def keep_seen_digits(
@@ -173,24 +185,22 @@ def load_coder(task: TaskContext, coder: StoredFile) -> ColumnCodes:
 
 
 def _read_numbers(
-    cells: Cells, reading: Reading, kinds: Mapping[str, Kind | None]
+    cells: Cells, reading: Reading, columns: Sequence[ColumnConfig | AnyNumberCode]
 ) -> tuple[dict[str, Numbers], Mask]:
     """The numeric columns, and the rows that take part in the fit."""
-    numbers = {
-        name: cells.integers(name) if kind == "int" else cells.floats(name)
-        for name, kind in kinds.items()
-        if kind != "category"
-    }
+    numbers = {column.name: cells.coded_as(column) for column in columns}
     if not reading.bad_values_are_missing:
-        for name, column in numbers.items():
-            cells.refuse(column.unreadable, name, why_not_a_number)
+        for column in columns:
+            cells.refuse(numbers[column.name].unreadable, column.name, why_unreadable(column))
     return numbers, cells.good_rows()
 
 
 def _fit(config: ColumnConfig, total: Statistics) -> Code:
-    if labels := total.labels.get(config.name):
-        is_text = config.name in total.typed_as_text
-        return fit_category(config, sorted(labels) if is_text else _in_order(labels))
+    if counts := total.labels.get(config.name):
+        labels = sorted(counts) if config.name in total.typed_as_text else _in_order(set(counts))
+        code = fit_category(config, {label: counts[label] for label in labels})
+        is_boolean = config.name in total.booleans and set(counts) <= {"true", "false", MISSING}
+        return revised(code, is_boolean=True) if is_boolean else code
     if config.name in total.extremes:
         return fit_int(config, *total.extremes[config.name])
     if config.name in total.floats:

@@ -13,12 +13,13 @@ import pyarrow as pa
 from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.store import FileRef
-from shardmill.core.table import MAX_ROW_BYTES
-from shardmill.engine.format import WRITERS
+from shardmill.core.table import MAX_ROW_BYTES, TableInput
 from shardmill.engine.parquet_files import open_parquet
 from shardmill.kernels import buffers
 from shardmill.plugins.formats.megatron import IndexedDataset
 from shardmill.plugins.formats.streams import TextSource
+from shardmill.plugins.formats.tfrecord import GzipTFRecord, TFRecord, has_one_feature
+from shardmill.plugins.formats.tfrecord_reader import TFRecordReader
 from shardmill.plugins.jobs.tokenize.decode import Sequences
 from shardmill.plugins.jobs.tokenize.documents import IDS_FEATURE
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Integers
@@ -47,10 +48,14 @@ def read_sequences(file: FileRef) -> Iterator[Sequences]:
 
 
 def _read_records(uri: str) -> Iterator[Sequences]:
-    reader = WRITERS.find("tfrecord-gzip" if uri.endswith(".gz") else "tfrecord")()
+    is_gzip = uri.endswith(".gz")
     with _explaining_damage(uri, "TFRecord"):
-        for batch in reader.read([uri], _RECORDS):
-            yield _of_lists(uri, batch[0])
+        if has_one_feature(uri, "gzip" if is_gzip else None):
+            batches = (GzipTFRecord if is_gzip else TFRecord)().read([uri], _RECORDS)
+        else:
+            batches = TFRecordReader(TableInput()).batches(uri)
+        for batch in batches:
+            yield _of_lists(uri, batch[_id_key(uri, batch.schema.names)])
 
 
 def _read_json(file: FileRef) -> Sequences | None:

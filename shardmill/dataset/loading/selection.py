@@ -58,7 +58,11 @@ def select(
         return BagSide(lines, chosen) if chosen else lines
     is_megatron = manifest.details.get("format") == "megatron"
     if is_megatron:
-        shards = [PublishedShard(f.name, [f], f.rows or 0, {}) for f in manifest.shards]
+        shards = [
+            PublishedShard(f.name, [f], f.rows or 0, {})
+            for f in manifest.shards
+            if f.split == split
+        ]
     else:
         shards = shards_of(manifest, split)
     table = BlockTable(shards, _fetcher(root, shards, cache_dir, cache_bytes))

@@ -3,8 +3,10 @@
 import logging
 import math
 from abc import abstractmethod
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -13,12 +15,23 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from shardmill.core.errors import BadInput
+from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, Mark, parse_amount
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Digits, Integers, SeenDigits
 from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import UnknownKey
 from shardmill.plugins.jobs.tokenize.tabular_tokens.sample import Floats
-from shardmill.plugins.jobs.tokenize.tabular_tokens.scalers import Scaler
+from shardmill.plugins.jobs.tokenize.tabular_tokens.scalers import Quantile, Scaler
 
 MISSING = "nan"
+# The label that stands for all rare and unseen ones.
+OTHER = "<|other|>"
+Unit = Literal["day", "minute", "second", "millisecond", "microsecond"]
+MICROSECONDS_IN: dict[Unit, int] = {
+    "day": 86_400_000_000,
+    "minute": 60_000_000,
+    "second": 1_000_000,
+    "millisecond": 1000,
+    "microsecond": 1,
+}
 MAX_BASE = 1_000_000
 INT64 = range(-(2**63), 2**63)
 _EXACT_POWERS_OF_TEN = 22
@@ -41,6 +54,8 @@ class CategoryCode(_Code):
 
     code_type: Literal["category"] = "category"
     items: tuple[str, ...] = Field(min_length=1)
+    # Whether the input stored the labels as booleans.
+    is_boolean: bool | None = None
 
     @model_validator(mode="after")
     def _labels_differ(self) -> Self:
@@ -51,6 +66,11 @@ class CategoryCode(_Code):
     @cached_property
     def item_to_id(self) -> dict[str, int]:
         return {item: token for token, item in enumerate(self.items, self.start_id)}
+
+    @property
+    def other_id(self) -> int | None:
+        """The id of rare and unseen labels, if there is one."""
+        return self.item_to_id.get(OTHER)
 
     @property
     def code_len(self) -> int:
@@ -66,7 +86,7 @@ class CategoryCode(_Code):
 
     def encode(self, item: str) -> list[int]:
         """The ids of one value."""
-        if (token := self.item_to_id.get(item.strip())) is None:
+        if (token := self.item_to_id.get(item.strip(), self.other_id)) is None:
             raise UnknownKey(f"Column {self.name!r} was not fitted with the label {item!r}.")
         return [token]
 
@@ -87,6 +107,8 @@ class NumberCode(_Code):
     base: int = Field(ge=2, le=MAX_BASE)
     hasnan: bool
     seen_digits: SeenDigits | None = None  # least significant first; None gives every digit an id
+    # The steps of the largest fitted value. NeMo's coders and those of version 1 do not say.
+    fitted_steps: NonNegativeInt | None = None
 
     @model_validator(mode="after")
     def _digits_suit_the_base(self) -> Self:
@@ -103,6 +125,12 @@ class NumberCode(_Code):
     def digits(self) -> Digits:
         positions = self.seen_digits or [range(self.base)] * self.code_len
         return Digits(self.start_id, self.base, positions, hasnan=self.hasnan)
+
+    @cached_property
+    def highest_steps(self) -> int:
+        """The most steps that a value in the fitted range can have."""
+        most = self._possible_steps() if self.fitted_steps is None else self.fitted_steps
+        return min(most, self.digits.capacity - 1)
 
     @property
     def fillall(self) -> bool:
@@ -142,16 +170,18 @@ class NumberCode(_Code):
         raise BadInput(f"Column {self.name!r}: {item!r} is neither a finite number nor 'nan'.")
 
     @abstractmethod
+    def _possible_steps(self) -> int: ...
+
+    @abstractmethod
     def _steps_of(self, item: str) -> float: ...
 
     @abstractmethod
     def _text_of(self, steps: int) -> str: ...
 
 
-class IntCode(NumberCode):
-    """Integers, exactly. A fraction is cut off."""
+class ExactCode(NumberCode):
+    """A value becomes a whole number of some unit, of which `int_min` is the least fitted."""
 
-    code_type: Literal["int"] = "int"
     int_min: int = Field(ge=INT64[0], le=INT64[-1])
 
     def steps(self, values: Integers) -> Integers:
@@ -159,12 +189,73 @@ class IntCode(NumberCode):
         highest = min(self.int_min + self.digits.capacity - 1, INT64[-1])
         return np.where((values >= self.int_min) & (values <= highest), values - self.int_min, -1)
 
+    def _possible_steps(self) -> int:
+        return INT64[-1] - self.int_min
+
+
+class IntCode(ExactCode):
+    """Integers, exactly. A fraction is cut off."""
+
+    code_type: Literal["int"] = "int"
+
     def _steps_of(self, item: str) -> int:
         value = self._finite(item)
         return int(value if abs(value) < 2**53 else Decimal(item)) - self.int_min
 
     def _text_of(self, steps: int) -> str:
         return str(steps + self.int_min)
+
+
+class DecimalCode(ExactCode):
+    """Numbers of up to `places` decimals, exactly. Money may be written with its `symbol`."""
+
+    code_type: Literal["decimal", "money"]
+    places: int = Field(ge=0, le=MAX_PLACES)
+    symbol: str = ""
+    # The decimal mark of the table that was fitted. The library's text always has a point.
+    mark: Mark = "."
+
+    def _steps_of(self, item: str) -> int:
+        amount = parse_amount(item)
+        units = amount.in_units(self.places) if amount else None
+        if units is None or (amount and amount.symbol not in ("", self.symbol)):
+            raise BadInput(
+                f"Column {self.name!r}: {item!r} is no {self.symbol or 'plain'} amount of up to "
+                f"{self.places} decimals."
+            )
+        return units - self.int_min
+
+    def _text_of(self, steps: int) -> str:
+        return f"{Decimal(f'{steps + self.int_min}e-{self.places}'):f}"
+
+
+class TimeCode(ExactCode):
+    """Dates and times, exactly, as a count of `unit` since 1970 in UTC."""
+
+    code_type: Literal["time"] = "time"
+    format: str = "iso"
+    unit: Unit
+    has_zone: bool = False
+
+    def _steps_of(self, item: str) -> int:
+        from shardmill.kernels.times import second_of
+
+        found = filter(math.isfinite, (second_of(item, each) for each in (self.format, "iso")))
+        if (seconds := next(found, None)) is not None:
+            units, rest = divmod(round(seconds * 1e6), MICROSECONDS_IN[self.unit])
+            if not rest:
+                return units - self.int_min
+        raise BadInput(f"Column {self.name!r}: {item!r} is no time in whole {self.unit}s.")
+
+    def _text_of(self, steps: int) -> str:
+        since = (steps + self.int_min) * MICROSECONDS_IN[self.unit]
+        try:
+            moment = datetime(1970, 1, 1) + timedelta(microseconds=since)
+        except OverflowError:
+            raise UnknownKey(f"Column {self.name!r}: these ids lie past the year 9999.") from None
+        if self.unit == "day":
+            return moment.date().isoformat()
+        return moment.isoformat(" ") + "Z" * self.has_zone
 
 
 class FloatCode(NumberCode):
@@ -219,6 +310,15 @@ class FloatCode(NumberCode):
         result[unsure] = [round(value, decimals) for value in values[unsure].tolist()]
         return result
 
+    def _possible_steps(self) -> int:
+        if isinstance(self.scaler, Quantile):
+            return int(self._real_steps(np.array(self.scaler.quantiles[-1:]))[0])
+
+        def has_no_value(steps: int) -> bool:
+            return not np.isfinite(self.values(np.array([steps]))[0])
+
+        return bisect_left(range(self.digits.capacity), True, key=has_no_value) - 1
+
     def _real_steps(self, values: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return (self.scaler.forward(values) - self.mval) * self.steps_per_unit
@@ -230,7 +330,8 @@ class FloatCode(NumberCode):
         return f"{self.values(np.array([steps]))[0]:.{self.decimals}f}"
 
 
-Code = Annotated[CategoryCode | IntCode | FloatCode, Field(discriminator="code_type")]
+AnyNumberCode = IntCode | DecimalCode | TimeCode | FloatCode
+Code = Annotated[CategoryCode | AnyNumberCode, Field(discriminator="code_type")]
 
 
 def _product_error(left: Floats, right: float) -> Floats:

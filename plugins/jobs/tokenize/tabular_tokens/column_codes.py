@@ -20,7 +20,7 @@ CODER_FILE = "coder.json"
 MAX_VOCABULARY = 1 << 24
 MAX_FILE_BYTES = 256 << 20
 _FORMAT = "shardmill.tabular-coder"
-_VERSION = 1
+_VERSION = 2
 _PICKLE_MARK = b"\x80"
 _CODES = TypeAdapter(list[Code])
 
@@ -48,8 +48,8 @@ class ColumnCodes:
         for config in parse_configs(column_configs):
             column = f"Column {config.name!r}"
             if config.code_type is None:
-                raise UnknownKey(f"{column} needs a code_type: int, float or category.")
-            if config.code_type != "category" and config.code_len is None:
+                raise UnknownKey(f"{column} needs a code_type, such as int, float or category.")
+            if config.code_type in ("int", "float") and config.code_len is None:
                 raise BadArguments(f"{column} needs a code_len in its args.")
             if config.name not in example_arrays:
                 advice = nearest_name(config.name, map(str, example_arrays))
@@ -148,9 +148,9 @@ def _saved_columns(uri: str, content: bytes) -> object:
         raise BadInput(f"{uri} is neither JSON nor a pickle: {error}.") from None
     if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
         raise BadInput(f"{uri} is not a coder. `shardmill tokenize` writes one as {CODER_FILE}.")
-    if saved.get("version") != _VERSION:
+    if saved.get("version") not in range(1, _VERSION + 1):
         raise BadInput(
-            f"{uri} has version {saved.get('version')}, and this shardmill reads version "
+            f"{uri} has version {saved.get('version')}, and this shardmill reads up to "
             f"{_VERSION}. Upgrade shardmill."
         )
     return saved.get("columns")

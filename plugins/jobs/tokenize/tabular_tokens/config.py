@@ -7,12 +7,22 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import INT64, MAX_BASE
+from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, Mark
+from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import INT64, MAX_BASE, Unit
 from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import BadArguments, UnknownKey
 
-Kind = Literal["int", "float", "category"]
+Kind = Literal["int", "float", "category", "decimal", "money", "time"]
+# The kinds whose values are read by a `Spelling`.
+SPELT_KINDS = ("decimal", "money", "time")
 _DIGIT_ARGS = ("code_len", "base", "fillall", "hasnan")
-_ARGS = {"int": _DIGIT_ARGS, "float": (*_DIGIT_ARGS, "transform"), "category": ()}
+_ARGS = {
+    "int": _DIGIT_ARGS,
+    "float": (*_DIGIT_ARGS, "transform"),
+    "category": ("min_count",),
+    "decimal": (*_DIGIT_ARGS, "places"),
+    "money": (*_DIGIT_ARGS, "places", "symbol"),
+    "time": (*_DIGIT_ARGS, "format", "unit"),
+}
 # NeMo writes these into the caller's `args`, so configurations saved after a fit hold them.
 _LEFT_BY_NEMO = ("col_name", "start_id")
 
@@ -29,6 +39,13 @@ class ColumnConfig(BaseModel):
     fillall: bool = True
     hasnan: bool = True
     transform: Literal["quantile", "robust", "yeo-johnson"] = "quantile"
+    min_count: int | None = Field(None, ge=1)
+    places: int | None = Field(None, ge=0, le=MAX_PLACES)
+    symbol: str | None = None
+    mark: Mark | None = None
+    format: str | None = None
+    unit: Unit | None = None
+    has_zone: bool | None = None
 
     @classmethod
     def parse(cls, entry: object) -> Self:
@@ -43,8 +60,8 @@ class ColumnConfig(BaseModel):
         if not isinstance(args, Mapping):
             raise BadArguments(f"{column}: args must be a mapping, such as {{code_len: 3}}.")
         args = {key: value for key, value in args.items() if key not in _LEFT_BY_NEMO}
-        if args and kind in (None, "category"):
-            raise BadArguments(f"{column}: only a code_type of int or float takes args.")
+        if args and kind is None:
+            raise BadArguments(f"{column}: args need a code_type.")
         _require_known(args, _ARGS[kind or "category"], f"{column} ({kind}) takes no argument")
         try:
             config = cls(name=entry["name"], code_type=kind, **args)

@@ -71,6 +71,20 @@ class Digits:
             number = number * self.base + self._digit_of_id.item(token - self.start_id)
         return number
 
+    def following(self, ids: Sequence[int], highest: int, column: str) -> list[int]:
+        """The ids that can follow the first of a cell's, in a number of at most `highest`."""
+        if ids and ids[0] == self.missing_id:
+            return [self.missing_ids[len(ids)]]
+        lowest_rest = [first for first, _ in self.ranges[len(ids) :]]
+        least = self.decode([*ids, *lowest_rest], column)
+        assert least is not None
+        first, end = self.ranges[len(ids)]
+        missing = [] if ids or self.missing_id is None else [self.missing_id]
+        digits = self._digit_of_id[first - self.start_id : end - len(missing) - self.start_id]
+        # A prompt may lie past the range already. The lowest digit then still finishes its cell.
+        room = max(highest - least, 0) // self.base ** (len(lowest_rest) - 1)
+        return [*range(first, first + int(np.count_nonzero(digits - digits[0] <= room))), *missing]
+
     def encode_column(self, numbers: Integers, out: NDArray[np.integer]) -> None:
         """Fill `out`, which has a row per position."""
         digits = split_digits(numbers, self.base, len(self.ranges))

@@ -1,7 +1,8 @@
 """From a column's statistics to its coder."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -12,16 +13,31 @@ from pydantic import ValidationError
 from shardmill.core.errors import BadInput
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     INT64,
+    MISSING,
+    OTHER,
+    AnyNumberCode,
     CategoryCode,
     Code,
+    DecimalCode,
     FloatCode,
     IntCode,
     NumberCode,
+    TimeCode,
 )
-from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, first_problem
+from shardmill.plugins.jobs.tokenize.tabular_tokens.config import (
+    SPELT_KINDS,
+    ColumnConfig,
+    first_problem,
+)
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import seen_digits
 from shardmill.plugins.jobs.tokenize.tabular_tokens.sample import FloatSample
 from shardmill.plugins.jobs.tokenize.tabular_tokens.scalers import SCALERS
+from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
+from shardmill.plugins.jobs.tokenize.tabular_tokens.units import (
+    amounts_in_units,
+    is_missing,
+    times_in_units,
+)
 
 AnyCode = TypeVar("AnyCode", bound=CategoryCode | NumberCode)
 
@@ -34,10 +50,14 @@ def fit_array(config: ColumnConfig, array: ArrayLike) -> Code:
     if not len(column):
         raise BadInput(f"Column {config.name!r} has no values to fit on.")
     if config.code_type == "category":
-        return fit_category(config, _labels_in_order(column))
+        counts = Counter(str(label).strip() for label in column) if config.min_count else Counter()
+        labels = (label.strip() for label in _labels_in_order(column))
+        return fit_category(config, {label: counts[label] for label in labels})
+    if config.code_type in SPELT_KINDS:
+        config, column = _in_units(config, column)
     values = _present_numbers(config, column)
-    code: IntCode | FloatCode
-    if config.code_type == "int":
+    code: AnyNumberCode
+    if config.code_type != "float":
         code = fit_int(config, int(values.min()), int(values.max()))
         steps = code.steps(values.astype(np.int64))
     else:
@@ -49,14 +69,16 @@ def fit_array(config: ColumnConfig, array: ArrayLike) -> Code:
     return revised(code, seen_digits=seen_digits(steps, code.base, code.code_len))
 
 
-def fit_category(config: ColumnConfig, labels: Iterable[str]) -> CategoryCode:
-    """A coder for these labels, in their order."""
-    items = tuple(dict.fromkeys(label.strip() for label in labels))
-    return CategoryCode(name=config.name, start_id=0, items=items)
+def fit_category(config: ColumnConfig, counts: Mapping[str, int]) -> CategoryCode:
+    """A coder for these labels, in their order. With `min_count`, later data always has ids."""
+    items = list(counts)
+    if config.min_count:
+        items = [label for label in items if counts[label] >= config.min_count] + [MISSING, OTHER]
+    return CategoryCode(name=config.name, start_id=0, items=tuple(dict.fromkeys(items)))
 
 
-def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode:
-    """A coder for the integers from `low` to `high`."""
+def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode | DecimalCode | TimeCode:
+    """A coder for the values from `low` to `high`, which count the column's unit."""
     needed = _digits_for(high - low, config.base)
     if low not in INT64 or high not in INT64 or config.base**needed not in INT64:
         raise BadInput(
@@ -68,7 +90,14 @@ def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode:
             f"Column {config.name!r} runs from {low} to {high}, which takes {needed} digits in "
             f"base {config.base}. Raise code_len from {config.code_len}, or raise base."
         )
-    return IntCode(**_digit_fields(config, config.code_len or needed), int_min=low)
+    fields = _digit_fields(config, config.code_len or needed)
+    fields |= {"int_min": low, "fitted_steps": high - low}
+    if config.code_type == "time":
+        return TimeCode(**fields, **config.model_dump(include={"format", "unit", "has_zone"}))
+    if config.code_type in SPELT_KINDS:
+        spelling = config.model_dump(include={"code_type", "places", "symbol", "mark"})
+        return DecimalCode(**fields, **spelling)
+    return IntCode(**fields)
 
 
 def fit_float(config: ColumnConfig, sample: FloatSample) -> FloatCode:
@@ -104,7 +133,7 @@ def fit_float(config: ColumnConfig, sample: FloatSample) -> FloatCode:
             f"Column {config.name!r}: scaled values span {top:g}, which does not fit {code_len} "
             f"digits in base {config.base}. {advice}, or use the quantile transform."
         )
-    return code
+    return revised(code, fitted_steps=int(top * code.steps_per_unit))
 
 
 def revised(code: AnyCode, **changes: object) -> AnyCode:
@@ -131,6 +160,28 @@ def _float_code_len(base: int, whole_digits: int, sample: FloatSample) -> int:
     return min(
         max(whole_digits, 1) + _digits_for(steps - 1, base), _digits_for(INT64[-1], base) - 1
     )
+
+
+def _in_units(config: ColumnConfig, column: NDArray[Any]) -> tuple[ColumnConfig, NDArray[Any]]:
+    """The finished configuration of a decimal, money or time column, and its distinct values."""
+    import pyarrow as pa
+
+    texts = sorted({str(v) for v in column if v is not None and not is_missing(str(v))})
+    once = [1] * len(texts)
+    if config.code_type == "time":
+        config = Spelling.of_times(texts, once, config.format).completed(config)
+        assert config.format
+        assert config.unit
+        units = times_in_units(pa.array(texts), config.format, config.unit)
+    else:
+        config = Spelling.of_amounts(texts, once, ["."]).completed(config)
+        units = amounts_in_units(texts, config.places or 0, config.symbol or "", ".")
+    if units.unreadable.any():
+        stray = texts[int(units.unreadable.argmax())]
+        raise BadInput(
+            f"Column {config.name!r}: {stray!r} does not fit its {config.code_type} code."
+        )
+    return config, units.values
 
 
 def _labels_in_order(column: NDArray[Any]) -> list[str]:

@@ -1,12 +1,17 @@
 """Delimited text to ids and back."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, groupby, takewhile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.core.errors import BadInput
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode
 from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import ColumnCodes
+from shardmill.plugins.jobs.tokenize.tabular_tokens.masks import RowMasks
 
 END_OF_TEXT = "<|endoftext|>"
 NEW_LINE = "\n"
@@ -161,6 +166,24 @@ class TabularTokenizer:
     def decode(self, token_ids: Iterable[int]) -> str:
         """The same as `ids_to_text`."""
         return self.ids_to_text(token_ids)
+
+    def next_id_mask(self, ids: Sequence[int]) -> NDArray[np.bool_]:
+        """Whether each id can follow these, in rows whose every value lies in its fitted range.
+
+        `ids` start with a row, or hold a special id such as `eod` before their last row.
+        """
+        return self._masks().mask(ids, self.vocab_size)
+
+    def logits_processor(self) -> Callable[[Any, Any], Any]:
+        """`next_id_mask` for `transformers`.
+
+        Example: `model.generate(prompt, logits_processor=[tokenizer.logits_processor()])`.
+        """
+        return self._masks()
+
+    def _masks(self) -> RowMasks:
+        ends = [self.special_tokens[end] for end in _ROW_ENDS if end in self.special_tokens]
+        return RowMasks(self.code_column, ends)
 
     def _line_to_tokens(self, line: str, number: int) -> list[str]:
         # The mark is found first, since it may hold the delimiter.

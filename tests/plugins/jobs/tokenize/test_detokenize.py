@@ -126,3 +126,44 @@ def test_no_file_is_replaced_unasked_and_an_input_never(detokenize, tmp_path):
         detokenize("ids.csv", "--out", "ids.csv", "--overwrite")
     detokenize("ids.csv", "--overwrite")
     assert (tmp_path / "t.csv").read_text() == TABLE
+
+
+def test_a_value_past_the_fitted_range_is_counted_and_located(detokenize, tmp_path):
+    config = {"name": "month", "code_type": "int", "args": {"code_len": 1}}
+    codes = ColumnCodes.get_column_codes([config], {"month": [1, 12]})
+    codes.save("coder.json")
+    (tmp_path / "ids").write_text(str(TabularTokenizer(codes).encode("12\n87\n")))
+
+    result = detokenize("ids")
+
+    assert (result["rows"], result["invalid_by_reason"]) == (1, {"outside the fitted range": 1})
+    assert "position 3: column 'month' was fitted up to 12" in result["first_invalid"][0]
+    assert detokenize("ids", "--keep-out-of-range", "--overwrite")["rows"] == 2
+    saved = json.loads((tmp_path / "coder.json").read_text())
+    del saved["columns"][0]["fitted_steps"]
+    (tmp_path / "coder.json").write_text(json.dumps(saved | {"version": 1}))
+    assert "range of month" in detokenize("ids", "--overwrite")["warnings"][0]
+
+
+@pytest.mark.parametrize("pad", [0, 10, -100, 99, CODES.vocab_size])
+def test_padding_is_ignored(detokenize, tmp_path, pad):
+    eod = CODES.vocab_size
+    np.save(tmp_path / "ids.npy", [[*IDS[0], pad, pad, pad], [pad, pad, eod, *IDS[0]]])
+
+    result = detokenize("ids.npy")
+
+    assert (result["rows"], result["documents"], result["invalid_rows"]) == (4, 2, 0)
+
+
+def test_the_ids_of_a_record_are_found_by_name(detokenize, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    with tf.io.TFRecordWriter(str(tmp_path / "ids.tfrecord")) as writer:
+        for ids in IDS:
+            record = tf.train.Example()
+            record.features.feature["attention_mask"].int64_list.value.extend([1] * len(ids))
+            record.features.feature["ids"].int64_list.value.extend(ids)
+            writer.write(record.SerializeToString(deterministic=True))
+
+    detokenize("ids.tfrecord")
+
+    assert (tmp_path / "t.csv").read_text() == TABLE
