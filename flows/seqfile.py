@@ -2,24 +2,17 @@
 
 from shardmill.core.manifest import Manifest
 from shardmill.options.seqfile import SeqfileOptions
-from shardmill.plugins.jobs.seqfile.ranges import cut_into_ranges
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.run import Run
-from shardmill.tasks.seqfile import (
-    conversion_of,
-    distinct_files,
-    publish_records,
-    sequence_files,
-    write_range,
-)
+from shardmill.tasks.seqfile import check_source, conversion_of, publish_records, write_range
 
 
 @job_flow(SeqfileOptions)
 def seqfile(run: Run, options: SeqfileOptions) -> Manifest:
     """Check the files, convert each byte range to a shard, and publish."""
-    conversion = conversion_of(options)
-    files = distinct_files(run, sequence_files(run, options), options.on_bad_row == "skip")
-    ranges = cut_into_ranges(list(files), options.bytes_per_shard)
-    run.require_space(sum(file.size for file in files))
+    source = check_source(run, options)
+    conversion = conversion_of(run, source, options)
+    ranges = source.ranges(options.bytes_per_shard)
+    run.require_space(sum(file.size for file in source.inputs))
     written = run.all(write_range.on(part.name, part, conversion) for part in ranges)
-    return publish_records(run, files, ranges, written, conversion)
+    return publish_records(run, source, ranges, written, conversion)

@@ -42,7 +42,7 @@ def workspace_of(options_type: type[JobOptions], out: str) -> Workspace:
     """The folder that holds a job's output."""
     if options_type.out_is_file:
         return Workspace(store.parent(out), f"{store.name(out)}.")
-    return Workspace(out)
+    return Workspace(out, options_type.out_prefix)
 
 
 def run_body(

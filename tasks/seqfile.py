@@ -1,8 +1,11 @@
 """The stages of the SequenceFile job."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from shardmill.core import store
+from shardmill.core.contents import marked
 from shardmill.core.inputs import find_inputs
 from shardmill.core.manifest import InputFile, Manifest, TaskResult, checksum_of
 from shardmill.core.store import FileRef
@@ -10,11 +13,12 @@ from shardmill.core.task_context import TaskContext
 from shardmill.engine.shard_files import shard_details
 from shardmill.engine.table.totals import require_good_rows
 from shardmill.options.seqfile import SeqfileOptions
-from shardmill.plugins.formats.sequencefile.listing import list_files
-from shardmill.plugins.jobs.seqfile import report
+from shardmill.plugins.jobs.seqfile import packed, report
+from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_classes
 from shardmill.plugins.jobs.seqfile.convert import ConvertResult, ConvertSettings, convert_range
 from shardmill.plugins.jobs.seqfile.images import pillow
-from shardmill.plugins.jobs.seqfile.ranges import FileRange, check_header
+from shardmill.plugins.jobs.seqfile.ranges import FileRange, cut_into_ranges
+from shardmill.plugins.jobs.seqfile.survey import Survey, check_pairs, choose_columns, survey_file
 from shardmill.tasks.inputs import first_of_each, with_storable_name
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
@@ -24,58 +28,110 @@ write_range = shard_task("write")(convert_range)
 
 
 class CheckResult(TaskResult):
-    """The checksum of an input file whose header is usable."""
+    """The checksum of an input file whose header is usable, and what its start shows."""
 
     checksum: str
+    survey: Survey
 
 
-def conversion_of(options: SeqfileOptions) -> ConvertSettings:
-    """The settings of the conversion, once what it needs is known to be installed."""
-    if options.decode:
+class Source(NamedTuple):
+    """The files to read, with what is known of them."""
+
+    inputs: dict[FileRef, InputFile]
+    surveys: dict[str, Survey]
+    # The files of each split. With fewer than two splits, all are under None.
+    splits: dict[str | None, list[FileRef]]
+    classes: tuple[str, ...]
+
+    def ranges(self, bytes_per_shard: int) -> list[FileRange]:
+        """The byte ranges that become shards."""
+        cut = (cut_into_ranges(files, bytes_per_shard, s) for s, files in self.splits.items())
+        return [part for parts in cut for part in parts]
+
+
+@shard_task("split")
+def check_file(
+    task: TaskContext, file: FileRef, skip_damage: bool, needs_labels: bool, max_bytes: int
+) -> CheckResult:
+    """Refuse a file's codec or key class if we cannot use it."""
+    survey = survey_file(
+        file.uri, skip_damage=skip_damage, needs_labels=needs_labels, max_bytes=max_bytes
+    )
+    checksum = checksum_of(file.uri)
+    store.require_unchanged(file)
+    return CheckResult(checksum=marked(checksum, file), survey=survey)
+
+
+def check_source(run: Run, options: SeqfileOptions) -> Source:
+    """List and check the files, and leave out those that repeat another's content."""
+    if options.decode or options.columns == "image":
         pillow()
+    given = read_classes(options.classes) if options.classes else ()
+    origins = _sequence_files(run, options)
+    how = options.on_bad_row == "skip", options.needs_labels, options.max_record_bytes
+    checked = run.all(check_file.on(store.name(file.uri), file, *how) for file in origins)
+    by_input = {
+        InputFile(uri=file.uri, bytes=file.size, checksum=result.checksum): file
+        for file, result in zip(origins, checked, strict=True)
+    }
+    inputs = {by_input[each]: each for each in first_of_each(run, list(by_input))}
+    splits: dict[str | None, list[FileRef]] = {}
+    for file in inputs:
+        splits.setdefault(origins[file].split, []).append(file)
+    if None in splits and len(splits) > 1:
+        run.note("Some inputs are in no split, so the output has none and holds all their records.")
+    return Source(
+        inputs,
+        {file.uri: result.survey for file, result in zip(origins, checked, strict=True)},
+        splits if len(splits) > 1 and None not in splits else {None: list(inputs)},
+        given or packed.shared_classes([origins[file] for file in inputs], run.note),
+    )
+
+
+def _sequence_files(run: Run, options: SeqfileOptions) -> dict[FileRef, packed.Origin]:
+    """The files that Hadoop would read, once none of them is still being written."""
+    listing, origins = packed.list_inputs(options.inputs, options.split, run.note)
+    ours = run.workspace.owned_uris()
+    if others := [uri for uri in listing.passed_over if uri not in ours]:
+        more = f" and {len(others) - 3:,} more" if len(others) > 3 else ""
+        run.note(f"Not read, as empty, unfinished or no part: {', '.join(others[:3])}{more}.")
+    partitions = {file.uri: file.constants for file in listing.files if file.uri not in ours}
+    files, notes = find_inputs(partitions, settle_seconds=options.settle_seconds)
+    for note in notes:
+        run.note(note)
+    files = [file.model_copy(update={"constants": partitions[file.uri]}) for file in files]
+    return {with_storable_name(run, f): origins.get(f.uri, packed.Origin()) for f in files}
+
+
+def conversion_of(run: Run, source: Source, options: SeqfileOptions) -> ConvertSettings:
+    """The settings of the conversion: the options, and what the files show where those are open."""
+    columns = options.columns or (
+        "labelled" if options.needs_labels else choose_columns(source.surveys, run.remark)
+    )
+    binary_text: set[str] = set()
+    if columns == "pairs":
+        check_pairs(source.surveys, options.format, run.note)
+        if options.text_as == "bytes":
+            binary_text = {"key", "value"}
+        elif not options.text_as:
+            binary_text = {side for each in source.surveys.values() for side in each.binary_text}
+            for side in sorted(binary_text):
+                run.note(f"`{side}` is Text that is not UTF-8, so it is kept as bytes.")
+    if columns == "image" and not source.classes:
+        run.note("The classes have no names, so `label` is the key's number. Set --classes.")
     return ConvertSettings(
         **options.model_dump(include={"format", "decode", "quality", "max_record_bytes"}),
+        columns=columns,
+        binary_text=tuple(sorted(binary_text)),
+        classes=source.classes if columns == "image" else (),
+        partitions=tuple({name: None for file in source.inputs for name, _ in file.constants}),
         max_bad_rows=options.skippable(options.max_bad_rows),
     )
 
 
-def sequence_files(run: Run, options: SeqfileOptions) -> list[FileRef]:
-    """The files that Hadoop would read, once none of them is still being written."""
-    listing, ours = list_files(options.inputs), run.workspace.owned_uris()
-    if others := [uri for uri in listing.passed_over if uri not in ours]:
-        more = f" and {len(others) - 3:,} more" if len(others) > 3 else ""
-        run.note(f"Not read, as empty, unfinished or no part: {', '.join(others[:3])}{more}.")
-    uris = [file.uri for file in listing.files if file.uri not in ours]
-    files, notes = find_inputs(uris, settle_seconds=options.settle_seconds)
-    for note in notes:
-        run.note(note)
-    return [with_storable_name(run, file) for file in files]
-
-
-@shard_task("split")
-def check_file(task: TaskContext, file: FileRef, skip_damage: bool) -> CheckResult:
-    """Refuse a file's codec or key class if we cannot use it."""
-    check_header(file.uri, skip_damage=skip_damage)
-    checksum = checksum_of(file.uri)
-    store.require_unchanged(file)
-    return CheckResult(checksum=checksum)
-
-
-def distinct_files(
-    run: Run, files: Sequence[FileRef], skip_damage: bool
-) -> dict[FileRef, InputFile]:
-    """Check each file's header, and leave out those that repeat another's content."""
-    checked = run.all(check_file.on(store.name(file.uri), file, skip_damage) for file in files)
-    by_input = {
-        InputFile(uri=file.uri, bytes=file.size, checksum=result.checksum): file
-        for file, result in zip(files, checked, strict=True)
-    }
-    return {by_input[each]: each for each in first_of_each(run, list(by_input))}
-
-
 def publish_records(
     run: Run,
-    inputs: Mapping[FileRef, InputFile],
+    source: Source,
     ranges: Sequence[FileRange],
     written: Sequence[ConvertResult],
     conversion: ConvertSettings,
@@ -89,12 +145,30 @@ def publish_records(
     require_good_rows(rows, faults, conversion.max_bad_rows)
     if lost := report.lost_bytes(written):
         run.note(f"{lost:,} damaged bytes were skipped, and any records in them. See rejects/.")
-    details = {"lost_bytes": lost, "label_counts": report.label_counts(written)}
+    if large := sum(result.large_labels for result in written):
+        run.note(
+            f"{large:,} labels are 2^24 or more, where float32 rounds them. For exact keys, use "
+            "--columns pairs."
+        )
+    details = {"lost_bytes": lost} | _details(source, written, conversion)
     return publish(
         run,
-        inputs=[inputs[file].model_copy(update={"rows": rows}) for file, rows in read.items()],
+        inputs=[source.inputs[file].model_copy(update={"rows": n}) for file, n in read.items()],
         rows=rows,
         results=written,
         details=shard_details(conversion.format, written) | details,
         sections=report.sections(written),
     )
+
+
+def _details(
+    source: Source, written: Sequence[ConvertResult], conversion: ConvertSettings
+) -> dict[str, Any]:
+    details: dict[str, Any] = {}
+    if conversion.columns != "pairs":
+        details["label_counts"] = report.label_counts(written)
+        if source.classes:
+            details[LABELS] = labels_of(source.classes, first=0 if conversion.classes else 1)
+    if splits := sum((Counter(result.contents.splits) for result in written), Counter[str]()):
+        details["splits"] = dict(splits)
+    return details

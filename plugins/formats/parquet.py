@@ -101,14 +101,22 @@ class Parquet(BlockWriter):
         blocks.end(0)
 
     def read(self, uris: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        return ParquetReader(TableInput()).batches(uris[0])
+        return map(_with_image_bytes, ParquetReader(TableInput()).batches(uris[0]))
 
     def read_block(self, block: StoredBlock, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         # Many groups are open at once, so each holds only a small buffer for each column.
         with open_parquet(block.uris()[0], buffer_size=1 << 14) as file:
             group = file.metadata.row_group(block.number)
             size = max(1, group.num_rows * DECODED_BYTES // _decoded_bytes(group))
-            yield from file.iter_batches(size, [block.number], use_threads=False)
+            batches = file.iter_batches(size, [block.number], use_threads=False)
+            yield from map(_with_image_bytes, batches)
+
+
+def _with_image_bytes(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Our only struct is an image that is stored for `datasets`, as its bytes and a path."""
+    if not isinstance(image := batch.column(0), pa.StructArray):
+        return batch
+    return batch.set_column(0, batch.schema.names[0], image.field("bytes"))
 
 
 class _ArrowWriter:

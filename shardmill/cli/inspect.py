@@ -12,7 +12,7 @@ SHOWN_SHARDS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", help="The output of a run, a SequenceFile or an OOD text file.")
+    parser.add_argument("path", help="The output of a run, SequenceFiles or an OOD text file.")
     parser.add_argument(
         "--rows", type=int, default=3, metavar="N", help="Rows to show. Default: 3."
     )
@@ -22,6 +22,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     uri, rows = store.absolute(args.path), max(args.rows, 0)
     if not store.exists(uri):
         raise BadInput(f"{uri} does not exist. Check the path.")
+    if store.is_folder(uri) and not store.exists(manifest_uri(uri)):
+        from shardmill.cli.inspect_seqfile import describe_folder
+
+        if parts := describe_folder(uri, rows):
+            return parts
     if store.is_folder(uri) or uri.endswith(MANIFEST):
         return _describe_dataset(uri, rows, every_shard=args.json)
     magic = bytearray(3)

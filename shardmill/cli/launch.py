@@ -151,6 +151,13 @@ def _over_time(manifest: Manifest) -> dict[str, Any]:
     return {"publication": journal.number, "days": days_of(journal)}
 
 
+def _packed(manifest: Manifest) -> dict[str, Any]:
+    """The count of classes and the files' names, for packed images."""
+    if manifest.job != "seqfile-pack":
+        return {}
+    return {"classes": len(manifest.details["labels"]), "files": [f.name for f in manifest.shards]}
+
+
 def _result(summary: Summary) -> dict[str, Any]:
     manifest = summary.manifest
     proposed = {}
@@ -165,5 +172,6 @@ def _result(summary: Summary) -> dict[str, Any]:
         "outcome": [totals(manifest), *losses(manifest)],
         **proposed,
         **_over_time(manifest),
+        **_packed(manifest),
         **summary.model_dump(exclude={"manifest"}),
     }

@@ -17,7 +17,6 @@ COMMANDS = {
     "demo": ("demo", "run a job on generated data"),
     "recipe": ("recipe", "propose a recipe from a table, or show a built-in one"),
     **{name: ("job", job.summary) for name, job in FLOWS.items()},
-    "seqfile-pack": ("seqfile_pack", "a folder of images to SequenceFiles"),
     "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
     "verify": ("verify", "check every checksum of a dataset"),
     "export": ("export", "write a fitted recipe as an ONNX model"),

@@ -55,7 +55,7 @@ def find_inputs(
             for uri in _data_files(location, is_output, notes):
                 is_unfinished = uri.lower().endswith(UNFINISHED_SUFFIXES)
                 if not is_unfinished and (found := settled(uri, settle_seconds)):
-                    files[found.uri] = _in_partition(found, location)
+                    files[found.uri] = in_partition(found, location)
                 else:
                     notes.append(f"{uri} is still being written and was left for a later run.")
     if not files:
@@ -126,7 +126,7 @@ def natural_order(uri: str) -> list[tuple[int, str]]:
     return [(int(part) if index % 2 else 0, part) for index, part in enumerate(parts)]
 
 
-def _in_partition(file: FileRef, location: str) -> FileRef:
+def in_partition(file: FileRef, location: str) -> FileRef:
     """A file with the columns of its folders below the one named, or from a first wildcard on."""
     parts = location.split("/")
     named = len(parts)

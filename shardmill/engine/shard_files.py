@@ -56,13 +56,15 @@ class ShardFiles:
     A shard that gets no rows has no files.
     """
 
-    def __init__(self, task: TaskContext, format_name: str, stack: ExitStack) -> None:
+    def __init__(
+        self, task: TaskContext, format_name: str, stack: ExitStack, writer: Writer | None = None
+    ) -> None:
         self.schema: Schema = []
         self._first_rows: list[dict[str, Any]] = []
         self._splits: dict[str, int] = {}
         self._task = task
         self._format_name = format_name
-        self._writer: Writer = WRITERS.find(format_name)()
+        self._writer: Writer = writer or WRITERS.find(format_name)()
         self._stack = stack
         self._open: dict[str, tuple[list[OutputFile], Callable[[Any], object]]] = {}
 
@@ -110,10 +112,12 @@ class ShardFiles:
 
 
 @contextmanager
-def shard_files(task: TaskContext, format_name: str) -> Iterator[ShardFiles]:
-    """Open output shards in a format. They are complete when the block ends."""
+def shard_files(
+    task: TaskContext, format_name: str, writer: Writer | None = None
+) -> Iterator[ShardFiles]:
+    """Open output shards, which are complete when the block ends. `writer` is the format's."""
     with ExitStack() as stack:
-        yield ShardFiles(task, format_name, stack)
+        yield ShardFiles(task, format_name, stack, writer)
 
 
 def shard_details(format_name: str, results: Sequence[WriteResult]) -> dict[str, Any]:

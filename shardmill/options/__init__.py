@@ -36,5 +36,10 @@ JOBS = {
     "seqfile": Job("seqfile", "SeqfileOptions", "Hadoop SequenceFiles to training shards"),
     "bag": Job("bag", "BagOptions", "draw train and out-of-bag sets"),
 }
-# The jobs, which make datasets, and the flows that change one.
-FLOWS = JOBS | {"forget": Job("forget", "ForgetOptions", "erase keys from a dataset for good")}
+# The jobs, which make datasets, and the flows that prepare their input or change one.
+FLOWS = JOBS | {
+    "seqfile-pack": Job(
+        "seqfile_pack", "SeqfilePackOptions", "a folder of images to SequenceFiles"
+    ),
+    "forget": Job("forget", "ForgetOptions", "erase keys from a dataset for good"),
+}

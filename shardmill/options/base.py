@@ -64,6 +64,8 @@ class JobOptions(Model):
     # The field that the command line takes without a flag.
     positional: ClassVar[str] = "inputs"
     out_is_file: ClassVar[bool] = False
+    # What the names of the manifest and the report start with.
+    out_prefix: ClassVar[str] = ""
     # The fields that most runs set, which come first in the help and the form.
     common: ClassVar[tuple[str, ...]] = ()
     # The other fields, under their headings. A subclass adds to the groups of its bases.

@@ -1,26 +1,50 @@
 """The options of `seqfile`."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from shardmill.options.base import FileOptions
+from shardmill.core.base import mistake_at
+from shardmill.options.base import FileOptions, Location
+
+CLASSES_HELP = (
+    "The classes of the labels 1, 2 and so on: a file with a name on each line, or an output of "
+    "seqfile-pack."
+)
 
 
 class SeqfileOptions(FileOptions):
-    """Turn labelled Hadoop SequenceFiles into shards with bytes, label and name."""
+    """Turn Hadoop SequenceFiles into shards of labelled records, images or typed pairs."""
 
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.seqfile.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {"inputs": "demo:2000"}
-    common: ClassVar[tuple[str, ...]] = ("format", "decode", "quality", "on_bad_row")
+    common: ClassVar[tuple[str, ...]] = ("format", "columns", "decode", "quality", "on_bad_row")
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "classes")
 
     format: Literal["tfrecord", "tfrecord-gzip", "parquet"] = Field(
         "tfrecord", description="The shards' format."
     )
+    columns: Literal["labelled", "pairs", "image"] | None = Field(
+        None,
+        description="labelled: bytes, label and name. pairs: a typed key and value. image: image, "
+        "label and name, for Hugging Face datasets. Default: labelled if the keys hold labels, "
+        "else pairs.",
+    )
     decode: Literal["jpeg", "png"] | None = Field(
         None,
-        description="Store BigDL's raw BGR values as images, in the ImageNet layout. "
-        "Default: copy each value's bytes.",
+        description="Store values that are images in this format; labelled ones in the ImageNet "
+        "layout. Default: copy each value's bytes.",
+    )
+    classes: Location | None = Field(
+        None, description=f"{CLASSES_HELP} Default: those that the input was packed with."
+    )
+    split: str | None = Field(
+        None, description="The split to read, of an output of seqfile-pack. Default: all, apart."
+    )
+    text_as: Literal["string", "bytes"] | None = Field(
+        None,
+        description="With columns pairs: what Text becomes. "
+        "Default: a string, unless the first records are not UTF-8.",
     )
     quality: int = Field(95, ge=1, le=100, description="With decode jpeg: the quality.")
     bytes_per_shard: int = Field(
@@ -35,3 +59,15 @@ class SeqfileOptions(FileOptions):
     max_bad_rows: int = Field(
         100_000, ge=1, description="The most bad records and damaged places that may be skipped."
     )
+
+    @model_validator(mode="after")
+    def _pairs_have_no_labels(self) -> Self:
+        for name in ("decode", "classes"):
+            if self.columns == "pairs" and getattr(self, name):
+                raise mistake_at((name,), "this needs labels, and columns pairs has none")
+        return self
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the keys must hold labels."""
+        return bool(self.decode or self.classes) or self.columns in ("labelled", "image")

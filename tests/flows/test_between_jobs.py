@@ -72,7 +72,7 @@ def test_tokenize_reads_one_split_of_ctrs_shards(log, tmp_path, format_name):
     chosen = tokenize(shards, tmp_path / "test", split="test", **NOW)
 
     assert {"train": default.manifest.rows, "test": chosen.manifest.rows} == splits
-    assert any("not 'test'" in warning for warning in default.warnings)
+    assert any("not 'test'" in warning for warning in default.notes)
     assert shardmill.ColumnCodes.load(chosen.out).columns == ["label", "user", "x"]
 
 
@@ -112,6 +112,6 @@ def test_split_means_the_same_in_every_job(tmp_path, job):
     )
 
     assert (default.manifest.rows, chosen.manifest.rows) == (8, 4)
-    assert [any("not 'test'" in w for w in run.warnings) for run in (default, chosen)] == [1, 0]
+    assert [any("not 'test'" in w for w in run.notes) for run in (default, chosen)] == [1, 0]
     with pytest.raises(BadInput, match="no split 'tset'.*Did you mean 'test'"):
         job(data, tmp_path / "c", split="tset", **own)

@@ -194,7 +194,7 @@ def test_wrapped_text_gets_a_note_and_paragraphs_are_picked_by_diphones(tmp_path
     (path := tmp_path / "book.txt").write_text("\n\n".join(paragraphs))
     out = tmp_path / "ood.txt"
 
-    assert "--sample-by paragraph" in " ".join(ood_text(path, out, limit=3).warnings)
+    assert "--sample-by paragraph" in " ".join(ood_text(path, out, limit=3).notes)
     picked = ood_text(path, out, limit=3, sample_by="paragraph", pick="diphones")
 
     assert sorted(line.split()[4] for line in out.read_text().splitlines()) == [

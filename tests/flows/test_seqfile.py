@@ -1,5 +1,6 @@
 import errno
 import json
+import struct
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -7,6 +8,7 @@ import pytest
 
 import shardmill
 from shardmill import BadInput
+from shardmill.cli.main import run
 from shardmill.flows.seqfile import seqfile
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile.demo import write_demo
@@ -92,3 +94,74 @@ def test_files_without_records_or_in_lzo_never_give_an_empty_dataset(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"Lz4Codec", b"LzoCodec"))
     with pytest.raises(BadInput, match="LzoCodec"):
         seqfile(path, tmp_path / "out", settle_seconds=0, on_bad_row="skip")
+
+
+def write_pairs(path, key_class, value_class, records):
+    names = (f"org.apache.hadoop.io.{name}" for name in (key_class, value_class))
+    write_sequence_file(path, records, key_class=next(names), value_class=next(names))
+
+
+@pytest.mark.parametrize(
+    ("classes", "record", "row"),
+    [
+        (("Text", "Text"), ("ä", "b"), {"key": "ä", "value": "b"}),
+        (("Text", "Text"), ("a", b"\xff"), {"key": "a", "value": b"\xff"}),
+        (("Text", "BytesWritable"), ("a", b"b"), {"key": "a", "value": b"b"}),
+        (("NullWritable", "Text"), (None, "b"), {"value": "b"}),
+        (("Text", "IntWritable"), ("7", -2), {"key": "7", "value": -2}),
+    ],
+)
+def test_sparks_pairs_become_typed_columns(tmp_path, classes, record, row):
+    write_pairs(tmp_path / "in/part-00000", *classes, [])
+    write_pairs(tmp_path / "in/part-00001", *classes, [record])
+
+    summary = seqfile(tmp_path / "in", tmp_path / "out", format="parquet", settle_seconds=0)
+
+    assert pq.read_table(shard_paths(summary)).to_pylist() == [row]
+
+
+@pytest.mark.parametrize("format_name", ["tfrecord", "parquet"])
+def test_partition_folders_add_columns_to_doubles_and_booleans(tmp_path, capsys, format_name):
+    folder, record = tmp_path / "in", (struct.pack(">d", 0.1), b"\1")
+    write_pairs(
+        first := folder / "day=1/at=a%2Fb/part-0", "DoubleWritable", "BooleanWritable", [record]
+    )
+    (folder / "day=2/at=c").mkdir(parents=True)
+    (folder / "day=2/at=c/part-0").write_bytes(first.read_bytes())
+    (folder / "day=3").mkdir()
+    (folder / "_SUCCESS").touch()
+
+    summary = seqfile(folder, tmp_path / "out", format=format_name, settle_seconds=0)
+
+    batch = next(shardmill.load(summary.out).batches())
+    assert {name: list(values) for name, values in batch.items()} == {
+        "key": [0.1, 0.1],
+        "value": [True, True],
+        "day": ["1", "2"],
+        "at": ["a/b", "c"],
+    }
+    assert any("no doubles" in note for note in summary.notes) == (format_name == "tfrecord")
+
+    capsys.readouterr()
+    assert run(["inspect", str(folder), "--json"]) == 0
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["files"], shown["partitions"]) == (2, ["day", "at"])
+    assert [(each["key"], each["value"]) for each in shown["first_records"]] == [("0.1", "True")]
+
+
+def test_large_keys_get_a_warning_as_labels_and_are_exact_as_pairs(tmp_path):
+    write_pairs(path := tmp_path / "a.seq", "LongWritable", "Text", [(2**53 + 1, "x"), (1, "y")])
+
+    labelled = seqfile(path, tmp_path / "labelled", settle_seconds=0)
+    pairs = seqfile(path, tmp_path / "pairs", columns="pairs", settle_seconds=0)
+
+    assert "1 labels are 2^24 or more" in labelled.notes[-1]
+    assert next(shardmill.load(pairs.out).batches())["key"].tolist() == [2**53 + 1, 1]
+
+
+def test_files_with_other_classes_make_no_table(tmp_path):
+    write_pairs(tmp_path / "in/a.seq", "Text", "IntWritable", [("a", 1)])
+    write_pairs(tmp_path / "in/b.seq", "Text", "Text", [("a", "1")])
+
+    with pytest.raises(BadInput, match=r"\(Text, IntWritable\), but .*b\.seq holds \(Text, Text\)"):
+        seqfile(tmp_path / "in", tmp_path / "out", settle_seconds=0)

@@ -37,12 +37,17 @@ class Labels:
     bad: dict[int, Damage]
 
 
+def can_hold_labels(header: Header) -> bool:
+    """Whether a file's class of keys is one that BigDL's rule applies to."""
+    return bool(header.key.number) or header.key in (TEXT, BYTES)
+
+
 def require_label_keys(uri: str, header: Header) -> None:
     """Refuse a file whose class of keys cannot hold labels."""
-    if not header.key.number and header.key not in (TEXT, BYTES):
+    if not can_hold_labels(header):
         raise BadInput(
             f"{uri}, byte 4: keys of class {header.key.java_class[:200]!r} hold no label. "
-            "Read such a file with `shardmill.read_sequence_file`."
+            "Read such a file with --columns pairs, or `shardmill.read_sequence_file`."
         )
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.inputs import expand, is_visible
+from shardmill.core.inputs import expand, in_partition, is_visible
+from shardmill.core.partitions import partition_of
 from shardmill.core.settling import UNFINISHED_SUFFIXES
 from shardmill.core.store import FileRef
 
@@ -20,22 +21,40 @@ class Listing:
 
 
 def list_files(paths: Iterable[str | os.PathLike[str]]) -> Listing:
-    """The files of each path in turn. A folder's or pattern's are in string order, as in BigDL."""
+    """The files of each path in turn. A folder's or pattern's are in string order, as in BigDL.
+
+    A folder with no files of its own gives those of its `key=value` folders.
+    """
     listing = Listing()
-    for path in paths:
-        for uri in expand(store.absolute(path)):
-            if store.is_folder(uri):
-                _add_folder(listing, uri)
-            else:
-                listing.files.append(store.stat(uri))
+    for location in map(store.absolute, paths):
+        for uri in expand(location):
+            found = _in_folder(uri) if store.is_folder(uri) else Listing([store.stat(uri)])
+            if not found.files:
+                raise BadInput(f"{uri} holds no SequenceFiles. Give the folder that has the files.")
+            listing.files += (in_partition(file, location) for file in found.files)
+            listing.passed_over += found.passed_over
     return listing
 
 
-def _add_folder(listing: Listing, folder: str) -> None:
-    names = sorted(filter(is_visible, store.children(folder)))
+def _in_folder(folder: str) -> Listing:
+    listing = _own_files(folder)
+    if listing.files:
+        return listing
+    entries, listing.passed_over = listing.passed_over, []
+    for uri in entries:
+        if partition_of(f"{store.name(uri)}/") and store.is_folder(uri):
+            below = _in_folder(uri)
+            listing.files += below.files
+            listing.passed_over += below.passed_over
+        else:
+            listing.passed_over.append(uri)
+    return listing
+
+
+def _own_files(folder: str) -> Listing:
+    listing, names = Listing(), sorted(filter(is_visible, store.children(folder)))
     # Hive and others name their parts freely, so without the usual names every file counts.
     usual = {name for name in names if name.lower().endswith(".seq") or name.startswith("part-")}
-    count_before = len(listing.files)
     for name in names:
         uri = store.join(folder, name)
         if name in usual and store.is_folder(uri) and store.exists(store.join(uri, "data")):
@@ -47,5 +66,4 @@ def _add_folder(listing: Listing, folder: str) -> None:
             listing.files.append(file)
         else:
             listing.passed_over.append(uri)
-    if len(listing.files) == count_before:
-        raise BadInput(f"{folder} holds no SequenceFiles. Give the folder that has the files.")
+    return listing

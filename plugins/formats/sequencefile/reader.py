@@ -7,7 +7,7 @@ once, and meet the same damage, wherever they are cut.
 
 import io
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -70,7 +70,7 @@ def read_batches(
     on_damage: OnDamage | None = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
     threads: int | None = None,
-) -> Iterator[RawRecords]:
+) -> Generator[RawRecords, None, None]:
     """Yield a range's records. Damage raises `BadInput`, or goes to `on_damage` and is skipped."""
     if end is not None and end <= start:
         return

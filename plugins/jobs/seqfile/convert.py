@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+import pyarrow as pa
+
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
@@ -15,9 +17,12 @@ from shardmill.engine.table.rejects import BAD_ROWS, Rejects
 from shardmill.engine.table.rows import Reject
 from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES, Damage
 from shardmill.plugins.formats.sequencefile.reader import RawRecords, read_batches
-from shardmill.plugins.jobs.seqfile.features import Records, imagenet_records, plain_records
+from shardmill.plugins.jobs.seqfile import features
+from shardmill.plugins.jobs.seqfile.features import Records
+from shardmill.plugins.jobs.seqfile.image_parquet import ImageParquet
 from shardmill.plugins.jobs.seqfile.label_summary import THUMBNAILS, LabelSummary, thumbnails_of
 from shardmill.plugins.jobs.seqfile.ranges import FileRange
+from shardmill.plugins.jobs.seqfile.survey import Columns
 
 DAMAGED = "damaged stretches"
 
@@ -26,6 +31,13 @@ class ConvertSettings(Model):
     """How records are converted. `max_bad_rows` is 0 where the first fault stops the run."""
 
     format: str = "tfrecord"
+    columns: Columns = "labelled"
+    # For `pairs`: which of "key" and "value" is Text that stays bytes.
+    binary_text: tuple[str, ...] = ()
+    # For `image`: the names of the labels, if they are known.
+    classes: tuple[str, ...] = ()
+    # The columns that come from `key=value` folders.
+    partitions: tuple[str, ...] = ()
     decode: Literal["jpeg", "png"] | None = None
     quality: int = 95
     max_record_bytes: int = MAX_RECORD_BYTES
@@ -36,6 +48,8 @@ class ConvertResult(WriteResult):
     """One output shard, the damaged bytes that were skipped, and what the report shows."""
 
     lost_bytes: int
+    # The labels so large that float32 may have rounded them.
+    large_labels: int
     labels: LabelSummary
     thumbnails: list[tuple[str, str]]
 
@@ -54,10 +68,12 @@ def convert_range(task: TaskContext, part: FileRange, conversion: ConvertSetting
     rejects, labels = Rejects(conversion.max_bad_rows), LabelSummary()
     thumbnails, untried = [], THUMBNAILS
     dropped: Counter[str] = Counter()
-    rows, lost_bytes, reached = 0, 0, part.start
-    with shard_files(task, conversion.format) as files:
+    rows, lost_bytes, large_labels, reached = 0, 0, 0, part.start
+    is_for_datasets = (conversion.columns, conversion.format) == ("image", "parquet")
+    writer = ImageParquet(conversion.classes) if is_for_datasets else None
+    with shard_files(task, conversion.format, writer) as files:
         items = _batches_and_damage(part, conversion, task.pool.workers)
-        for item in task.map(lambda item: _convert(item, conversion, files), items):
+        for item in task.map(lambda item: _convert(item, part, conversion, files), items):
             if isinstance(item, Damage):
                 if not conversion.max_bad_rows:
                     raise BadInput(
@@ -71,7 +87,8 @@ def convert_range(task: TaskContext, part: FileRange, conversion: ConvertSetting
                 continue
             batch, records, encoded = item
             rejects.add(_rejects(batch, records, conversion.max_bad_rows + 1))
-            files.write(part.name, encoded)
+            files.write(part.name, encoded, part.split)
+            large_labels += int((abs(records.labels) >= features.EXACT_LABELS).sum())
             if labels.counts is not None:
                 labels = labels.merge(LabelSummary.of(records))
             thumbnails += thumbnails_of(records, untried)
@@ -88,6 +105,7 @@ def convert_range(task: TaskContext, part: FileRange, conversion: ConvertSetting
         dropped=dropped,
         contents=files.contents,
         lost_bytes=lost_bytes,
+        large_labels=large_labels,
         labels=labels,
         thumbnails=thumbnails,
     )
@@ -125,15 +143,28 @@ class _Enough(Exception):
 
 
 def _convert(
-    item: RawRecords | Damage, conversion: ConvertSettings, files: ShardFiles
+    item: RawRecords | Damage, part: FileRange, conversion: ConvertSettings, files: ShardFiles
 ) -> _Converted | Damage:
     if isinstance(item, Damage):
         return item
-    if conversion.decode:
-        records = imagenet_records(item, conversion.decode, conversion.quality)
-    else:
-        records = plain_records(item)
-    return _Converted(item, records, files.encode(features_of(records.table)))
+    records, partition = _records(item, conversion), dict(part.file.constants)
+    table = records.table
+    for name in conversion.partitions:
+        if name not in table.schema.names:
+            table = table.append_column(name, pa.repeat(partition.get(name, ""), len(table)))
+    return _Converted(item, records, files.encode(features_of(table)))
+
+
+def _records(batch: RawRecords, conversion: ConvertSettings) -> Records:
+    decode, quality = conversion.decode, conversion.quality
+    if conversion.columns == "pairs":
+        is_parquet = conversion.format == "parquet"
+        return features.pair_records(batch, conversion.binary_text, has_booleans=is_parquet)
+    if conversion.columns == "image":
+        return features.image_records(batch, decode, quality, len(conversion.classes))
+    if decode:
+        return features.imagenet_records(batch, decode, quality)
+    return features.plain_records(batch)
 
 
 def _rejects(batch: RawRecords, records: Records, most: int) -> Iterator[Reject]:

@@ -1,4 +1,4 @@
-"""Demo input: coloured rings as BigDL's raw images, in a folder as Hadoop leaves it."""
+"""Demo input: coloured rings, as SequenceFiles of BigDL's raw images or as image files."""
 
 import struct
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.core import store
 from shardmill.plugins.formats.sequencefile import write_sequence_file
+from shardmill.plugins.jobs.seqfile.images import as_image_file
 
 _COLOURS = {"red": (40, 40, 220), "green": (60, 170, 40), "blue": (220, 90, 30)}
 _SIDE = 32
@@ -20,6 +21,16 @@ def write_demo(folder: str, rows: int) -> str:
         write_sequence_file(store.join(parts, f"part-{part:05}"), _rings(range(part, rows, _PARTS)))
     store.write_bytes(store.join(parts, "_SUCCESS"), b"")
     return parts
+
+
+def write_demo_images(folder: str, rows: int) -> str:
+    """Write PNG files in a folder for each split and class, and give the folder of the splits."""
+    root = store.join(folder, "rings")
+    for number, (key, value) in enumerate(_rings(range(rows))):
+        split, colour = "val" if number % 5 == 4 else "train", key.partition("_")[0]
+        content = as_image_file(value, "png", quality=100)[0]
+        store.write_bytes(store.join(root, split, colour, f"{number}.png"), content)
+    return root
 
 
 def _rings(numbers: range) -> Iterator[tuple[str, bytes]]:

@@ -39,8 +39,9 @@ class LabelSummary(Model):
 
 def thumbnails_of(records: Records, most: int) -> list[tuple[str, str]]:
     """The label and Base64 thumbnail of each image among the first records."""
-    pictures = map(thumbnail, records.table.column(0)[:most].to_pylist())
-    pairs = zip(records.labels[:most].tolist(), pictures, strict=True)
+    labels = records.labels[:most].tolist()
+    pictures = map(thumbnail, records.table.column(0)[: len(labels)].to_pylist())
+    pairs = zip(labels, pictures, strict=True)
     return [(label_text(label), base64.b64encode(each).decode()) for label, each in pairs if each]
 
 

@@ -39,8 +39,13 @@ def sections(results: Sequence[ConvertResult]) -> list[Section]:
 def _label_sections(counts: dict[str, int] | None) -> list[Section]:
     if counts is None:
         return [Notes("Labels", [f"Over {MAX_LABELS:,} different labels, which are not counted."])]
+    return count_sections("Records by label", counts) if counts else []
+
+
+def count_sections(title: str, counts: dict[str, int]) -> list[Section]:
+    """A bar for each label, or if there are many, the commonest and the rarest."""
     if len(counts) <= _BARS:
-        return [Bars("Records by label", list(counts), list(counts.values()))]
+        return [Bars(title, list(counts), list(counts.values()))]
     ranked = Counter(counts).most_common()
     most, fewest = dict(ranked[:_BARS]), ranked[: -_BARS // 4 - 1 : -1]
     return [

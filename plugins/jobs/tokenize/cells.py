@@ -80,8 +80,10 @@ class Cells:
         assert not isinstance(column, TimeCode)
         marks, (texts, rows) = self.marks(column.name), distinct(self.text(column.name))
         mark = column.mark if column.mark and column.mark in marks else marks[0]
-        units = amounts_in_units(texts.to_pylist(), column.places or 0, column.symbol or "", mark)
-        return Numbers(*(each[rows] for each in units))
+        units, missing, unreadable = amounts_in_units(
+            texts.to_pylist(), column.places or 0, column.symbol or "", mark
+        )
+        return Numbers(units[rows], missing[rows], unreadable[rows])
 
     def floats(self, name: str) -> Numbers:
         """A column as floats, with 0 where a value is missing or is no number."""

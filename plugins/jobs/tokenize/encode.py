@@ -92,7 +92,8 @@ def encode_labels(code: CategoryCode, text: pa.Array, out: NDArray[np.integer]) 
     ids = np.array([code.item_to_id.get(label, -1) for label in labels], np.int64)
     is_unknown, is_missing = ids < 0, np.array([label == MISSING for label in labels], np.bool_)
     has_other = code.other_id is not None
-    ids[is_unknown] = code.other_id if has_other else code.item_to_id.get(MISSING, code.start_id)
+    stand_in = code.item_to_id.get(MISSING, code.start_id)
+    ids[is_unknown] = stand_in if code.other_id is None else code.other_id
     out[0] = ids[indices]
     findings = {
         RARE if has_other else UNSEEN: is_unknown & ~is_missing,

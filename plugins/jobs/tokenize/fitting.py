@@ -105,7 +105,7 @@ def observe_shard(
         for name, kind in kinds.items():
             if kind == "category":
                 labels, rows = labels_of(cells.text(name))
-                found.labels[name] = tally = Counter()
+                found.labels[name] = tally = Counter[str]()
                 uses = np.bincount(rows if is_good.all() else rows[is_good], minlength=len(labels))
                 for index in np.flatnonzero(uses).tolist():
                     tally[labels[index]] += int(uses[index])

@@ -5,7 +5,7 @@ from shardmill.core.sizes import size_text
 
 # The one reason in a manifest's `dropped` that counts no rows.
 DAMAGED = "damaged stretches"
-_UNITS = {"ood-text": "line", "seqfile": "record"}
+_UNITS = {"ood-text": "line", "seqfile": "record", "seqfile-pack": "image"}
 
 
 def counted(number: int, noun: str) -> str:

@@ -19,7 +19,8 @@ from shardmill.core.task_context import TaskContext
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile import report
 from shardmill.plugins.jobs.seqfile.convert import ConvertSettings
-from shardmill.plugins.jobs.seqfile.ranges import check_header, cut_into_ranges
+from shardmill.plugins.jobs.seqfile.ranges import cut_into_ranges
+from shardmill.plugins.jobs.seqfile.survey import survey_file
 from shardmill.tasks.seqfile import write_range
 from tests.fuzz.sequencefile import MARKER, write_file
 
@@ -112,7 +113,7 @@ def test_a_number_key_is_the_label_and_keeps_its_digits_in_the_name(tmp_path):
 def test_keys_that_can_hold_no_label_are_refused_from_the_header(tmp_path):
     write_sequence_file(tmp_path / "a.seq", [(None, b"x")], key_class="NullWritable")
     with pytest.raises(BadInput, match="NullWritable' hold no label"):
-        check_header(str(tmp_path / "a.seq"), skip_damage=True)
+        survey_file(str(tmp_path / "a.seq"), skip_damage=True, needs_labels=True, max_bytes=99)
 
 
 @pytest.mark.parametrize(("image_format", "tolerance"), [("png", 0), ("jpeg", 4)])
@@ -151,3 +152,57 @@ def test_many_labels_keep_the_report_small(tmp_path, count, title):
     write_sequence_file(tmp_path / "a.seq", ((str(n), b"") for n in range(count)), layout="block")
     _, results, _ = convert(tmp_path / "a.seq")
     assert report.sections(results)[0].title == title
+
+
+def image_file(image, image_format, **options):
+    image.save(file := io.BytesIO(), image_format, **options)
+    return file.getvalue()
+
+
+def test_image_files_are_decoded_and_those_in_the_format_keep_their_bytes(tmp_path):
+    red, turned = Image.new("RGB", (4, 2), (200, 0, 0)), Image.Exif()
+    turned[0x0112] = 6
+    values = [
+        image_file(red, "jpeg", quality=50),
+        image_file(red, "png"),
+        image_file(red.convert("CMYK"), "jpeg"),
+        image_file(red, "jpeg", exif=turned),
+        image_file(red, "png")[:45],
+        b"no image",
+    ]
+    write_sequence_file(tmp_path / "a.seq", [("1", value) for value in values])
+
+    rows, _, rejects = convert(tmp_path / "a.seq", decode="jpeg", max_bad_rows=2)
+
+    images = [Image.open(io.BytesIO(row["image/encoded"])) for row in rows]
+    assert {(image.format, image.mode) for image in images} == {("JPEG", "RGB")}
+    assert [image.size for image in images] == [(4, 2), (4, 2), (4, 2), (2, 4)]
+    assert [(row["image/width"], row["image/height"]) for row in rows] == [i.size for i in images]
+    assert all(abs(np.asarray(image, int) - [200, 0, 0]).max() < 8 for image in images)
+    assert rows[0]["image/encoded"] == values[0]
+    assert "cannot be decoded" in rejects[0]["cause"]
+    assert "neither an image file nor" in rejects[1]["cause"]
+
+
+def test_a_label_outside_the_classes_is_a_bad_row(tmp_path):
+    value = raw_image(np.zeros((1, 1, 3), np.uint8))
+    write_sequence_file(tmp_path / "a.seq", [(label, value) for label in "0123"])
+
+    rows, _, rejects = convert(
+        tmp_path / "a.seq", columns="image", classes=("cat", "dog"), max_bad_rows=2
+    )
+
+    assert [row["label"] for row in rows] == [0, 1]
+    assert [reject["text"] for reject in rejects] == ["0", "3"]
+
+
+def test_a_pair_that_is_not_of_its_class_is_a_bad_row(tmp_path):
+    records = [("a", struct.pack(">d", 0.1)), (b"\xff", bytes(8)), ("c", bytes(7)), ("d", bytes(8))]
+    double = "org.apache.hadoop.io.DoubleWritable"
+    write_sequence_file(tmp_path / "a.seq", records, value_class=double)
+
+    rows, _, rejects = convert(tmp_path / "a.seq", columns="pairs", max_bad_rows=2)
+
+    assert rows == [{"key": "a", "value": 0.1}, {"key": "d", "value": 0}]
+    assert "the key is not UTF-8; --text-as bytes" in rejects[0]["cause"]
+    assert rejects[1]["cause"] == "the value has the wrong length for DoubleWritable"

@@ -49,7 +49,8 @@ def check_both_paths(codes, texts):
                 codes.encode("x", text)
             continue
         assert ids[:, row].tolist() == codes.encode("x", text), text
-        decoded = TableDecoder(codes).decode(Sequences(ids[:, row], np.array([code.code_len])))
+        decoder = TableDecoder(codes, checks_range=False)
+        decoded = decoder.decode(Sequences(ids[:, row], np.array([code.code_len])))
         back = codes.decode("x", ids[:, row])
         parse = {"int": int, "float": float, "category": str}[code.code_type]
         assert decoded.rows["x"].to_pylist() == [None if back == "nan" else parse(back)]
