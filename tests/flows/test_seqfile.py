@@ -140,6 +140,7 @@ def test_partition_folders_add_columns_to_doubles_and_booleans(tmp_path, capsys,
         "day": ["1", "2"],
         "at": ["a/b", "c"],
     }
+    assert next(iter(shardmill.load(summary.out).loader()))["value"].tolist() == [True, True]
     assert any("no doubles" in note for note in summary.notes) == (format_name == "tfrecord")
 
     capsys.readouterr()

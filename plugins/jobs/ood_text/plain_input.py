@@ -31,8 +31,8 @@ class CopiedText(TaskResult):
 
 
 def is_plain_text(file: FileRef) -> bool:
-    """Whether a file is named as text, which has no columns."""
-    return file.shown.lower().endswith(_TEXT_SUFFIXES)
+    """Whether a file is named as text, which has no columns. An earlier sample's copy has some."""
+    return file.shown.lower().endswith(_TEXT_SUFFIXES) and not file.uri.endswith(".parquet")
 
 
 def copy_text(

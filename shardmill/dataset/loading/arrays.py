@@ -86,6 +86,8 @@ def _array(column: pa.Array) -> Array:
         return _array(column.flatten()).reshape(len(column), column.type.list_size)
     if column.type == pa.string():
         return np.array(column.to_pylist(), np.dtypes.StringDType())
+    if column.type == pa.bool_():  # Arrow packs these into bits
+        return np.array(buffers.values_of(column))
     dtype = buffers.numpy_type(column.type)
     if not len(column) or not (content := column.buffers()[1]).is_mutable:
         return np.array(buffers.values_of(column), dtype)

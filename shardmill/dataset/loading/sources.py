@@ -157,4 +157,5 @@ def _fixed_bytes(feature: dict[str, object]) -> int:
     if not is_fixed_numbers(feature):
         return 4
     kind = arrow_schema([feature]).types[0]
-    return int(getattr(kind, "list_size", 1) * getattr(kind, "value_type", kind).byte_width)
+    bits = getattr(kind, "value_type", kind).bit_width
+    return int(getattr(kind, "list_size", 1) * max(bits // 8, 1))

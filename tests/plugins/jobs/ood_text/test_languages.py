@@ -21,7 +21,7 @@ SENTENCES = {
     "cs": "Tři sta třicet tři stříbrných stříkaček stříkalo přes řeku.",
     "de": "Der Sturm wurde durch die Nacht nicht schwächer.",
     "es": "El niño pequeño come jamón y bebe agua junto al río.",
-    "fr": "Un bon vin blanc se boit lentement, pendant que les enfants chantent.",
+    "fr-fr": "Un bon vin blanc se boit lentement, pendant que les enfants chantent.",
     "hi": "मैं हिंदी में बड़ी किताबें पढ़ता हूँ",
     "it": "Gli gnocchi della nonna sono i migliori di tutta la città.",
     "ja": "きょうは とても さむい です ね",
@@ -53,7 +53,7 @@ def test_letters_that_a_voice_would_spell_out_cost_their_sentence(text, language
 
 @pytest.mark.usefixtures("espeak")
 def test_a_loanword_and_a_lone_greek_letter_stay():
-    for text, language in [("J'aime le football.", "fr"), ("The value of π is known.", "en-us")]:
+    for text, language in [("J'aime le football.", "fr-fr"), ("The value of π is known.", "en-us")]:
         assert not isinstance(phonemes := phonemize(text, language), Verdict)
         assert "(" not in phonemes
 
