@@ -17,6 +17,9 @@ class BagOptions(TableOptions):
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.bag.demo:write_ranking"
     demo_parameters: ClassVar[dict[str, Any]] = {"bags": 3, "write_files": True}
     common: ClassVar[tuple[str, ...]] = ("bags", "fraction", "seed", "group", "write_files")
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "other kinds of bags": ("stratify", "replace", "folds"),
+    }
 
     fraction: float = Field(
         FRACTION, ge=0, le=1, description="The share of rows or queries to draw."

@@ -180,7 +180,9 @@ class TableOptions(FileOptions):
     """The options of a job that reads tables."""
 
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
-        "finding the input": ("input_format", "input_options", "member", "snapshot", "query"),
+        "finding the input": (
+            "input_format", "input_options", "member", "snapshot", "query", "split",
+        ),
         "reading text": (
             "delimiter", "header", "quoted", "escape", "encoding", "missing", "decimal",
             "thousands",

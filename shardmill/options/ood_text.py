@@ -48,6 +48,13 @@ class OodTextOptions(JobOptions):
         "phonemize",
         "language",
     )
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "finding the input": ("config", "split", "revision"),
+        "reading text": ("sample_by", "delimiter", "encoding", "pieces_from"),
+        "sampling": ("seed", "pick", "speaker", "split_sentences", "max_lines_per_row"),
+        "filters": ("min_length", "max_length", "drop_duplicates", "exclude"),
+        "symbols": ("symbol_map", "symbols", "on_unknown_symbol"),
+    }
     paths: ClassVar[tuple[str, ...]] = ("dataset", "out", "exclude", "symbols", "symbol_map")
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.ood_text.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {

@@ -19,6 +19,12 @@ class SeqfileOptions(FileOptions):
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.seqfile.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {"inputs": "demo:2000"}
     common: ClassVar[tuple[str, ...]] = ("format", "columns", "decode", "quality", "on_bad_row")
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "finding the input": ("split",),
+        "columns": ("classes", "text_as"),
+        "sizes": ("bytes_per_shard", "max_record_bytes"),
+        "bad rows": ("max_bad_rows",),
+    }
     paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "classes")
 
     format: Literal["tfrecord", "tfrecord-gzip", "parquet"] = Field(

@@ -18,6 +18,9 @@ class SeqfilePackOptions(JobOptions):
     positional: ClassVar[str] = "folder"
     # Hadoop reads every file of a folder whose name does not start with `_` or a dot.
     out_prefix: ClassVar[str] = "_"
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "the files": ("value_class", "quality", "layout", "codec", "rows_per_shard", "seed"),
+    }
     paths: ClassVar[tuple[str, ...]] = ("folder", "out", "classes")
     common: ClassVar[tuple[str, ...]] = ("values", "resize", "classes", "on_bad_row")
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.seqfile.demo:write_demo_images"

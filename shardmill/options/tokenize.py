@@ -13,6 +13,11 @@ class TokenizeOptions(TableOptions):
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.tokenize.demo:write_payments"
     demo_parameters: ClassVar[dict[str, Any]] = {"document_by": "card"}
     common: ClassVar[tuple[str, ...]] = ("document_by", "format", "columns", "coder", "on_bad_row")
+    groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "documents": ("gather", "sort_by", "validation", "seed"),
+        "fitting the coder": ("floats", "min_count"),
+        "bad rows": ("on_bad_value",),
+    }
     paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "columns", "coder")
 
     columns: Location | None = Field(
