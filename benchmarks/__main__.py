@@ -13,6 +13,7 @@ NAMES = (
     "side_by_side",
     "small_jobs",
     "ood_text",
+    "diphones",
     "tokenize",
     "seqfile",
     "bag",

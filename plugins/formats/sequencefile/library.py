@@ -22,11 +22,24 @@ Path = str | os.PathLike[str]
 def read_sequence_file(
     path: Path, *, max_record_bytes: int = MAX_RECORD_BYTES
 ) -> Iterator[tuple[Any, Any]]:
-    """Yield (key, value) from a file, or from each file of a folder or pattern.
+    """Read the records of Hadoop SequenceFiles, one at a time.
 
-    Text and BytesWritable come as bytes; Int-, Long- and FloatWritable as numbers; NullWritable as
-    None; any other class as its serialised bytes. Damage raises `BadInput` with the byte offset,
-    after the records before it.
+    Args:
+        path: A file, a folder as Hadoop or Spark leaves it, or a pattern. It may be a URL.
+        max_record_bytes: The largest record or block, before and after decompression.
+
+    Returns:
+        An iterator of (key, value). Text and BytesWritable come as bytes; IntWritable, LongWritable
+        and FloatWritable as numbers; NullWritable as None; any other class as its serialised bytes.
+
+    Raises:
+        BadInput: At damage, with its byte offset, after the records before it.
+
+    Example:
+        >>> write_sequence_file("counts.seq", [("cat", 3)], value_class="IntWritable")
+        1
+        >>> list(read_sequence_file("counts.seq"))
+        [(b'cat', 3)]
     """
     for batch in _batches([path], max_record_bytes):
         keys = batch.header.key.decode(batch.keys.to_pylist())
@@ -36,9 +49,25 @@ def read_sequence_file(
 def read_labelled_records(
     paths: Path | Iterable[Path], *, max_record_bytes: int = MAX_RECORD_BYTES
 ) -> Iterator[tuple[bytes, float]]:
-    """Yield (value, label) across files, folders or patterns, by BigDL's label rule.
+    r"""Read SequenceFiles whose keys hold labels, as BigDL's do.
 
-    A file without records adds nothing. A key without a label raises `BadInput`.
+    A key is a number, or text that is `LABEL`, or `NAME`, a newline and `LABEL`.
+
+    Args:
+        paths: One or more files, folders or patterns. A file without records adds nothing.
+        max_record_bytes: The largest record or block, before and after decompression.
+
+    Returns:
+        An iterator of (the value's bytes, the label). A label has the precision of float32.
+
+    Raises:
+        BadInput: At damage, or at a key without a label.
+
+    Example:
+        >>> write_sequence_file("pets.seq", [("cat.jpg\n1", b"pixels")])
+        1
+        >>> list(read_labelled_records("pets.seq"))
+        [(b'pixels', 1.0)]
     """
     for batch in _batches(
         [paths] if isinstance(paths, str | os.PathLike) else paths, max_record_bytes
@@ -60,10 +89,24 @@ def write_sequence_file(
     codec: str = "zlib",
     metadata: Mapping[str, str] | None = None,
 ) -> int:
-    """Write (key, value) pairs and return their count. The defaults are BigDL's.
+    r"""Write a SequenceFile, which appears only once it is whole. The defaults are BigDL's.
 
-    A class is the short name of one that `read_sequence_file` decodes, or else a full Java name,
-    whose items are given as serialised bytes. The file appears only once it is whole.
+    Args:
+        path: The file to write, or its URL.
+        records: The (key, value) pairs.
+        key_class: Text, BytesWritable, IntWritable, LongWritable, FloatWritable or NullWritable.
+            Or a full Java name, whose items are given as serialised bytes.
+        value_class: The same, for values. Spark corrupts Text that is not UTF-8.
+        layout: `record` compresses each value, `block` many records at once, and `plain` nothing.
+        codec: zlib, gzip, bzip2, snappy, lz4 or zstd.
+        metadata: Text to keep in the header.
+
+    Returns:
+        The number of records.
+
+    Example:
+        >>> write_sequence_file("a.seq", [("cat.jpg", b"\xff\xd8")], value_class="BytesWritable")
+        1
     """
     header = Header(
         key=_writable(key_class),

@@ -17,7 +17,7 @@ EXAMPLE = Path(__file__).resolve().parents[3] / "examples/tabular_language_model
 def test_a_model_trained_from_scratch_samples_a_thousand_valid_rows(cli, tmp_path):
     pytest.importorskip("transformers")
     table = write_payments(str(tmp_path), 20_000)
-    flags = "--document-by card --floats exact --validation 0.05".split()
+    flags = ["--document-by", "card", "--floats", "exact", "--validation", "0.05"]
     cli("tokenize", table, "--out", "tokens", *flags, check=True)
 
     def sample(name, *flags):

@@ -33,8 +33,16 @@ def out_of_bag_score(model: Any, X: Any, y: Any, bags: Any, *, groups: Any = Non
         bags: A splitter such as `BagSplitter`, or pairs of (train, out_of_bag) indices.
         groups: Passed to the splitter, to keep rows together.
 
+    Returns:
+        An `OutOfBag` with the `score` (accuracy, or R squared for a regressor), each row's mean
+        `predictions`, and the fitted `models`.
+
     Example:
-        out_of_bag_score(DecisionTreeClassifier(), X, y, BagSplitter(50, 1, replace=True)).score
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> from shardmill import BagSplitter
+        >>> X, y = [[0], [1]] * 20, ["no", "yes"] * 20
+        >>> out_of_bag_score(DecisionTreeClassifier(), X, y, BagSplitter(50, 1, replace=True)).score
+        1.0
     """
     y = np.asarray(y)
     if y.ndim != 1:

@@ -18,13 +18,21 @@ from shardmill.plugins.jobs.bag.bagging.stream import RandomStream
 
 
 class BaggingProvider:
-    """Draws bags with one draw per row. A row trains if its draw is below `train_fraction`.
+    """The bags of rows that ML.NET's FastTree draws, one bag at a time.
 
-    Bag 0 is drawn on construction. FastTree draws again before its first tree, which therefore
-    trains on bag 1. As a scikit-learn `cv`, it yields bags 0 to `n_splits` - 1.
+    Each row takes one draw, and trains if that is below `train_fraction`. Bag 0 is drawn on
+    construction. FastTree draws again before its first tree, which therefore trains on bag 1.
 
-    >>> BaggingProvider(10, 0.7, seed=123).train
-    array([5, 6, 7, 8, 9])
+    Args:
+        rows: How many rows the data has.
+        train_fraction: Each row's chance to be in a bag.
+        seed: A signed 32-bit integer, as FastTree's `Seed`.
+        n_splits: How many bags `split` gives, when the provider is a scikit-learn `cv`.
+
+    Example:
+        >>> bags = BaggingProvider(10, 0.7, seed=123)
+        >>> bags.train, bags.out_of_bag
+        (array([5, 6, 7, 8, 9]), array([0, 1, 2, 3, 4]))
     """
 
     def __init__(
@@ -61,7 +69,19 @@ class BaggingProvider:
 
     @staticmethod
     def get_bag_count(num_trees: int, bag_size: int) -> int:
-        """How many whole bags of `bag_size` trees an ensemble holds."""
+        """Count the whole bags in an ensemble.
+
+        Args:
+            num_trees: The trees in the ensemble.
+            bag_size: The trees that train on one bag. It may not be more than `num_trees`.
+
+        Returns:
+            `num_trees // bag_size`.
+
+        Example:
+            >>> BaggingProvider.get_bag_count(100, 30)
+            3
+        """
         trees, size = (
             checked_count("num_trees", num_trees, least=0),
             checked_count("bag_size", bag_size, least=1),
@@ -77,10 +97,22 @@ class BaggingProvider:
     def scale_ensemble_leaves(
         cls, num_trees: int, bag_size: int, leaves: ArrayLike
     ) -> NDArray[np.float64]:
-        """A copy of `leaves` times 1 / bag count, so that summing all trees averages the bags.
+        """Scale leaf values, so that the sum of all trees is the mean of the bags.
 
         This is for bags trained independently. It would only shrink the scores of a model whose
         boosting carries on across bags, as FastTree's does.
+
+        Args:
+            num_trees: The trees in the ensemble.
+            bag_size: The trees that train on one bag.
+            leaves: The leaf values, in any shape.
+
+        Returns:
+            A copy of `leaves`, divided by the number of bags.
+
+        Example:
+            >>> BaggingProvider.scale_ensemble_leaves(100, 50, [1.0, 3.0])
+            array([0.5, 1.5])
         """
         return np.asarray(leaves, np.float64) * (1.0 / cls.get_bag_count(num_trees, bag_size))
 
@@ -94,10 +126,19 @@ class BaggingProvider:
         y: Any = None,
         groups: Any = None,
     ) -> Iterator[tuple[Indices, Indices]]:
-        """Yield (train, out_of_bag) from bag 0, whichever bag is current.
+        """Give bags 0 to `n_splits` - 1 as a scikit-learn splitter does, whichever bag is current.
 
-        Rows with one value of `groups` stay together. X may have another number of rows than the
-        provider, as in a nested search.
+        Args:
+            X: The rows. They may be fewer or more than the provider's, as in a nested search.
+            y: Ignored.
+            groups: A value for each row. Rows with one value stay together.
+
+        Returns:
+            An iterator of each bag's (train, out_of_bag) row indices.
+
+        Example:
+            >>> next(BaggingProvider(10).split())
+            (array([5, 6, 7, 8, 9]), array([0, 1, 2, 3, 4]))
         """
         if groups is not None or (X is not None and rows_in(X) != self._rows):
             if groups is None:
@@ -125,9 +166,17 @@ class BaggingProvider:
 
 
 class RankingBaggingProvider(BaggingProvider):
-    """Draws bags with one draw per query, so that a query's rows stay together.
+    """A `BaggingProvider` that takes one draw for each query, so that its rows stay together.
 
-    Query i holds rows `boundaries[i]` to `boundaries[i + 1] - 1`. An empty query uses up a draw.
+    Args:
+        boundaries: Each query's first row, and then the row count. An empty query uses up a draw.
+        train_fraction: Each query's chance to be in a bag.
+        seed: A signed 32-bit integer, as FastTree's `Seed`.
+        n_splits: How many bags `split` gives.
+
+    Example:
+        >>> RankingBaggingProvider([0, 3, 5, 10], train_fraction=0.8).train
+        array([5, 6, 7, 8, 9])
     """
 
     def __init__(

@@ -30,7 +30,10 @@ class BagSplitter:
         folds: Deal the rows into this many folds, in place of `bags` and `fraction`.
 
     Example:
-        cross_val_score(model, X, y, groups=users, cv=BagSplitter(folds=5, stratify=True))
+        >>> y = [0, 0, 0, 0, 1, 1]
+        >>> folds = BagSplitter(folds=2, stratify=True)
+        >>> [[y[row] for row in held_out] for _, held_out in folds.split(y, y)]
+        [[0, 0, 1], [0, 0, 1]]
     """
 
     def __init__(
@@ -60,9 +63,20 @@ class BagSplitter:
         y: Any = None,
         groups: Any = None,
     ) -> Iterator[tuple[Indices, Indices]]:
-        """Yield each bag's (train, out_of_bag) rows. Rows with one value of `groups` stay together.
+        """Draw the bags for some rows.
 
-        Indices ascend, and a row is in `train` as often as it was drawn.
+        Args:
+            X: The rows, of which only the number counts.
+            y: Each row's class. Only `stratify` needs it.
+            groups: A value for each row. Rows with one value stay together.
+
+        Returns:
+            An iterator of each bag's (train, out_of_bag) row indices. They ascend, and a row is in
+            `train` as often as it was drawn.
+
+        Example:
+            >>> [len(train) for train, _ in BagSplitter(2, 1, replace=True).split(range(10))]
+            [10, 10]
         """
         rows = rows_in(X)
         queries = None if groups is None else _numbered("groups", groups, rows)

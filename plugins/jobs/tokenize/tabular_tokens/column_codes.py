@@ -26,11 +26,20 @@ _CODES = TypeAdapter(list[Code])
 
 
 class ColumnCodes:
-    """Maps each column's values to ids. Columns take consecutive ids from 0.
+    """The coder of a table, which maps each column's values to ids.
 
-    >>> config = {"name": "age", "code_type": "int", "args": {"code_len": 2, "base": 10}}
-    >>> ColumnCodes.get_column_codes([config], {"age": [17, 90]}).encode("age", "42")
-    [12, 5]
+    Columns take consecutive ids from 0. Make one with `get_column_codes` or `load`.
+
+    Example:
+        >>> config = {"name": "age", "code_type": "int", "args": {"code_len": 2, "base": 10}}
+        >>> codes = ColumnCodes.get_column_codes([config], {"age": [17, 90]})
+        >>> codes.encode("age", "42")
+        [12, 5]
+        >>> codes.decode("age", [12, 5])
+        '42'
+        >>> codes.save("coder.json")
+        >>> ColumnCodes.load("coder.json").get_range(0)
+        [(10, 21), (0, 10)]
     """
 
     def __init__(self) -> None:
@@ -43,7 +52,20 @@ class ColumnCodes:
     def get_column_codes(
         cls, column_configs: Iterable[Mapping[str, Any]], example_arrays: Mapping[str, ArrayLike]
     ) -> Self:
-        """Fit on arrays in memory. NaN is a missing value, and stays out of a number's fit."""
+        """Fit a coder on arrays in memory.
+
+        Args:
+            column_configs: For each column, its `name`, `code_type` and `args`, as NeMo has them.
+            example_arrays: Each column's values. NaN is missing, and stays out of a number's fit.
+
+        Returns:
+            The fitted coder.
+
+        Example:
+            >>> config = {"name": "city", "code_type": "category"}
+            >>> ColumnCodes.get_column_codes([config], {"city": ["Oslo", "Bonn"]}).vocab_size
+            2
+        """
         codes = cls()
         for config in parse_configs(column_configs):
             column = f"Column {config.name!r}"
@@ -59,7 +81,15 @@ class ColumnCodes:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a saved coder, the folder of a tokenized table, or a coder that NeMo pickled."""
+        """Read a stored coder.
+
+        Args:
+            path: A coder's JSON file, the output of `shardmill tokenize`, or a coder that NeMo
+                pickled. A pickle is read as plain data, and none of it is run.
+
+        Returns:
+            The coder, with the ids that it had.
+        """
         uri = store.absolute(path)
         if store.is_folder(uri):
             uri = store.join(uri, CODER_FILE)
@@ -88,7 +118,11 @@ class ColumnCodes:
         return codes
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the coder as JSON. Loading it gives the same ids, without scikit-learn."""
+        """Write the coder as JSON. Loading it gives the same ids, without scikit-learn.
+
+        Args:
+            path: The file to write, or its URL.
+        """
         store.write_bytes(store.absolute(path), coder_json(self))
 
     @property
@@ -97,7 +131,12 @@ class ColumnCodes:
         return self.column_codes[self.columns[-1]].end_id if self.columns else 0
 
     def register(self, name: str, ccode: Code) -> None:
-        """Append a fitted column, such as another coder's. It takes the next free ids."""
+        """Append a fitted column, which takes the next free ids.
+
+        Args:
+            name: The column's name.
+            ccode: The column, such as one of another coder's `column_codes`.
+        """
         if name in self.column_codes:
             raise BadInput(f"The coder already has a column {name!r}.")
         # Even a digit that has no id of its own has a place in the look-up tables.
@@ -117,15 +156,41 @@ class ColumnCodes:
         self.sizes.append(ccode.code_len)
 
     def encode(self, col: str, item: str) -> list[int]:
-        """The ids of one value of a column."""
+        """Encode one cell.
+
+        Args:
+            col: The column's name.
+            item: The value as text, or `nan` for a missing one.
+
+        Returns:
+            Its ids, of which every value of the column has as many.
+
+        Raises:
+            BadInput: If the value has no ids.
+        """
         return self._code(col).encode(str(item))
 
     def decode(self, col: str, ids: Sequence[int]) -> str:
-        """The value that one cell's ids stand for."""
+        """Decode one cell.
+
+        Args:
+            col: The column's name.
+            ids: The cell's ids.
+
+        Returns:
+            The value as text, or `nan` for a missing one.
+        """
         return self._code(col).decode([int(token) for token in ids])
 
     def get_range(self, column_id: int) -> list[tuple[int, int]]:
-        """The half-open range of valid ids at each of a column's positions."""
+        """The ids that a column takes. Not every mix of them is a value: see `next_id_mask`.
+
+        Args:
+            column_id: The column's place, from 0.
+
+        Returns:
+            For each of its positions, the first id and the one after the last.
+        """
         return self.column_codes[self.columns[column_id]].code_range
 
     def _code(self, name: str) -> Code:

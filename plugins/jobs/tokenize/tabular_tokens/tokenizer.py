@@ -19,10 +19,25 @@ _ROW_ENDS = (END_OF_TEXT, NEW_LINE)
 
 
 class TabularTokenizer:
-    """A token is a cell or a special token. A newline ends a row and `<|endoftext|>` a document.
+    r"""A tokenizer from rows of delimited text to ids and back, with NeMo's methods and ids.
 
+    A token is a cell or a special token. A newline ends a row and `<|endoftext|>` a document.
     Text and ids may start and stop in mid-row: the first row end tells which column comes first.
-    `coder` is a `ColumnCodes`, or a path that `ColumnCodes.load` reads.
+
+    Args:
+        coder: A `ColumnCodes`, or a path that `ColumnCodes.load` reads.
+        special_tokens: The tokens that take the ids after the coder's, with `<|endoftext|>`.
+        delimiter: What separates cells. Text has no quoting, so no label may hold it.
+
+    Example:
+        >>> config = {"name": "month", "code_type": "int", "args": {"code_len": 2, "base": 10}}
+        >>> tokenizer = TabularTokenizer(ColumnCodes.get_column_codes([config], {"month": [1, 12]}))
+        >>> tokenizer.encode("12\n")
+        [11, 1, 22]
+        >>> tokenizer.decode([11, 1, 22])
+        '12\n'
+        >>> tokenizer.next_id_mask([11]).nonzero()  # only 11 and 12 start with that id
+        (array([0, 1]),)
     """
 
     def __init__(
@@ -63,7 +78,11 @@ class TabularTokenizer:
         return self.special_tokens[NEW_LINE]
 
     def add_special_tokens(self, special_tokens: Iterable[str]) -> None:
-        """Give each new token the next free id."""
+        """Give each new token the next free id.
+
+        Args:
+            special_tokens: The tokens. None may be the label of a category.
+        """
         if isinstance(special_tokens, str):
             raise BadInput(f"Give a list of special tokens, such as [{special_tokens!r}].")
         for token in special_tokens:
@@ -75,7 +94,14 @@ class TabularTokenizer:
                 self.special_tokens[token] = self.vocab_size
 
     def text_to_tokens(self, text: str) -> list[str]:
-        """Split text into cells, and the marks that end rows and documents."""
+        """Split text into tokens.
+
+        Args:
+            text: Rows of delimited cells.
+
+        Returns:
+            The cells, and the marks that end rows and documents.
+        """
         tokens = []
         lines = text.split(NEW_LINE)
         for number, line in enumerate(lines, 1):
@@ -86,7 +112,17 @@ class TabularTokenizer:
         return tokens
 
     def tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
-        """The ids of cells and marks."""
+        """Encode tokens.
+
+        Args:
+            tokens: Cells and special tokens, as `text_to_tokens` gives them.
+
+        Returns:
+            The ids of all, in one list.
+
+        Raises:
+            BadInput: If a row has too few or too many cells, or a value has no ids.
+        """
         tokens = list(tokens)
         codes = list(self.code_column.column_codes.values())
         first_row = list(takewhile(lambda token: token not in _ROW_ENDS, tokens))
@@ -115,7 +151,18 @@ class TabularTokenizer:
         return ids
 
     def ids_to_tokens(self, ids: Iterable[int], skip_special_tokens: bool = False) -> list[str]:
-        """A column that is cut off at either end of `ids` is left out."""
+        """Decode ids into tokens.
+
+        Args:
+            ids: A list, an array or a tensor of one dimension.
+            skip_special_tokens: Whether to give only the cells.
+
+        Returns:
+            The tokens. A cell that is cut off at either end of `ids` is left out.
+
+        Raises:
+            BadInput: If a row ends early, or an id does not belong at its position.
+        """
         ids = [int(token) for token in (ids.tolist() if hasattr(ids, "tolist") else ids)]
         special = self.special_tokens_decoder
         codes = self.code_column.column_codes.values()
@@ -147,16 +194,37 @@ class TabularTokenizer:
         return tokens
 
     def tokens_to_text(self, tokens: Iterable[str]) -> str:
-        """Join cells and marks into text."""
+        """Join tokens into text.
+
+        Args:
+            tokens: Cells and special tokens.
+
+        Returns:
+            The rows, with the delimiter between their cells.
+        """
         runs = groupby(tokens, key=lambda token: token in _ROW_ENDS)
         return "".join(("" if bare else self.delimiter).join(run) for bare, run in runs)
 
     def text_to_ids(self, text: str) -> list[int]:
-        """The ids of some rows of text."""
+        """Encode text.
+
+        Args:
+            text: Rows of delimited cells.
+
+        Returns:
+            Their ids, in one list.
+        """
         return self.tokens_to_ids(self.text_to_tokens(text))
 
     def ids_to_text(self, ids: Iterable[int]) -> str:
-        """The rows of text that ids stand for."""
+        """Decode ids into text.
+
+        Args:
+            ids: A list, an array or a tensor of one dimension.
+
+        Returns:
+            The rows of delimited cells.
+        """
         return self.tokens_to_text(self.ids_to_tokens(ids))
 
     def encode(self, text: str) -> list[int]:
@@ -168,16 +236,26 @@ class TabularTokenizer:
         return self.ids_to_text(token_ids)
 
     def next_id_mask(self, ids: Sequence[int]) -> NDArray[np.bool_]:
-        """Whether each id can follow these, in rows whose every value lies in its fitted range.
+        """Which ids can come next, such that every value of the row lies in its fitted range.
 
-        `ids` start with a row, or hold a special id such as `eod` before their last row.
+        Args:
+            ids: The ids so far. They start with a row, or hold a special id such as `eod` before
+                their last row.
+
+        Returns:
+            A boolean for each id of the vocabulary.
         """
         return self._masks().mask(ids, self.vocab_size)
 
     def logits_processor(self) -> Callable[[Any, Any], Any]:
-        """`next_id_mask` for `transformers`.
+        """`next_id_mask` as a logits processor of `transformers`.
 
-        Example: `model.generate(prompt, logits_processor=[tokenizer.logits_processor()])`.
+        Returns:
+            A function of (input_ids, scores) that sets the score of each id that cannot come next
+            to minus infinity. Pad prompts on the left with `eod`.
+
+        Example:
+            model.generate(prompts, logits_processor=[tokenizer.logits_processor()])
         """
         return self._masks()
 
