@@ -23,7 +23,10 @@ BLOCK_BYTES = 16 << 20
 
 
 class BatchReader(Reader):
-    """A reader that needs only `batches`. Override the next three where a format has an index."""
+    """A reader that needs only `batches`.
+
+    Where a format has an index, override `schema`, `sizes` and `batches_from` to use it.
+    """
 
     @abstractmethod
     def batches(self, uri: str) -> Iterable[pa.RecordBatch]:

@@ -5,7 +5,18 @@ from shardmill.core.manifest import Manifest
 
 
 class Summary(Model):
-    """A finished run. `ran` and `cached` name the tasks that did their work, or found it done."""
+    """What a job returns when it has finished.
+
+    Attributes:
+        out: The output's location.
+        manifest: Its inputs, its files, and the rows that were dropped, by reason.
+        report: The location of the HTML report.
+        notes: The run's warnings.
+        ran: The names of the tasks that did their work.
+        cached: The names of those that found it done.
+        seconds: How long the run took.
+        run_url: The run's page in Prefect's UI, if there is one.
+    """
 
     out: str
     manifest: Manifest
@@ -18,4 +29,5 @@ class Summary(Model):
 
     @property
     def rows(self) -> int:
+        """The number of rows in the dataset."""
         return self.manifest.rows

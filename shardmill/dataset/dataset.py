@@ -22,15 +22,29 @@ Path = str | os.PathLike[str]
 
 
 def load(location: Path, *, since: int | None = None) -> "Dataset":
-    """Open the output folder of a run. With `since`, only the rows added after that publication.
+    """Open the output of a run.
 
-    Example: `load("shards", since=checkpoint["publication"]).loader("train", 4096)`.
+    Args:
+        location: Its folder or URL.
+        since: A `Dataset.publication`. Only the rows that were added after it are then read.
+
+    Returns:
+        The dataset as it is now. Load it again to see what a later run adds.
+
+    Raises:
+        BadInput: If there is no dataset at that location.
+
+    Example:
+        ```python
+        dataset = shardmill.load("shards")
+        new_rows = shardmill.load("shards", since=dataset.publication)
+        ```
     """
     return Dataset(location, since=since)
 
 
 class Dataset:
-    """A dataset as its manifest stood when it was loaded."""
+    """A run's output, for training on its shards or encoding new rows. `load` opens one."""
 
     def __init__(self, location: Path, *, since: int | None = None) -> None:
         uri = store.absolute(location)
@@ -43,16 +57,26 @@ class Dataset:
 
     @property
     def publication(self) -> int:
-        """The number of this state of the dataset. Each run that changes it counts on."""
+        """The dataset's version. It is 1 at first, and each run that changes the dataset adds 1."""
         from shardmill.engine.daily.journal import journal_of
 
         return journal_of(self._manifest).number
 
     def id_changes(self, since: int) -> dict[str, "IdChanges"]:
-        """For each embedding table, its `size` now, and the ids that are `new` or `reused`.
+        """Say how each embedding table must change to follow the days that were appended.
 
-        `since` is the publication that a model was last trained on. Enlarge each table to `size`,
-        and reset the rows in `reused`, which now stand for other tokens.
+        Args:
+            since: The publication that the model was last trained on.
+
+        Returns:
+            The changes, by the names in `embedding_sizes`. Enlarge each table to `size`, and reset
+            the rows in `reused`, which now stand for other tokens.
+
+        Example:
+            ```python
+            for name, change in dataset.id_changes(since=1).items():
+                print(name, change.size, change.reused)
+            ```
         """
         from shardmill.dataset.publications import id_changes
         from shardmill.engine.recipe.state import load_fitted
@@ -61,11 +85,12 @@ class Dataset:
 
     @property
     def rows(self) -> int:
+        """The number of rows, in all splits together."""
         return self._manifest.rows
 
     @property
     def splits(self) -> dict[str, int]:
-        """The rows of each split."""
+        """The number of rows in each split. A dataset without splits has only `train`."""
         return dict(self._manifest.details.get("splits") or {"train": self.rows})
 
     @property
@@ -75,7 +100,7 @@ class Dataset:
 
     @property
     def embedding_sizes(self) -> dict[str, int]:
-        """The table size for each column's ids, or under `all` where they share one range."""
+        """The rows that each feature's embedding table needs, or `all` if they share one table."""
         return dict(self._manifest.details.get("embedding_sizes", {}))
 
     def batches(
@@ -87,7 +112,23 @@ class Dataset:
         bag: int = 0,
         side: str = "train",
     ) -> Iterator[dict[str, Array]]:
-        """A split's rows in order, as NumPy arrays by name. `bags` keeps one side of one bag."""
+        """Read a split once, in order. For training, use `loader`.
+
+        Args:
+            split: The split to read. By default, `train`.
+            batch_size: The rows in each batch but the last.
+            bags: The output of `shardmill bag`, to keep only one side of one bag.
+            bag: That bag's number.
+            side: `train` or `out_of_bag`.
+
+        Returns:
+            Dicts of NumPy arrays by feature. Text and lists of varying length are object arrays.
+
+        Example:
+            ```python
+            clicks = sum(batch["label"].sum() for batch in dataset.batches())
+            ```
+        """
         feed = Feed(self._root, self._manifest, split, batch_size, bags=bags, bag=bag, side=side)
         return feed.read(Place(0, 0), one_array)
 
@@ -115,7 +156,7 @@ class Dataset:
         takes the r-th slice of the next `world_size * batch_size` rows.
 
         Args:
-            split: By default `train`, which is also the name of a dataset without splits.
+            split: The split to read. By default, `train`.
             batch_size: The rows of one rank at one step.
             shuffle: Whether to mix the rows, anew for each epoch.
             seed: With the epoch, it picks the order. All ranks must give the same.
@@ -125,7 +166,9 @@ class Dataset:
             lists: How a list of varying length comes: `padded` gives NAME and NAME__lengths, and
                 `jagged` gives NAME__values and NAME__offsets.
             window: For tokenized data, a row is this many ids, across the ends of documents.
-            bags: The output of `shardmill bag`, to keep only one `side` of one `bag`.
+            bags: The output of `shardmill bag`, to keep only one side of one bag.
+            bag: That bag's number.
+            side: `train` or `out_of_bag`.
             cache_dir: Where remote blocks are kept. By default, shardmill's home.
             cache_bytes: The most that they may take there. With 0, none is kept.
 
@@ -133,11 +176,13 @@ class Dataset:
             An iterable with `len`, `set_epoch`, `state_dict` and `load_state_dict`.
 
         Example:
-            loader = shardmill.load("shards").loader("train", 4096, shuffle=True)
+            ```python
+            loader = dataset.loader("train", 4096, shuffle=True)
             for epoch in range(3):
                 loader.set_epoch(epoch)
                 for batch in loader:
-                    train(batch)
+                    print(batch["label"].mean())
+            ```
         """
         feed = Feed(
             self._root,
@@ -171,12 +216,23 @@ class Dataset:
         lists: str = "padded",
         **selection: Any,
     ) -> Loader:
-        """The `loader` as PyTorch's `IterableDataset` of tensors, with the same arguments.
+        """Make a `loader` that is PyTorch's `IterableDataset` and gives dicts of tensors.
 
-        Ranks come from the process group if there is one, and `DataLoader`'s workers share a rank's
-        steps. `lists="keyed"` puts all ids in a `KeyedJaggedTensor` under `sparse_features`.
+        It takes the arguments of `loader`. Ranks come from the process group if there is one, and
+        a `DataLoader`'s workers share their rank's steps.
 
-        Example: `DataLoader(dataset.torch_dataset("train", 4096, shuffle=True), batch_size=None)`.
+        Args:
+            lists: `padded`, `jagged`, or `keyed`, which puts all ids in one TorchRec
+                `KeyedJaggedTensor` under `sparse_features`.
+
+        Returns:
+            A dataset of whole batches. Iterate it, or give it to a `DataLoader` with no batch size.
+
+        Example:
+            ```python
+            rows = dataset.torch_dataset("train", 4096, shuffle=True)
+            batches = torch.utils.data.DataLoader(rows, batch_size=None, pin_memory=True)
+            ```
         """
         from shardmill.dataset.loading.keyed_jagged import KeyedJagged
         from shardmill.dataset.loading.torch_data import TorchDataset, as_tensors, group_ranks
@@ -221,7 +277,10 @@ class Dataset:
         Returns:
             A dataset of dicts, or of pairs. Its `state_dict(steps)` is the state after that many.
 
-        Example: `model.fit(dataset.tf_dataset("train", 4096, label="label", shuffle=True))`.
+        Example:
+            ```python
+            model.fit(dataset.tf_dataset("train", 4096, label="label", shuffle=True))
+            ```
         """
         from shardmill.dataset.tf_data import tf_dataset
 
@@ -232,26 +291,62 @@ class Dataset:
         return tf_dataset(feed, label, first if state is None else feed.place_of(state))
 
     def transform(self, rows: Any, *, events: Any = None) -> dict[str, Array]:
-        """The features of raw rows: a DataFrame, an Arrow table, a dict, or a list of dicts.
+        """Compute the features of raw rows, as the shards would hold them.
 
-        Histories and windows come from each key's stored past, and from `events`: raw rows, in any
-        of those forms, that are newer than the dataset.
+        This calls a `transformer` that is loaded on first use.
+
+        Args:
+            rows: A dict, a list of dicts, a dict of columns, a DataFrame or an Arrow table.
+            events: For histories and windows: raw rows that are newer than the dataset.
+
+        Returns:
+            A NumPy array for each feature, with one entry for each row.
+
+        Raises:
+            BadInput: If a column is absent, or a value cannot be read.
+
+        Example:
+            ```python
+            features = dataset.transform({"user": "ann", "item": "boots", "price": 79.9})
+            ```
         """
         return self._transformer(rows, events)
 
     def transformer(self, *, on_bad: Literal["error", "missing"] = "error") -> "Transformer":
-        """Load all that serving needs, and give a callable from raw rows to their features.
+        """Load all that serving needs, so that no request waits for it.
 
-        With `on_bad="missing"`, a value that cannot be read counts as missing and is reported.
+        Args:
+            on_bad: What to do with a value that cannot be read: raise an `error`, or count it as
+                `missing` and report it.
 
-        Example: `dataset.transformer()(candidates, context=user)`.
+        Returns:
+            A callable from raw rows to their features.
+
+        Example:
+            ```python
+            transformer = dataset.transformer(on_bad="missing")
+            features = transformer([{"item": "boots"}, {"item": "scarf"}], context={"user": "ann"})
+            ```
         """
         from shardmill.dataset.transform import open_transformer
 
         return open_transformer(self._root, self._manifest, on_bad)
 
     def keras_preprocessor(self) -> Any:
-        """A Keras model from raw columns, as text, to the features that `transform` gives."""
+        """Build the recipe from TensorFlow's operations, to save it with a model.
+
+        Returns:
+            A Keras model from raw columns, as strings, to the features that `transform` gives.
+
+        Raises:
+            BadInput: If the recipe has an op or a rule that TensorFlow cannot compute.
+
+        Example:
+            ```python
+            preprocessor = dataset.keras_preprocessor()
+            serving = keras.Model(preprocessor.input, model(preprocessor.output))
+            ```
+        """
         from shardmill.dataset.keras_layer import preprocessor
         from shardmill.engine.recipe.state import load_fitted
 

@@ -14,10 +14,15 @@ from shardmill.kernels.buffers import Array
 
 
 class IdChanges(NamedTuple):
-    """What a trainer must do to one embedding table: resize it, and reset the reused rows."""
+    """What a trainer must do to one embedding table: resize it, and reset the reused rows.
+
+    Attributes:
+        size: The rows that the table needs now.
+        new: The ids that no token had before.
+        reused: The ids that have passed to another token.
+    """
 
     size: int
-    # The ids that no token had before, and those that have passed to another token.
     new: Array
     reused: Array
 

@@ -20,7 +20,15 @@ logger = logging.getLogger("shardmill")
 
 
 class BadValue(NamedTuple):
-    """A value that could not be read, and so counted as missing. `row` counts from 0."""
+    """A value that could not be read, and so counted as missing.
+
+    Attributes:
+        part: The argument that held it: `rows`, `context` or `events`.
+        row: Its row there, from 0.
+        column: Its column.
+        value: The value as it was given.
+        cause: Why it could not be read.
+    """
 
     part: Part
     row: int
@@ -36,7 +44,7 @@ class _Publication(NamedTuple):
 
 
 class Transformer:
-    """Turns raw rows into features: one for each, in order, and no label.
+    """A callable that turns raw rows into features. `Dataset.transformer` makes one.
 
     It can be pickled, shared between threads, and inherited by forked processes.
     """
@@ -58,13 +66,25 @@ class Transformer:
         context: Any = None,
         report: Callable[[BadValue], object] | None = None,
     ) -> dict[str, Array]:
-        """The features of a dict, a list of dicts, a dict of columns, a DataFrame or a table.
+        """Compute the features of one request. No row is dropped, and none needs a label.
 
-        `context` is a dict of the values that all rows share, and is encoded once. `events` are
-        raw rows that are newer than the dataset. With `on_bad="missing"`, `report` is called with
-        each bad value; without it they are logged.
+        Args:
+            rows: A dict, a list of dicts, a dict of columns, a DataFrame or an Arrow table.
+            events: For histories and windows: raw rows that are newer than the dataset.
+            context: A dict of the values that all rows share. It is encoded only once.
+            report: With `on_bad="missing"`, it is called with each bad value. Without it, they
+                are logged.
 
-        Example: `transformer([{"item": "a"}, {"item": "b"}], context={"user": "ann"})`.
+        Returns:
+            A NumPy array for each feature, with one entry for each row.
+
+        Raises:
+            BadInput: If a column is absent, or with `on_bad="error"`, a value cannot be read.
+
+        Example:
+            ```python
+            transformer([{"item": "a"}, {"item": "b"}], context={"user": "ann"})
+            ```
         """
         loaded = self._current.loaded
         rows = Request(ROWS, rows, has_only_lists=loaded.has_only_lists)
@@ -91,10 +111,19 @@ class Transformer:
         return journal_of(manifest).number if manifest else 0
 
     def refresh(self, *, allow_refit: bool = False) -> bool:
-        """Switch to the output's latest publication, and say whether that was another.
+        """Switch to the dataset's latest publication.
 
-        Requests go on meanwhile, and each is answered from one publication alone. A dataset that
-        was fitted anew has ids that mean nothing to the old model, so it needs `allow_refit`.
+        Requests go on meanwhile, and each is answered from one publication alone.
+
+        Args:
+            allow_refit: Whether to follow a dataset that was fitted anew, whose ids mean nothing
+                to the old model.
+
+        Returns:
+            Whether there was a newer publication.
+
+        Raises:
+            BadInput: If the dataset was fitted anew, without `allow_refit`.
         """
         loaded, served = self._current
         root = loaded.fitted.root

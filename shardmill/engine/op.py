@@ -26,13 +26,18 @@ class IdSpace(Model):
 
 @dataclass(frozen=True)
 class Context:
-    """What an op may know of each value's row."""
+    """What an op may know of each value's row.
+
+    Attributes:
+        row_numbers: Each row's number in the input.
+        labels: Each row's label, where there is one.
+        in_fit: Which rows the state was fitted on, or None if none of them was.
+        refuse: Marks values as bad, given a mask and a function from a value's text to the cause.
+    """
 
     row_numbers: Array
     labels: Array | None
-    # Which rows the state was fitted on, or None if none of them was.
     in_fit: Array | None
-    # Marks values as bad, given a mask and a function from a value's text to the cause.
     refuse: Callable[[Array, Callable[[str], str]], None]
 
 
@@ -41,12 +46,18 @@ Transform = Callable[[pa.Array, Context], pa.Array]
 
 @dataclass(frozen=True)
 class State:
-    """What a fitted op has learnt: small facts, kept as JSON, and a table, kept as Parquet."""
+    """What a fitted op has learned.
+
+    Attributes:
+        facts: Small values, which are stored as JSON.
+        table: A table, which is stored as Parquet.
+        ids: The range of the result, for an op that gives ids.
+        warning: A remark on the column that users should see, such as "has no values".
+    """
 
     facts: dict[str, Any] = field(default_factory=dict)
     table: pa.Table | None = None
     ids: IdSpace | None = None
-    # A remark on the column that users should see, such as "has no values".
     warning: str | None = None
 
 
@@ -88,7 +99,20 @@ class BaseOp(Model):
 
 
 class Op(BaseOp, ABC):
-    """An op that learns nothing."""
+    """An op that learns nothing. Its fields are its settings in a recipe.
+
+    Set the class attribute `gives` to the `Kind` of its result.
+
+    Example:
+        ```python
+        class Scale(Op):
+            gives = Kind.NUMBER
+            by: float
+
+            def apply(self, column, context):
+                return pyarrow.compute.multiply(column, self.by)
+        ```
+    """
 
     @property
     def may_refuse(self) -> bool:
@@ -102,7 +126,15 @@ class Op(BaseOp, ABC):
 
     @abstractmethod
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        """Give a result for each value. A null is missing. Many threads call this at once."""
+        """Transform a column. Many threads call this at once.
+
+        Args:
+            column: float64 with NaN for missing, or under `TakesText`, strings, empty for missing.
+            context: What is known of each value's row.
+
+        Returns:
+            One result for each value, which must not depend on the others. A null is missing.
+        """
 
 
 class Collector(ABC):
@@ -154,11 +186,25 @@ class FittedOp(BaseOp, ABC):
 
     @abstractmethod
     def fit(self, gathered: pa.Table | None) -> State:
-        """Learn the state from the merged statistic of all training rows."""
+        """Learn from the training rows.
+
+        Args:
+            gathered: The table of `statistic`, merged over all shards.
+
+        Returns:
+            The state, which is stored with the dataset.
+        """
 
     @abstractmethod
     def bind(self, state: State) -> Transform:
-        """Make the function that applies a state. Many threads call it at once."""
+        """Prepare to apply a state, for shards and for requests.
+
+        Args:
+            state: What `fit` gave, perhaps read back from storage.
+
+        Returns:
+            A function that is called as `Op.apply` is, by many threads at once.
+        """
 
 
 class GrowingOp(FittedOp):

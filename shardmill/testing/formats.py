@@ -41,11 +41,21 @@ def check_reader(
     expected: Mapping[str, Sequence[Any]],
     **options: Any,
 ) -> None:
-    """Check that a reader gives a file's rows for any size of shard, and explains a cut file.
+    """Check that a reader gives a file's rows for any size of shard, and notices a cut file.
 
-    `expected` has the values of each column to read. `options` are those of a recipe's `input`.
+    Args:
+        reader: The reader's class.
+        path: A small file in its format.
+        expected: The values of each column to read.
+        **options: The keys of a recipe's `input`.
 
-    Example: `check_reader(Ledger, "two.ledger", {"x": [1, 2]}, options={"page": 1})`.
+    Raises:
+        AssertionError: With the promise that was broken.
+
+    Example:
+        ```python
+        check_reader(LedgerReader, "two.ledger", {"x": [1, 2]}, options={"page": 1})
+        ```
     """
     table, file, names = TableInput(**options), store.stat(store.absolute(path)), list(expected)
     content = store.read_bytes(file.uri)
@@ -73,7 +83,16 @@ def check_reader(
 def check_writer(writer: type[Writer]) -> None:
     """Check that a writer gives the same bytes each time, and reads every type back exactly.
 
-    Example: `check_writer(JsonShards)`.
+    Args:
+        writer: The writer's class.
+
+    Raises:
+        AssertionError: With the promise that was broken.
+
+    Example:
+        ```python
+        check_writer(LinesWriter)
+        ```
     """
     varying = [] if writer.fixed_numbers_only else [{**NUMBERS, **VARYING}]
     for features in [NUMBERS, {**NUMBERS, **DOUBLES}, *varying]:

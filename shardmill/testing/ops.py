@@ -22,9 +22,18 @@ NUMBERS = [3.0, 0.1, np.nan, -2.5, 0.0, 1e9, 3.0, 0.7, 1e-3, 7.0, np.nan, 0.2]
 def check_op(op: Op | FittedOp, values: Sequence[Any] | None = None) -> None:
     """Check that an op's result for a row depends on no other row, thread or size of shard.
 
-    `values` replaces the default text or numbers. Missing text is "", and a missing number NaN.
+    Args:
+        op: The op, with its settings.
+        values: Text or numbers to use in place of the suite's own. Missing text is "", and a
+            missing number is NaN.
 
-    Example: `check_op(Scale(by=4))`.
+    Raises:
+        AssertionError: With the promise that was broken.
+
+    Example:
+        ```python
+        check_op(Scale(by=4))
+        ```
     """
     if values is None:
         values = TEXTS if op.takes is Kind.TEXT else NUMBERS

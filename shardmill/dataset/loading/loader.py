@@ -33,7 +33,11 @@ class Loader:
             yield batch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's order. A loaded state of this same epoch still resumes."""
+        """Choose the order of the next pass. A loaded state of this same epoch still resumes.
+
+        Args:
+            epoch: Its number, from 0. All ranks must give the same.
+        """
         epoch = whole_number("epoch", epoch, least=0)
         if self._has_begun or epoch != self._origin.epoch:
             self._move_to(Place(epoch, 0))
@@ -46,12 +50,23 @@ class Loader:
         Args:
             steps: If something reads ahead of the trainer, how many batches the trainer has taken
                 since the last `set_epoch` or `load_state_dict`.
+
+        Returns:
+            A dict that JSON can hold, for `load_state_dict`.
+
+        Example:
+            ```python
+            checkpoint = {"model": model.state_dict(), "loader": loader.state_dict()}
+            ```
         """
         place = self._reached if steps is None else self._feed.after(self._origin, steps)
         return self._feed.state_at(place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a state, which any number of ranks may have saved.
+
+        Args:
+            state: What `state_dict` gave.
 
         Raises:
             BadInput: If the state was saved on other rows, or in another order.

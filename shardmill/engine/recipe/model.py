@@ -154,7 +154,16 @@ class Output(Model):
 
 
 class Recipe(Model):
-    """Which columns become which features. Build one with the keys of a YAML recipe."""
+    """Which columns become which features.
+
+    Its arguments are the keys of a YAML recipe, which docs/recipes.md describes.
+
+    Example:
+        ```python
+        features = [{"columns": "item", "ops": "categorify"}]
+        ctr("log.csv", "shards", recipe=shardmill.Recipe(label="click", features=features))
+        ```
+    """
 
     version: int = RECIPE_VERSION
     name: str = "recipe"

@@ -37,6 +37,7 @@ class Range(Statistic):
 
     @staticmethod
     def of(table: pa.Table) -> tuple[float, float] | None:
+        """The lowest and the highest value in a gathered table, or None if there was none."""
         low, high = _array(table, "bounds").tolist()
         return (low + 0.0, high + 0.0) if low <= high else None  # adding zero drops the sign of -0
 

@@ -35,7 +35,7 @@ def index_of(table: pa.Table, id_column: str | None = None) -> TokenTable:
 
 
 class TokenCounts(Statistic):
-    """Each token's count."""
+    """Each token's count, as a table of `token` and `count`. Missing is the empty token."""
 
     def collector(self) -> Collector:
         return _TokenSums(["count"])
