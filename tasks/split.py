@@ -9,15 +9,13 @@ from shardmill.core.contents import Contents
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, TaskResult
 from shardmill.core.store import FileRef
-from shardmill.core.table import Layout, Scan, Shard, TableInput
+from shardmill.core.table import Layout, Scan, Shard, TableInput, require_few_shards
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import Wanted
 from shardmill.engine.table import source
 from shardmill.tasks.inputs import first_of_each
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
-
-MAX_SHARDS = 100_000
 
 
 class Tables(NamedTuple):
@@ -134,8 +132,7 @@ def cut_tables(
         dropped += scan.dropped
         if rows_before is not None:
             rows_before += scan.rows
-    if len(shards) > MAX_SHARDS:
-        raise BadInput(f"That makes over {MAX_SHARDS:,} shards. Raise the rows per shard.")
+    require_few_shards(len(shards))
     by_stem = {stem: dict(each.scan.dropped) for each, stem in zip(scanned, stems, strict=True)}
     return Tables(shards, [each.input for each in scanned], stems, dict(dropped), [], by_stem)
 

@@ -13,7 +13,7 @@ from shardmill.core.errors import explaining_damage
 from shardmill.core.manifest import checksum_of
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Scan, Shard
+from shardmill.core.table import Block, Layout, Scan, Shard, require_few_cuts
 from shardmill.engine.format import RawRows, Reader, Wanted, require_all_rows, shapes_of
 from shardmill.engine.rebatch import rebatch
 from shardmill.engine.table.nested import leaves, values_at
@@ -93,6 +93,7 @@ def _cuts(sizes: list[tuple[int, int]], rows_per_shard: int) -> list[int]:
     """The rows at which blocks begin and end, so that none has too many rows or bytes."""
     row_ends, byte_ends = np.cumsum([(0, 0), *sizes], axis=0).T
     rows = int(row_ends[-1])
+    require_few_cuts(rows // rows_per_shard)
     cuts = {*range(0, rows, BLOCK_ROWS), *range(0, rows, rows_per_shard), rows}
     for low, high in pairwise(np.interp(sorted(cuts), row_ends, byte_ends)):
         inner = np.arange(low + BLOCK_BYTES, high, BLOCK_BYTES)

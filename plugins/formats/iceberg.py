@@ -36,7 +36,13 @@ def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs
         table = tables.StaticTable.from_metadata(metadata)
         scan = table.scan(snapshot_id=_snapshot_id(root, table, snapshot))
         owner = TableRef(root, str(table.metadata.table_uuid))
-        tasks = sorted(scan.plan_files(), key=lambda task: natural_order(task.file.file_path))
+        try:
+            tasks = sorted(scan.plan_files(), key=lambda task: natural_order(task.file.file_path))
+        except FileNotFoundError:
+            raise BadInput(
+                f"{root} lacks a manifest. Iceberg names its files by their full paths, so the "
+                f"table must be whole, and lie where it was written: {table.location()}."
+            ) from None
         files = [_file(root, scan, task, copies) for task in tasks]
     return Inputs([file.model_copy(update={"table": owner}) for file in files], notes)
 

@@ -12,7 +12,7 @@ from shardmill.core.contents import HEADER_MARK
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
-from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard
+from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard, require_few_cuts
 from shardmill.engine.format import Reader
 from shardmill.kernels import delimited
 from shardmill.plugins.formats.dialect import Dialect, padded
@@ -73,6 +73,7 @@ def scan_lines(
                 f"{source.file.uri}, line {state[delimited.ROW_LINE] + 1}: the row is longer than "
                 f"the limit of {MAX_ROW_BYTES >> 20} MiB. Check for a quote that never closes."
             )
+        require_few_cuts(int(state[delimited.ROWS]) // rows_per_shard)
         cuts.extend(found[:made].tolist())
 
     unfinished = b""

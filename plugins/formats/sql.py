@@ -24,13 +24,15 @@ def query_result(location: str, query: str | None, copies: Copies) -> Inputs:
     if not query:
         raise BadInput(f"{location} is a database. Say which rows to read with --query.")
     origin = f"{location.partition('?')[0]}/query-{digest(query)[:8]}"
-    file = copies.make(origin, None, ".parquet", lambda out: _fetch(location, query, out))
-    if re.search(r"\border\s+by\b", query, re.IGNORECASE):
-        return Inputs([file], [])
-    return Inputs([file], ["The query has no ORDER BY, so another run may get another order."])
+    notes = []
+    if not re.search(r"\border\s+by\b", query, re.IGNORECASE):
+        notes.append("The query has no ORDER BY, so another run may get another order.")
+    file = copies.make(origin, None, ".parquet", lambda out: _fetch(location, query, out, notes))
+    return Inputs([file], notes)
 
 
-def _fetch(location: str, query: str, out: BinaryIO) -> None:
+def _fetch(location: str, query: str, out: BinaryIO, notes: list[str]) -> None:
+    """Write a query's result as Parquet, and add to the notes what may surprise in it."""
     driver = import_extra("adbc_driver_postgresql.dbapi", "sql")
     secrets = options_for("postgresql://")
     address = location
@@ -39,12 +41,20 @@ def _fetch(location: str, query: str, out: BinaryIO) -> None:
     try:
         with driver.connect(address) as connection, connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")
+            # The driver puts the query in brackets, and a last comment would hide the closing one.
+            query = query.rstrip("; \t\r\n") + "\n/**/"
             cursor.execute(query)
             batches = cursor.fetch_record_batch()
             schema = pa.schema([_plain(location, field) for field in batches.schema])
             if not schema:
                 raise BadInput(f"{location}: the query gives no columns. Give a SELECT.")
             write_parquet(out, schema, (batch.cast(schema) for batch in batches))
+            notes += [
+                f"The column {field.name!r} is money, which arrives as a whole number of cents. "
+                f"For its usual value, cast it in the query, as in {field.name}::numeric."
+                for field in batches.schema
+                if (field.metadata or {}).get(b"POSTGRESQL:type") == b"money"
+            ]
     except (driver.Error, pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             raise

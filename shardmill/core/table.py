@@ -11,6 +11,7 @@ from shardmill.core.names import Names, Texts
 from shardmill.core.store import FileRef
 
 MAX_COLUMNS = 10_000
+MAX_SHARDS = 100_000
 MAX_ROW_BYTES = 16 << 20
 # The most of a value that a message quotes.
 MAX_QUOTED_CHARACTERS = 60
@@ -94,6 +95,17 @@ def require_width(uri: str, columns: int) -> None:
     """Refuse a table with too many columns."""
     if columns > MAX_COLUMNS:
         raise BadInput(f"{uri} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def require_few_shards(shards: int) -> None:
+    """Refuse a run with too many shards."""
+    if shards > MAX_SHARDS:
+        raise BadInput(f"That makes over {MAX_SHARDS:,} shards. Raise the rows per shard.")
+
+
+def require_few_cuts(cuts: int) -> None:
+    """Stop a scan before its blocks fill memory. Some recipes cut a shard into several."""
+    require_few_shards(cuts // 5)
 
 
 class Block(NamedTuple):

@@ -137,3 +137,30 @@ def test_marks_in_numbers_and_vectors_are_read_as_in_the_shards(tmp_path, export
 
     assert found[0].tolist() == [1234567.5, 12.25, -1000, 0]
     assert found[1].tolist() == [[1, 2], [9, 9], [9, 3], [4, 5]]
+
+
+@pytest.mark.parametrize("kind", ["branch", "function"])
+def test_a_model_keeps_its_branches_and_its_own_functions(tmp_path, export, kind):
+    def floats(name):
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n"])
+
+    def branch(operator):
+        node = helper.make_node(operator, ["price", "two"], [operator])
+        return helper.make_graph([node], operator, [], [floats(operator)])
+
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("own", 1)]
+    body = [helper.make_node("Add", ["x", "x"], ["y"])]
+    functions = [helper.make_function("own", "Twice", ["x"], ["y"], body, opsets[:1])]
+    node = helper.make_node("Twice", ["price"], ["score"], domain="own")
+    if kind == "branch":
+        branches = {"then_branch": branch("Mul"), "else_branch": branch("Sub")}
+        node, functions = helper.make_node("If", ["yes"], ["score"], **branches), []
+    weights = {"two": np.float32([2]), "yes": np.array(True)}
+    constants = [numpy_helper.from_array(value, name) for name, value in weights.items()]
+    graph = helper.make_graph([node], "model", [floats("price")], [floats("score")], constants)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions)
+    onnx.save(model, tmp_path / "model.onnx")
+
+    [scores] = results(export(fitted(tmp_path), "--model", tmp_path / "model.onnx"), **ROWS)
+
+    np.testing.assert_allclose(scores, 2 * np.log1p([1, 2.5, 0, 40]), rtol=1e-6)

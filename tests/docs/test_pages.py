@@ -25,8 +25,9 @@ def test_a_page_does_what_it_shows(server, tmp_path, page):
 def test_every_block_is_of_a_known_kind_and_whole_recipes_are_valid():
     for block in (block for page in PAGES for block in blocks_of(page)):
         assert block.language in {"sh", "python", "console", "text", "yaml", "toml", "json", "csv"}
-        if block.language == "yaml" and "features" in (keys := yaml.safe_load(block.code)):
-            Recipe(**keys)
+        # A recipe that is saved as a file is run, and may need the page's plugins.
+        if block.language == "yaml" and not block.file and "\nfeatures:" in block.code:
+            Recipe(**yaml.safe_load(block.code))
 
 
 @pytest.mark.parametrize(

@@ -233,3 +233,21 @@ def test_iceberg_position_deletes_are_applied_and_equality_deletes_refused(tmp_p
     add_delete_file(iceberg.table, tmp_path / "e.parquet", kind, keys, equality_ids=[1])
     with pytest.raises(BadInput, match="equality deletes"):
         run(iceberg.root, out)
+
+
+def test_a_moved_iceberg_table_is_refused_with_its_old_place(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1))
+
+    with pytest.raises(BadInput, match=f"where it was written: file://{iceberg.root}"):
+        run(iceberg.root.rename(tmp_path / "moved"), out)
+
+
+def test_uuids_are_tokens_in_their_usual_spelling(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    users = pa.array([bytes(15) + b"\xff", None], pa.uuid())
+    iceberg.append(table_of(1, 2).append_column("user", users))
+
+    run(iceberg.root, out, RECIPE | {"features": [{"columns": "user", "ops": "text"}]})
+
+    assert numbers(out, "user") == ["00000000-0000-0000-0000-0000000000ff", ""]

@@ -86,3 +86,15 @@ def test_a_password_comes_from_the_credentials_and_is_never_stored_or_shown(post
         with pytest.raises(BadInput, match="may not hold a password") as refusal:
             run(address, out, query=SERIES(1, 2))
         assert "wr0ng" not in str(refusal.value)
+
+
+def test_money_comes_with_a_warning_that_it_is_in_cents(database, out):
+    summary = run(database, out, query="SELECT 12.34::money AS n, 1 AS y ORDER BY n")
+
+    assert numbers(out) == [1234]
+    assert [note for note in summary.notes if "'n' is money" in note]
+
+
+@pytest.mark.parametrize("ending", [" -- the first three", ";\n"])
+def test_a_query_may_end_in_a_comment_or_a_semicolon(database, out, ending):
+    assert run(database, out, query=SERIES(1, 3) + ending).rows == 3

@@ -93,3 +93,17 @@ def test_a_stored_recipe_and_dataset_can_be_appended_to(ctr, release, tmp_path):
         "table_01.tfrecord",
         "next_01.tfrecord",
     ]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_stored_shards_go_through_the_loader_and_stored_state_serves(release, tmp_path):
+    stored = json.loads((release / "contents.json").read_text())
+    dataset = shardmill.load(shutil.copytree(release / "ctr", tmp_path / "out"))
+    requests = pd.read_csv(release / "table.csv", dtype=str).to_dict("records")
+
+    ranks = [dataset.loader(shuffle=True, batch_size=4, rank=n, world_size=2) for n in (0, 1)]
+    shuffled = [value for rank in ranks for batch in rank for value in plain(batch)["modulo"]]
+
+    assert sorted(shuffled) == sorted(stored["ctr"]["modulo"])
+    assert shuffled != stored["ctr"]["modulo"]
+    assert plain(dataset.transformer()(requests)) == stored["served"]

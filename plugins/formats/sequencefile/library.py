@@ -35,7 +35,7 @@ def read_sequence_file(
     Raises:
         BadInput: At damage, with its byte offset, after the records before it.
 
-    Example:
+    Examples:
         >>> write_sequence_file("counts.seq", [("cat", 3)], value_class="IntWritable")
         1
         >>> list(read_sequence_file("counts.seq"))
@@ -63,7 +63,7 @@ def read_labelled_records(
     Raises:
         BadInput: At damage, or at a key without a label.
 
-    Example:
+    Examples:
         >>> write_sequence_file("pets.seq", [("cat.jpg\n1", b"pixels")])
         1
         >>> list(read_labelled_records("pets.seq"))
@@ -104,7 +104,7 @@ def write_sequence_file(
     Returns:
         The number of records.
 
-    Example:
+    Examples:
         >>> write_sequence_file("a.seq", [("cat.jpg", b"\xff\xd8")], value_class="BytesWritable")
         1
     """

@@ -101,7 +101,11 @@ def _at_our_opset(model: Any, uri: str) -> Any:
     """A user's model, with operators new enough to stand in one graph with those for text."""
     version = next((each.version for each in model.opset_import if not each.domain), OPSET)
     if version < OPSET:
+        from onnx.inliner import inline_local_functions
+
         try:
+            # The converter drops a model's own functions, and leaves the calls to them.
+            model = inline_local_functions(model) if model.functions else model
             model = onnx.version_converter.convert_version(model, OPSET)
         except (RuntimeError, onnx.version_converter.ConvertError) as error:
             raise BadInput(
@@ -125,7 +129,9 @@ def _feed(model: Any, uri: str, plan: PlanGraph, features: dict[str, list[Output
     weights = {each.name for each in graph.initializer}
     inputs = [each.name for each in graph.input if each.name not in weights]
     outputs = [each.name for each in graph.output]
-    onnx.compose.add_prefix_graph(graph, MODEL_PREFIX, inplace=True)
+    # Alone, ONNX renames the weights too late for the branches of an If or a Loop that use them.
+    renamed = {name: MODEL_PREFIX + name for name in weights}
+    onnx.compose.add_prefix_graph(graph, MODEL_PREFIX, inplace=True, name_map=renamed)
     declared = {each.name: each.type.tensor_type for each in graph.input}
     for name in inputs:
         feature = name if name in features else name.removesuffix(LENGTHS)

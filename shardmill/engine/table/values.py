@@ -90,6 +90,8 @@ def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
         column = column.dictionary_decode()
     if is_numeric(column):
         column = format_numbers(column)
+    elif isinstance(column.type, pa.UuidType):
+        column = pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     elif notation.plain_times and pa.types.is_temporal(column.type):
         column = _format_times(column)
     elif notation.trim:

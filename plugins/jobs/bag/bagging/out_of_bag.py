@@ -37,7 +37,7 @@ def out_of_bag_score(model: Any, X: Any, y: Any, bags: Any, *, groups: Any = Non
         An `OutOfBag` with the `score` (accuracy, or R squared for a regressor), each row's mean
         `predictions`, and the fitted `models`.
 
-    Example:
+    Examples:
         >>> from sklearn.tree import DecisionTreeClassifier
         >>> from shardmill import BagSplitter
         >>> X, y = [[0], [1]] * 20, ["no", "yes"] * 20

@@ -29,7 +29,7 @@ class BaggingProvider:
         seed: A signed 32-bit integer, as FastTree's `Seed`.
         n_splits: How many bags `split` gives, when the provider is a scikit-learn `cv`.
 
-    Example:
+    Examples:
         >>> bags = BaggingProvider(10, 0.7, seed=123)
         >>> bags.train, bags.out_of_bag
         (array([5, 6, 7, 8, 9]), array([0, 1, 2, 3, 4]))
@@ -78,7 +78,7 @@ class BaggingProvider:
         Returns:
             `num_trees // bag_size`.
 
-        Example:
+        Examples:
             >>> BaggingProvider.get_bag_count(100, 30)
             3
         """
@@ -110,7 +110,7 @@ class BaggingProvider:
         Returns:
             A copy of `leaves`, divided by the number of bags.
 
-        Example:
+        Examples:
             >>> BaggingProvider.scale_ensemble_leaves(100, 50, [1.0, 3.0])
             array([0.5, 1.5])
         """
@@ -136,7 +136,7 @@ class BaggingProvider:
         Returns:
             An iterator of each bag's (train, out_of_bag) row indices.
 
-        Example:
+        Examples:
             >>> next(BaggingProvider(10).split())
             (array([5, 6, 7, 8, 9]), array([0, 1, 2, 3, 4]))
         """
@@ -174,7 +174,7 @@ class RankingBaggingProvider(BaggingProvider):
         seed: A signed 32-bit integer, as FastTree's `Seed`.
         n_splits: How many bags `split` gives.
 
-    Example:
+    Examples:
         >>> RankingBaggingProvider([0, 3, 5, 10], train_fraction=0.8).train
         array([5, 6, 7, 8, 9])
     """

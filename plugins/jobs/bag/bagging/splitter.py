@@ -29,7 +29,7 @@ class BagSplitter:
         stratify: Whether each class of `y` gives exactly its share.
         folds: Deal the rows into this many folds, in place of `bags` and `fraction`.
 
-    Example:
+    Examples:
         >>> y = [0, 0, 0, 0, 1, 1]
         >>> folds = BagSplitter(folds=2, stratify=True)
         >>> [[y[row] for row in held_out] for _, held_out in folds.split(y, y)]
@@ -74,7 +74,7 @@ class BagSplitter:
             An iterator of each bag's (train, out_of_bag) row indices. They ascend, and a row is in
             `train` as often as it was drawn.
 
-        Example:
+        Examples:
             >>> [len(train) for train, _ in BagSplitter(2, 1, replace=True).split(range(10))]
             [10, 10]
         """

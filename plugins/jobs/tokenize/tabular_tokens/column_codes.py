@@ -30,7 +30,7 @@ class ColumnCodes:
 
     Columns take consecutive ids from 0. Make one with `get_column_codes` or `load`.
 
-    Example:
+    Examples:
         >>> config = {"name": "age", "code_type": "int", "args": {"code_len": 2, "base": 10}}
         >>> codes = ColumnCodes.get_column_codes([config], {"age": [17, 90]})
         >>> codes.encode("age", "42")
@@ -61,7 +61,7 @@ class ColumnCodes:
         Returns:
             The fitted coder.
 
-        Example:
+        Examples:
             >>> config = {"name": "city", "code_type": "category"}
             >>> ColumnCodes.get_column_codes([config], {"city": ["Oslo", "Bonn"]}).vocab_size
             2

@@ -29,7 +29,7 @@ class TabularTokenizer:
         special_tokens: The tokens that take the ids after the coder's, with `<|endoftext|>`.
         delimiter: What separates cells. Text has no quoting, so no label may hold it.
 
-    Example:
+    Examples:
         >>> config = {"name": "month", "code_type": "int", "args": {"code_len": 2, "base": 10}}
         >>> tokenizer = TabularTokenizer(ColumnCodes.get_column_codes([config], {"month": [1, 12]}))
         >>> tokenizer.encode("12\n")
@@ -254,7 +254,7 @@ class TabularTokenizer:
             A function of (input_ids, scores) that sets the score of each id that cannot come next
             to minus infinity. Pad prompts on the left with `eod`.
 
-        Example:
+        Examples:
             model.generate(prompts, logits_processor=[tokenizer.logits_processor()])
         """
         return self._masks()
