@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
-from shardmill import Recipe
+from shardmill.plugins.jobs.ctr.loading import load_recipe
 from tests.docs.pages import PAGES, agrees, blocks_of, follow, steps_of
 
 RUNNABLE = [page for page in PAGES if any(steps_of(page))]
@@ -22,12 +21,13 @@ def test_a_page_does_what_it_shows(server, tmp_path, page):
     follow(page, tmp_path, environment=os.environ | {"PATH": path})
 
 
-def test_every_block_is_of_a_known_kind_and_whole_recipes_are_valid():
+def test_every_block_is_of_a_known_kind_and_whole_recipes_are_valid(tmp_path):
     for block in (block for page in PAGES for block in blocks_of(page)):
         assert block.language in {"sh", "python", "console", "text", "yaml", "toml", "json", "csv"}
         # A recipe that is saved as a file is run, and may need the page's plugins.
         if block.language == "yaml" and not block.file and "\nfeatures:" in block.code:
-            Recipe(**yaml.safe_load(block.code))
+            (file := tmp_path / "recipe.yaml").write_text(block.code)
+            load_recipe(str(file))
 
 
 @pytest.mark.parametrize(
