@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
+from shardmill.core.inputs import is_published
 from shardmill.core.manifest import InputFile, TaskResult
 from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
@@ -13,14 +14,11 @@ from shardmill.engine.format import Wanted
 from shardmill.options.base import TableOptions
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.formats.huggingface import PendingSplit, is_for_datasets, locate
-from shardmill.plugins.formats.published import is_published
 from shardmill.plugins.jobs.ood_text import plain_input, sample
 from shardmill.plugins.jobs.ood_text.rules import Rules
 from shardmill.plugins.jobs.ood_text.sample import ArrowFile
-from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
-from shardmill.tasks.split import split_tables
 
 # Counting reads only the headers of a file's batches, which costs less than a task run does.
 FILES_PER_COUNT = 16
@@ -83,6 +81,10 @@ def _copied(
     run: Run, options: OodTextOptions, rules: Rules
 ) -> tuple[list[FileRef], list[int], list[InputFile]]:
     """Copies of plain text, or of a table's text columns."""
+    # A saved dataset needs none of the table readers, which take a tenth of a second to import.
+    from shardmill.tasks.inputs import list_inputs
+    from shardmill.tasks.split import split_tables
+
     for name in ("config", "revision"):
         if getattr(options, name) is not None:
             raise BadInput(f"{options.dataset} is not a Hub dataset. Leave out `{name}`.")

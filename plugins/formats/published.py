@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.identity import digest
-from shardmill.core.inputs import is_output_alone
+from shardmill.core.inputs import is_published
 from shardmill.core.manifest import Manifest, manifest_uri, read_manifest
 from shardmill.core.splits import DEFAULT_SPLIT, Note, choose_split
 from shardmill.core.store import FileRef
@@ -43,13 +43,6 @@ def published_files(
     for file in shards:
         require_size(file, root)
     return [store.stat(file.uri(root)) for file in shards]
-
-
-def is_published(location: str) -> bool:
-    """Whether a location is a run's output, or its manifest, with no other data beside it."""
-    if not store.is_local(location) and not store.is_folder(location):
-        return False  # whoever names an object may have no right to ask for another
-    return store.exists(manifest_uri(location)) and is_output_alone(location)
 
 
 def published_split(location: str, manifest: Manifest, asked: str | None, note: Note) -> str | None:

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = options.__doc__
     fields, positional = options.model_fields, options.positional
     required = [name for name in options.in_order()[1:] if fields[name].is_required()]
-    flags = " ".join(f"{_flag(name)} {name.upper()}" for name in required)
-    parser.usage = f"%(prog)s {_metavar(positional)} {flags} [options]"
+    flags = "".join(f"{_flag(name)} {name.upper()} " for name in required)
+    parser.usage = f"%(prog)s {_metavar(positional)} {flags}[options]"
     for heading, names in options.grouped().items():
         group = parser.add_argument_group(heading)
         for name in names:

@@ -71,7 +71,14 @@ def is_data(uri: str) -> bool:
     return not _NOT_DATA.fullmatch(store.name(uri))
 
 
-def is_output_alone(location: str) -> bool:
+def is_published(location: str) -> bool:
+    """Whether a location is a run's output, or its manifest, with no other data beside it."""
+    if not store.is_local(location) and not store.is_folder(location):
+        return False  # whoever names an object may have no right to ask for another
+    return store.exists(manifest_uri(location)) and _is_output_alone(location)
+
+
+def _is_output_alone(location: str) -> bool:
     """Whether a location that has a manifest holds no other data than the manifest lists."""
     uri = manifest_uri(location)
     try:

@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+import unicodedata
 from typing import Any
 
 from shardmill.core.errors import BadInput, ShardmillError, nearest_name
@@ -18,6 +19,7 @@ _SILENT = logging.Logger("phonemizer", logging.CRITICAL)
 _VOICE_OF = {"cmn": "cmn-latn-pinyin"}
 # Such as (en), where espeak-ng switches to another language, and (de), where it is back.
 _LANGUAGE_FLAG = re.compile(r"\([^()]+\)")
+_ACCENT = re.compile("[\u0300-\u036f\u3099\u309a]")
 
 
 def espeak_version(language: str) -> str:
@@ -38,6 +40,9 @@ def phonemize(text: str, language: str) -> str | Verdict:
     """A text's phonemes, or why it has none that can be trusted."""
     if has_foreign_letters(text, language):
         return Verdict.OTHER_LANGUAGE
+    # espeak-ng passes over an accent that is a character of its own, and reads Bär as Bar.
+    if _ACCENT.search(text):
+        text = unicodedata.normalize("NFC", text)
     # One text a call: in a list, `phonemizer` can split or drop entries at unusual punctuation.
     backend = _backend(_VOICE_OF.get(language, language))
     flagged = " ".join(backend.phonemize([text.replace("\0", " ")], strip=True))

@@ -105,7 +105,7 @@ def _lines(file: FileRef, encoding: str) -> Iterator[str]:
 
 def _rows_of(file: FileRef, paragraph: Iterable[str], sample_by: SampleBy) -> Iterable[str]:
     if sample_by == "line":
-        return paragraph
+        return map(str.strip, paragraph)
     held, size = [], 0
     for line in paragraph:
         held.append(line)

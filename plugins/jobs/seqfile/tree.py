@@ -1,6 +1,7 @@
 """The images of a tree that has a folder for each class, perhaps inside one for each split."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import xxhash
@@ -71,7 +72,9 @@ def _classes_for(root: str, splits: Sequence[str], note: Note) -> list[str]:
     """Those of train in string order, then any that only other splits have."""
     own = _folders(root)
     parent, is_split = store.parent(root), not splits and store.name(root).lower() in _SPLITS
-    beside = _splits_in(parent) if is_split else []
+    beside = []
+    with suppress(PermissionError):  # the folder above the input may be closed to us
+        beside = _splits_in(parent) if is_split else []
     folders = [store.join(root, s) for s in splits] or [store.join(parent, s) for s in beside]
     if not folders:
         return own

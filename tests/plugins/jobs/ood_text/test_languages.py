@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 from collections import Counter
 
 import pytest
@@ -56,6 +57,13 @@ def test_a_loanword_and_a_lone_greek_letter_stay():
     for text, language in [("J'aime le football.", "fr-fr"), ("The value of π is known.", "en-us")]:
         assert not isinstance(phonemes := phonemize(text, language), Verdict)
         assert "(" not in phonemes
+
+
+@pytest.mark.usefixtures("espeak")
+@pytest.mark.parametrize("language", ["de", "fr-fr", "vi"])
+def test_decomposed_accents_sound_as_composed_ones(language):
+    text = f"{SENTENCES[language]} Été"
+    assert phonemize(unicodedata.normalize("NFD", text), language) == phonemize(text, language)
 
 
 @pytest.mark.usefixtures("espeak")
