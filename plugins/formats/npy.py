@@ -14,7 +14,8 @@ from shardmill.core.blocks import BLOCK_BYTES, BlockRecorder
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.output_file import OutputFile
 from shardmill.engine.format import BlockWriter, Features, StoredBlock
-from shardmill.kernels.buffers import Array, batch_of, matrix_of, numpy_type
+from shardmill.kernels.buffers import Array, batch_of, numpy_type
+from shardmill.kernels.matrices import matrix_of
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
 
 

@@ -12,7 +12,7 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
 from shardmill.engine.format import BlockWriter, Features, StoredBlock
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
-from shardmill.kernels.buffers import packed
+from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats.columnar import BLOCK_BYTES, BLOCK_ROWS, BatchReader, skipping
 from shardmill.plugins.formats.parquet_numbers import (
     MAGIC,
@@ -72,8 +72,9 @@ class Parquet(BlockWriter):
         return [".parquet"]
 
     def encode(self, features: Features) -> Pages | pa.RecordBatch:
-        batch = pa.RecordBatch.from_arrays(list(map(packed, features.values())), list(features))
-        return encode_pages(batch) if holds_only_numbers(batch.schema) else batch
+        if holds_only_numbers(features):
+            return encode_pages(features)
+        return pa.RecordBatch.from_arrays(list(map(packed, features.values())), list(features))
 
     @contextmanager
     def open(self, files: Sequence[OutputFile]) -> Iterator[Callable[[Any], None]]:

@@ -6,12 +6,14 @@ numbers and constants are those of parquet.thrift.
 
 import base64
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.output_file import OutputFile
+from shardmill.engine.format import Features, row_count
 from shardmill.kernels.buffers import Array, allocate, items_of, values_of
 from shardmill.kernels.deltas import (
     TOO_WIDE,
@@ -20,6 +22,7 @@ from shardmill.kernels.deltas import (
     pack_definitions,
     pack_deltas,
 )
+from shardmill.kernels.matrices import SideBySide
 from shardmill.plugins.formats.thrift import Long, struct, struct_type, varint
 
 MAGIC = b"PAR1"
@@ -99,16 +102,27 @@ class _Leaf(NamedTuple):
         return [outer, _Element(repetition=REPEATED, name="list", children=1), leaf]
 
 
-def holds_only_numbers(schema: pa.Schema) -> bool:
-    """Whether `encode_pages` can take batches with this schema."""
-    return all(_Leaf.of(field).item in PHYSICAL_TYPES for field in schema)
+def holds_only_numbers(features: Features) -> bool:
+    """Whether `encode_pages` can take these features."""
+    fields = (pa.field(name, columns[0].type) for name, columns in features.items())
+    return all(_Leaf.of(field).item in PHYSICAL_TYPES for field in fields)
 
 
-def encode_pages(batch: pa.RecordBatch) -> Pages:
-    """The pages of a batch that has no nulls."""
-    leaves = map(_Leaf.of, batch.schema)
-    columns = [list(_pages(*pair)) for pair in zip(leaves, batch.columns, strict=True)]
-    return Pages(batch.schema, len(batch), columns)
+def encode_pages(features: Features) -> Pages:
+    """The pages of features that have no nulls."""
+    fields, pages = [], []
+    for name, columns in features.items():
+        kind = columns[0].type
+        if len(columns) == 1 and (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
+            fields.append(pa.field(name, kind))
+            pages.append(list(_ragged_pages(_Leaf.of(fields[-1]), columns[0])))
+            continue
+        matrix = SideBySide(columns)
+        if len(columns) > 1:
+            kind = pa.list_(pa.from_numpy_dtype(matrix.dtype), matrix.width)
+        fields.append(pa.field(name, kind))
+        pages.append(list(_fixed_pages(_Leaf.of(fields[-1]), matrix)))
+    return Pages(pa.schema(fields), row_count(features), pages)
 
 
 class PageWriter:
@@ -165,24 +179,26 @@ class PageWriter:
         self._file.write(footer + len(footer).to_bytes(4, "little") + MAGIC)
 
 
-def _pages(leaf: _Leaf, column: pa.Array) -> Iterator[Page]:
-    """A column in pages of whole rows."""
-    if leaf.is_list and not pa.types.is_fixed_size_list(column.type):
-        offsets, items = items_of(column)
-        values, step = values_of(items), max(PAGE_VALUES * len(column) // max(len(items), 1), 1)
-        for at in range(0, len(column), step):
-            own = offsets[at : at + step + 1]
-            yield _page(leaf, values[own[0] : own[-1]], *_ragged_levels(np.diff(own)))
-        return
-    width = column.type.list_size if leaf.is_list else None
-    values = values_of(column.flatten() if width else column)
-    step = max(PAGE_VALUES // (width or 1), 1) * (width or 1)
-    for at in range(0, len(values), step):
-        own = values[at : at + step]
-        yield _page(leaf, own, _levels(len(own), width), len(own))
+def _ragged_pages(leaf: _Leaf, column: pa.Array) -> Iterator[Page]:
+    """Lists of any length, in pages of whole rows."""
+    offsets, items = items_of(column)
+    values, step = values_of(items), max(PAGE_VALUES * len(column) // max(len(items), 1), 1)
+    for at in range(0, len(column), step):
+        own = offsets[at : at + step + 1]
+        yield _page(leaf, values[own[0] : own[-1]], *_ragged_levels(np.diff(own)))
+
+
+def _fixed_pages(leaf: _Leaf, matrix: SideBySide) -> Iterator[Page]:
+    """Numbers or lists of one length, in pages that are encoded while they are in the cache."""
+    step = max(PAGE_VALUES // max(matrix.width, 1), 1)
+    for at in range(0, matrix.rows if matrix.width else 0, step):
+        values = matrix.values(at, at + step)
+        levels = _levels(len(values), matrix.width if leaf.is_list else None)
+        yield _page(leaf, values, levels, len(values))
 
 
 def _page(leaf: _Leaf, values: Array, levels: bytes, places: int) -> Page:
+    plain: bytes | memoryview
     if leaf.codec == UNCOMPRESSED and len(values) and (deltas := _delta_page(levels, values)):
         encoding, plain = DELTA_BINARY_PACKED, deltas
     else:
@@ -197,14 +213,19 @@ def _page(leaf: _Leaf, values: Array, levels: bytes, places: int) -> Page:
     return Page(header, body, len(plain), encoding, places)
 
 
-def _delta_page(levels: bytes, values: Array) -> bytes | None:
+def _delta_page(levels: bytes, values: Array) -> memoryview | None:
     """The levels and then the integers' differences, unless those are too wide."""
     out = allocate(len(levels) + most_bytes(len(values)), np.uint8)
     out[: len(levels)] = np.frombuffer(levels, np.uint8)
     size = pack_deltas(values, out, len(levels))
-    return None if size == TOO_WIDE else out[:size].tobytes()
+    if size == TOO_WIDE:
+        return None
+    page = allocate(size, np.uint8)
+    page[:] = out[:size]
+    return page.data
 
 
+@lru_cache(maxsize=16)
 def _levels(count: int, list_size: int | None) -> bytes:
     """Which values continue a list, then that none is null: each as a single run."""
     runs = [varint(count << 1) + bytes([3 if list_size else 1])]

@@ -12,6 +12,7 @@ from shardmill.core import store
 from shardmill.core.output_file import OutputFile
 from shardmill.engine.format import BlockWriter, Features, StoredBlock, row_count
 from shardmill.kernels import buffers
+from shardmill.kernels.matrices import matrix_of
 from shardmill.kernels.tsv import MAX_CELL_BYTES, format_rows
 from shardmill.plugins.formats.row_blocks import in_blocks
 
@@ -32,7 +33,7 @@ class Tsv(BlockWriter):
             field
             for columns in features.values()
             for column in columns
-            for field in buffers.matrix_of([column]).T
+            for field in matrix_of([column]).T
         ]
         if any(field.dtype == np.float64 for field in fields):
             return _with_doubles(fields)
@@ -75,7 +76,7 @@ def _options(schema: pa.Schema) -> tuple[Any, ...]:
 def _features(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """Regroup a column for each field into one for each feature."""
     fields = iter(batch.columns)
-    matrices = [buffers.matrix_of([next(fields) for _ in range(n)]) for n in _widths(schema)]
+    matrices = [matrix_of([next(fields) for _ in range(n)]) for n in _widths(schema)]
     return buffers.batch_of(matrices, schema)
 
 

@@ -9,7 +9,8 @@ from pydantic import Field, NonNegativeFloat
 from shardmill.engine.op import Context, FittedOp, State, TakesText, Transform
 from shardmill.engine.statistics.tokens import CARRY_UNITS, LABEL_UNITS, TokenTargets, index_of
 from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import Array, column_of, matrix_of, text_of
+from shardmill.kernels.buffers import Array, column_of, text_of
+from shardmill.kernels.matrices import matrix_of
 
 
 class TargetEncode(TakesText, FittedOp):

@@ -1,14 +1,16 @@
 """What a task may do while it runs: make files, use the cores, and report progress."""
 
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import BinaryIO
 
 from shardmill.core import store
 from shardmill.core.manifest import Role, StoredFile
-from shardmill.core.output_file import OutputFile
+from shardmill.core.output_file import OutputFile, uncached_file
 from shardmill.core.pool import Item, Result, WorkerPool
 
 
@@ -54,11 +56,11 @@ class TaskContext:
         self._files.append(stored)
 
     @contextmanager
-    def scratch(self, name: str) -> Iterator[OutputFile]:
+    def scratch(self, name: str) -> Iterator[BinaryIO]:
         """A file beside the task's others that no result names, so that it may be removed."""
         with (
             _local_path(store.join(self.root, self._folder, name)) as path,
-            OutputFile(path, stays_cached=False) as file,
+            io.BufferedWriter(uncached_file(path)) as file,
         ):
             yield file
 

@@ -125,32 +125,8 @@ def take(column: pa.Array, rows: Array) -> pa.Array:
     return column.take(column_of(rows))
 
 
-def matrix_of(columns: Sequence[pa.Array]) -> Array:
-    """Numeric columns, each with a fixed number of values a row, side by side."""
-    parts = [
-        values_of(column.flatten()).reshape(len(column), column.type.list_size)
-        if is_list(column)
-        else values_of(column)[:, None]
-        for column in columns
-    ]
-    width = sum(part.shape[1] for part in parts)
-    dtype = np.result_type(*{part.dtype for part in parts})
-    matrix = allocate(len(columns[0]) * width, dtype).reshape(len(columns[0]), width)
-    # In tiles that stay in cache while each column is written across them.
-    step = max(2048, (1 << 16) // max(width, 1))
-    for start in range(0, len(matrix), step):
-        tile = [part[start : start + step] for part in parts]
-        np.concatenate(tile, axis=1, out=matrix[start : start + step])
-    return matrix
-
-
 def fixed_list_column(matrix: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(column_of(matrix.ravel()), matrix.shape[1])
-
-
-def packed(columns: Sequence[pa.Array]) -> pa.Array:
-    """Several columns as one column of fixed-size lists. One column stays as it is."""
-    return columns[0] if len(columns) == 1 else fixed_list_column(matrix_of(columns))
 
 
 def batch_of(matrices: Sequence[Array], schema: pa.Schema) -> pa.RecordBatch:

@@ -60,10 +60,11 @@ def pack_deltas(values: Array, out: Array, at: int) -> int:
             out[at + miniblock] = width if miniblock < used else 0
         at += MINIBLOCKS
         word = filled = U(0)
-        for step in range(used * MINIBLOCK):
-            word |= (U(deltas[step]) - U(low)) << filled
+        for step in range(0, used * MINIBLOCK, 2):  # two values and seven waiting bits fill a word
+            pair = U(deltas[step]) - U(low) | U(deltas[step + 1]) - U(low) << width
+            word |= pair << filled
             store_word(out, at, word)
-            filled += width
+            filled += width + width
             at += np.int64(filled >> U(3))  # type: ignore[assignment]
             word >>= filled & U(56)
             filled &= U(7)

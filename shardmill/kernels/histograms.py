@@ -4,13 +4,14 @@ import numpy as np
 
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.compiler import inlined, kernel
-from shardmill.kernels.machine import float_bits, leading_zeros, select
+from shardmill.kernels.machine import float_bits, select
 
 U = np.uint64
 # Ids below this have a bin each; larger ones share a bin per power of two.
 EXACT_BINS = 1024
 BINS = EXACT_BINS + 64
 EXPONENTS = 2048
+RUN, LANES = 1024, 256
 
 
 @inlined
@@ -68,11 +69,24 @@ def stacked_buckets(
 
 @kernel
 def finite_range(values: Array) -> tuple[float, float]:
+    # In lanes, so that no comparison waits for the one before it.
+    lows, highs = np.full(LANES, np.inf), np.full(LANES, -np.inf)
+    for start in range(0, len(values), LANES):
+        for lane in range(min(LANES, len(values) - start)):
+            value = values[U(start + lane)]
+            lows[lane] = select(value < lows[lane], value, lows[lane])
+            highs[lane] = select(value > highs[lane], value, highs[lane])
     low, high = np.inf, -np.inf
-    for row in range(len(values)):
-        low = select(values[row] < low, values[row], low)
-        high = select(values[row] > high, values[row], high)
+    for lane in range(LANES):
+        low, high = min(low, lows[lane]), max(high, highs[lane])
     return low, high
+
+
+@inlined
+def _highest_bit(number: np.uint64) -> int:
+    """Of a number's low 52 bits, by a float's exponent: few CPUs count leading zeros in SIMD."""
+    exact = U(number & U((1 << 52) - 1) | U(1075 << 52) | U(1)).view(np.float64) - 2.0**52
+    return (float_bits(exact) >> 52) - 1023  # type: ignore[no-any-return]
 
 
 @kernel
@@ -82,20 +96,23 @@ def tally_ids(
     """Bin the ids and write them moved by `offset`. Gives the unseen count and the highest."""
     first_unseen, unseen_ids = unseen
     count, highest = 0, U(0)
-    places = np.empty(len(ids), np.uint16)
-    for row in range(len(ids)):
-        value = ids[row]
-        highest = max(highest, U(value))
-        coarse = EXACT_BINS + 53 - leading_zeros(value)
-        places[row] = select(U(value) < U(EXACT_BINS), value, coarse)
-        count += U(value - first_unseen) < U(unseen_ids)  # type: ignore[assignment]
-        out[row] = value + offset
+    places = np.empty(RUN, np.uint32)
     # In four lanes, or a run of equal ids would wait for one counter.
-    lanes = np.zeros((BINS, 4), np.int32)
-    for row in range(len(ids)):
-        lanes[places[row], U(row & 3)] += 1
+    lanes = np.zeros(4 * BINS, np.int32)
+    for start in range(0, len(ids), RUN):
+        run = min(RUN, len(ids) - start)
+        for step in range(run):  # no branch, so this compiles to SIMD
+            value = np.int64(ids[U(start + step)])
+            highest = max(highest, U(value))
+            coarse = EXACT_BINS + _highest_bit(U(value) // U(EXACT_BINS))
+            places[step] = 4 * select(U(value) < U(EXACT_BINS), value, coarse) + (step & 3)
+            count += U(value - first_unseen) < U(unseen_ids)  # type: ignore[assignment]
+            out[U(start + step)] = value + offset
+        for step in range(run):
+            lanes[places[step]] += 1
     for place in range(BINS):
-        bins[place] += lanes[place, 0] + lanes[place, 1] + lanes[place, 2] + lanes[place, 3]
+        bins[place] += lanes[4 * place] + lanes[4 * place + 1]
+        bins[place] += lanes[4 * place + 2] + lanes[4 * place + 3]
     return count, highest  # type: ignore[return-value]
 
 

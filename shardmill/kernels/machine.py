@@ -56,7 +56,7 @@ def store_half_word(typing_context: Any, data: Any, offset: Any, word: Any) -> A
 @intrinsic
 def array_at(typing_context: Any, address: Any, length: Any, dtype: Any) -> Any:
     """Like `numba.carray`, which takes no plain address. The caller keeps the memory alive."""
-    kind = types.Array(dtype.instance_type, 1, "C", readonly=True)
+    kind = types.Array(dtype.dtype, 1, "C", readonly=True)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)

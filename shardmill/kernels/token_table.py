@@ -24,6 +24,8 @@ MAX_SHORT = 11
 MAX_TOKENS = 2**31 - 1
 # Tokens are hashed a run at a time, and their slots prefetched some way ahead of their use.
 RUN, AHEAD = 512, 48
+# So many counts stay in the CPU's cache.
+CACHED_COUNTS = 1 << 14
 NO_IDS = frozen(np.zeros(0, np.int64))
 TOKENS, LONG_TOKENS = range(2)
 _PARTS = "slots", "ends", "stored"
@@ -247,6 +249,19 @@ def add_counts(counts: Array, ids: Array, weights: Array) -> None:
     for row in range(len(ids)):
         prefetch(counts, ids[U(min(row + AHEAD, len(ids) - 1))])
         counts[U(ids[row])] += weights[row] if len(weights) else 1
+
+
+@kernel
+def count_codes(counts: Array, ids: Array, codes: Array) -> None:
+    """Count each id once, and copy it into a narrower type."""
+    for row in range(len(ids)):
+        codes[row] = ids[row]
+    ahead = len(ids) - AHEAD if len(counts) > CACHED_COUNTS else 0
+    for row in range(ahead):
+        prefetch(counts, codes[U(row + AHEAD)])
+        counts[codes[row]] += 1
+    for row in range(max(ahead, 0), len(ids)):
+        counts[codes[U(row)]] += 1
 
 
 class TokenTable:

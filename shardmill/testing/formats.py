@@ -19,7 +19,7 @@ from shardmill.engine.format import Features, RawRows, Reader, Wanted, Writer, s
 from shardmill.engine.schema import arrow_schema, schema_of
 from shardmill.engine.table.source import HEAD_BYTES, cut_into_shards
 from shardmill.engine.table.values import as_text, each_item
-from shardmill.kernels.buffers import packed
+from shardmill.kernels.matrices import packed
 from shardmill.testing.promise import require_equal
 
 NUMBERS: Features = {

@@ -35,7 +35,8 @@ def warm_up() -> None:
 def _use_each_kernel(rows: Rows) -> None:
     numbers, tokens = values_of(rows.numbers("x")), token_table.TokenTable()
     ids = tokens.add(text_of(rows.text("x")))
-    token_table.add_counts(np.zeros(ROWS, np.int64), ids, token_table.NO_IDS)
+    for kind in (np.uint8, np.uint16):
+        token_table.count_codes(np.zeros(ROWS, np.int64), ids, np.empty(ROWS, kind))
     tokens.tokens()
     count_missing(rows.text("x"))
     histograms.uniform_buckets(numbers, np.array(histograms.finite_range(numbers)), 0.0, ids)

@@ -18,6 +18,7 @@ import pyarrow as pa
 import xxhash
 
 from shardmill.core import store
+from shardmill.core.direct_io import ALIGNMENT, read_direct
 from shardmill.core.identity import digest
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block, Shard
@@ -32,7 +33,7 @@ from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
 from shardmill.engine.table.values import PLAIN, each_item
 from shardmill.engine.vocabulary import VocabularyOp
-from shardmill.kernels.buffers import Array, column_of, list_column, values_of
+from shardmill.kernels.buffers import Array, allocate, column_of, list_column, values_of
 from shardmill.kernels.compact import look_up_codes, narrow_floats
 
 Result = TypeVar("Result")
@@ -211,8 +212,8 @@ class _Replayed(Batch):
 
 
 def _read(uri: str, block: CachedBlock) -> pa.RecordBatch:
-    content = pa.allocate_buffer(block.size)
-    store.read_into(uri, block.offset, memoryview(content))
+    space = allocate(block.size + 3 * ALIGNMENT, np.uint8)
+    content = pa.py_buffer(read_direct(uri, block.offset, block.size, space))
     if xxhash.xxh3_64_intdigest(content) != block.checksum:
         store.remove(uri)
         raise OSError(f"{uri} is damaged. The next attempt reads the input instead.")

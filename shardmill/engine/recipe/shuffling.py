@@ -25,8 +25,9 @@ from shardmill.engine.recipe.writing import (
 )
 from shardmill.engine.schema import Schema, schema_of
 from shardmill.engine.shard_files import Encoded, ShardContents, WriteResult, shard_files
-from shardmill.kernels.buffers import Array, column_of, packed, values_of
+from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.fingerprint import scrambled
+from shardmill.kernels.matrices import packed
 
 # Writers get their blocks by bucket, so this is part of what decides a shard's bytes.
 BUCKET_ROWS = 200_000

@@ -10,7 +10,7 @@ from shardmill.core.errors import BadInput
 from shardmill.engine.op import Collector, Context, Statistic
 from shardmill.kernels.buffers import Array, Text, column_of, frozen, text_of, values_of
 from shardmill.kernels.fingerprint import scrambled
-from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, grown
+from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, count_codes, grown
 
 _BATCH_ROWS = 1 << 16
 # Labels are summed as whole millionths, because a sum of floats depends on its order.
@@ -65,8 +65,9 @@ class _TokenSums(Collector):
 
     def add(self, column: pa.Array, context: Context) -> Array | None:
         ids = self._ids(text_of(column))
-        add_counts(self._sums["count"], ids, NO_IDS)
-        return ids.astype(np.min_scalar_type(len(self._tokens)))
+        codes = np.empty(len(ids), np.min_scalar_type(len(self._tokens)))
+        count_codes(self._sums["count"], ids, codes)
+        return codes
 
     def absorb(self, table: pa.Table) -> Array:
         # The first of several tables: the others are likely to bring as many tokens again.

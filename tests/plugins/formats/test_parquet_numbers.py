@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.shard_files import shard_files
-from shardmill.kernels.buffers import packed
+from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats import parquet, parquet_numbers
 
 
