@@ -16,9 +16,11 @@ from shardmill.core.names import positions
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shape, Shard, TableInput, require_width
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
+from shardmill.kernels.json_values import LINE_FEED, find_lines
 from shardmill.plugins.formats.dialect import Dialect
+from shardmill.plugins.formats.json_columns import Unusual, columns_of
 from shardmill.plugins.formats.json_paths import ABSENT_VALUE, column_names, value_at
-from shardmill.plugins.formats.lines import LineReader
+from shardmill.plugins.formats.lines import LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 SAMPLE_BYTES = 1 << 20
@@ -127,6 +129,8 @@ def _search(text: bytes, holds: dict[str, int]) -> None:
     """Learn what each key holds in a text. Only lines that may show something new are parsed."""
     import pyarrow.compute as pc
 
+    if b"[" not in text and min(holds.values(), default=LIST) >= SCALAR:
+        return
     lines = pc.split_pattern(pa.array([text], pa.large_binary()), b"\n").flatten()
     spelt = {key: _pattern_of(key) if len(holds) <= MAX_SOUGHT_KEYS else "" for key in holds}
     while signs := {rf'{spelt[k]}"\s*:\s*{_SHOWS_MORE[v]}' for k, v in holds.items() if v < LIST}:
@@ -138,23 +142,33 @@ def _search(text: bytes, holds: dict[str, int]) -> None:
 def _parse(
     shard: Shard, keys: Mapping[str, str], block: Block, read: Callable[[], Chunk]
 ) -> RawRows:
-    data, size = read()
-    numbered = enumerate(data[:size].tobytes().split(b"\n"), block.first_line)
-    lines = [(number, line) for number, line in numbered if line.strip(b" \t\r")]
-    require_all_rows(shard.file.uri, block, len(lines))
-    parsed = [_record(line) for _, line in lines]
-    faults = {row: record for row, record in enumerate(parsed) if isinstance(record, str)}
-    records = [record if isinstance(record, dict) else {} for record in parsed]
-    shapes = shard.layout.shapes or {}
+    data, size = terminated(read(), "\n")
+    spans, lines = np.empty((block.rows, 2), np.int32), np.empty(block.rows, np.int64)
+    require_all_rows(shard.file.uri, block, find_lines(data, size, spans, lines))
+
+    def line_of(row: int) -> bytes:
+        start, end = spans[row]
+        while start and data[start - 1] != LINE_FEED:  # the span leaves out its indent
+            start -= 1
+        return data[start:end].tobytes()
+
+    shapes, faults = shard.layout.shapes or {}, {}
+    lists = {key for key in keys.values() if shapes.get(key) == "list"}
+    try:
+        if data[:size].max() >= 0x80:
+            codecs.decode(data[:size].data)
+        found = columns_of(data, spans, set(keys.values()), lists)
+    except (Unusual, UnicodeDecodeError):
+        parsed = [_record(line_of(row)) for row in range(block.rows)]
+        faults = {row: record for row, record in enumerate(parsed) if isinstance(record, str)}
+        records = [record if isinstance(record, dict) else {} for record in parsed]
+        found = {k: _column(k, _values(k, records), k in lists, faults) for k in keys.values()}
     return RawRows(
         block,
-        {
-            name: _column(key, _values(key, records), shapes.get(key), faults)
-            for name, key in keys.items()
-        },
-        lines=np.array([number for number, _ in lines]),
+        {name: found[key] for name, key in keys.items()},
+        lines=lines + block.first_line,
         faults=faults,
-        source_text=lambda row: lines[row][1].decode(errors="backslashreplace").rstrip("\r"),
+        source_text=lambda row: line_of(row).decode(errors="backslashreplace").rstrip("\r"),
     )
 
 
@@ -165,8 +179,7 @@ def _values(key: str, records: list[dict[str, Any]]) -> list[Any]:
     return [None if value is ABSENT_VALUE else value for value in found]
 
 
-def _column(key: str, values: list[Any], shape: Shape | None, faults: dict[int, str]) -> pa.Array:
-    is_list = shape == "list"
+def _column(key: str, values: list[Any], is_list: bool, faults: dict[int, str]) -> pa.Array:
     kind = pa.list_(pa.string()) if is_list else pa.string()
     if is_list:
         values = [value if isinstance(value, list | None) else [value] for value in values]

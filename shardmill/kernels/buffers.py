@@ -22,6 +22,7 @@ _ARROW_TYPES = {
 }
 _NUMPY_TYPES = {arrow.id: dtype for dtype, arrow in _ARROW_TYPES.items()}
 _STRING_VIEW = pa.string_view()
+_LISTS = pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray
 
 
 class Text(NamedTuple):
@@ -99,7 +100,7 @@ def string_column(offsets: Array, data: Array) -> pa.Array:
 
 
 def is_list(column: pa.Array) -> bool:
-    return isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    return isinstance(column, _LISTS)
 
 
 def items_of(column: pa.Array) -> tuple[Array, pa.Array]:

@@ -347,13 +347,12 @@ class Batch:
         self.keep(keeps)
 
     def _read(self, node: Node) -> pa.Array:
-        rows = self.rows
-        readers = {
-            Kind.NUMBER: rows.numbers,
-            Kind.INTEGER: rows.integers,
-            Kind.NUMERAL: rows.numerals,
-        }
-        return readers.get(node.type.kind or Kind.TEXT, rows.text)(node.column or "")
+        kind, name = node.type.kind, node.column or ""
+        if kind is Kind.NUMBER:
+            return self.rows.numbers(name)
+        if kind is Kind.INTEGER:
+            return self.rows.integers(name)
+        return self.rows.numerals(name) if kind is Kind.NUMERAL else self.rows.text(name)
 
     def _lists(self, node: Node) -> pa.Array:
         """An input column of lists or vectors, whatever this block happens to hold."""

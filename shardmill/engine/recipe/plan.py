@@ -55,7 +55,7 @@ class Node:
         """The node that gives a history's items. Any other node gives its own."""
         return self.inputs[0] if isinstance(self.look_back, History | Group) else self
 
-    @property
+    @cached_property
     def lineage(self) -> list["Node"]:
         """This node and all that it is computed from within a row, which a look back is not."""
         inputs = () if self.look_back else self.inputs
