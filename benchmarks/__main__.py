@@ -5,6 +5,9 @@ from importlib import import_module
 
 NAMES = (
     "polars",
+    "paths",
+    "kernels",
+    "serial",
     "ctr",
     "events",
     "year",

@@ -188,7 +188,8 @@ def _column(key: str, values: list[Any], is_list: bool, faults: dict[int, str]) 
     except (pa.ArrowException, UnicodeError):  # true, false, an object, or half a surrogate pair
         for row, value in enumerate(values):
             try:
-                values[row] = list(map(_text, value or ())) if is_list else _text(value)
+                has_items = is_list and value is not None
+                values[row] = list(map(_text, value)) if has_items else _text(value)
             except ValueError:
                 values[row] = None
                 faults.setdefault(row, f"{key} {NOT_FLAT}")

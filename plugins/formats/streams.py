@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from zlib_ng import gzip_ng, zlib_ng
+from isal import igzip, isal_zlib
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage
@@ -32,7 +32,7 @@ COMPRESSIONS = {
     **{b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)},
 }
 # What the decompressors raise for bad content, besides Arrow's bare OSError.
-DAMAGE: tuple[Any, ...] = (EOFError, gzip_ng.BadGzipFile, zlib_ng.error, lzma.LZMAError)
+DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error, lzma.LZMAError)
 CHUNK_BYTES = 4 << 20
 
 Chunk = tuple[Array, int]
@@ -55,7 +55,7 @@ def decompressed(uri: str) -> Any:
     compression = compression_of(raw.read(10))
     raw.seek(0)
     if compression == "gzip":  # Arrow refuses the zeros that pad a file to a block size
-        return pa.PythonFile(gzip_ng.open(raw), "r")  # type: ignore[no-untyped-call]
+        return pa.PythonFile(igzip.open(raw), "r")  # type: ignore[no-untyped-call]
     if compression == "xz":
         return pa.PythonFile(lzma.LZMAFile(raw), "r")
     return pa.input_stream(raw, compression=compression)

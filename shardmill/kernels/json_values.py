@@ -59,10 +59,10 @@ def _code_unit(data: Array, at: int) -> int:
 @inlined
 def _after_string(data: Array, at: int) -> int:
     at += 1
-    while (byte := data[U(at)]) != QUOTE:
-        if byte < SPACE:
+    while data[U(at)] != QUOTE:
+        if data[U(at)] < SPACE:
             return UNUSUAL
-        if byte == BACKSLASH:
+        if data[U(at)] == BACKSLASH:
             at += 1
             is_code = data[U(at)] == LETTER_U and _code_unit(data, at + 1) >= 0
             if not is_code and not _ESCAPED[data[U(at)]]:
@@ -94,9 +94,10 @@ def _after_scalar(data: Array, at: int) -> int:
 @inlined
 def _after_colon(data: Array, at: int) -> int:
     """From the end of a key to the start of its value."""
-    if at < 0 or data[U(at := _after_space(data, at))] != COLON:
+    if at < 0:
         return UNUSUAL
-    return _after_space(data, at + 1)
+    at = _after_space(data, at)
+    return _after_space(data, at + 1) if data[U(at)] == COLON else UNUSUAL
 
 
 @kernel
@@ -114,12 +115,16 @@ def _after_nested(data: Array, at: int) -> int:
             at = _after_space(data, at + 1)
             if data[U(at)] | LOWER_CASE != CLOSE_OBJECT:
                 continue
-        elif (at := _after_scalar(data, at)) < 0:
+        else:
+            at = _after_scalar(data, at)
+        if at < 0:
             return UNUSUAL
-        while data[U(at := _after_space(data, at))] == (CLOSE_OBJECT if path & 1 else CLOSE_LIST):
-            at, path = at + 1, path >> 1
+        at = _after_space(data, at)
+        while data[U(at)] == (CLOSE_OBJECT if path & 1 else CLOSE_LIST):
+            path >>= 1
             if path == 1:
-                return at
+                return at + 1
+            at = _after_space(data, at + 1)
         if data[U(at)] != COMMA:
             return UNUSUAL
         at = _after_space(data, at + 1)
@@ -170,7 +175,8 @@ def _slot_of(text: Array, start: int, end: int, keys: Array, ends: Array, slots:
     for at in range(start, end):
         mixed = (mixed + U(text[U(at)])) * U(0x9E3779B97F4A7C15)
     slot = mixed >> U(32) & mask
-    while (key := slots[slot]) >= 0:
+    while slots[slot] >= 0:
+        key = slots[slot]
         first = ends[U(key)]
         differs = ends[U(key + 1)] - first != end - start
         for step in range(0 if differs else end - start):
@@ -201,15 +207,18 @@ def find_members(data: Array, objects: Array, ends: Array, keys: Array, members:
         has_more = data[U(at)] != CLOSE_OBJECT
         while has_more:
             end = _after_string(data, at) if data[U(at)] == QUOTE else UNUSUAL
-            if (start := _after_colon(data, end)) < 0:
+            start = _after_colon(data, end)
+            if start < 0:
                 return UNUSUAL
             if _has_escape(data, at, end):
-                if (size := _unescape(data, at + 1, end - 1, plain, 0)) < 0:
+                size = _unescape(data, at + 1, end - 1, plain, 0)
+                if size < 0:
                     return UNUSUAL
                 key = slots[_slot_of(plain, 0, size, keys, ends, slots)]
             else:
                 key = slots[_slot_of(data, at + 1, end - 1, keys, ends, slots)]
-            if (at := _after_value(data, start)) < 0:
+            at = _after_value(data, start)
+            if at < 0:
                 return UNUSUAL
             if key >= 0:
                 members[U(key), U(row), 0], members[U(key), U(row), 1] = start, at
@@ -236,8 +245,9 @@ def find_items(data: Array, lists: Array, offsets: Array, is_null: Array, items:
         if not is_null[row] and data[U(at)] == OPEN_LIST:
             at, stop = _after_space(data, at + 1), stop - 1
         while at < stop and not is_null[row]:
-            items[count, 0], items[count, 1] = at, (at := _after_value(data, at))
-            count += 1
+            end = _after_value(data, at)
+            items[count, 0], items[count, 1] = at, end
+            at, count = end, count + 1
             if at < stop:
                 at = _after_space(data, _after_space(data, at) + 1)
         offsets[row + 1] = count
@@ -262,7 +272,9 @@ def copy_texts(data: Array, spans: Array, offsets: Array, is_null: Array, out: A
                 for step in range(0, end - start, 8):
                     store_word(out, filled + step, load_word(data, start + step))
                 filled += end - start
-            elif (filled := _unescape(data, start, end, out, filled)) < 0:
+            else:
+                filled = _unescape(data, start, end, out, filled)
+            if filled < 0:
                 return UNUSUAL
         offsets[row + 1] = filled
     return filled
@@ -274,9 +286,9 @@ def find_lines(data: Array, size: int, spans: Array, lines: Array) -> int:
     at = line = rows = 0
     while at < size:
         start = at = _after_space(data, at)
-        while not (breaks := match_bytes(data, at, LINE_FEED)):
+        while match_bytes(data, at, LINE_FEED) == 0:
             at += 64
-        at += trailing_zeros(breaks)
+        at += trailing_zeros(match_bytes(data, at, LINE_FEED))
         if start < at and rows < len(lines):
             spans[rows, 0], spans[rows, 1], lines[rows] = start, at, line
         at, line, rows = at + 1, line + 1, rows + (start < at)

@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +13,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.engine.table.values import as_numbers, as_text
-from shardmill.kernels.buffers import text_of
+from shardmill.engine.table.values import Notation, as_numbers, as_text
+from shardmill.kernels import histograms
+from shardmill.kernels.buffers import fixed_list_column, text_of
 from shardmill.kernels.fingerprint import fingerprints
+from shardmill.kernels.matrices import matrix_of
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plugins.formats import lines
 from shardmill.plugins.formats.tfrecord import TFRecord
 from tests.clicks import as_tsv, modelled
 from tests.direct import encode
-from tests.fuzz import delimited
+from tests.fuzz import delimited, json_values
 
 TRAPS = [
     "80000000",
@@ -160,3 +163,49 @@ def test_the_delimited_kernels_stay_in_bounds():
     done = subprocess.run(command, env=os.environ | {"NUMBA_OPT": "0"}, check=False)
 
     assert done.returncode == 0
+
+
+def test_json_is_parsed_as_python_parses_it():
+    outcomes = Counter(map(json_values.check, range(3000)))
+    assert min(outcomes["left to Python"], outcomes["parsed by the kernels"]) > 500
+
+
+@given(
+    st.lists(st.none() | st.text(" aé", max_size=16), min_size=1),
+    st.sampled_from([pa.string(), pa.large_string()]),
+    st.integers(0, 9),
+    st.booleans(),
+)
+def test_strings_are_viewed_as_they_are(texts, kind, skipped, trim):
+    column = pa.array(["skipped"] * skipped + texts, kind).slice(skipped)
+    found = as_text(column, Notation(trim=trim))
+    found.validate(full=True)
+    assert found.to_pylist() == [(text or "").strip(" " if trim else "") for text in texts]
+
+
+@given(st.lists(st.none() | st.integers(-(2**63), 2**63 - 1), min_size=1), st.integers(0, 9))
+def test_integers_become_floats_and_their_nulls_nan(numbers, skipped):
+    column = pa.array([None] * skipped + numbers, pa.int64()).slice(skipped)
+    expected = [np.nan if number is None else float(number) for number in numbers]
+    np.testing.assert_array_equal(as_numbers(column)[0], expected)
+
+
+@given(
+    st.lists(st.integers(1, 3), min_size=1, max_size=4),
+    st.integers(0, 40),
+    st.sampled_from(["int32", "int64", "float32"]),
+)
+def test_columns_side_by_side_equal_numpys(widths, rows, dtype):
+    draws = np.random.default_rng(0)
+    parts = [draws.integers(0, 999, (rows + 1, width)).astype(dtype) for width in widths]
+    columns = [fixed_list_column(p) if p.shape[1] > 1 else pa.array(p[:, 0]) for p in parts]
+    found = matrix_of([column.slice(1) for column in columns])
+    np.testing.assert_array_equal(found, np.hstack(parts)[1:], strict=True)
+
+
+def test_large_ids_have_a_bin_for_each_power_of_two():
+    ids = np.array([0, 1023, *(2**bits + step for bits in range(11, 62) for step in (-1, 0))])
+    bins = np.zeros(histograms.BINS, np.int64)
+    histograms.tally_ids(ids, (0, 0), 0, bins, np.empty_like(ids))
+    places = [each if each < 1024 else 1013 + each.bit_length() for each in ids.tolist()]
+    np.testing.assert_array_equal(bins, np.bincount(places, minlength=len(bins)))

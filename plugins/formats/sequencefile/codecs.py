@@ -9,7 +9,7 @@ from typing import Any
 
 import cramjam
 import numpy as np
-from zlib_ng import zlib_ng
+from isal import isal_zlib
 
 from shardmill.plugins.formats.sequencefile.damage import Malformed
 from shardmill.plugins.formats.sequencefile.writables import int32
@@ -40,7 +40,7 @@ class Codec:
             return memoryview(self._decompress(stream, max_bytes))
         except cramjam.OutputLimitExceededError:
             raise OverLimit from None
-        except (cramjam.DecompressionError, zlib_ng.error, OSError) as error:  # type: ignore[misc]
+        except (cramjam.DecompressionError, isal_zlib.error, OSError) as error:  # type: ignore[misc]
             raise Malformed(f"the {self.name} stream is damaged ({error})") from None
 
 
@@ -102,7 +102,7 @@ def _lz4_into(chunk: memoryview, out: Any) -> int:
     return int(cramjam.lz4.decompress_block_into(chunk, out, output_len=len(out)))
 
 
-# zlib-ng inflates about 1.3 times as fast as zlib.
+# ISA-L inflates about twice as fast as zlib.
 CODECS = {
     codec.name: codec
     for codec in (
@@ -110,13 +110,13 @@ CODECS = {
             "zlib",
             PACKAGE + "DefaultCodec",
             zlib.compress,
-            partial(_whole_stream, zlib_ng.decompressobj),
+            partial(_whole_stream, isal_zlib.decompressobj),
         ),
         Codec(
             "gzip",
             PACKAGE + "GzipCodec",
             partial(zlib.compress, wbits=_GZIP_WINDOW),
-            partial(_whole_stream, partial(zlib_ng.decompressobj, _GZIP_WINDOW)),
+            partial(_whole_stream, partial(isal_zlib.decompressobj, _GZIP_WINDOW)),
         ),
         Codec(
             "bzip2",
