@@ -14,6 +14,7 @@ NAMES = (
     "serving",
     "loader",
     "side_by_side",
+    "scale",
     "small_jobs",
     "ood_text",
     "diphones",

@@ -1,11 +1,10 @@
-"""The main job beside the script, its first run ever, and the other Criteo recipes."""
+"""The main job, its first run ever, and the other Criteo recipes."""
 
 import argparse
 from statistics import median
 
 from benchmarks.click_logs import OUT, generated_log, level_the_ground, line, run_ours, slice_of
 from benchmarks.measure import fresh_home, measure, shardmill
-from benchmarks.rivals import SCRIPT, time_peer
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipes
 
 
@@ -19,14 +18,9 @@ def main(argv: list[str] | None = None) -> None:
         first = measure(shardmill("ctr", log, "--out", OUT), NUMBA_CACHE_DIR=f"{home}/kernels")
         line("first run ever", rows, first, "with the server's start and compilation")
 
-        script = time_peer(SCRIPT, log, rows)
-        line(SCRIPT.name, script.rows, script.run, f"{script.rows_per_second:,.0f} rows/s")
         runs = [run_ours(log) for _ in range(3)]
         for run in runs:
-            ratio = rows / run.wall / script.rows_per_second
-            line(
-                "criteo", rows, run, f"{rows / run.wall:,.0f} rows/s, {ratio:.0f} times the script"
-            )
+            line("criteo", rows, run, f"{rows / run.wall:,.0f} rows/s")
         for recipe in built_in_recipes():
             if recipe.startswith("criteo-"):
                 run_ours(slice_of(log, 100_000), "--recipe", recipe)

@@ -1,4 +1,4 @@
-"""The main job from other formats, with a split and a shuffle, and on other workers."""
+"""The main job from other formats, with a split and a shuffle, and on Dask."""
 
 import argparse
 import gzip
@@ -26,22 +26,21 @@ Setting = tuple[Path, list[object]]
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=3_000_000, help="for formats and the shuffle")
-    parser.add_argument("--worker-rows", type=int, default=10_000_000, help="0 leaves them out")
+    parser.add_argument("--dask-rows", type=int, default=10_000_000, help="0 leaves it out")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args(argv)
-    whole = generated_log(max(args.rows, args.worker_rows, 10_000_000))
+    whole = generated_log(max(args.rows, args.dask_rows, 10_000_000))
     with running_server():
         for log, options in _inputs(slice_of(whole, 200_000)).values():
             run_ours(log, *options)  # compiles the kernels
         _compare(args.rows, _inputs(slice_of(whole, args.rows)), args.repeats)
-        if args.worker_rows:
-            log = generated_log(args.worker_rows)
+        if args.dask_rows:
+            log = generated_log(args.dask_rows)
             settings: dict[str, Setting] = {
                 "one thread": (log, ["--workers", 1]),
-                "two threads": (log, ["--workers", 2]),
                 "one Dask worker": (log, ["--workers", 1, "--executor", "dask"]),
             }
-            _compare(args.worker_rows, settings, args.repeats)
+            _compare(args.dask_rows, settings, args.repeats)
     shutil.rmtree(OUT)
 
 
@@ -83,7 +82,7 @@ def _converted(log: Path, name: str, convert: Callable[[Path, Path], None]) -> P
     return path
 
 
-def _table(log: Path) -> pa.Table:
+def table_of(log: Path) -> pa.Table:
     return pyarrow.csv.read_csv(
         log,
         pyarrow.csv.ReadOptions(column_names=list(TYPES)),
@@ -93,7 +92,7 @@ def _table(log: Path) -> pa.Table:
 
 
 def _to_parquet(log: Path, path: Path) -> None:
-    pq.write_table(_table(log), path)
+    pq.write_table(table_of(log), path)
 
 
 def _to_gzip(log: Path, path: Path) -> None:
@@ -103,7 +102,7 @@ def _to_gzip(log: Path, path: Path) -> None:
 
 def _to_json_lines(log: Path, path: Path) -> None:
     with path.open("w") as out:
-        for batch in _table(log).to_batches(10_000):
+        for batch in table_of(log).to_batches(10_000):
             out.writelines(f"{json.dumps(row)}\n" for row in batch.to_pylist())
 
 

@@ -174,5 +174,5 @@ def _given_file(uri: str) -> FileRef:
 def _is_worth_caching(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:
     """Whether a parse cache pays. In a bucket or on a shared disk it costs more than parsing."""
     is_large = sum(shard.rows for shard in shards) >= PARSE_CACHE_ROWS
-    is_near = run.cluster_size is None and store.is_local(run.workspace.root)
+    is_near = run.is_local and store.is_local(run.workspace.root)
     return is_large and is_near and can_cache_parsing(plan)

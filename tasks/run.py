@@ -31,6 +31,7 @@ class Run:
         self.workspace = workspace
         self.workers = pool.workers
         self.cluster_size = executor.cluster_size
+        self.is_local = executor.is_local
         self.memory = config.memory
         self.page = page
         self.watch = page.watch

@@ -16,6 +16,7 @@ from shardmill.options.base import DASK, THREADS, JobOptions
 from shardmill.tasks.shard_task import stop_on_this_worker
 
 LOOPBACK = "127.0.0.1"
+WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 
 
 class Executor(NamedTuple):
@@ -24,6 +25,8 @@ class Executor(NamedTuple):
     runner: TaskRunner[Any]
     # How many tasks a cluster ran at once when the run began. None for threads.
     cluster_size: int | None = None
+    # Whether all tasks run on this machine.
+    is_local: bool = True
 
 
 def pool_for(options: JobOptions) -> WorkerPool:
@@ -56,10 +59,13 @@ def _threads(pool: WorkerPool) -> Iterator[Executor]:
 @contextmanager
 def _dask(options: JobOptions, pool: WorkerPool, run_id: str) -> Iterator[Executor]:
     prefect_dask = import_extra("prefect_dask", "dask")
+    from dask import config
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
 
     with ExitStack() as stack:
+        # Dask has its workers give back every freed page, which makes ours twice as slow.
+        stack.enter_context(config.set({f"{WORKER_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": None}))
         runner = stack.enter_context(prefect_dask.DaskTaskRunner(**_cluster(options)))
         try:
             client = runner.client
@@ -78,7 +84,7 @@ def _dask(options: JobOptions, pool: WorkerPool, run_id: str) -> Iterator[Execut
         stopper.start()
         stack.callback(stopper.join, 10)
         try:
-            yield Executor(runner, size)
+            yield Executor(runner, size, is_local=options.executor == DASK)
         except KilledWorker:
             raise ShardmillError(
                 "Every worker that took one of the tasks died, most likely for lack of memory. "

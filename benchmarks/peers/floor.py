@@ -1,19 +1,22 @@
 """No work at all: read the input once, and write a given number of bytes."""
 
+import mmap
 import os
 import sys
 
 
 def main(source: str, out: str, size: str) -> None:
     buffer = bytearray(4 << 20)
-    with open(source, "rb", buffering=0) as file:
-        while file.readinto(buffer):
+    with open(source, "rb", buffering=0) as log:
+        while log.readinto(buffer):
             pass
-    with open(f"{out}/bytes", "wb", buffering=0) as file:
-        for turn in range(int(size) // len(buffer)):
-            file.write(buffer)
-            if turn % 8 == 7:  # as shardmill does, since reusing pages is faster than taking more
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    # Past the page cache, as shardmill writes. A mapping is aligned for that.
+    file = os.open(f"{out}/bytes", os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+    aligned = mmap.mmap(-1, len(buffer))
+    aligned.write(buffer)
+    for _ in range(int(size) // len(buffer)):
+        os.write(file, aligned)
+    os.fsync(file)
 
 
 if __name__ == "__main__":

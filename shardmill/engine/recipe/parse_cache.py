@@ -160,7 +160,7 @@ def replay(
         return function(_Replayed(engine, rows, mode, parsed, ids))
 
     # Threads of their own wait for the disk, so that the cores do not.
-    with closing(WorkerPool(min(task.pool.workers, 2))) as readers:
+    with closing(WorkerPool(2)) as readers:
         parsed = readers.map(partial(_read, cache.uri), cache.blocks)
         for result in task.map(apply, zip(shard.blocks, parsed, strict=True)):
             yield result

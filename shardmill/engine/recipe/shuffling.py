@@ -17,6 +17,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.engine import exchange
 from shardmill.engine.exchange import Partition, Scattered
 from shardmill.engine.format import Features, features_of
+from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.recipe.writing import (
     TransformPass,
     TransformResult,
@@ -25,13 +26,14 @@ from shardmill.engine.recipe.writing import (
 )
 from shardmill.engine.schema import Schema, schema_of
 from shardmill.engine.shard_files import Encoded, ShardContents, WriteResult, shard_files
-from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.buffers import Array, column_of, fixed_list_column, is_list, values_of
 from shardmill.kernels.fingerprint import scrambled
-from shardmill.kernels.matrices import packed
+from shardmill.kernels.matrices import matrix_of, packed
 
 # Writers get their blocks by bucket, so this is part of what decides a shard's bytes.
 BUCKET_ROWS = 200_000
 _KEY = "\0key"
+_NARROWED = {b"written as": b"int64"}
 
 
 class ScatterResult(TransformResult):
@@ -60,12 +62,13 @@ def scatter_rows(task: TaskContext, jobs: Sequence[TransformTask], ranges: int) 
     shuffle, splits = jobs[0].fitted.recipe.shuffle, split_names(jobs[0].fitted, jobs[0].mode)
     assert shuffle is not None
     transform_pass, contents = TransformPass(task), ShardContents()
+    small = _small_id_features(jobs[0].fitted)
 
     def keyed(features: Features, row_numbers: Array) -> tuple[pa.Table, Array, Schema]:
         keys = scrambled(row_numbers, shuffle.seed, "shuffle")
-        columns = [*map(packed, features.values()), column_of(keys)]
+        table = _sendable(features, small).append_column(_KEY, column_of(keys))
         range_of = (keys >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
-        return pa.Table.from_arrays(columns, [*features, _KEY]), range_of, schema_of(features)
+        return table, range_of, schema_of(features)
 
     def parts() -> Iterator[tuple[pa.Table, Array]]:
         nonlocal contents
@@ -113,7 +116,7 @@ def write_shuffled(
         rows = slice(stretch.start, stretch.stop)
         tables = exchange.read_sorted(task, stretch.partition, by_key, rows)
         batches = (batch for table in tables for batch in table.drop_columns(_KEY).to_batches())
-        return [files.encode(features_of(batch)) for batch in batches]
+        return [files.encode(_received(batch)) for batch in batches]
 
     with shard_files(task, format_name) as files:
         for parts in task.map(encode, stretches):
@@ -121,3 +124,35 @@ def write_shuffled(
                 files.write(stem, encoded, split or None)
             task.advance(1 / len(stretches))
     return WriteResult(contents=files.contents)
+
+
+def _small_id_features(fitted: Fitted) -> set[str]:
+    """The features that hold nothing but ids that fit 32 bits."""
+    fits: dict[str, bool] = {}
+    for output in fitted.plan.outputs:
+        name, slot = output.feature.pack or output.name, fitted.slots.get(output.name)
+        fits[name] = fits.get(name, True) and slot is not None and slot.end <= 2**31
+    return {name for name, is_small in fits.items() if is_small}
+
+
+def _sendable(features: Features, small: set[str]) -> pa.Table:
+    """Features as a table. Small ids travel as int32, which halves the cost of moving them."""
+    fields, columns = [], []
+    for name, own in features.items():
+        narrows = name in small and all(each.type == pa.int64() for each in own)
+        sent = [column_of(values_of(each).astype(np.int32)) for each in own] if narrows else own
+        columns.append(packed(sent))
+        fields.append(pa.field(name, columns[-1].type, metadata=_NARROWED if narrows else None))
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def _received(batch: pa.RecordBatch) -> Features:
+    """The features that `_sendable` was given."""
+    features = dict(features_of(batch))
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if field.metadata == _NARROWED:
+            wide = matrix_of([column]).astype(np.int64)
+            features[field.name] = [
+                fixed_list_column(wide) if is_list(column) else column_of(wide[:, 0])
+            ]
+    return features

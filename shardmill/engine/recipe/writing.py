@@ -1,5 +1,6 @@
 """The pass that turns input shards' rows into features."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -134,7 +135,8 @@ class TransformPass:
             found[:] = map(sum, zip(found, findings.matches, strict=True))
             self._profiles[name] = merged_by_name([self._profiles.get(name, {}), findings.profile])
         if job.parse_cache:
-            store.remove(job.parse_cache.uri)
+            # Freeing a large file can keep the caller waiting for the disk.
+            threading.Thread(target=store.remove, args=[job.parse_cache.uri]).start()
         rejects.save(self._task, shard.name)
         self._add(shard, InputTotals(dropped={BAD_ROWS: len(rejects)}))
 
