@@ -19,12 +19,11 @@ from benchmarks.paths import DENSE, SPARSE, TYPES, table_of
 from shardmill.kernels import compact, delimited, histograms, json_values, numbers, token_table
 from shardmill.kernels.buffers import allocate, column_of, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
-from shardmill.kernels.matrices import matrix_of
-from shardmill.kernels.missing import count_missing
-from shardmill.kernels.views import floats_of, viewed
+from shardmill.kernels.matrices import SideBySide
+from shardmill.kernels.views import viewed
 from shardmill.plugins.formats.dialect import padded
 from shardmill.plugins.formats.json_columns import columns_of
-from shardmill.plugins.formats.parquet_numbers import encode_pages
+from shardmill.plugins.formats.parquet_numbers import PAGE_VALUES, encode_pages
 from shardmill.plugins.formats.tfrecord import TFRecord
 from shardmill.plugins.formats.tsv import Tsv
 
@@ -124,12 +123,6 @@ def _tokens(table: pa.Table) -> Iterator[Pair]:
         _each(lambda column: token_table.TokenTable().add(text_of(column)), views),
         _each(pc.dictionary_encode, strings),
     )
-    yield (
-        "Counting missing tokens",
-        "`np.count_nonzero`",
-        _each(count_missing, views),
-        _each(lambda column: np.count_nonzero(text_of(column).views[::2]), views),
-    )
     tensors = [tf.constant(column.fill_null("").to_pylist()) for column in strings]
     yield (
         "Hashing tokens",
@@ -169,25 +162,13 @@ def _tokens(table: pa.Table) -> Iterator[Pair]:
 
 def _numbers(table: pa.Table) -> Iterator[Pair]:
     integers = [table[name].chunk(0) for name in DENSE]
-    floats = list(map(floats_of, integers))
-    yield (
-        "Integers with nulls to floats",
-        "A cast and `fill_null`",
-        _each(floats_of, integers),
-        _each(lambda column: column.cast(pa.float64(), safe=False).fill_null(np.nan), integers),
-    )
+    floats = [column.to_numpy(zero_copy_only=False).astype(float) for column in integers]
     views = np.empty(2 * ROWS, np.uint64)
     yield (
         "Spelling integers",
         "Casts",
         _each(lambda own: numbers.format_integers(own, views), floats),
         _each(lambda c: c.cast(pa.string()).fill_null("").cast(pa.string_view()), integers),
-    )
-    yield (
-        "The range of numbers",
-        "`np.fmin.reduce`",
-        _each(histograms.finite_range, floats),
-        _each(lambda own: (np.fmin.reduce(own), np.fmax.reduce(own)), floats),
     )
     edges, ids = np.linspace(0, 5000, 1001), np.empty(ROWS, np.int64)
     yield (
@@ -211,7 +192,14 @@ def _writing() -> Iterator[Pair]:
     draws = np.random.default_rng(0)
     columns = [column_of(draws.integers(0, 10 ** (at % 7 + 1), ROWS)) for at in range(40)]
     features, arrays = {"ids": columns}, list(map(values_of, columns))
-    yield "Packing columns", "`np.stack`", lambda: matrix_of(columns), lambda: np.stack(arrays, 1)
+    matrix, step = SideBySide(columns), PAGE_VALUES // len(columns)
+    starts = list(range(0, ROWS, step))
+    yield (
+        "Packing columns, a page at a time",
+        "`np.stack`",
+        _each(lambda at: matrix.values(at, at + step), starts),
+        _each(lambda at: np.stack([array[at : at + step] for array in arrays], 1), starts),
+    )
     table = pa.table(columns, [str(at) for at in range(40)])
     plain = {"use_dictionary": False, "write_statistics": False}
     yield (

@@ -1,4 +1,4 @@
-"""ClickHouse's embedded engine: one load, a dictionary for each column, and one query to Parquet."""
+"""Embedded ClickHouse: one load, a dictionary for each column, and one query to Parquet."""
 
 import sys
 

@@ -29,6 +29,10 @@ class OutputFile(io.BufferedWriter):
         self._rewritten = True
         return super().seek(offset, whence)
 
+    def close(self) -> None:
+        """Finish the file. A write that failed in the background is raised here at the latest."""
+        super().close()
+
     def checksum(self) -> str:
         return checksum_of(self._path) if self._rewritten else checksum_text(self._checksum)
 

@@ -11,7 +11,7 @@ U = np.uint64
 EXACT_BINS = 1024
 BINS = EXACT_BINS + 64
 EXPONENTS = 2048
-RUN, LANES = 1024, 256
+RUN = 1024
 
 
 @inlined
@@ -65,21 +65,6 @@ def stacked_buckets(
         for at in range(first, first + rows):
             value = missing_as[column] if values[at] != values[at] else values[at]
             ids[at] = len(own) + 1 if value != value else np.searchsorted(own, value, side="right")
-
-
-@kernel
-def finite_range(values: Array) -> tuple[float, float]:
-    # In lanes, so that no comparison waits for the one before it.
-    lows, highs = np.full(LANES, np.inf), np.full(LANES, -np.inf)
-    for start in range(0, len(values), LANES):
-        for lane in range(min(LANES, len(values) - start)):
-            value = values[U(start + lane)]
-            lows[lane] = select(value < lows[lane], value, lows[lane])
-            highs[lane] = select(value > highs[lane], value, highs[lane])
-    low, high = np.inf, -np.inf
-    for lane in range(LANES):
-        low, high = min(low, lows[lane]), max(high, highs[lane])
-    return low, high
 
 
 @inlined

@@ -32,6 +32,11 @@ _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
 @inlined
+def _span(spans: Array, row: int) -> tuple[int, int]:
+    return np.int64(spans[row, 0]), np.int64(spans[row, 1])  # type: ignore[return-value]
+
+
+@inlined
 def _after_space(data: Array, at: int) -> int:
     while data[U(at)] == SPACE or data[U(at)] == TAB or data[U(at)] == RETURN:
         at += 1
@@ -193,12 +198,12 @@ def find_members(data: Array, objects: Array, ends: Array, keys: Array, members:
 
     `members` is zeros, by key and then by object. Empty spans are passed over.
     """
-    slots = np.full(4 << int(np.log2(len(ends))), -1)
+    slots: Any = np.full(4 << int(np.log2(len(ends))), -1)
     for key in range(len(ends) - 1):
         slots[_slot_of(keys, ends[key], ends[key + 1], keys, ends, slots)] = key
     plain = np.empty(len(data), np.uint8)
     for row in range(len(objects)):
-        at, stop = np.int64(objects[row, 0]), objects[row, 1]
+        at, stop = _span(objects, row)
         if at == stop:
             continue
         if data[U(at)] != OPEN_OBJECT:
@@ -232,7 +237,7 @@ def find_members(data: Array, objects: Array, ends: Array, keys: Array, members:
 
 @inlined
 def _is_null(data: Array, start: int, end: int) -> bool:
-    return start == end or data[U(start)] | LOWER_CASE == LETTER_N  # type: ignore[no-any-return]
+    return start == end or data[U(start)] | LOWER_CASE == LETTER_N
 
 
 @kernel
@@ -240,7 +245,7 @@ def find_items(data: Array, lists: Array, offsets: Array, is_null: Array, items:
     """Note the items of values that have been checked. Any value but a list is its own one item."""
     count = offsets[0] = 0
     for row in range(len(lists)):
-        at, stop = np.int64(lists[row, 0]), np.int64(lists[row, 1])
+        at, stop = _span(lists, row)
         is_null[row] = _is_null(data, at, stop)
         if not is_null[row] and data[U(at)] == OPEN_LIST:
             at, stop = _after_space(data, at + 1), stop - 1
@@ -261,7 +266,7 @@ def copy_texts(data: Array, spans: Array, offsets: Array, is_null: Array, out: A
     """
     filled = offsets[0] = 0
     for row in range(len(spans)):
-        start, end = np.int64(spans[row, 0]), np.int64(spans[row, 1])
+        start, end = _span(spans, row)
         is_null[row] = _is_null(data, start, end)
         if not is_null[row]:
             if data[U(start)] | LOWER_CASE == OPEN_OBJECT:

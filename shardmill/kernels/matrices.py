@@ -37,7 +37,7 @@ def _interleave(parts: Array, first_row: int, rows: int, width: int, out: Array)
 
 
 class SideBySide:
-    """Numeric columns, each with a fixed number of values a row, as a matrix that is not yet made."""
+    """Numeric columns, each with a fixed number of values a row, as a matrix made on demand."""
 
     def __init__(self, columns: Sequence[pa.Array]) -> None:
         widths = [column.type.list_size if is_list(column) else 1 for column in columns]

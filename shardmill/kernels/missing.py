@@ -17,14 +17,6 @@ def fill_views(views: Array, filler: Array, out: Array) -> None:
         out[after] = views[after] | second * is_empty
 
 
-@kernel
-def _count_empty(views: Array) -> int:
-    empty = 0
-    for at in range(len(views)):  # every word, since a stride would compile to slow gathers
-        empty += (views[at] == 0) & (at & 1 == 0)
-    return empty
-
-
 def count_missing(column: pa.Array) -> int:
     """Count a column's empty texts, NaNs, null integers or empty lists."""
     if pa.types.is_integer(column.type):
@@ -33,7 +25,7 @@ def count_missing(column: pa.Array) -> int:
         return int(np.count_nonzero(values_of(column.value_lengths()) == 0))
     if pa.types.is_floating(column.type):
         return int(np.count_nonzero(np.isnan(values_of(column))))
-    return _count_empty(text_of(column).views)
+    return len(column) - int(np.count_nonzero(text_of(column).views[::2]))
 
 
 def is_present_in(column: pa.Array) -> Array:

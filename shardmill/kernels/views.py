@@ -1,9 +1,9 @@
-"""Arrow's strings and numbers, which may have nulls, as the columns that kernels take."""
+"""Arrow's strings, which may have nulls, as the views that kernels take."""
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.kernels.buffers import NO_BYTES, Array, frozen, numpy_type, text_column
+from shardmill.kernels.buffers import NO_BYTES, Array, frozen, text_column
 from shardmill.kernels.compiler import inlined, kernel
 from shardmill.kernels.machine import load_word, select, store_short_view
 
@@ -47,13 +47,6 @@ def _view_strings(
             store_short_view(views, 2 * row, last_bytes, 0, end - start)
 
 
-@kernel
-def _fill_floats(values: Array, validity: Array, first: int, floats: Array) -> None:
-    for row in range(len(floats)):
-        value = np.float64(values[U(first + row)])
-        floats[row] = select(_is_valid(validity, first + row), value, np.nan)
-
-
 def can_view(column: pa.Array) -> bool:
     """Whether `viewed` takes a column."""
     return (
@@ -71,16 +64,6 @@ def viewed(column: pa.Array, trim: bool) -> pa.Array:
     data, views = _bytes_of(content), np.empty(2 * len(column), U)
     _view_strings(ends, data, _validity(column), column.offset, trim, views)
     return text_column(views, data)
-
-
-def floats_of(column: pa.Array) -> Array:
-    """Integers as float64, with NaN for a null."""
-    values = np.frombuffer(
-        column.buffers()[1], numpy_type(column.type), column.offset + len(column)
-    )
-    floats = np.empty(len(column))
-    _fill_floats(frozen(values), _validity(column), column.offset, floats)
-    return floats
 
 
 def _validity(column: pa.Array) -> Array:

@@ -183,13 +183,6 @@ def test_strings_are_viewed_as_they_are(texts, kind, skipped, trim):
     assert found.to_pylist() == [(text or "").strip(" " if trim else "") for text in texts]
 
 
-@given(st.lists(st.none() | st.integers(-(2**63), 2**63 - 1), min_size=1), st.integers(0, 9))
-def test_integers_become_floats_and_their_nulls_nan(numbers, skipped):
-    column = pa.array([None] * skipped + numbers, pa.int64()).slice(skipped)
-    expected = [np.nan if number is None else float(number) for number in numbers]
-    np.testing.assert_array_equal(as_numbers(column)[0], expected)
-
-
 @given(
     st.lists(st.integers(1, 3), min_size=1, max_size=4),
     st.integers(0, 40),

@@ -12,7 +12,6 @@ from shardmill.engine.table import source
 from shardmill.engine.table.rows import Rows
 from shardmill.kernels import histograms, token_table
 from shardmill.kernels.buffers import column_of, frozen, text_of, values_of
-from shardmill.kernels.missing import count_missing
 from shardmill.plugins.formats.tfrecord import TFRecord
 
 # Enough distinct tokens to make a table grow.
@@ -38,7 +37,6 @@ def _use_each_kernel(rows: Rows) -> None:
     for kind in (np.uint8, np.uint16):
         token_table.count_codes(np.zeros(ROWS, np.int64), ids, np.empty(ROWS, kind))
     tokens.tokens()
-    count_missing(rows.text("x"))
-    histograms.uniform_buckets(numbers, np.array(histograms.finite_range(numbers)), 0.0, ids)
+    histograms.uniform_buckets(numbers, np.array([0.0, ROWS]), 0.0, ids)
     histograms.tally_ids(frozen(ids.copy()), (0, 0), 0, np.zeros(histograms.BINS, np.int64), ids)
     TFRecord().encode({"x": [column_of(ids)]})

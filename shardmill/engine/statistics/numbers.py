@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.engine.op import Collector, Context, Statistic
 from shardmill.kernels.buffers import Array, column_of, values_of
-from shardmill.kernels.histograms import EXPONENTS, add_moments, finite_range
+from shardmill.kernels.histograms import EXPONENTS, add_moments
 
 MAX_DISTINCT_VALUES = 1 << 16
 
@@ -49,7 +49,8 @@ class _Range(Collector):
         self._low, self._high = math.inf, -math.inf
 
     def add(self, column: pa.Array, context: Context) -> None:
-        self._widen(*finite_range(values_of(column)))
+        values = values_of(column)  # these two pass over NaN
+        self._widen(np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf))
 
     def absorb(self, table: pa.Table) -> None:
         self._widen(*_array(table, "bounds"))

@@ -15,7 +15,7 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.numbers import format_integers, parse_numbers
 from shardmill.kernels.token_table import TokenTable
-from shardmill.kernels.views import can_view, floats_of, viewed
+from shardmill.kernels.views import can_view, viewed
 
 # Past this, squares and differences would overflow.
 MAX_MAGNITUDE = 1e150
@@ -114,8 +114,6 @@ def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
 
 def as_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Array, bool]:
     """A column as floats, infinite where it has no usable number, and whether all are usable."""
-    if column.type in (pa.int32(), pa.int64()) and len(column) and not notation.missing:
-        return floats_of(column), True
     if (is_numeric(column) and not notation.missing) or pa.types.is_boolean(column.type):
         floats = column.cast(pa.float64(), safe=False)
         values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
