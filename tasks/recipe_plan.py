@@ -6,7 +6,7 @@ from typing import Any
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, require_intact
 from shardmill.core.store import FileRef
 from shardmill.engine.daily.forgotten import forgotten_files
 from shardmill.engine.daily.hours import HOUR, HOURS_A_DAY
@@ -24,7 +24,7 @@ from shardmill.engine.recipe.model import (
     rule_over_all_rows,
 )
 from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.state import Fitted, load_fitted, require_intact
+from shardmill.engine.recipe.state import Fitted, load_fitted
 from shardmill.options.ctr import CtrOptions
 from shardmill.plugins.jobs.ctr.fea_map import require_script_ops
 from shardmill.plugins.jobs.ctr.loading import load_recipe

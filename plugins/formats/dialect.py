@@ -4,6 +4,7 @@ The kernels know a delimiter of one byte, and doubled quotes. Longer delimiters,
 and escapes are first replaced by stand-ins: bytes that UTF-8 never uses. Every line stays a line.
 """
 
+import codecs
 import re
 
 import numpy as np
@@ -119,3 +120,10 @@ class Dialect(Model):
 def padded(text: bytes) -> tuple[Array, int]:
     """A text as a buffer that the kernels may read past and write to, and its size."""
     return np.frombuffer(bytearray(text) + bytes(PADDING), np.uint8), len(text)
+
+
+def dialect_of_words(head: bytes) -> Dialect:
+    """The dialect of a text with spaces between its words and no header, given its first bytes."""
+    newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+    start = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
+    return Dialect(delimiter=" ", newline=newline, start=start)

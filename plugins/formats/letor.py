@@ -4,7 +4,6 @@ As a table it has the label, the query, and the range of each row's feature indi
 comment lines count among its rows until it is read.
 """
 
-import codecs
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -21,7 +20,7 @@ from shardmill.engine.table.numerals import NUMBER_LIST
 from shardmill.kernels import buffers, letor
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
-from shardmill.plugins.formats.dialect import Dialect
+from shardmill.plugins.formats.dialect import Dialect, dialect_of_words
 from shardmill.plugins.formats.lines import LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
@@ -104,10 +103,9 @@ def with_indices(row: bytes, lowest: int, highest: int) -> bytes:
 
 def _sample(source: TextSource) -> tuple[bytes, Dialect, list[bytes]]:
     head = source.head(_SAMPLE_BYTES)
-    start = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
-    rows = [row for line in head[start:].splitlines() if (row := line.partition(b"#")[0]).strip()]
-    newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
-    return head, Dialect(delimiter=" ", newline=newline, start=start), rows[:200]
+    dialect = dialect_of_words(head)
+    lines = head[dialect.start :].splitlines()
+    return head, dialect, [row for line in lines if (row := line.partition(b"#")[0]).strip()][:200]
 
 
 def _as_table(

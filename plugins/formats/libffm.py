@@ -17,7 +17,7 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Block, Layout, Shard, TableInput
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
 from shardmill.kernels import buffers
-from shardmill.plugins.formats.dialect import Dialect
+from shardmill.plugins.formats.dialect import dialect_of_words
 from shardmill.plugins.formats.lines import LineReader
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
@@ -58,12 +58,7 @@ class LibffmReader(LineReader):
                 break
         columns = _columns_of(fields)
         absent = [name for name in names if _COLUMN.fullmatch(name) and name not in columns]
-        dialect = Dialect(
-            delimiter=" ",
-            newline="\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n",
-            width=len(columns),
-            start=len(head) - len(head.removeprefix(codecs.BOM_UTF8)),
-        )
+        dialect = dialect_of_words(head).model_copy(update={"width": len(columns)})
         return Layout(
             columns=(*columns, *absent),
             dialect=dialect.model_dump(),

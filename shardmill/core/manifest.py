@@ -1,6 +1,7 @@
 """What a task hands back, and the versioned record of a published dataset."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import xxhash
@@ -160,3 +161,13 @@ def verify(file: StoredFile, root: str) -> str | None:
     if (size := store.stat(uri).size) != file.bytes:
         return f"has {size:,} bytes, not {file.bytes:,}"
     return None if checksum_of(uri) == file.checksum else "does not match its checksum"
+
+
+def require_intact(files: Iterable[StoredFile], root: str) -> None:
+    """Refuse any file that differs from what the manifest says."""
+    for file in files:
+        if problem := verify(file, root):
+            raise BadInput(
+                f"{file.uri(root)} {problem}. If the dataset has been published anew, load it "
+                "again. If not, restore the file, or run the job again."
+            )

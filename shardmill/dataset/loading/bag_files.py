@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core import store
-from shardmill.core.manifest import Manifest, StoredFile
+from shardmill.core.manifest import Manifest, StoredFile, require_intact
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import TableInput
 from shardmill.dataset.loading.order import Blocks
 from shardmill.dataset.loading.sources import Source
-from shardmill.dataset.loading.text_files import letor_rows, require_intact
+from shardmill.dataset.loading.text_files import letor_rows
 from shardmill.engine.format import Wanted, features_of
 from shardmill.engine.schema import arrow_schema, schema_of
 from shardmill.engine.table import source as tables
@@ -47,7 +47,7 @@ class TableFile(Source):
     """A table in any input format. A first pass finds the columns that hold only numbers."""
 
     def __init__(self, root: str, stored: StoredFile, options: TableInput) -> None:
-        require_intact(stored, root)
+        require_intact([stored], root)
         file, self._options = store.stat(stored.uri(root)), options
         layout = tables.describe(file, options, Wanted())
         scan = tables.scan(file, layout, options, _BLOCK_ROWS, WorkerPool())

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput
-from shardmill.core.manifest import StoredFile, verify
+from shardmill.core.manifest import StoredFile, require_intact
 from shardmill.dataset.loading.order import Blocks
 from shardmill.dataset.loading.sources import Source
 from shardmill.engine.schema import Schema, arrow_schema
@@ -44,16 +43,10 @@ class Lines(Source):
 
     def read(self, block: int) -> Iterator[pa.RecordBatch]:
         uri, schema = self._file.uri(self._root), arrow_schema(self.schema)
-        require_intact(self._file, self._root)
+        require_intact([self._file], self._root)
         with io.TextIOWrapper(store.open_read(uri), "utf-8", "replace") as text:
             while lines := [line.removesuffix("\n") for line in islice(text, _BATCH_LINES)]:
                 yield pa.record_batch(self._parse(pa.array(lines)), schema.names).cast(schema)
-
-
-def require_intact(file: StoredFile, root: str) -> None:
-    """Refuse a file that differs from what the manifest says."""
-    if problem := verify(file, root):
-        raise BadInput(f"{file.uri(root)} {problem}. Run its job again.")
 
 
 def sampled_texts(root: str, file: StoredFile) -> Lines:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.core.errors import BadInput
+from shardmill.core.manifest import require_intact
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
 from shardmill.dataset.batches import array_of
@@ -27,7 +28,7 @@ from shardmill.engine.recipe.model import looks_across_rows
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
 from shardmill.engine.recipe.profile import FeatureProfile
 from shardmill.engine.recipe.side_table import SideTable, indexed, side_table_name
-from shardmill.engine.recipe.state import Fitted, require_intact
+from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array

@@ -17,9 +17,8 @@ from shardmill.core import store
 from shardmill.core.errors import ShardmillError
 from shardmill.core.home import home
 from shardmill.core.identity import digest
-from shardmill.core.manifest import StoredFile
+from shardmill.core.manifest import StoredFile, require_intact
 from shardmill.core.workspace import Workspace
-from shardmill.engine.recipe.state import require_intact
 from shardmill.kernels.buffers import column_of
 
 # Part of each file's name. Raise it when a layout changes, that of `TokenTable` included.

@@ -12,9 +12,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.manifest import require_intact
 from shardmill.dataset.serving.mapped import Arrays, Indexes
 from shardmill.engine.op import Context, IdSpace, Kind, State, Transform
-from shardmill.engine.recipe.state import Fitted, require_intact
+from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.statistics.tokens import index_of
 from shardmill.engine.vocabulary import VocabularyOp, vocabulary_index, with_unseen
 from shardmill.kernels.buffers import Array, Text, column_of, text_column, text_of, values_of

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from shardmill.core import store
 from shardmill.core.base import Model, explain, require_readable
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import Manifest, StoredFile, TaskResult, verify
+from shardmill.core.manifest import Manifest, StoredFile, TaskResult, require_intact
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.table import Shape
 from shardmill.core.task_context import TaskContext
@@ -323,12 +323,3 @@ def _schema_of_version_1(recipe: Recipe, written: Schema) -> InputSchema:
         else:  # padding, or an op that declares no type, hides what the column held
             shapes.setdefault(column, "unknown")
     return InputSchema(shapes=shapes, exact_tokens=False)
-
-
-def require_intact(files: Iterable[StoredFile], root: str) -> None:
-    for file in files:
-        if problem := verify(file, root):
-            raise BadInput(
-                f"{file.uri(root)} {problem}. If the dataset has been published anew, load it "
-                "again. If not, restore the file, or run the job again."
-            )
