@@ -94,7 +94,9 @@ def _parse(
 
     is_good = pc.match_substring_regex(lines, f"^{_ROW}$")
     bad_rows = np.flatnonzero(~np.asarray(is_good)).tolist()
-    offsets, words = buffers.items_of(pc.ascii_split_whitespace(pc.if_else(is_good, lines, "0")))
+    # A form feed at either end counts as a space, and would give an empty word.
+    good_lines = pc.ascii_trim_whitespace(pc.if_else(is_good, lines, "0"))
+    offsets, words = buffers.items_of(pc.ascii_split_whitespace(good_lines))
     items = np.delete(np.arange(len(words)), offsets[:-1])
     rows = np.arange(len(lines)).repeat(np.diff(offsets) - 1)
     parts = pc.split_pattern(words.take(items), ":")

@@ -99,7 +99,7 @@ def follow(page, folder, shells=("sh",), environment=None, seconds=280):
         assert block.output is None or agrees(block.output, output), (
             f"{page.name} shows:\n{block.output}\nbut this printed:\n{output}"
         )
-    return printed
+    return printed.replace(f"{END_OF_BLOCK}\n", "")
 
 
 def follow_afresh(page, folder):

@@ -20,6 +20,12 @@ def test_damage_that_once_gave_a_traceback_is_refused(name, seed):
     assert parsers.check(name, seed) == "refused"
 
 
+def test_a_form_feed_at_the_end_of_a_libffm_line_is_a_space(tmp_path):
+    rows = parsers.rows_of(tmp_path, b"1 0:3:1\f\n\f0 0:4:1\n", "libffm")
+
+    assert [(row["label"], row["field_0"]) for row in rows] == [("1", ["3"]), ("0", ["4"])]
+
+
 @pytest.mark.parametrize("text", ["25 Dec 2026 3:04 GMT+9900", "25 Dec 2026 3:" + "9" * 30])
 def test_an_impossible_offset_or_minute_is_no_time(text):
     assert second_of(text, "iso") == math.inf

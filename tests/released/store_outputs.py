@@ -2,7 +2,7 @@
 
     python -m tests.released.store_outputs NAME
 
-Run it when a stored format gets a new version, with a SHARDMILL_HOME whose path may be published.
+Run it for each release, with a SHARDMILL_HOME whose path may be published.
 """
 
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 from shardmill import Recipe
 from shardmill.core.home import home
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.options import JOBS
+from shardmill.options import FLOWS, JOBS
 from tests.recipes import EVERY_OP
 from tests.released.test_promises import contents_of
 
@@ -52,6 +52,7 @@ def main(folder):
         out = folder / name / ("lines.txt" * job.options().out_is_file)
         job.flow()(**job.options().demo_parameters | own[name], out=out)
     JOBS["ctr"].flow()(home() / "table.csv", folder / "events", recipe=OVER_TIME)
+    FLOWS["seqfile-pack"].flow()("demo:2", folder / "seqfile-pack", resize="8")
     for task in list(folder.glob("*/.*shardmill")):
         shutil.rmtree(task)
     (folder / "contents.json").write_text(json.dumps(contents_of(folder)) + "\n")
