@@ -139,9 +139,9 @@ def text(name, chance, folder):
         return
     for line, row in zip(lines, rows, strict=True):
         if row and name == "jsonl":
-            for key, value in json.loads(line).items():
-                if type(value) in (str, int) and isinstance(row.get(key), str):
-                    assert row[key].strip() == str(value).strip()
+            for key, value in json.loads(line, parse_int=str).items():
+                if isinstance(value, str) and isinstance(row.get(key), str):
+                    assert row[key].strip() == value.strip()
         if row and name == "libffm":
             label, *items = line.decode().split()
             found = {key: values for key, values in row.items() if values}
