@@ -29,7 +29,8 @@ def seconds_of(column: pa.Array, time_format: str) -> Array:
     positions = distinct.add(text_of(column))
     texts = distinct.tokens()
     seconds = _with_arrow(texts, time_format)
-    for at in np.flatnonzero(np.isinf(seconds)):
+    # Arrow also reads the year 0, which a single value, as in a request, cannot have.
+    for at in np.flatnonzero(np.isinf(seconds) | (seconds < EARLIEST)):
         seconds[at] = second_of(texts[at].as_py(), time_format)
     return seconds[positions]
 

@@ -2,9 +2,10 @@
 
 import math
 
+import pyarrow as pa
 import pytest
 
-from shardmill.kernels.times import second_of
+from shardmill.kernels.times import second_of, seconds_of
 from tests.fuzz import parsers
 
 FOUND = [("archive", 11), ("avro", 830), ("excel", 6), ("excel", 82)]
@@ -29,3 +30,8 @@ def test_a_form_feed_at_the_end_of_a_libffm_line_is_a_space(tmp_path):
 @pytest.mark.parametrize("text", ["25 Dec 2026 3:04 GMT+9900", "25 Dec 2026 3:" + "9" * 30])
 def test_an_impossible_offset_or_minute_is_no_time(text):
     assert second_of(text, "iso") == math.inf
+
+
+@pytest.mark.parametrize(("text", "pattern"), [("0000-02-28", "iso"), ("28/02/0000", "%d/%m/%Y")])
+def test_the_year_zero_is_no_time_in_a_column_either(text, pattern):
+    assert seconds_of(pa.array([text]), pattern).tolist() == [math.inf]
