@@ -38,7 +38,7 @@ PEERS = [
     Peer("ClickHouse", "clickhouse", ("chdb==4.6.0",), WHOLE, "any order"),
     # It needs 0.8 GB for each million rows.
     Peer("DuckDB", "duckdb", ("duckdb==2.0.1",), 10_000_000),
-    Peer("Spark", "spark", (), 3_000_000, "any order"),
+    Peer("Spark", "spark", (), 1_000_000, "any order"),
     Peer("pandas + TensorFlow script", "script", (), 300_000, format="tfrecord"),
     Peer("Ray Data", "ray", ("ray[data]==2.61.0",), 300_000, "counts"),
     Peer(
