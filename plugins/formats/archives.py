@@ -170,6 +170,8 @@ def _zip_members(uri: str, source: BinaryIO) -> Iterator[Member]:
                 raise BadInput(f"{uri} is encrypted. Unpack it first.")
             if not 0 <= entry.header_offset < 1 << 62:  # a seek there would pass for failed I/O
                 raise zipfile.BadZipFile("its directory points outside the file")
+            if not entry.filename:
+                raise zipfile.BadZipFile("a member has no name")
             if not entry.is_dir():
                 is_link = stat.S_ISLNK(entry.external_attr >> 16)
                 opener = None if is_link else partial(archive.open, entry)

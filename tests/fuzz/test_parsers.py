@@ -8,7 +8,7 @@ import pytest
 from shardmill.kernels.times import second_of, seconds_of
 from tests.fuzz import parsers
 
-FOUND = [("archive", 11), ("avro", 830), ("excel", 6), ("excel", 82)]
+FOUND = [("archive", 11), ("archive", 104272), ("avro", 830), ("excel", 6), ("excel", 82)]
 
 
 @pytest.mark.parametrize("name", parsers.PARSERS)
