@@ -13,7 +13,7 @@ from benchmarks.rivals import python_with
 from shardmill.kernels import delimited
 from shardmill.plugins.formats.dialect import padded
 
-SAMPLES_A_SECOND = 200
+SAMPLES_A_SECOND = 100
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -43,7 +43,17 @@ def _seconds_with_the_gil(log: Path) -> float:
     spy, stacks = python_with("py-spy", ("py-spy",)).with_name("py-spy"), DATA / "stacks.txt"
     level_the_ground(log)
     job = shardmill("ctr", log, "--out", OUT, "--settle-seconds", 0, "--workers", 1)
-    sampling = "--gil", "--rate", SAMPLES_A_SECOND, "--format", "raw", "--output", stacks
+    # Pausing the job for each sample would stretch the time that is measured.
+    sampling = (
+        "--gil",
+        "--nonblocking",
+        "--rate",
+        SAMPLES_A_SECOND,
+        "--format",
+        "raw",
+        "--output",
+        stacks,
+    )
     # It may find its child gone before it has waited for it, and call that a failure.
     measure(
         [
