@@ -122,8 +122,12 @@ def padded(text: bytes) -> tuple[Array, int]:
     return np.frombuffer(bytearray(text) + bytes(PADDING), np.uint8), len(text)
 
 
+def newline_of(head: bytes) -> str:
+    """What ends the lines of a text, given its first bytes. A CRLF counts as its LF."""
+    return "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+
+
 def dialect_of_words(head: bytes) -> Dialect:
     """The dialect of a text with spaces between its words and no header, given its first bytes."""
-    newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
     start = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
-    return Dialect(delimiter=" ", newline=newline, start=start)
+    return Dialect(delimiter=" ", newline=newline_of(head), start=start)

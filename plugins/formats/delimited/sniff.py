@@ -20,7 +20,7 @@ from shardmill.core.table import (
 )
 from shardmill.engine.format import Wanted
 from shardmill.engine.table.numerals import NUMBER_OR_TIME
-from shardmill.plugins.formats.dialect import Dialect
+from shardmill.plugins.formats.dialect import Dialect, newline_of
 from shardmill.plugins.formats.streams import TextSource
 
 DELIMITERS = "\t;,|"
@@ -130,7 +130,7 @@ def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
     bom = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
     # Bytes that are not UTF-8 are refused later, with their line.
     text = head[bom:].decode(errors="surrogateescape")
-    newline = "\r" if text.count("\r") > 2 * text.count("\n") else "\n"
+    newline = newline_of(head)
     *lines, last = text.split(newline)
     lines = [line + newline for line in lines]
     if len(head) < size and last:
