@@ -17,7 +17,7 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shape, Shard, TableInput, require_width
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
 from shardmill.kernels.json_values import LINE_FEED, find_lines
-from shardmill.plugins.formats.dialect import Dialect
+from shardmill.plugins.formats.dialect import Dialect, newline_of
 from shardmill.plugins.formats.json_columns import Unusual, columns_of
 from shardmill.plugins.formats.json_paths import ABSENT_VALUE, column_names, value_at
 from shardmill.plugins.formats.lines import LineReader, terminated
@@ -56,6 +56,11 @@ class JsonLinesReader(LineReader):
         lines = [line for line in text.split(b"\n") if line.strip()]
         records = [each for each in map(_record, lines[:SAMPLE_LINES]) if isinstance(each, dict)]
         is_one_long_row = len(lines) == 1 and len(head) == SAMPLE_BYTES and text.startswith(b"{")
+        if lines and not records and newline_of(head) == "\r":
+            raise BadInput(
+                f"{file.uri} ends its lines with CR alone, which JSON Lines does not allow. "
+                "Save it with LF or CRLF."
+            )
         if lines and not records and not is_one_long_row:
             raise BadInput(
                 f"{file.uri} is not JSON Lines: {_record(lines[0])}. Write one object on each "

@@ -69,9 +69,10 @@ def scan_lines(
         found = np.empty((most, 3), np.int64)
         made = delimited.count_rows(data, size, *syntax, limits, state, found)
         if made < 0:
+            cause = "a quote that never closes" if dialect.quoted else "missing line ends"
             raise BadInput(
                 f"{source.file.uri}, line {state[delimited.ROW_LINE] + 1}: the row is longer than "
-                f"the limit of {MAX_ROW_BYTES >> 20} MiB. Check for a quote that never closes."
+                f"the limit of {MAX_ROW_BYTES >> 20} MiB. Check for {cause}."
             )
         require_few_cuts(int(state[delimited.ROWS]) // rows_per_shard)
         cuts.extend(found[:made].tolist())

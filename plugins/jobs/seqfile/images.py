@@ -123,7 +123,7 @@ def _from_file(content: bytes) -> tuple[Any, Stored]:
     try:
         image = module.open(io.BytesIO(content), formats=_FILE_FORMATS)
         if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+            raise module.DecompressionBombError
         # Cameras store a photo as the sensor saw it, with a tag that says how to turn it.
         is_plain = image.mode == "RGB" and image.getexif().get(_ORIENTATION, 1) == 1
         # Pillow calls a JPEG with a second picture, as phones write, an MPO.
@@ -134,5 +134,7 @@ def _from_file(content: bytes) -> tuple[Any, Stored]:
         return image.convert("RGB"), stored_as
     except module.UnidentifiedImageError:
         raise _NoImage("the file is not an image") from None
+    except module.DecompressionBombError:  # also past Pillow's own, higher limit
+        raise BadImage(f"the image has over {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds of error on damaged files
         raise BadImage(f"the image cannot be decoded: {error}") from None

@@ -105,6 +105,7 @@ def test_options_settle_what_cannot_be_told():
         (b"PK\x03\x04" + bytes(40), "Excel workbook"),
         (b"PAR1" + bytes(40), "not a whole parquet file"),
         ('[{"label": 1},\n{"label": 0}]', "not JSON Lines"),
+        ('{"label": 1}\r{"label": 0}\r', "ends its lines with CR alone"),
         (
             TSV * 9 + "x" * (MAX_ROW_BYTES + 1),
             "line 109: the row is longer than the limit of 16 MiB",
