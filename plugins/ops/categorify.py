@@ -15,7 +15,7 @@ from shardmill.engine.recipe.paths import RecipePath
 from shardmill.engine.types import Kind
 from shardmill.engine.vocabulary import VOCABULARY, VocabularyOp
 from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array, text_of, values_of
+from shardmill.kernels.buffers import MAX_HEAP_BYTES, Array, strings_of, text_of, values_of
 
 Part = Literal["padding", "missing", "unseen", "tokens"]
 
@@ -137,11 +137,11 @@ class GivenVocabulary(TakesText, FittedOp):
 
 
 def _descending(tokens: pa.Array) -> Array:
-    views = text_of(tokens).views
-    if (views[::2] & np.uint64(0xFFFFFFFF)).max(initial=0) > 8:
+    if tokens.nbytes > MAX_HEAP_BYTES or np.diff(strings_of(tokens)[0]).max(initial=0) > 8:
         import pyarrow.compute as pc
 
         return values_of(pc.array_sort_indices(tokens, order="descending"))
     # Up to 8 bytes sort as one big-endian word, several times faster than as text.
+    views = text_of(tokens).views
     words = (views[::2] >> np.uint64(32) | views[1::2] << np.uint64(32)).byteswap()
     return np.argsort(words)[::-1]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.engine.op import Context, GrowingOp, IdSpace, State, TakesText, Transform
-from shardmill.engine.statistics.tokens import TokenCounts, index_of
+from shardmill.engine.statistics.tokens import TokenCounts, find_tokens, index_of
 from shardmill.engine.types import Kind
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, Text, column_of, text_of, values_of
@@ -109,7 +109,7 @@ class VocabularyOp(TakesText, GrowingOp):
         assert state.table is not None
         assert state.ids is not None
         tokens, counts, is_missing = token_columns(gathered)
-        rows = index_of(state.table).find(text_of(tokens))
+        rows = find_tokens(index_of(state.table), gathered)
         old_counts = values_of(state.table["count"].combine_chunks()).copy()
         old_counts[rows[rows >= 0]] += counts[rows >= 0]
         old = state.table.set_column(2, "count", column_of(old_counts))

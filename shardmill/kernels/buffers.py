@@ -14,8 +14,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from shardmill.core.errors import BadInput
+
 Array = NDArray[Any]
 
+# A view holds its offset in 31 bits.
+MAX_HEAP_BYTES = 2**31 - 1
 _ARROW_TYPES = {
     np.dtype(name): pa.type_for_alias(name)
     for name in ("float64", "float32", "int64", "int32", "uint64", "uint32", "uint16", "uint8")
@@ -69,12 +73,25 @@ def text_of(column: pa.Array) -> Text:
     """The views and heap of any text column. A null becomes empty."""
     if column.type != _STRING_VIEW or column.null_count or len(column.buffers()) > 3:
         column = column.cast(pa.large_string())
-        column = (column.fill_null("") if column.null_count else column).cast(_STRING_VIEW)
+        column = _as_views(column.fill_null("") if column.null_count else column)
     if not len(column):
         return Text(frozen(np.zeros(0, np.uint64)), NO_BYTES)
     _, views, *heaps = column.buffers()
     heap = frozen(np.frombuffer(heaps[0], np.uint8)) if heaps and heaps[0] else NO_BYTES
     return Text(frozen(np.frombuffer(views, np.uint64, 2 * len(column), 16 * column.offset)), heap)
+
+
+def _as_views(strings: pa.Array) -> pa.Array:
+    if strings.get_total_buffer_size() > MAX_HEAP_BYTES:
+        # A slice of a long column has offsets that no view can hold, however short it is.
+        offsets, data = strings_of(strings)
+        if offsets[-1] - offsets[0] > MAX_HEAP_BYTES:
+            raise BadInput(
+                "A column has over 2 GiB of text in rows that are worked on together. "
+                "Lower `rows_per_shard`, or shorten its values."
+            )
+        strings = string_column(offsets - offsets[0], data[offsets[0] : offsets[-1]])
+    return strings.cast(_STRING_VIEW)
 
 
 def text_column(views: Array, heap: Array = NO_BYTES) -> pa.Array:

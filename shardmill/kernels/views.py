@@ -3,15 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.kernels.buffers import NO_BYTES, Array, frozen, text_column
+from shardmill.kernels.buffers import MAX_HEAP_BYTES, NO_BYTES, Array, frozen, text_column
 from shardmill.kernels.compiler import inlined, kernel
 from shardmill.kernels.machine import load_word, select, store_short_view
 
 U = np.uint64
 SPACE = ord(" ")
 MAX_SHORT = 12
-# A view has 32 bits for the place of its bytes.
-MAX_BYTES = 2**31 - 1
 
 
 @inlined
@@ -52,7 +50,7 @@ def can_view(column: pa.Array) -> bool:
     return (
         column.type in (pa.string(), pa.large_string())
         and len(column) > 0
-        and column.get_total_buffer_size() <= MAX_BYTES
+        and column.get_total_buffer_size() <= MAX_HEAP_BYTES
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.kernels.buffers import Array
 
@@ -15,6 +16,12 @@ onnx = import_extra("onnx", "onnx")
 OPSET, IR_VERSION = 20, 9
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
 TEXT, NUMBER, INTEGER, BOOL = "object", "float64", "int64", "bool"
+# Protocol Buffers' limit for one message.
+MOST_BYTES = 2**31 - 1
+TOO_LARGE = (
+    "With its tables the model is over 2 GB, which no ONNX file can hold. "
+    "Bound the vocabularies with `max_size`, or use `transformer`."
+)
 
 
 def element_type(dtype: str) -> int:
@@ -30,6 +37,8 @@ class Graph:
         self.constants: list[Any] = []
         # What is being computed, which goes into the nodes' names and so into a runtime's errors.
         self.subject = ""
+        # The least that the tokens will take, to refuse a model before all of it is built.
+        self.token_bytes = 0
         self._known: dict[object, Tensor] = {}
 
     def add(
@@ -174,6 +183,9 @@ class Tensor:
         """Each text's id."""
         if not tokens:
             return self.spread(absent, INTEGER)
+        self.graph.token_bytes += sum(map(len, tokens))
+        if self.graph.token_bytes > MOST_BYTES:
+            raise BadInput(TOO_LARGE)
         table = {"keys_strings": tokens, "values_int64s": ids.tolist(), "default_int64": absent}
         return self.graph.add("LabelEncoder", [self], INTEGER, domain=ML_DOMAIN, **table)
 

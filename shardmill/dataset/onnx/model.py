@@ -9,8 +9,10 @@ from shardmill.dataset.onnx.graph import (
     IR_VERSION,
     ML_DOMAIN,
     ML_OPSET,
+    MOST_BYTES,
     OPSET,
     TEXT,
+    TOO_LARGE,
     Tensor,
     element_type,
     onnx,
@@ -24,8 +26,6 @@ EXPORT_VERSION = 1
 # A graph's names are all in one space, and a feature is often named as its column is.
 OUTPUT_PREFIX = "features."
 MODEL_PREFIX = "model/"
-# Protocol Buffers' limit for one message.
-MOST_BYTES = 2**31 - 1
 # The types that a model may ask for in place of a feature's own, since they lose nothing.
 WIDER = {("int32", "int64"), ("float32", "float64")}
 Shape = list[int | str]
@@ -33,6 +33,21 @@ Shape = list[int | str]
 
 def export(fitted: Fitted, manifest: Manifest | None = None, model_uri: str | None = None) -> Any:
     """An ONNX model from raw columns to the features, or on to the outputs of a user's model."""
+    from google.protobuf.message import EncodeError
+
+    try:
+        model = _built(fitted, manifest, model_uri)
+        if model.ByteSize() > MOST_BYTES:
+            raise BadInput(TOO_LARGE)
+        onnx.checker.check_model(model)
+    except EncodeError:  # which any copy of a part that is too large raises
+        raise BadInput(TOO_LARGE) from None
+    except onnx.checker.ValidationError as error:
+        raise BadInput(f"The joined model is not valid ONNX: {error}") from None
+    return model
+
+
+def _built(fitted: Fitted, manifest: Manifest | None, model_uri: str | None) -> Any:
     helper, plan = onnx.helper, PlanGraph(fitted)
     features = fitted.plan.served_features
     if model_uri:
@@ -64,7 +79,6 @@ def export(fitted: Fitted, manifest: Manifest | None = None, model_uri: str | No
     facts |= {"shardmill.publication": journal_of(manifest).number} if manifest else {}
     for key, value in facts.items():
         model.metadata_props.add(key=key, value=str(value))
-    _require_valid(model)
     return model
 
 
@@ -171,21 +185,3 @@ def _as_declared(tensor: Tensor, shape: Shape, declared: Any) -> Tensor | None:
     )
     is_lossless = dtype == tensor.dtype or (tensor.dtype, dtype) in WIDER
     return tensor.cast(dtype) if fits and is_lossless else None
-
-
-def _require_valid(model: Any) -> None:
-    from google.protobuf.message import EncodeError
-
-    try:
-        is_small = model.ByteSize() <= MOST_BYTES
-    except EncodeError:
-        is_small = False
-    if not is_small:
-        raise BadInput(
-            "With its tables the model is over 2 GB, which no ONNX file can hold. "
-            "Bound the vocabularies with `max_size`, or use `transformer`."
-        )
-    try:
-        onnx.checker.check_model(model)
-    except onnx.checker.ValidationError as error:
-        raise BadInput(f"The joined model is not valid ONNX: {error}") from None

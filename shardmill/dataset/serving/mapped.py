@@ -136,7 +136,8 @@ def _write(file: object, arrays: Arrays) -> None:
         for array in arrays.values()
     ]
     batch = pa.RecordBatch.from_arrays(lists, list(arrays))
-    with pa.ipc.new_file(file, batch.schema) as writer:
+    options = pa.ipc.IpcWriteOptions(allow_64bit=True)  # for over 2 GiB of tokens
+    with pa.ipc.new_file(file, batch.schema, options=options) as writer:
         writer.write_batch(batch)
 
 

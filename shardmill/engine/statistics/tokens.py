@@ -8,7 +8,15 @@ import pyarrow as pa
 
 from shardmill.core.errors import BadInput
 from shardmill.engine.op import Collector, Context, Statistic
-from shardmill.kernels.buffers import Array, Text, column_of, frozen, text_of, values_of
+from shardmill.kernels.buffers import (
+    MAX_HEAP_BYTES,
+    Array,
+    Text,
+    column_of,
+    frozen,
+    text_of,
+    values_of,
+)
 from shardmill.kernels.fingerprint import scrambled
 from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, count_codes, grown
 
@@ -23,7 +31,20 @@ MAX_LABEL = 1e12
 def token_batches(table: pa.Table) -> Iterator[tuple[Text, pa.RecordBatch]]:
     """Give a token table in batches that stay in the CPU's cache, each with its tokens."""
     for batch in table.to_batches(_BATCH_ROWS):
-        yield text_of(batch["token"]), batch
+        for part in _viewable_parts(batch):
+            yield text_of(part["token"]), part
+
+
+def _viewable_parts(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    if len(batch) <= 1 or batch["token"].nbytes <= MAX_HEAP_BYTES:
+        return [batch]
+    half = len(batch) // 2
+    return _viewable_parts(batch[:half]) + _viewable_parts(batch[half:])
+
+
+def find_tokens(index: TokenTable, table: pa.Table) -> Array:
+    """What an index finds for each token of a table, however much text that is in all."""
+    return np.concatenate([NO_IDS, *(index.find(text) for text, _ in token_batches(table))])
 
 
 def index_of(table: pa.Table, id_column: str | None = None) -> TokenTable:
