@@ -30,6 +30,7 @@ from shardmill.plugins.formats.columnar import BLOCK_ROWS
 # The header is looked for in this many rows.
 FIRST_ROWS = 50
 MAX_CELLS = 20_000_000
+LAST_ROW_IN_EXCEL = 1 << 20
 
 
 class Row(NamedTuple):
@@ -130,13 +131,13 @@ def _titles(rows: list[Row], names: list[str]) -> int:
 @lru_cache(maxsize=1)
 def _sheet(file: FileRef, name: str | None, decimal: str) -> list[Row]:
     """The rows of a sheet. Parsing is slow, so the stages of a run share the last one."""
-    rows, cells = [], 0
+    rows = []
     with _workbook(file, data_only=True) as results, _workbook(file, data_only=False) as formulas:
         name = _chosen(file.uri, results, name)
-        pairs = zip(_values(results[name]), _values(formulas[name]), strict=True)
+        pairs = zip(
+            _values(file.uri, results[name]), _values(file.uri, formulas[name]), strict=True
+        )
         for number, (values, written) in enumerate(pairs, 1):
-            if (cells := cells + len(values)) > MAX_CELLS:
-                raise BadInput(f"{file.uri} is past the limit of {MAX_CELLS:,} cells. Use CSV.")
             for value, source in zip(values, written, strict=True):
                 # A formula whose result is empty text has the type "str".
                 if value.value is None and source.data_type == "f" and value.data_type != "str":
@@ -170,9 +171,18 @@ def _workbook(file: FileRef, *, data_only: bool) -> Iterator[Any]:
             yield book
 
 
-def _values(sheet: Any) -> Any:
+def _values(uri: str, sheet: Any) -> Iterator[Any]:
+    """A sheet's rows of cells, with an empty one for each row number that it skips."""
     sheet.reset_dimensions()  # some writers state too small a range, which would hide rows
-    return sheet.iter_rows()
+    cells = 0
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if (cells := cells + len(row)) > MAX_CELLS:
+            raise BadInput(f"{uri} is past the limit of {MAX_CELLS:,} cells. Use CSV.")
+        if not row and number > LAST_ROW_IN_EXCEL:
+            raise BadInput(
+                f"{uri} skips to a row past {LAST_ROW_IN_EXCEL:,}, Excel's last. Save it again."
+            )
+        yield row
 
 
 def _chosen(uri: str, book: Any, name: str | None) -> str:
@@ -181,7 +191,9 @@ def _chosen(uri: str, book: Any, name: str | None) -> str:
         if name not in names:
             raise BadInput(f"{uri} has no sheet {name!r}. {nearest_name(name, names)}")
         return name
-    filled = [n for n in names if any(c.value is not None for r in _values(book[n]) for c in r)]
+    filled = [
+        n for n in names if any(c.value is not None for r in _values(uri, book[n]) for c in r)
+    ]
     if len(filled) > 1:
         raise BadInput(
             f"{uri} has {len(filled)} sheets: {', '.join(filled)}. "

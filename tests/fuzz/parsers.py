@@ -16,6 +16,7 @@ import os
 import random
 import re
 import shutil
+import signal
 import struct
 import sys
 import tarfile
@@ -50,6 +51,8 @@ from shardmill.plugins.formats.table_files import Selection, table_files
 from shardmill.plugins.formats.tfrecord import TFRecord
 from tests import table_writers
 
+# Far more than any case takes, even one that compiles kernels.
+HANG_SECONDS = 120
 PIECES = [
     *(bytes([byte]) for byte in b',;|\t\n\r "\\:#.-e{}[]\0\xff'),
     *(b"\r\n", b"\xef\xbb\xbf", b"\xc2\xa0", b"::", b"null", b"NaN", b"1e999", b"9" * 30, b"qid:"),
@@ -295,12 +298,18 @@ def check(name, seed):
     return "read"
 
 
+def hung(*_):
+    raise RuntimeError(f"the case has taken {HANG_SECONDS} s")
+
+
 def fuzz(name, seconds, first_seed):
     """Show the first seed of each kind of failure. False if there was one."""
     outcomes, started = Counter(), time.process_time()
+    signal.signal(signal.SIGVTALRM, hung)
     for seed in count(first_seed):
         if (spent := time.process_time() - started) > seconds:
             break
+        signal.setitimer(signal.ITIMER_VIRTUAL, HANG_SECONDS)
         try:
             outcomes[check(name, seed)] += 1
         except Exception as error:
@@ -313,6 +322,7 @@ def fuzz(name, seconds, first_seed):
                     flush=True,
                 )
             outcomes[kind] += 1
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     print(f"{name}: {outcomes.total():,} cases in {spent:.0f} s: {dict(outcomes)}", flush=True)
     return outcomes.keys() <= {"read", "refused"}
 

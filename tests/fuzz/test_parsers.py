@@ -1,12 +1,16 @@
 """A short run of each fuzzer, and the cases that longer runs have found."""
 
+import io
 import math
+import zipfile
 
 import pyarrow as pa
 import pytest
 
+from shardmill import BadInput
 from shardmill.kernels.times import second_of, seconds_of
 from tests.fuzz import parsers
+from tests.table_writers import write_sheets
 
 FOUND = [("archive", 11), ("archive", 104272), ("avro", 830), ("excel", 6), ("excel", 82)]
 
@@ -19,6 +23,16 @@ def test_damaged_input_gives_the_right_rows_or_a_refusal(name):
 @pytest.mark.parametrize(("name", "seed"), FOUND)
 def test_damage_that_once_gave_a_traceback_is_refused(name, seed):
     assert parsers.check(name, seed) == "refused"
+
+
+def test_a_huge_row_number_is_refused_without_a_walk_up_to_it(tmp_path):
+    write_sheets(small := io.BytesIO(), Sheet1=[["n"], [1]])
+    with zipfile.ZipFile(small) as book, zipfile.ZipFile(huge := io.BytesIO(), "w") as copy:
+        for name in book.namelist():
+            copy.writestr(name, book.read(name).replace(b'<row r="2"', b'<row r="99999999999"'))
+
+    with pytest.raises(BadInput, match="skips to a row past 1,048,576"):
+        parsers.rows_of(tmp_path, huge.getvalue())
 
 
 def test_a_form_feed_at_the_end_of_a_libffm_line_is_a_space(tmp_path):
