@@ -99,9 +99,11 @@ def _opened(uri: str) -> Iterator[Any]:
     fastavro = import_extra("fastavro", "avro")
     kinds = (EOFError, LookupError, ValueError, OverflowError, zlib.error, LZMAError)
     kinds_of_libraries = (cramjam.DecompressionError, fastavro.schema.SchemaParseException)
+    # fastavro takes the parts of a schema to be of the right types.
+    kinds_of_schemas = (TypeError, AttributeError)
     problem, advice = f"{uri} cannot be read as an Avro table", "Fetch or write it again"
     with (
-        explaining_damage(problem, advice, *kinds, *kinds_of_libraries),
+        explaining_damage(problem, advice, *kinds, *kinds_of_libraries, *kinds_of_schemas),
         store.open_read(uri) as source,
     ):
         yield fastavro.reader(_Bounded(source, store.stat(uri).size))

@@ -12,7 +12,8 @@ from shardmill.kernels.times import second_of, seconds_of
 from tests.fuzz import parsers
 from tests.table_writers import write_sheets
 
-FOUND = [("archive", 11), ("archive", 104272), ("avro", 830), ("excel", 6), ("excel", 82)]
+FOUND = [("archive", 11), ("archive", 104272), ("avro", 830), ("avro", 1022338)]
+FOUND += [("excel", 6), ("excel", 82)]
 
 
 @pytest.mark.parametrize("name", parsers.PARSERS)
