@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import islice
 
 import pyarrow as pa
 
@@ -43,10 +44,11 @@ def write_demo(folder: str, rows: int) -> str:
     schema = pa.schema({"inputs": tokens, "phonemes": tokens})
     names = [f"data-{shard:05}-of-{_SHARDS:05}.arrow" for shard in range(_SHARDS)]
     for shard, name in enumerate(names):
-        articles = [_article(chance) for _ in range(shard, rows, _SHARDS)]
+        articles = (_article(chance) for _ in range(shard, rows, _SHARDS))
         stream = pa.BufferOutputStream()
         with pa.ipc.new_stream(stream, schema) as writer:
-            writer.write_table(pa.Table.from_pylist(articles, schema), max_chunksize=1000)
+            while batch := list(islice(articles, 1000)):
+                writer.write_batch(pa.RecordBatch.from_pylist(batch, schema))
         store.write_bytes(store.join(dataset, name), stream.getvalue().to_pybytes())
     state = {"_data_files": [{"filename": name} for name in names]}
     store.write_bytes(store.join(dataset, "state.json"), json.dumps(state).encode())
