@@ -96,6 +96,11 @@ def cli(server, tmp_path):
     return run
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keep bytes out of test names: gzip and zip hold the time, and workers must agree on names."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
