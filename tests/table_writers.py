@@ -1,6 +1,8 @@
 """Tables in each binary format, written by that format's own library."""
 
+import io
 import json
+import zipfile
 
 import pyarrow as pa
 
@@ -66,3 +68,11 @@ def write_sheets(path, **sheets):
             sheet = book.add_worksheet(name)
             for number, row in enumerate(rows):
                 sheet.write_row(number, 0, list(row))
+
+
+def write_edited_sheet(path, rows, old, new):
+    """A workbook with a replacement in its XML, for what no writer would write."""
+    write_sheets(plain := io.BytesIO(), Sheet1=rows)
+    with zipfile.ZipFile(plain) as book, zipfile.ZipFile(path, "w") as copy:
+        for name in book.namelist():
+            copy.writestr(name, book.read(name).replace(old, new))

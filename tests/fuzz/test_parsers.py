@@ -2,7 +2,6 @@
 
 import io
 import math
-import zipfile
 
 import pyarrow as pa
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from shardmill import BadInput
 from shardmill.kernels.times import second_of, seconds_of
 from tests.fuzz import parsers
-from tests.table_writers import write_sheets
+from tests.table_writers import write_edited_sheet
 
 FOUND = [("archive", 11), ("archive", 104272), ("avro", 830), ("avro", 1022338)]
 FOUND += [("excel", 6), ("excel", 82)]
@@ -27,10 +26,7 @@ def test_damage_that_once_gave_a_traceback_is_refused(name, seed):
 
 
 def test_a_huge_row_number_is_refused_without_a_walk_up_to_it(tmp_path):
-    write_sheets(small := io.BytesIO(), Sheet1=[["n"], [1]])
-    with zipfile.ZipFile(small) as book, zipfile.ZipFile(huge := io.BytesIO(), "w") as copy:
-        for name in book.namelist():
-            copy.writestr(name, book.read(name).replace(b'<row r="2"', b'<row r="99999999999"'))
+    write_edited_sheet(huge := io.BytesIO(), [["n"], [1]], b'<row r="2"', b'<row r="99999999999"')
 
     with pytest.raises(BadInput, match="skips to a row past 1,048,576"):
         parsers.rows_of(tmp_path, huge.getvalue())

@@ -1,7 +1,6 @@
 """The stated limits that take a large file to reach, each under a cap on memory."""
 
 import gzip
-import io
 import json
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.table_writers import write_sheets
+from tests.table_writers import write_edited_sheet
 
 MEMORY_CAP = 2 << 30
 CAPPED = f"""
@@ -87,13 +86,8 @@ def members(path):
 
 
 def cells(path):
-    write_sheets(small := io.BytesIO(), Sheet1=[["n"]])
     rows = "".join(f'<row r="{n}"><c r="XFD{n}"><v>1</v></c></row>' for n in range(2, 1300))
-    with zipfile.ZipFile(small) as book, zipfile.ZipFile(path, "w") as out:
-        for name in book.namelist():
-            out.writestr(
-                name, book.read(name).replace(b"</sheetData>", f"{rows}</sheetData>".encode())
-            )
+    write_edited_sheet(path, [["n"]], b"</sheetData>", f"{rows}</sheetData>".encode())
 
 
 def forgotten_keys(path):

@@ -20,15 +20,13 @@ from shardmill.engine.table.values import (
     Notation,
     as_numbers,
 )
-from shardmill.kernels.buffers import Array, Text, frozen, text_column, text_of
+from shardmill.kernels.buffers import MAX_HEAP_BYTES, Array, Text, frozen, text_column, text_of
 from shardmill.kernels.numbers import parse_numbers
 from shardmill.kernels.requests import FIELD_END, TAIL, cut_fields
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 
 # Typed columns of more rows are quicker in the batch engine than as Python objects.
 MOST_TYPED_ROWS = 256
-# A view's offset has 31 bits.
-MOST_BYTES = 2**31 - 1
 _PLAIN_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa.int64()}
 _PLAIN_TYPES |= {pa.float64(), pa.null()}
 _NUMBER = re.compile(NUMBER, re.ASCII)
@@ -125,7 +123,7 @@ class ColumnsReader:
         except UnicodeEncodeError:
             raise Unusual from None
         views = np.empty(2 * count, np.uint64)
-        if len(data) > MOST_BYTES or (
+        if len(data) > MAX_HEAP_BYTES or (
             count and not cut_fields(data, width, self._notation.trim, views)
         ):
             raise Unusual
