@@ -40,7 +40,7 @@ def _encode(run: Run, setup: RunSetup) -> Manifest:
     timelines = Timelines(run, tables.shards, setup.mode, setup.horizon)
     fitted, leftovers = fit_or_adopt(run, setup, fitted, timelines)
     if setup.published and not has_news(setup, tables, fitted):
-        run.remark("Nothing new: every input is already in the output.")
+        run.info("Nothing new: every input is already in the output.")
         return setup.published
     written = write(
         run,

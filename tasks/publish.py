@@ -82,7 +82,7 @@ def publish(
     manifest: Manifest = publish_task()
     workspace.prune(run.keys)
     if before and before.files == manifest.files and not run.ran:
-        run.remark("Nothing new: the output was up to date.")
+        run.info("Nothing new: the output was up to date.")
     run.page.sections = sections
     return manifest
 

@@ -63,6 +63,10 @@ class Run:
         """Note something of this attempt alone. The report omits it, so that reruns match."""
         self.page.say(readable(note))
 
+    def info(self, text: str) -> None:
+        """Tell the user something that is no warning, such as which recipe was proposed."""
+        self.page.inform(readable(text))
+
     def require_space(self, needed: float) -> None:
         """Warn if the disk seems too small. The need is an estimate, and no shard would be lost."""
         free = self.workspace.free_bytes()

@@ -28,6 +28,7 @@ class RunPage:
         self.notes: list[str] = []
         self.sections: Sequence[Section] = ()
         self.is_server_lost = False
+        self._information: list[str] = []
         self._job = job
         self._reword = reword
 
@@ -36,6 +37,14 @@ class RunPage:
         if note not in self.notes:
             self.notes.append(note)
             get_run_logger().warning("%s", self._reword(note))
+            listener.get().noted(note)
+
+    def inform(self, note: str) -> None:
+        """Add a note that is no warning."""
+        if note not in self.notes:
+            self.notes.append(note)
+            self._information.append(note)
+            get_run_logger().info("%s", self._reword(note))
             listener.get().noted(note)
 
     def emit(self, event: str, dataset: str, payload: dict[str, Any]) -> None:
@@ -49,9 +58,10 @@ class RunPage:
         lines = [totals(manifest), *losses(manifest)]
         paths = [readable(f"Output: {out}"), readable(f"Report: {report}")]
         get_run_logger().info("%s", "\n".join([*lines, *paths]))
+        lines += map(self._reword, self._information)
         self._send([*lines, *paths], is_done=True)
-        shown = [f"Warning: {self._reword(note)}" for note in self.notes[:NOTES_IN_MESSAGE]]
-        if more := len(self.notes[NOTES_IN_MESSAGE:]):
+        shown = [f"Warning: {warning}" for warning in self._warnings[:NOTES_IN_MESSAGE]]
+        if more := len(self._warnings[NOTES_IN_MESSAGE:]):
             shown.append(f"And {more:,} more in the log.")
         return " ".join([*lines, *shown, " ".join(paths)])
 
@@ -63,8 +73,12 @@ class RunPage:
         self._send([message], is_done=False)
         return message
 
+    @property
+    def _warnings(self) -> list[str]:
+        return [self._reword(note) for note in self.notes if note not in self._information]
+
     def _send(self, summary: list[str], *, is_done: bool) -> None:
-        lead = [Notes("Summary", summary), Notes("Warnings", list(map(self._reword, self.notes)))]
+        lead = [Notes("Summary", summary), Notes("Warnings", self._warnings)]
         text = "\n\n".join(as_markdown(part) for part in lead if part.lines)
         # The UI lists the newest artifact first.
         artifacts = [

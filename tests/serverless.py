@@ -76,7 +76,7 @@ def _run(flow, options):
     return SimpleNamespace(
         manifest=manifest,
         rows=manifest.rows,
-        notes=[call.args[0] for call in page.say.call_args_list],
+        notes=[call.args[0] for call in page.method_calls if call[0] in ("say", "inform")],
         events=[call.args for call in page.emit.call_args_list],
         ran=run.ran,
     )
