@@ -25,4 +25,5 @@ deployments:
       inputs: [/data/click-logs]
       out: /data/click-shards
       append: true
+      grow: true
       on_bad_row: skip

@@ -11,6 +11,7 @@ from shardmill.tasks.events import Timelines
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.pruning import prune_partitions
 from shardmill.tasks.recipe_choice import explaining_default, list_tables
+from shardmill.tasks.recipe_guards import require_suitable_inputs
 from shardmill.tasks.recipe_plan import RunSetup, set_up_run
 from shardmill.tasks.recipe_publish import has_news, publish_recipe
 from shardmill.tasks.repair import repair
@@ -31,6 +32,7 @@ def ctr(run: Run, options: CtrOptions) -> Manifest:
 def _encode(run: Run, setup: RunSetup) -> Manifest:
     options, recipe = setup.options, setup.recipe
     setup, tables = _new_tables(run, setup)
+    require_suitable_inputs(run, setup, tables)
     run.require_space(bytes_needed(recipe, tables.rows))
 
     fitted = starting_state(run, setup, tables.shards)
@@ -49,12 +51,12 @@ def _encode(run: Run, setup: RunSetup) -> Manifest:
         setup.mode,
         setup.rows_per_shard,
         numbered_after=setup.journal.numbered,
-        records=Records(profile_by_input=options.append, used_ids=options.reuse_ids),
+        records=Records(options.append, options.reuse_ids, setup.sampled_features),
         leftovers=leftovers,
     )
     if options.fea_map:
         written.append(write_fea_map(run, fitted))
-    return publish_recipe(run, setup, tables, fitted, written, timelines.summary.sections())
+    return publish_recipe(run, setup, tables, fitted, written, timelines)
 
 
 def _new_tables(run: Run, setup: RunSetup) -> tuple[RunSetup, Tables]:

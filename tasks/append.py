@@ -39,7 +39,7 @@ def split_new_tables(
     fresh = [file for file in first_of_each(run, inputs, settled) if file.rows]
     skipped = [file for file in fresh if is_named(file.uri, options.skip)]
     added = set(fresh) - set(skipped)
-    _refuse_changes(run, added, [*known.values(), *inputs], journal)
+    _refuse_changes(added, [*known.values(), *inputs], journal)
     remember(run, files, [*known.values(), *inputs])
     for each in scanned:
         if not each.scan.rows:
@@ -70,6 +70,7 @@ def without_skipped(run: Run, files: Sequence[FileRef], setup: RunSetup) -> list
     """Note the names under `accept` and `skip` that match nothing. A first run leaves files out."""
     options = setup.options
     uris = [*(file.shown for file in files), *(day.input.uri for day in setup.journal.days)]
+    uris += [join.path for join in setup.recipe.join]
     for flag, names in (("accept", options.accept), ("skip", options.skip)):
         for name in names:
             if not any(is_named(uri, [name]) for uri in uris):
@@ -122,19 +123,15 @@ def _refuse_rewritten_tables(files: Sequence[FileRef], published: Manifest) -> N
                 )
 
 
-def _refuse_changes(
-    run: Run, fresh: set[InputFile], offered: list[InputFile], journal: Journal
-) -> None:
+def _refuse_changes(fresh: set[InputFile], offered: list[InputFile], journal: Journal) -> None:
     """Refuse new content at a published path, unless the old content has moved, as logs rotate."""
     contents = Contents(offered)
     added = (day for day in journal.days if day.input.rows and day.status != "skipped")
     latest = {day.input.uri: day for day in added}
     for uri in sorted(file.uri for file in fresh):
-        if uri not in latest or contents.find(latest[uri].input):
-            continue
-        if latest[uri].status == "kept":
+        if uri in latest and latest[uri].status == "kept" and not contents.find(latest[uri].input):
             raise BadInput(
-                f"{uri} has changed since its rows were published, and appending never "
-                "rewrites shards. Put new rows in a new file, or run without append to start over."
+                f"{uri} has changed since its rows were published, and appending never rewrites "
+                "shards. Put new rows in a new file, or run without append to start over. To keep "
+                f"the rows as they were published, as after `forget`, give --skip {uri}."
             )
-        run.note(f"{uri} has other content than when it expired, so it counts as a new day.")

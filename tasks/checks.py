@@ -1,57 +1,96 @@
-"""What a run does about a day that fails a check: a warning or a refusal, and an event."""
+"""Checking new days before they are published: each is held back, warned of, or found sound."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from shardmill.core import store
 from shardmill.core.errors import ShardmillError
-from shardmill.engine.daily.hours import hour_text
-from shardmill.engine.daily.journal import Day
+from shardmill.engine.daily import records
+from shardmill.engine.daily.journal import Day, Finding
+from shardmill.engine.recipe.state import Fitted
+from shardmill.plugins.jobs.ctr import checks, misplaced_days
+from shardmill.plugins.jobs.ctr.broken_days import RECENT_DAYS, ProfiledDay, signs_of_breakage
 from shardmill.plugins.jobs.ctr.checks import Measure
+from shardmill.plugins.jobs.ctr.lost_values import values_lost
 from shardmill.tasks.append import is_named
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 
 HELD_EVENT, DOUBTFUL_EVENT = "shardmill.day.held", "shardmill.day.doubtful"
 NAMED_FINDINGS = 10
+# An input's address, and what was found in it.
+Found = tuple[str, Finding]
 
 
-class Finding(NamedTuple):
-    """A figure of one day that is past its limit."""
+@dataclass(frozen=True)
+class NewDays:
+    """The days that a run is about to add, and what their rows were like."""
 
-    input: str
-    check: str
-    column: str
-    value: float
-    limit: float
-    message: str
-    # Whether it keeps the day from being published.
-    fails: bool
+    days: Sequence[ProfiledDay]
+    # By each day's stem, how many rows fall in each hour.
+    hours: Mapping[str, Mapping[int, int]]
+    # What earlier stages have found, by input.
+    findings: Sequence[Found] = ()
 
 
-def require_sound_days(
-    run: Run, setup: RunSetup, days: Sequence[Day], measures: Sequence[list[Measure]]
-) -> None:
-    """Warn of doubtful days, and refuse to publish if one that is not accepted fails a check."""
-    findings = _time_jumps(setup, days)
-    for day, own in zip(days, measures, strict=True):
-        findings += filter(None, (_judged(setup, day, measure) for measure in own))
-    failed = [f for f in findings if f.fails and not is_named(f.input, setup.options.accept)]
-    if doubtful := [each for each in findings if each not in failed]:
-        for line in _lines(doubtful):
-            run.note(line)
-        run.page.emit(DOUBTFUL_EVENT, run.workspace.root, _payload(doubtful))
-    if failed:
-        run.page.emit(HELD_EVENT, run.workspace.root, _payload(failed))
-        name = _short_name(failed[0].input, days)
-        raise ShardmillError(
-            f"{' '.join(_lines(failed))} Nothing was published. Mend the input and run again, or "
-            f"give --accept {name} or --skip {name}."
+def checked_days(run: Run, setup: RunSetup, fitted: Fitted, new: NewDays) -> list[Day]:
+    """The days with their figures. If one is held back and not accepted, none is published."""
+    kept = setup.profiles["rows"] if setup.published else {}
+    fitted_on = setup.profiles.get("baseline", kept)
+    measures = [checks.measures_of(fitted, each.profile, kept, fitted_on) for each in new.days]
+    held, doubtful = [*new.findings, *_plain_faults(run, setup, fitted, new)], list[Found]()
+    for (day, _), own in zip(new.days, measures, strict=True):
+        for measure in own if setup.published else ():
+            given = getattr(setup.options, f"max_{measure.check}")
+            if finding := _past_limit(measure, given):
+                (doubtful if given is None else held).append((day.input.uri, finding))
+    doubtful = [
+        (uri, finding)
+        for uri, finding in doubtful
+        if not any(uri == other and finding.column == each.column for other, each in held)
+    ]
+    _report(run, setup, held, doubtful, [day for day, _ in new.days])
+    return [
+        day.model_copy(
+            update={
+                "figures": checks.figures_of(fitted, profile, own),
+                "findings": tuple(finding for uri, finding in held if uri == day.input.uri),
+            }
         )
+        for (day, profile), own in zip(new.days, measures, strict=True)
+    ]
 
 
-def _judged(setup: RunSetup, day: Day, measure: Measure) -> Finding | None:
-    given: float | None = getattr(setup.options, f"max_{measure.check}")
+def _plain_faults(run: Run, setup: RunSetup, fitted: Fitted, new: NewDays) -> Iterator[Found]:
+    """What holds a day back though no limit was given."""
+    journal, recent = setup.journal, _recent_days(run, setup)
+    days = [day for day, _ in new.days]
+    limits = {"unseen": setup.options.max_unseen, "label_change": setup.options.max_label_change}
+    yield from misplaced_days.repeats(fitted.recipe, days, journal)
+    yield from misplaced_days.wrong_clocks(fitted.recipe, days, new.hours, journal, setup.window)
+    for each in new.days:
+        findings = list(signs_of_breakage(fitted, each, recent))
+        if setup.published:
+            findings += checks.tokens_without_ids(fitted, each.profile)
+            findings += values_lost(fitted, each.profile, setup.profiles["rows"])
+        for finding in findings:
+            # A limit that the user gave takes the place of ours.
+            if limits.get(finding.check) is None:
+                yield each.day.input.uri, finding
+
+
+def _recent_days(run: Run, setup: RunSetup) -> list[ProfiledDay]:
+    if not setup.published:
+        return []
+    days = [day for day in setup.journal.kept if day.rows][-RECENT_DAYS:]
+    profiles = records.profiles_of(run.workspace.root, setup.published.files, setup.journal, days)
+    if days and not any(profiles):  # they were written without append, and have one profile
+        profiles[-1] = setup.profiles["rows"]
+    return list(map(ProfiledDay, days, profiles))
+
+
+def _past_limit(measure: Measure, given: float | None) -> Finding | None:
     limit = measure.usual_limit if given is None else given
     if measure.value <= limit:
         return None
@@ -61,49 +100,40 @@ def _judged(setup: RunSetup, day: Day, measure: Measure) -> Finding | None:
         if given is None
         else f"{flag} allows {100 * given:g}%"
     )
-    if measure.check == "unseen" and not setup.options.grow and not setup.options.fitted:
-        advice += ". If spare ids have run out, --grow adds more"
-    message = (
-        f"{day.input.uri}, column {measure.column}: {measure.text} in the days kept. {advice}."
-    )
-    figures = round(measure.value, 6), round(limit, 6)
+    text = f"{measure.text} in the days kept. {advice}"
     return Finding(
-        day.input.uri, measure.check, measure.column, *figures, message, given is not None
+        check=measure.check, column=measure.column, value=measure.value, limit=limit, text=text
     )
 
 
-def _time_jumps(setup: RunSetup, days: Sequence[Day]) -> list[Finding]:
-    """The first day so far ahead of all before it that they would expire, as with a wrong clock."""
-    window, last, time = setup.window, setup.journal.last_hour, setup.recipe.time
-    if not window or last is None or not time:
-        return []
-    # A window of one day loses all it had every night, so a jump must be longer than that.
-    hours = max(window.hours or 0, 7 * 24)
-    for day in sorted(days, key=lambda day: day.last_hour or 0):
-        if day.last_hour is not None and window.hours and day.last_hour - last > hours:
-            message = (
-                f"{day.input.uri}, column {time.column}: its rows end at "
-                f"{hour_text(day.last_hour)}, and those before at {hour_text(last)}, so that all "
-                "the days kept would expire."
-            )
-            return [
-                Finding(
-                    day.input.uri, "time", time.column, day.last_hour - last, hours, message, True
-                )
-            ]
-        last = max(last, day.last_hour or last)
-    return []
+def _report(
+    run: Run, setup: RunSetup, held: list[Found], doubtful: list[Found], days: Sequence[Day]
+) -> None:
+    failed = [each for each in held if not is_named(each[0], setup.options.accept)]
+    if published := [each for each in (*held, *doubtful) if each not in failed]:
+        for line in _lines(published):
+            run.note(line)
+        run.page.emit(DOUBTFUL_EVENT, run.workspace.root, _payload(published))
+    if failed:
+        run.page.emit(HELD_EVENT, run.workspace.root, _payload(failed))
+        name = _short_name(failed[0][0], days)
+        raise ShardmillError(
+            f"{' '.join(_lines(failed))} Nothing was published. Mend the input and run again, or "
+            f"give --accept {name} or --skip {name}."
+        )
 
 
-def _lines(findings: Sequence[Finding]) -> list[str]:
+def _lines(findings: Sequence[Found]) -> list[str]:
     rest = len(findings) - NAMED_FINDINGS
     more = [f"And so for {rest:,} more columns or days."] if rest > 0 else []
-    return [*(each.message for each in findings[:NAMED_FINDINGS]), *more]
+    return [*(finding.about(uri) for uri, finding in findings[:NAMED_FINDINGS]), *more]
 
 
-def _payload(findings: Sequence[Finding]) -> dict[str, Any]:
-    fields = ("input", "check", "column", "value", "limit")
-    shown = [{name: getattr(each, name) for name in fields} for each in findings[:NAMED_FINDINGS]]
+def _payload(findings: Sequence[Found]) -> dict[str, Any]:
+    shown = [
+        {"input": uri, **finding.model_dump(exclude={"text"})}
+        for uri, finding in findings[:NAMED_FINDINGS]
+    ]
     return {"message": " ".join(_lines(findings)), "findings": shown}
 
 

@@ -9,10 +9,12 @@ from itertools import pairwise, zip_longest
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile
 from shardmill.core.table import Shard
-from shardmill.engine.events import counting, following, names, pasts, sending, tracks
+from shardmill.engine.daily.journal import Finding
+from shardmill.engine.events import counting, following, item_columns, names, pasts, sending, tracks
 from shardmill.engine.events.annotations import annotated, block_starts
 from shardmill.engine.events.clock import time_text
 from shardmill.engine.events.following import Following, FollowResult
+from shardmill.engine.events.rules import Negatives
 from shardmill.engine.events.sending import Sending, SendResult
 from shardmill.engine.events.summary import EventSummary
 from shardmill.engine.events.tracks import Keyed, Track
@@ -21,6 +23,7 @@ from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.model import looks_across_rows
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.report.outcome import counted
+from shardmill.engine.statistics.mergeable import merged
 from shardmill.engine.table.rejects import require_few
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -28,7 +31,6 @@ from shardmill.tasks.vocabulary import task_shards
 
 # Real logs settle in a few rounds. A chain of keys that each hold up the next never might.
 MAX_CORE_ROUNDS = 200
-NAMED_INPUTS = 5
 
 send_events = shard_task("send")(sending.send_events)
 follow_keys = shard_task("follow")(following.follow_keys)
@@ -48,6 +50,8 @@ class Timelines:
         self._horizon = horizon
         self.shards = list(shards)
         self.summary = EventSummary()
+        # The inputs with rows from before the end of the stored past.
+        self.late: dict[str, Finding] = {}
         self._run, self._mode = run, mode
         self._pasts: dict[str, StoredFile] = {}
         self._last_time: int | None = None
@@ -67,13 +71,8 @@ class Timelines:
             self._follow(fitted, [tracks.LastRowsTrack(names.LAST_ROWS, (split.key,), too_few)])
         if recipe.group:
             self._follow(fitted, [tracks.GroupEndTrack(names.GROUP_END, recipe.group.by)])
-        if (rule := recipe.negatives) and samples:
-            [partitions], _ = self._send(fitted, [[tracks.TrainingKeys("items", (rule.column,))]])
-            results = self._run.all(
-                count_keys.on(f"items {at}", p) for at, p in enumerate(partitions, 1)
-            )
-            items = tuple(result.table for result in results)
-            self._follow(fitted, [tracks.NegativesTrack(names.NEGATIVES, rule.by, rule, items)])
+        if recipe.negatives and samples:
+            self._draw_negatives(fitted, recipe.negatives)
 
     def after_fit(self, fitted: Fitted) -> Fitted:
         """Make the histories and the other windows. Gives the state with each key's new past."""
@@ -83,6 +82,30 @@ class Timelines:
         others = {n: file for n, file in fitted.files.items() if not n.startswith(pasts.FOLDER)}
         times = [time for time in (fitted.last_time, self._last_time) if time is not None]
         return replace(fitted, files=others | self._pasts, last_time=max(times, default=None))
+
+    def _draw_negatives(self, fitted: Fitted, rule: Negatives) -> None:
+        """Find the items and the columns that describe them, and draw for every positive row."""
+        plan, given = fitted.plan, rule.item_columns
+        columns = item_columns.candidates(plan)
+        keys = [(rule.column,), rule.by] if columns and given is None else [(rule.column,)]
+        sent, _ = self._send(fitted, [[tracks.TrainingKeys("items", by, columns)] for by in keys])
+        by_item, *by_key = (
+            self._run.all(
+                count_keys.on(f"{', '.join(by)} {at}", partition, len(columns))
+                for at, partition in enumerate(partitions, 1)
+            )
+            for by, partitions in zip(keys, sent, strict=True)
+        )
+        describing = {}
+        for at, name in enumerate(columns):
+            both = (merged(each.agreements[at] for each in own) for own in (by_item, *by_key))
+            if given is not None or item_columns.describes_item(name, rule, *both):
+                describing[name] = str(at)
+        if describing and given is None:
+            self._run.info(f"In negatives, these follow the drawn item: {', '.join(describing)}.")
+        tracks.require_no_past_of_drawn_items(plan, describing)
+        items = tuple(result.table for result in by_item)
+        self._follow(fitted, tracks.negatives_tracks(plan, items, describing))
 
     def _find_core(self, fitted: Fitted) -> None:
         """Drop the rows of rare keys, and again, until no key is rare."""
@@ -143,7 +166,7 @@ class Timelines:
                 self._record(own, results)
         if wanted[0].is_stored:
             self._last_time = max((span[1] for span in spans), default=None)
-            self._note_late_rows(fitted, sent)
+            self._find_late_rows(fitted, sent)
 
     def _send(
         self, fitted: Fitted, timelines: Sequence[Sequence[Keyed]]
@@ -174,13 +197,14 @@ class Timelines:
                     map(sum, zip_longest(*lengths, fillvalue=0))
                 )
 
-    def _note_late_rows(self, fitted: Fitted, sent: Sequence[SendResult]) -> None:
+    def _find_late_rows(self, fitted: Fitted, sent: Sequence[SendResult]) -> None:
         late = sum((Counter(result.late_rows) for result in sent), Counter[str]())
-        if late and fitted.last_time is not None:
-            named = ", ".join(f"{rows:,} in {uri}" for uri, rows in late.most_common(NAMED_INPUTS))
-            self._run.note(
-                f"{counted(late.total(), 'row')} came late, from before the last time so far, "
-                f"{time_text(fitted.last_time)}: {named}. The rows written before have not seen "
-                "them, and their own histories and windows may lack older events. Run without "
-                "append to put that right."
+        for uri, rows in late.items():
+            assert fitted.last_time is not None
+            text = (
+                f"it has {counted(rows, 'row')} from before {time_text(fitted.last_time)}, where "
+                "the stored past ends. Histories and windows would miss them or count them twice. "
+                "A run over the whole log, without append or `fitted`, gets those right"
             )
+            column = fitted.recipe.time.column if fitted.recipe.time else ""
+            self.late[uri] = Finding(check="late", column=column, value=rows, limit=0, text=text)

@@ -94,8 +94,9 @@ def _phases(fitted: Fitted, steps: Sequence[Step], mode: Mode, appends: bool) ->
         # The steps of histories learn from every event, once.
         on_events = bool(changes_events and (step.name in in_histories or recipe.group))
         # Rows that `latest` holds out tonight are trained on later, so their tokens need ids.
+        # And a feature that is added to a dataset may have no other rows to learn from.
         turns_over = appends and recipe.split and recipe.split.latest
-        on_all_splits = bool(turns_over) and isinstance(step.op, GrowingOp)
+        on_all_splits = bool(turns_over) and (isinstance(step.op, GrowingOp) or not mode.in_fit)
         groups.setdefault((on_events, on_all_splits), []).append(step)
     return [
         FitPhase(fitted, tuple(own), replace(mode, events=on_events), every_split=on_all_splits)
@@ -118,8 +119,8 @@ def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode, growth: 
     return fitted
 
 
-def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
-    """Store each side table as it is now. If one is gone, an earlier copy of it stands in."""
+def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) -> Fitted:
+    """Store each side table as it is now. With `copies_serve`, one that is gone stays as it was."""
     numeric, time = fitted.plan.float_columns, fitted.recipe.time
     time_format = time.format if time else "iso"
     calls, forgotten = [], forgotten_files(fitted.files.values())
@@ -129,7 +130,7 @@ def with_side_tables(run: Run, fitted: Fitted) -> Fitted:
             calls.append(
                 store_side_table.on(name, index, join, file, numeric, time_format, forgotten)
             )
-        elif side_table.side_table_name(index) in fitted.files:
+        elif copies_serve and side_table.side_table_name(index) in fitted.files:
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
         else:
             raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")

@@ -26,6 +26,7 @@ from shardmill.plugins.jobs.ctr.proposal import propose
 from shardmill.tasks.inputs import list_inputs
 from shardmill.tasks.run import Run
 
+NAMED_DECISIONS = 8
 _SEAL = b"# Edit this file and run again. Once it is edited, it is never replaced. Checksum: "
 _EXAMPLE = re.compile(r""", such as (['"])(?:\\.|(?!\1).)*\1""")
 _OTHER_COLUMNS = re.compile(r"has no column|expected \d+ fields|expected the label")
@@ -61,7 +62,7 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
     if not options.label and not has_own:
         return Choice(load_recipe("criteo"), is_default=True)
     if saved is not None and not _is_unedited(saved):
-        run.remark(f"Using {uri} as you have edited it. For a new proposal, delete it.")
+        run.info(f"Using {uri} as you have edited it. For a new proposal, delete it.")
         return Choice(_with_labels(load_recipe(uri), options.label, uri))
     if published:
         recipe = load_fitted(run.workspace.root, published).recipe
@@ -71,6 +72,12 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
     proposal = propose(files, options.table_input(), options.label, options.format)
     for doubt in proposal.doubts:
         run.note(doubt)
+    uses = (f"{each['column']}: {each['use']}" for each in proposal.decisions[:NAMED_DECISIONS])
+    more = len(proposal.decisions) - NAMED_DECISIONS
+    listed = "; ".join([*uses, *([f"and {more:,} more"] if more > 0 else [])])
+    run.info(f"Proposed a recipe, which is saved as {uri}. {listed}.")
+    if proposal.about_split:
+        run.info(proposal.about_split)
     text = readable(proposal.text).encode() + b"\n"
     if saved != _sealed(text):
         run.workspace.write_durably(uri, _sealed(text))

@@ -6,13 +6,21 @@ from typing import Any
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
-from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, require_intact
+from shardmill.core.manifest import (
+    MANIFEST,
+    InputFile,
+    Manifest,
+    StoredFile,
+    read_manifest,
+    require_intact,
+)
 from shardmill.core.store import FileRef
 from shardmill.engine.daily.forgotten import forgotten_files
 from shardmill.engine.daily.hours import HOUR, HOURS_A_DAY
 from shardmill.engine.daily.journal import Journal
 from shardmill.engine.daily.new_features import added_features, without_features
 from shardmill.engine.daily.recording import continued_journal
+from shardmill.engine.daily.tallies import steady_features
 from shardmill.engine.daily.window import RollingWindow
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe import profile
@@ -59,6 +67,8 @@ class RunSetup:
     is_default: bool = False
     # The inputs, if a proposal has listed them already. Listing may unpack files or run a query.
     files: Sequence[FileRef] = ()
+    # The inputs of the dataset named by `fitted`.
+    fitted_inputs: Sequence[InputFile] = ()
 
     @property
     def recipe(self) -> Recipe:
@@ -79,6 +89,13 @@ class RunSetup:
         return (hour - HOURS_A_DAY) * HOUR if self.options.keep and hour is not None else None
 
     @property
+    def sampled_features(self) -> tuple[str, ...] | None:
+        """The features by which days are compared, to find one that repeats another."""
+        if not self.options.append or self.journal.sampled_features is not None:
+            return self.journal.sampled_features
+        return steady_features(self.plan)
+
+    @property
     def numbers_rows(self) -> bool:
         """Whether a row's result depends on the rows of the inputs before its own."""
         return looks_across_rows(self.recipe) or (self.recipe.draws_by_row and self.mode.samples)
@@ -93,6 +110,7 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
     """Load the recipe and any earlier state, and refuse them if they disagree."""
     root = run.workspace.root
     earlier = None
+    fitted_inputs: Sequence[InputFile] = ()
     profiles: dict[str, profile.Profile] = {}
     if options.fitted and not store.exists(options.fitted):
         raise BadInput(
@@ -102,7 +120,8 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         folder = options.fitted.removesuffix(f"/{MANIFEST}")
         if folder == root:
             raise BadInput("`fitted` is the output folder itself. Choose another, or use append.")
-        earlier, profiles = state_of(folder, read_manifest(folder))
+        manifest = read_manifest(folder)
+        (earlier, profiles), fitted_inputs = state_of(folder, manifest), manifest.inputs
 
     present = run.workspace.published()
     published = present if options.append else None
@@ -164,6 +183,7 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         decisions,
         is_default,
         files,
+        fitted_inputs,
     )
 
 
@@ -190,7 +210,12 @@ def state_of(root: str, manifest: Manifest) -> tuple[Fitted, dict[str, profile.P
 def _added_to(root: str, recipe: Recipe, published: Fitted, given: Fitted | None) -> list[str]:
     """The features that a recipe adds to a published one. Any other change is refused."""
     # How files are read, and where side tables lie, may change from day to day.
-    free: Any = {"input": True, "features": True, "join": {"__all__": {"path", "input"}}}
+    free: Any = {
+        "input": True,
+        "order": True,
+        "features": True,
+        "join": {"__all__": {"path", "input"}},
+    }
     same_rules = recipe.model_dump(exclude=free) == published.recipe.model_dump(exclude=free)
     added = added_features(recipe, published.recipe) if same_rules else None
     if added is None or (given and given.steps != published.steps):

@@ -8,22 +8,25 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.engine.daily import records
-from shardmill.engine.daily.hours import hour_text, last_hour_of
+from shardmill.engine.daily.hours import last_hour_of
 from shardmill.engine.daily.journal import Day, Journal, Publication, highest_number, journal_of
 from shardmill.engine.daily.new_features import ABSENT, missing_values
 from shardmill.engine.daily.recording import facts_of, with_unseen
+from shardmill.engine.daily.row_sample import sample_to_text
 from shardmill.engine.daily.used_ids import USED_IDS, merged_records
 from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.recipe.writing import InputTotals, TransformResult
-from shardmill.engine.report.model import Section
 from shardmill.engine.report.outcome import counted
 from shardmill.engine.shard_files import ShardContents, WriteResult, shard_details
 from shardmill.engine.statistics.mergeable import merged_by_name
 from shardmill.engine.table.totals import bad_rows_in, require_good_rows
-from shardmill.plugins.jobs.ctr import checks, doubts
-from shardmill.tasks.checks import require_sound_days
+from shardmill.plugins.jobs.ctr import doubts
+from shardmill.plugins.jobs.ctr.broken_days import ProfiledDay
+from shardmill.tasks.checks import NewDays, checked_days
+from shardmill.tasks.events import Timelines
 from shardmill.tasks.recipe_dataset import RecipeDataset, files_of_days, publish_dataset
+from shardmill.tasks.recipe_guards import require_right_rows, unmatched_inputs
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.split import Tables
@@ -44,7 +47,7 @@ def publish_recipe(
     tables: Tables,
     fitted: Fitted,
     written: Sequence[WriteResult],
-    sections: Sequence[Section] = (),
+    timelines: Timelines,
 ) -> Manifest:
     """Check the new days, expire old ones, and publish."""
     published, root = setup.published, run.workspace.root
@@ -52,15 +55,26 @@ def publish_recipe(
     require_good_rows(rows, bad_rows_in(written), setup.mode.max_bad_rows, "filtered out")
     by_day = _profiles_by_day(root, written)
     latest = merged_by_name(deepcopy(each) for each in by_day.values())  # merging uses them up
-    _note_doubts(run, setup, tables, fitted, written, latest)
-    days = _checked_days(run, setup, fitted, _days_of(run, tables, written), by_day)
+    _note_doubts(run, setup, tables, fitted, latest)
+    totals = merged_by_name(each.inputs for each in written if isinstance(each, TransformResult))
+    days = _days_of(tables, totals)
+    new = NewDays(
+        [ProfiledDay(day, by_day.get(profile.of_day(day.stem), {})) for day in days],
+        {stem: each.rows_by_hour for stem, each in totals.items()},
+        [*timelines.late.items(), *unmatched_inputs(setup, days, written)],
+    )
+    require_right_rows(setup, fitted, new, latest)
+    if setup.options.append:
+        days = checked_days(run, setup, fitted, new)
 
     new_files = [file for result in written for file in result.files if file.role != "work"]
     publication = _publication(run, setup, tables, fitted, days, new_files, latest)
     numbered = max(
         setup.journal.numbered, highest_number(f for f in new_files if f.role == "shard")
     )
-    whole = setup.journal.adding(publication).model_copy(update={"numbered": numbered})
+    whole = setup.journal.adding(publication).model_copy(
+        update={"numbered": numbered, "sampled_features": setup.sampled_features}
+    )
     journal = _within_window(run, setup, whole)
 
     old_files = files_of_days(published) if published else []
@@ -78,6 +92,7 @@ def publish_recipe(
         profiles=_profiles(setup, kept, latest),
         decisions=setup.decisions,
     )
+    sections = timelines.summary.sections()
     return publish_dataset(run, dataset, published, sections, contained=tables.contained)
 
 
@@ -86,14 +101,11 @@ def _note_doubts(
     setup: RunSetup,
     tables: Tables,
     fitted: Fitted,
-    written: Sequence[WriteResult],
     latest: profile.Profile,
 ) -> None:
     warnings = doubts.about_values(fitted, latest, not setup.mode.in_fit)
-    warnings += doubts.about_joins(fitted.recipe, written)
-    warnings += doubts.about_forgotten(fitted)
-    if setup.mode.samples:
-        warnings += doubts.about_splits(fitted.recipe, tables.inputs, is_whole=not setup.published)
+    if setup.mode.in_fit:
+        warnings += doubts.about_splits(fitted.recipe, tables.inputs)
     if setup.new_features and tables.inputs:
         names = ", ".join(setup.new_features)
         warnings.append(f"New from these days on, and missing in earlier ones: {names}.")
@@ -115,17 +127,10 @@ def _work_files(root: str, written: Sequence[WriteResult], name: str) -> list[by
     return [store.read_bytes(file.uri(root)) for file in files]
 
 
-def _days_of(run: Run, tables: Tables, written: Sequence[WriteResult]) -> list[Day]:
-    totals = merged_by_name(each.inputs for each in written if isinstance(each, TransformResult))
+def _days_of(tables: Tables, totals: dict[str, InputTotals]) -> list[Day]:
     days = []
     for file, stem in zip(tables.inputs, tables.stems, strict=True):
         own = totals.get(stem, InputTotals())
-        last_hour, strays = last_hour_of(own.rows_by_hour)
-        if strays and last_hour is not None:
-            run.note(
-                f"{file.uri} has {counted(strays, 'row')} from days after all its others, which "
-                f"end at {hour_text(last_hour)}. Check their times."
-            )
         dropped = Counter(tables.dropped_by_stem[stem]) + Counter(own.dropped)
         days.append(
             Day(
@@ -134,28 +139,12 @@ def _days_of(run: Run, tables: Tables, written: Sequence[WriteResult]) -> list[D
                 rows=own.rows,
                 dropped=dict(sorted(dropped.items())),
                 files=own.files,
-                last_hour=last_hour,
+                first_hour=min(own.rows_by_hour, default=None),
+                last_hour=last_hour_of(own.rows_by_hour),
+                row_sample=sample_to_text(own.row_sample),
             )
         )
     return days
-
-
-def _checked_days(
-    run: Run, setup: RunSetup, fitted: Fitted, days: list[Day], by_day: dict[str, profile.Profile]
-) -> list[Day]:
-    """The days with their figures. Those of a first run have nothing to be held against."""
-    if not setup.options.append:
-        return days
-    kept = setup.profiles["rows"] if setup.published else {}
-    fitted_on = setup.profiles.get("baseline", kept)
-    profiles = [by_day.get(profile.of_day(day.stem), {}) for day in days]
-    measures = [checks.measures_of(fitted, own, kept, fitted_on) for own in profiles]
-    if setup.published:
-        require_sound_days(run, setup, days, measures)
-    return [
-        day.model_copy(update={"figures": checks.figures_of(fitted, own, measured)})
-        for day, own, measured in zip(days, profiles, measures, strict=True)
-    ]
 
 
 def _publication(

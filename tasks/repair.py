@@ -36,6 +36,8 @@ def repair(run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manif
         old: new.model_copy(update={"split": old.split})
         for old in damaged
         if (new := rewritten.get(old.name)) and new.rows == old.rows
+        # Other bytes may come from a side table as it is today, which the old rows must not see.
+        if new.checksum == old.checksum or not setup.recipe.join
     }
     for old, new in restored.items():
         differs = " Its rows now use today's fitted state." if new.checksum != old.checksum else ""

@@ -17,6 +17,7 @@ from shardmill.engine.shard_files import WriteResult
 from shardmill.plugins.jobs.ctr import fea_map
 from shardmill.tasks.events import Timelines
 from shardmill.tasks.fit import compiled, fit_steps, grow, unfitted, with_side_tables
+from shardmill.tasks.joined_labels import require_same_labels
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
 from shardmill.tasks.shard_task import shard_task
@@ -41,13 +42,15 @@ def starting_state(run: Run, setup: RunSetup, shards: Sequence[Shard]) -> Fitted
         return unfitted(run, setup.plan, shards, setup.forgotten)
     if not setup.published:
         adopted = _adopt(run, setup.earlier).with_state(StateResult(files=setup.forgotten))
-        return with_side_tables(run, adopted)
+        return with_side_tables(run, adopted, copies_serve=True)
     fitted = setup.earlier
     if setup.new_features and shards:
         fitted = with_new_features(fitted, compiled(setup.plan, shards))
     elif setup.new_features:
-        run.note(f"New features come with the next new day: {', '.join(setup.new_features)}.")
-    return with_side_tables(run, fitted)
+        run.info(f"New features come with the next new day: {', '.join(setup.new_features)}.")
+    fitted = with_side_tables(run, fitted, copies_serve=not shards)
+    require_same_labels(run, setup, setup.earlier, fitted)
+    return fitted
 
 
 def fit_or_adopt(

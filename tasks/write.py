@@ -41,7 +41,7 @@ def last_hour_in(run: Run, shards: Sequence[Shard], fitted: Fitted, mode: Mode) 
     jobs = [TransformTask(own, fitted, None, mode) for own in task_shards(shards)]
     results = run.all(count_hours.on(_names([job]), job) for job in jobs)
     inputs = merged_by_name(result.inputs for result in results).values()
-    return latest_hour(last_hour_of(totals.rows_by_hour)[0] for totals in inputs)
+    return latest_hour(last_hour_of(totals.rows_by_hour) for totals in inputs)
 
 
 def write(

@@ -3,7 +3,9 @@
 import json
 from abc import ABC
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -21,6 +23,14 @@ from shardmill.plugins.formats.streams import CHUNK_BYTES, Chunk, TextSource
 # Large enough to hide Python's cost per column. Twice this is slower again, and takes more memory.
 BLOCK_BYTES = 16 << 20
 BLOCK_CELLS = 3 << 20
+TAIL_BYTES = 1 << 16
+
+
+class Tail(NamedTuple):
+    """The last bytes of a text, and where they start."""
+
+    content: bytes
+    start: int
 
 
 class LineReader(Reader, ABC):
@@ -29,7 +39,8 @@ class LineReader(Reader, ABC):
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         source = TextSource(file, self.options.encoding)
         dialect = Dialect(**layout.dialect)
-        found = scan_lines(source, dialect, rows_per_shard, pool)
+        at_end = partial(self.without_footer, file, layout)
+        found = scan_lines(source, dialect, rows_per_shard, pool, at_end=at_end)
         if dialect.lines_before <= dialect.title_lines:
             return found
         header = xxhash.xxh3_64_hexdigest(json.dumps(layout.columns).encode())
@@ -37,7 +48,12 @@ class LineReader(Reader, ABC):
 
     def scan_start(self, file: FileRef, layout: Layout, rows: int) -> Scan:
         source = TextSource(file, self.options.encoding)
-        return scan_lines(source, Dialect(**layout.dialect), rows, WorkerPool(), one_shard=True)
+        dialect, at_end = Dialect(**layout.dialect), partial(self.without_footer, file, layout)
+        return scan_lines(source, dialect, rows, WorkerPool(), one_shard=True, at_end=at_end)
+
+    def without_footer(self, file: FileRef, layout: Layout, found: Scan, tail: Tail) -> Scan:
+        """A whole file's scan, less any last lines that are not rows."""
+        return found
 
     def chunks(self, shard: Shard) -> Iterator[tuple[Block, Callable[[], Chunk]]]:
         """Each block of a shard, with the call that reads its bytes."""
@@ -53,6 +69,7 @@ def scan_lines(
     pool: WorkerPool,
     *,
     one_shard: bool = False,
+    at_end: Callable[[Scan, Tail], Scan] = lambda found, tail: found,
 ) -> Scan:
     """Count a text's rows and cut it into blocks. With `one_shard`, stop after the first shard."""
     block_rows = max(1, BLOCK_CELLS // max(dialect.width, 8))
@@ -77,10 +94,11 @@ def scan_lines(
         require_few_cuts(int(state[delimited.ROWS]) // rows_per_shard)
         cuts.extend(found[:made].tolist())
 
-    unfinished = b""
+    unfinished = tail = b""
     ranges = ((start, start + CHUNK_BYTES) for start in count(dialect.start, CHUNK_BYTES))
     for (data, size), digest in pool.map(_read_and_sum, source.chunks(ranges)):
         checksum.update(digest)
+        tail = (tail + data[:size][-TAIL_BYTES:].tobytes())[-TAIL_BYTES:]
         if dialect.is_plain:
             feed(data, size)
         else:  # a chunk may end inside a delimiter or an escape
@@ -105,7 +123,8 @@ def scan_lines(
     cuts.append([end, int(state[delimited.ROWS]), 0])
     blocks = _blocks(cuts, end)
     dropped = {"blank": int(state[delimited.BLANKS]), "above the header": dialect.title_lines}
-    return Scan(checksum=f"xxh3-chunks:{checksum.hexdigest()}", blocks=blocks, dropped=dropped)
+    found = Scan(checksum=f"xxh3-chunks:{checksum.hexdigest()}", blocks=blocks, dropped=dropped)
+    return at_end(found, Tail(tail, end - len(tail)))
 
 
 def _blocks(cuts: list[list[int]], end: int) -> tuple[Block, ...]:

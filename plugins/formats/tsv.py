@@ -35,7 +35,7 @@ class Tsv(BlockWriter):
             for column in columns
             for field in matrix_of([column]).T
         ]
-        if any(field.dtype == np.float64 for field in fields):
+        if any(field.dtype == np.float64 or np.isnan(field.min()) for field in fields):
             return _with_doubles(fields)
         is_float = np.array([field.dtype.kind == "f" for field in fields])
         integers = np.array([f for f in fields if f.dtype.kind != "f"], np.int64).reshape(-1, rows)
@@ -81,7 +81,7 @@ def _features(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _with_doubles(fields: list[buffers.Array]) -> pa.Buffer:
-    """Rows as Arrow writes them, since our kernel has only the nine digits of a float32."""
+    """Rows as Arrow writes them, since our kernel has no NaN, and only the digits of a float32."""
     table, out = pa.table({str(at): f for at, f in enumerate(fields)}), pa.BufferOutputStream()
     csv.write_csv(table, out, csv.WriteOptions(include_header=False, delimiter="\t"))
     return out.getvalue()

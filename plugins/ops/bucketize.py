@@ -93,9 +93,15 @@ class Bucketize(FittedOp):
 
 
 def _quantile_edges(values: Array, counts: Array, buckets: int) -> list[float]:
-    """Edge k is the value at place floor(k n / buckets) in sorted order. Repeats count once."""
+    """Edge k is the value at place floor(k n / buckets) in sorted order. Repeats count once.
+
+    A value that fills a whole bucket keeps it to itself: the next value is an edge too.
+    """
     if not len(values):
         return []
-    places = np.arange(1, buckets) * counts.sum() // buckets
-    chosen = np.unique(np.searchsorted(np.cumsum(counts), places, side="right"))
-    return list(values[chosen[chosen > 0]].tolist())
+    places = np.arange(buckets) * counts.sum() // buckets
+    chosen, repeats = np.unique(
+        np.searchsorted(np.cumsum(counts), places, side="right"), return_counts=True
+    )
+    chosen = np.union1d(chosen, chosen[repeats > 1] + 1)
+    return list(values[chosen[(chosen > 0) & (chosen < len(values))]].tolist())

@@ -5,7 +5,7 @@ import numpy as np
 from shardmill.dataset.exporting import Inexact
 from shardmill.dataset.onnx.graph import INTEGER, NUMBER, Tensor
 from shardmill.dataset.onnx.values import as_integers, as_numbers, parts, truncated
-from shardmill.kernels.times import EARLIEST, LATEST, UNIX_UNITS
+from shardmill.kernels.times import EARLIEST, EXCEL, EXCEL_EPOCH, LATEST, UNIX_UNITS
 from shardmill.plugins.ops.date_part import DAY, THURSDAY, DatePart
 
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
@@ -18,15 +18,19 @@ MONTH_STARTS = MONTH_STARTS.astype(np.int64)
 
 def date_part(op: DatePart, text: Tensor) -> Tensor:
     """The part, as an integer, of each time that is there."""
-    if op.format in UNIX_UNITS:
-        exact = as_numbers(text.unless(text.is_missing(), "0")) / UNIX_UNITS[op.format]
+    if op.format in (*UNIX_UNITS, EXCEL):
+        exact = as_numbers(text.unless(text.is_missing(), "0"))
+        if op.format == EXCEL:
+            exact = (exact - EXCEL_EPOCH) * DAY + 0.5
+        else:
+            exact = exact / UNIX_UNITS[op.format]
         exact = exact.requiring((exact >= EARLIEST) & ~(exact > LATEST), "expected a time")
         whole = truncated(exact)
         seconds = whole.cast(INTEGER) - (whole > exact).cast(INTEGER)
     elif op.format == "iso":
         seconds = _from_iso(text.unless(text.is_missing(), "1970-01-01"))
     else:
-        raise Inexact(f"only iso, unix and unix_ms are read there, not {op.format!r}")
+        raise Inexact(f"only iso, unix, unix_ms and excel are read there, not {op.format!r}")
     if op.part in ("hour", "minute"):
         return seconds // 3600 % 24 if op.part == "hour" else seconds // 60 % 60
     days = seconds // DAY

@@ -13,6 +13,7 @@ from shardmill.core.base import mistake_at
 from shardmill.engine.op import Context, Op, TakesText
 from shardmill.engine.table.values import split_items
 from shardmill.engine.types import ColumnType, Kind
+from shardmill.kernels.buffers import strings_of
 
 # Those of Latin, Greek and Cyrillic letters. Other scripts' marks are vowels.
 _ACCENTS = re.compile("[\u0300-\u036f]")
@@ -81,6 +82,10 @@ class WholeNumber(TextToText):
     pattern: ClassVar[str] = r"^(?:\+|(-))?(\d+)(?:[.,]0{1,2}|\.0{4,})?$"
 
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
+        content = strings_of(column)[1]
+        # The marks +, comma and point all lie below the digits. Most columns of ids have none.
+        if content.min(initial=ord("0")) >= ord("0"):
+            return column
         return pc.replace_substring_regex(column, self.pattern, r"\1\2")
 
 

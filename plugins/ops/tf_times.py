@@ -9,7 +9,7 @@ import numpy as np
 
 from shardmill.core.extras import import_extra
 from shardmill.dataset.exporting import Inexact
-from shardmill.kernels.times import UNIX_UNITS
+from shardmill.kernels.times import EXCEL, EXCEL_EPOCH, UNIX_UNITS
 from shardmill.plugins.ops.date_part import DAY, THURSDAY, DatePart
 
 tf = import_extra("tensorflow", "tensorflow")
@@ -27,9 +27,13 @@ def date_part(op: DatePart) -> Callable[[Any], Any]:
 
     def apply(text: Any) -> Any:
         starts = tf.constant(MONTH_STARTS.astype(np.int64))
-        if op.format in UNIX_UNITS:
+        if op.format in (*UNIX_UNITS, EXCEL):
             exact = tf.strings.to_number(tf.where(text == "", "0", text), tf.float64)
-            seconds = tf.cast(tf.floor(exact / UNIX_UNITS[op.format]), tf.int64)
+            if op.format == EXCEL:
+                exact = (exact - EXCEL_EPOCH) * DAY + 0.5
+            else:
+                exact = exact / UNIX_UNITS[op.format]
+            seconds = tf.cast(tf.floor(exact), tf.int64)
         else:
             seconds = _seconds(text, pattern, fields, starts)
         part = tf.cast(_part_of(op.part, seconds, starts), tf.float64)

@@ -37,6 +37,11 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_expand_ranges)]
 
 
+def as_one_name(column: str) -> str:
+    """How a recipe writes a column's name, so that `C1..C3` is not taken for three."""
+    return column.replace("..", " .. ") if _RANGE.fullmatch(column) else column
+
+
 def folded(name: str) -> str:
     """A name without the differences that typing or a spreadsheet brings."""
     return re.sub(r"[\s_-]+", "", name.casefold())

@@ -76,6 +76,8 @@ class Layout(Model):
     columns: tuple[str, ...]
     # Whether the file names no columns, so that they are column_1, column_2 and so on.
     is_positional: bool = False
+    # The names in the file's header, if the recipe's `columns` have taken their place.
+    replaced_names: tuple[str, ...] = ()
     decimal: str = "."
     dialect: dict[str, Any] = {}
     notes: tuple[str, ...] = ()

@@ -226,7 +226,7 @@ class _Program:
         elif output.feature.type == "int64":
             column = _each(_as_integers, column)
         elif column.dtype != tf.string:
-            column = _each(lambda flat: _finite(flat, output.feature.type or "float32"), column)
+            column = _each(partial(_floats, output), column)
         if not isinstance(length := output.type.shape, int):
             return column
         if column.shape.rank == 1:
@@ -312,8 +312,10 @@ def _missing(column: Any) -> Any:
     return "" if column.dtype == tf.string else number(math.nan)
 
 
-def _finite(column: Any, dtype: str) -> Any:
+def _floats(output: OutputFeature, column: Any) -> Any:
+    dtype = output.feature.type or "float32"
     largest = float(np.finfo(dtype).max)
     column = tf.cast(column, tf.float64)
-    column = tf.where(tf.math.is_nan(column), number(0), column)
-    return tf.cast(tf.clip_by_value(column, number(-largest), number(largest)), dtype)
+    missing = number(math.nan if output.keeps_nan else 0)
+    bounded = tf.clip_by_value(column, number(-largest), number(largest))
+    return tf.cast(tf.where(tf.math.is_nan(column), missing, bounded), dtype)

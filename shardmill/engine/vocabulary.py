@@ -23,6 +23,10 @@ VOCABULARY = pa.schema({"token": pa.large_string(), "id": pa.int64(), "count": p
 _EMPTY_TOKEN = Text(buffers.frozen(np.zeros(2, np.uint64)), buffers.NO_BYTES)
 # The column that a growing vocabulary gains: the publication in which each token got its id.
 SINCE = "publication"
+# A fact of a grown vocabulary: how many of the last run's tokens got no id for lack of room.
+WITHOUT_ID = "tokens_without_id"
+# How the warning begins that a vocabulary has a number as 17 and as 17.0.
+TWO_SPELLINGS = "has both"
 
 
 class IdSupply(NamedTuple):
@@ -31,6 +35,8 @@ class IdSupply(NamedTuple):
     spare: int
     # How many ids the slot may gain.
     extra: int = 0
+    # How many more it could gain, if the run were allowed to grow it.
+    withheld: int = 0
     # A mask of the ids that are in use. With it, the others count as idle.
     in_use: Array | None = None
     # An id among the spare ones that is not to be given out.
@@ -122,7 +128,9 @@ class VocabularyOp(TakesText, GrowingOp):
             is_idle[rows[rows >= 0]] = False
             idle = np.flatnonzero(is_idle)
         room = supply.spare + len(idle) + supply.extra
-        kept = self._choose(tokens, counts, ~is_missing & (rows < 0), room)
+        is_new = ~is_missing & (rows < 0)
+        kept = self._choose(tokens, counts, is_new, room)
+        left_out = int(np.count_nonzero(is_new & self.admits(counts))) - len(kept)
         # The rarest tokens are the least likely to come back.
         idle = idle[np.argsort(old_counts[idle], kind="stable")][: max(len(kept) - supply.spare, 0)]
         fresh = np.arange(len(kept) - len(idle)) + state.ids.size
@@ -137,6 +145,8 @@ class VocabularyOp(TakesText, GrowingOp):
         missing = state.facts["missing"] + int(counts[is_missing].sum())
         values = state.facts["values"] + int(counts.sum())
         facts = self.state_of(len(table), _counted(table), missing, values).facts
+        if without_id := min(left_out, supply.withheld):
+            facts = {**facts, WITHOUT_ID: without_id}
         size = int(fresh[-1]) + 1 if len(fresh) else state.ids.size
         return State(
             facts, table, state.ids.model_copy(update={"size": size}), _two_spellings(table)
@@ -191,7 +201,7 @@ def _two_spellings(vocabulary: pa.Table) -> str | None:
     if not len(twice):
         return None
     both = f"{twice[0].as_py()} and {twice[0].as_py()}.0"
-    return f"has both {both}, as two tokens. To make them one, begin with the op `whole_number`"
+    return f"{TWO_SPELLINGS} {both}, as two tokens"
 
 
 def with_unseen(ids: Array, tokens: pa.Array, space: IdSpace) -> Array:

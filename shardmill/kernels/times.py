@@ -12,6 +12,9 @@ from shardmill.kernels.buffers import Array, text_of
 from shardmill.kernels.token_table import TokenTable
 
 UNIX_UNITS = {"unix": 1, "unix_ms": 1000}
+# A spreadsheet's serial dates count days, and this one is 1 January 1970.
+EXCEL, EXCEL_EPOCH = "excel", 25_569
+SECONDS_A_DAY = 86_400
 # What to try, besides `iso`, on a column whose format is not given.
 TIME_PATTERNS = [
     f"{day}{clock}"
@@ -39,10 +42,10 @@ def second_of(text: str, time_format: str) -> float:
     """Parse one time, as `seconds_of` does."""
     if not text:
         return np.nan
-    if time_format not in UNIX_UNITS:
+    if time_format not in (*UNIX_UNITS, EXCEL):
         return moment.timestamp() if (moment := moment_of(text, time_format)) else np.inf
     with suppress(ValueError):
-        seconds = float(text) / UNIX_UNITS[time_format]
+        seconds = float(_from_number(float(text), time_format))
         return seconds if EARLIEST <= seconds <= LATEST else np.inf
     return np.inf
 
@@ -62,7 +65,7 @@ def moment_of(text: str, time_format: str) -> datetime | None:
 
 
 def why_not_a_time(value: str, time_format: str, limits: str = "") -> str:
-    advice = "Give its format: iso, unix, unix_ms, or a pattern such as %d/%m/%Y"
+    advice = "Give its format: iso, unix, unix_ms, excel, or a pattern such as %d/%m/%Y"
     if time_format == "iso" and _UNIX_TIME.fullmatch(value):
         advice = f"For Unix time, give the format {'unix_ms' if float(value) > 1e11 else 'unix'}"
     elif re.search(r" (?!AM|PM|UTC|GMT)[A-Z]{2,5}\b", value):
@@ -70,16 +73,23 @@ def why_not_a_time(value: str, time_format: str, limits: str = "") -> str:
     return f"expected a time in the format {time_format!r}{limits}, found {value!r}. {advice}"
 
 
+def _from_number(numbers: Any, time_format: str) -> Any:
+    if time_format in UNIX_UNITS:
+        return numbers / UNIX_UNITS[time_format]
+    # To the nearest second, or 10:00 might fall just short of its hour.
+    with np.errstate(over="ignore"):
+        return np.floor((numbers - EXCEL_EPOCH) * SECONDS_A_DAY + 0.5)
+
+
 def _with_arrow(texts: pa.Array, time_format: str) -> Array:
     """The usual cases, fast. The rest are left infinite."""
     import pyarrow.compute as pc
 
     present = pc.if_else(pc.equal(texts, ""), None, texts)
-    if time_format in UNIX_UNITS:
+    if time_format in (*UNIX_UNITS, EXCEL):
         with suppress(pa.ArrowInvalid):
-            seconds = (
-                present.cast(pa.float64()).fill_null(np.inf).to_numpy() / UNIX_UNITS[time_format]
-            )
+            numbers = present.cast(pa.float64()).fill_null(np.inf).to_numpy()
+            seconds = _from_number(numbers, time_format)
             return np.where((seconds >= EARLIEST) & (seconds <= LATEST), seconds, np.inf)
     elif time_format == "iso":
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):

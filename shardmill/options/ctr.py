@@ -119,17 +119,17 @@ class CtrOptions(TableOptions):
     max_unseen: Share | None = Field(
         None,
         description="With append: hold back a day in which more than this share of a column's "
-        "values get the unseen id, as in 0.1. Default: only warn.",
+        "values get the unseen id, as in 0.1. Default: hold it if the spare ids run out.",
     )
     max_drift: Share | None = Field(
         None,
         description="With append: hold back a day in which more than this share of a column's "
-        "values lie elsewhere than in the days kept, as in 0.25. Default: only warn.",
+        "values lie elsewhere than in the days kept, as in 0.25. Default: only a broken day.",
     )
     max_label_change: Annotated[float, Field(ge=0)] | None = Field(
         None,
         description="With append: hold back a day whose label rate differs from that of the days "
-        "kept by more than this share of it, as in 0.5. Default: only warn.",
+        "kept by more than this share of it, as in 0.5. Default: if its odds change threefold.",
     )
     accept: Annotated[list[str], BeforeValidator(as_list)] = Field(
         [], description="With append: inputs to publish though they fail a check, by file name."

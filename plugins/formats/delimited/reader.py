@@ -1,7 +1,7 @@
 """The reader of delimited text, which gives each block as columns of text."""
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
@@ -10,15 +10,16 @@ import numpy as np
 from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
-from shardmill.core.table import Block, Layout, Shard, TableInput
+from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
 from shardmill.engine.format import RawRows, Wanted, require_all_rows
 from shardmill.engine.table.values import as_text
 from shardmill.kernels.buffers import Array, allocate, text_column
 from shardmill.kernels.delimited import STRAY_TEXT, split_fields
 from shardmill.plugins.formats.delimited import marks
 from shardmill.plugins.formats.delimited.sniff import sniff
+from shardmill.plugins.formats.delimited.totals import without_totals
 from shardmill.plugins.formats.dialect import Dialect, padded
-from shardmill.plugins.formats.lines import LineReader, terminated
+from shardmill.plugins.formats.lines import LineReader, Tail, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
 
 NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
@@ -57,6 +58,13 @@ class DelimitedReader(LineReader):
         dialect = Dialect(**shard.layout.dialect)
         for block, chunk in self.chunks(shard):
             yield partial(self._parse, shard.file.uri, dialect, columns, block, chunk)
+
+    def without_footer(self, file: FileRef, layout: Layout, found: Scan, tail: Tail) -> Scan:
+        def read(blocks: Sequence[Block], places: Iterable[int]) -> Iterator[RawRows]:
+            shard = Shard(name="", file=file, checksum="", layout=layout, blocks=tuple(blocks))
+            return (read() for read in self.read(shard, {str(at): at for at in places}))
+
+        return without_totals(file.uri, layout, self.options, found, tail, read)
 
     def _small_numbers(
         self, file: FileRef, layout: Layout, columns: Mapping[str, int]

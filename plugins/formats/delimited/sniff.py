@@ -30,6 +30,8 @@ SAMPLE_BYTES = 1 << 16
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 20
 _QUOTED = re.compile(r'"([^"]|"")*"')
+_UTF16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+_NO_VALUE = ("na", "n/a", "nan", "null", "none", "?", "-", "\\n")
 _BOOLEANS = ("true", "false", "yes", "no")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
@@ -76,14 +78,16 @@ def sniff(
         return Layout(columns=(), shapes={}, dialect=dialect.model_dump()), []
     require_width(uri, candidate.width)
 
-    header = _find_header(candidate, options)
+    header, own_names = _find_header(candidate, options), list[str]()
     if header is None:
         body = candidate.rows[_count_titles(candidate) :]
         columns = _positional_names(uri, candidate._replace(rows=body), options, wanted)
         above = body[0].start if len(body) < len(candidate.rows) else int(bool(hint))
     else:
         body, above = candidate.rows[header + 1 :], candidate.rows[header].end
-        columns = _header_names(candidate.rows[header].cells, body, options, wanted)
+        columns = _header_names(own_names := candidate.rows[header].cells, body, options, wanted)
+        if options.header is None:
+            _require_one_header_row(uri, candidate.rows[header], body, options)
     dialect = _dialect(
         candidate.delimiter,
         candidate.quoted,
@@ -97,6 +101,7 @@ def sniff(
     layout = Layout(
         columns=tuple(columns),
         is_positional=header is None and not options.columns,
+        replaced_names=tuple(own_names) if columns == list(options.columns) != own_names else (),
         shapes={},
         decimal=options.decimal or ".",
         dialect=dialect.model_dump(),
@@ -122,10 +127,18 @@ def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
         if len(head.strip().splitlines()) > 2 * MAX_TITLE_ROWS:
             break
         size *= 4
-    if b"\0" in head[:64]:
+    # In UTF-16 and UTF-32, every separator, digit and Latin letter comes with a NUL.
+    are_spread = len(re.findall(rb"\0[^\0]", head[:256])) > len(head[:256]) / 8
+    if b"\0" in head[:64] and (head[:2] in _UTF16_MARKS or are_spread):
         raise BadInput(
             f"{source.file.uri} is not UTF-8 text. If it is UTF-16, as Excel's 'Unicode Text' is, "
             "set `encoding` to utf-16."
+        )
+    if b"\0" in head[:64]:
+        line = head.count(b"\n", 0, head.index(b"\0")) + 1
+        raise BadInput(
+            f"{source.file.uri}, line {line} has a NUL byte, which is no part of a text. "
+            "Remove it, or export the file again."
         )
     bom = len(head) - len(head.removeprefix(codecs.BOM_UTF8))
     # Bytes that are not UTF-8 are refused later, with their line.
@@ -148,7 +161,7 @@ def _split(
 ) -> Candidate:
     def split(quoted: bool) -> list[Row]:
         dialect = _dialect(delimiter, quoted, options)
-        return list(islice(_rows(lines, has_hint, dialect), SAMPLE_ROWS))
+        return list(islice(rows_of(lines, has_hint, dialect), SAMPLE_ROWS))
 
     # Writers of these formats seldom quote, so a quote is an ordinary character until shown not.
     seldom_quoted = delimiter == "\t" or (len(delimiter) > 1 and delimiter != WHITESPACE)
@@ -185,7 +198,9 @@ def _split(
     )
 
 
-def _rows(lines: list[str], has_hint: bool, dialect: Dialect) -> Iterator[Row]:
+def rows_of(lines: list[str], has_hint: bool, dialect: Dialect) -> Iterator[Row]:
+    """The rows of some lines, without the blank ones and Excel's line that names the delimiter."""
+
     def rewritten(function: Callable[[bytes], bytes], text: str) -> str:
         return function(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
 
@@ -224,8 +239,21 @@ def _shows_quoting(rows: list[Row], with_quoting: Callable[[], list[Row]]) -> bo
 
 
 def _is_regular(candidate: Candidate) -> bool:
-    regular = sum(len(row.cells) == candidate.width for row in candidate.rows)
-    return regular >= max(0.9 * len(candidate.rows) - 1, 0.6 * len(candidate.rows))
+    rows = _below_titles(candidate)
+    regular = sum(len(row.cells) == candidate.width for row in rows)
+    return regular >= max(0.9 * len(rows) - 1, 0.6 * len(rows))
+
+
+def _below_titles(candidate: Candidate) -> list[Row]:
+    """The rows after the lines at the top that are comments, or have no delimiter."""
+    for index, row in enumerate(candidate.rows[:MAX_TITLE_ROWS]):
+        if len(row.cells) == candidate.width or (len(row.cells) > 1 and not _is_comment(row)):
+            return candidate.rows[index:]
+    return candidate.rows
+
+
+def _is_comment(row: Row) -> bool:
+    return row.cells[0].startswith(("#", "//"))
 
 
 def _is_convincing(candidate: Candidate, options: TableInput) -> bool:
@@ -308,6 +336,8 @@ def _find_header(candidate: Candidate, options: TableInput) -> int | None:
             is_first_full and len(row.cells) == candidate.width
         ):
             body = candidate.rows[index + 1 :]
+            if not options.columns and _groups_names(row, body, options):
+                return index + 1
             is_header = _looks_like_names(row.cells, body)
             if options.columns:  # no header is needed, so it takes more to show that there is one
                 is_header = is_header and _heads_numbers(row.cells, body, options)
@@ -315,11 +345,50 @@ def _find_header(candidate: Candidate, options: TableInput) -> int | None:
     return 0 if options.header else None
 
 
+def _groups_names(row: Row, below: list[Row], options: TableInput) -> bool:
+    """Whether a row only groups the names in the next, as merged or repeated cells do."""
+    if len(below) < 2 or any(map(NUMBER_OR_TIME.fullmatch, row.cells)):
+        return False
+    names, *body = below
+    has_spans = any(not right or left == right for left, right in pairwise(row.cells))
+    is_full = _filled(names) > _filled(row) or len(set(names.cells)) > len(set(row.cells))
+    is_header = _looks_like_names(names.cells, body) and _heads_numbers(names.cells, body, options)
+    return has_spans and is_full and is_header
+
+
+def _require_one_header_row(uri: str, header: Row, body: list[Row], options: TableInput) -> None:
+    """Refuse a row of units or further names under the header, which would pass for data."""
+    if len(body) < 3 or body[0].cells == header.cells:
+        return
+    second, *rest = body
+    if any(map(NUMBER_OR_TIME.fullmatch, second.cells)):
+        return
+    over_numbers = others = 0
+    for at, cell in enumerate(second.cells):
+        below = [value for row in rest for value in row.cells[at : at + 1] if value]
+        if not cell or cell in options.missing or cell.casefold() in _NO_VALUE:
+            continue
+        if cell in below:
+            return
+        if below and all(map(NUMBER_OR_TIME.fullmatch, below)):
+            over_numbers += 1
+        else:
+            others += len(set(below)) == len(below)  # any new value would fit there
+    if over_numbers > min(others, 1):
+        raise BadInput(
+            f"{uri}, line {second.start + 1} looks like a second row of the header: it has words "
+            "where the rows below have numbers. Remove one of the two rows. If it is data, set "
+            "`header` to true."
+        )
+
+
 def _filled(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
 def _is_title(row: Row, width: int) -> bool:
+    if _is_comment(row) and len(row.cells) != width:
+        return True
     return 2 * _filled(row) <= width and not any(map(NUMBER_OR_TIME.fullmatch, row.cells))
 
 

@@ -1,14 +1,16 @@
-"""Holding a new day against the days that a dataset keeps."""
+"""A new day's figures beside those of the days kept, which a user may set limits for."""
 
 import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from shardmill.engine.daily.journal import Figures
+from shardmill.engine.daily.journal import Figures, Finding
 from shardmill.engine.daily.recording import unseen_values
 from shardmill.engine.recipe.plan import OutputFeature
 from shardmill.engine.recipe.profile import FeatureProfile, Profile
 from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.report.outcome import counted
+from shardmill.engine.vocabulary import WITHOUT_ID
 from shardmill.plugins.ops.date_part import DatePart
 
 Check = Literal["unseen", "drift", "label_change"]
@@ -53,6 +55,23 @@ def figures_of(fitted: Fitted, day: Profile, measures: list[Measure]) -> Figures
     if rates := _label_rates(fitted, day):
         figures["label_rate"] = round(next(iter(rates.values())), 6)
     return Figures.model_validate(figures)
+
+
+def tokens_without_ids(fitted: Fitted, day: Profile) -> Iterator[Finding]:
+    """The vocabularies that had no room for tokens of this day."""
+    unseen, named = unseen_values(fitted, day), set[str]()
+    for output in fitted.plan.outputs:
+        step = output.node.item.step
+        if not step or step in named or not unseen.get(output.name):
+            continue
+        if tokens := fitted.steps[step].facts.get(WITHOUT_ID):
+            named.add(step)
+            share = unseen[output.name] / max(day[output.name].values, 1)
+            text = (
+                f"its spare ids have run out, so {counted(tokens, 'new token')} would share the "
+                "unseen id. --grow adds more ids"
+            )
+            yield Finding(check="unseen", column=output.name, value=share, limit=0, text=text)
 
 
 def _unseen_shares(

@@ -4,7 +4,7 @@ from typing import Any
 
 from shardmill.core import store
 from shardmill.engine.daily.journal import Journal
-from shardmill.engine.report.model import Bars, Section, Table
+from shardmill.engine.report.model import Bars, Notes, Section, Table
 
 PLOTTED_DAYS = 90
 _SHARES = {"label_rate": "label rate %", "unseen": "unseen %", "drift": "drift %"}
@@ -20,6 +20,7 @@ def days_of(journal: Journal) -> list[dict[str, Any]]:
             "rows": day.rows,
             **day.figures.model_dump(),
             "vocabulary": publication.tokens,
+            "findings": [finding.about(day.input.uri) for finding in day.findings],
         }
         for publication in journal.publications
         for day in publication.days
@@ -27,7 +28,7 @@ def days_of(journal: Journal) -> list[dict[str, Any]]:
 
 
 def sections_of_days(journal: Journal) -> list[Section]:
-    """A table of the days, newest first, and a plot of each figure."""
+    """The findings of accepted days, a table of all days, and a plot of each figure."""
     rows = [
         {
             "day": store.name(day["input"]),
@@ -46,7 +47,9 @@ def sections_of_days(journal: Journal) -> list[Section]:
         for title in ("rows", *_SHARES.values(), "vocabulary")
         if len(plotted) > 1 and any(row[title] is not None for row in plotted)
     ]
-    return [Table("Days", rows[::-1]), *plots]
+    findings = [each.about(day.input.uri) for day in journal.kept for each in day.findings]
+    accepted = [Notes("Accepted days", findings)] if findings else []
+    return [*accepted, Table("Days", rows[::-1]), *plots]
 
 
 def _percent(share: float | None) -> float | None:

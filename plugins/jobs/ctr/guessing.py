@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,33 +13,26 @@ from shardmill.engine.table.evidence import LONG_NUMBER, Evidence, numbers_in
 from shardmill.engine.table.numerals import DECORATED, GROUPED
 from shardmill.engine.table.values import Notation, as_text
 from shardmill.kernels.buffers import Array
-from shardmill.kernels.times import TIME_PATTERNS, second_of, seconds_of
+from shardmill.kernels.times import TIME_PATTERNS, seconds_of
 from shardmill.plugins.jobs.ctr.guessing_lists import Lists, lists_in
+from shardmill.plugins.jobs.ctr.guessing_names import (
+    AMOUNT_NAME,
+    MISSING_MARKERS,
+    MISSING_NUMBERS,
+    are_few,
+    names_an_id,
+    words_of,
+)
+from shardmill.plugins.jobs.ctr.guessing_times import time_formats
 
-MISSING_MARKERS = {"n/a", "nan", "null", "?", "#n/a", "\\n", "<na>"}
-# These mean missing among numbers and times. Among words, NA may be Namibia.
-MISSING_NUMBERS = MISSING_MARKERS | {"na", "none", "nat", ".", "-", "--", "\u2013", "\u2014"}
 FEW_VALUES = 12
 MANY_VALUES = 100
-# Whole numbers up to this are likelier to be ages, hours or percentages than ids.
+# Whole numbers up to this may as well be ages, hours or percentages as ids.
 SMALL_AMOUNT = 200
 PROSE_WORDS = 4
-# The years 1995 to 2033.
-USUAL_UNIX_TIMES = 8e8, 2e9
 BUCKETS = [{"bucketize": {"quantiles": 32}}]
 _ROW_NAMES = ("id", "index", "unnamed:0", "indexlevel0")
-# These match a name's words, in lower case with spaces between them.
-_ID_NAME = re.compile(
-    r"(\b(id|key|code|zip|type|level|sku|uid|[a-z]id)|(user|item|movie|session|seg|group|cate|shop)id"
-    r"|\b(user|item|movie|product|brand|customer|session|category|cate|campaign|shop|store|seller"
-    r"|merchant|advertiser|author|artist|book|song|video|ad|biz))s?( \d+)?$|^c \d+$"
-)
-_AMOUNT_NAME = re.compile(
-    r"\b(age|price|cost|amount|count|cnt|num|n|total|sum|mean|avg|score|rating|duration|length|size"
-    r"|weight|height|width|income|salary|revenue|quantity|qty|pages|views|clicks|years?|days|hours"
-    r"|minutes|seconds|ms|timeframe|distance|balance|bid|rank|position|per)\b|^i \d+$"
-)
-_TIME_NAME = re.compile(r"time|date|hour|\b(ts|at|day|dt)$")
+_WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 _MARKED_ITEM = re.compile(r".+-[01]")
 
 
@@ -57,9 +50,14 @@ class Guess(NamedTuple):
     is_list: bool = False
     # For a list of whole numbers, the largest.
     largest_item: float = 0
+    # For lists, the most items that one has.
+    most_items: int = 0
+    # Whether it also gets a feature of buckets, since its ids may be amounts.
+    has_buckets_too: bool = False
 
 
-_EMPTY = Guess(None, "it has no values", "is left out, since it has no values in the first rows")
+EMPTY = Guess(None, "it has no values", "is left out, since it has no values")
+UNKNOWN = Guess(["categorify"], "categories, for want of any value in the first rows")
 
 
 def guess(
@@ -69,48 +67,44 @@ def guess(
 
     `id_ranges` has the largest item of each list of ids in the same table.
     """
-    declared, words = declared_type(name), _words_of(name)
+    declared, words = declared_type(name), words_of(name)
     if any(isinstance(value, list) for value in values):
         items = list(dict.fromkeys(item for value in values for item in value or () if item))
-        return _as_lists(words, declared, Lists([], "", items), notation)
+        found = _as_lists(words, declared, Lists([], "", items), notation)
+        return found._replace(most_items=max(len(value or ()) for value in values))
     counts = Counter(value for value in values if value)
     markers = frozenset(value for value in counts if value.lower() in MISSING_NUMBERS)
     tokens = [value for value in counts if value not in markers]
     if not tokens:
-        return _EMPTY
+        return EMPTY
     if folded(bare(name)) in _ROW_NAMES and len(tokens) > 0.9 * counts.total():
         return Guess(None, "it names the row")
     present = [value for value in values if value and value not in markers]
-    is_id = declared == "token" or (not declared and _names_an_id(words))
+    is_id = declared == "token" or (not declared and names_an_id(words))
     if declared in (None, "float") and not is_id:
-        found = _as_time(words, tokens) or _as_number(words, declared, present, notation, id_ranges)
-        if found:
-            return found._replace(missing=found.missing | markers)
+        typed = _as_time(words, present) or _as_number(
+            words, declared, present, notation, id_ranges
+        )
+        if typed:
+            return typed._replace(missing=markers)
     if not all(token.isdigit() for token in tokens):
         markers = frozenset(value for value in markers if value.lower() in MISSING_MARKERS)
     if declared not in ("token", "float"):
         is_declared = declared is not None
         if lists := lists_in(Counter(present), is_declared=is_declared):
-            return _as_lists(words, declared, lists, notation)._replace(missing=markers)
+            separator = next(op["split"] for op in lists.ops if "split" in op)
+            most_items = 1 + max(value.count(separator) for value in counts)
+            found = _as_lists(words, declared, lists, notation)
+            return found._replace(missing=markers, most_items=most_items)
     return _as_tokens(Counter(present), is_id=is_id)._replace(missing=markers)
 
 
-def _words_of(name: str) -> str:
-    """Such as "user id" for `userId:token`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)|[\W_]+", " ", bare(name))
-    return " ".join(spaced.lower().split())
-
-
-def _names_an_id(words: str) -> bool:
-    # `user_age` and `num_items` are amounts, but `price_id` is not.
-    is_amount = _AMOUNT_NAME.search(words) and not re.search(
-        r"\b(id|key|code|type|level)s?$", words
-    )
-    return bool(_ID_NAME.search(words)) and not is_amount
-
-
-def _categorify(distinct: int) -> Any:
-    return {"categorify": {"order": "frequency"}} if distinct > MANY_VALUES else "categorify"
+def _categorify(tokens: Collection[str]) -> list[Any]:
+    """The ops that give each token an id."""
+    last = {"categorify": {"order": "frequency"}} if len(tokens) > MANY_VALUES else "categorify"
+    # pandas writes 17 as 17.0 in any file in which the column has a gap.
+    whole = sum(bool(_WHOLE_NUMBER.fullmatch(token)) for token in tokens)
+    return ["whole_number", last] if 2 * whole >= len(tokens) else [last]
 
 
 def _as_tokens(counts: Counter[str], *, is_id: bool) -> Guess:
@@ -123,18 +117,13 @@ def _as_tokens(counts: Counter[str], *, is_id: bool) -> Guess:
             return Guess(None, "it is prose")
         if distinct > max(MANY_VALUES, 0.98 * rows):
             return Guess(None, "nearly every row has a value of its own")
-    # pandas writes ids so if some are missing.
-    is_spelt_as_floats = all(re.fullmatch(r"-?\d+(\.0)?", token) for token in counts) and any(
-        token.endswith(".0") for token in counts
-    )
-    ops = ["whole_number"] if is_spelt_as_floats else []
     reason = f"{distinct:,} distinct, such as {counts.most_common(1)[0][0][:30]!r}"
-    return Guess([*ops, _categorify(distinct)], f"{'ids' if is_id else 'categories'}: {reason}")
+    return Guess(_categorify(counts), f"{'ids' if is_id else 'categories'}: {reason}")
 
 
 def _as_lists(words: str, declared: str | None, lists: Lists, notation: Notation) -> Guess:
     if not lists.items:
-        return _EMPTY
+        return EMPTY
     form = f", {lists.form}" if lists.form else ""
     # Items that an op has cut out are read with a decimal point.
     notation = Notation() if lists.ops else notation
@@ -150,7 +139,7 @@ def _as_lists(words: str, declared: str | None, lists: Lists, notation: Notation
     ):
         doubt = "has items that end in -0 or -1. If those are labels, see `explode` and `derive`"
     return Guess(
-        [*lists.ops, _categorify(len(lists.items))],
+        [*lists.ops, *_categorify(lists.items)],
         f"lists{form}: {len(lists.items):,} distinct items, such as {lists.items[0][:30]!r}",
         doubt,
         is_list=True,
@@ -176,24 +165,20 @@ def _as_number(
         map(GROUPED.fullmatch, values[:100])
     )
     is_amount = declared or evidence.has_fraction or is_written_as_amount
-    if len(strays) > max(0.02 * len(values), 1) or len(strays) >= len(numbers):
+    is_named_amount = bool(AMOUNT_NAME.search(words))
+    if not are_few(len(strays), len(values)):
         is_mostly_numbers = len(numbers) > len(strays) and (is_amount or distinct > FEW_VALUES)
-        has_units = _AMOUNT_NAME.search(words) and all(map(DECORATED.fullmatch, strays))
+        has_units = is_named_amount and all(map(DECORATED.fullmatch, strays))
         if declared or is_mostly_numbers or has_units:
             return _as_spoilt(values, strays[0])
         return None
-    if distinct <= FEW_VALUES and not is_amount and not _AMOUNT_NAME.search(words):
+    # Any strays are then bad rows, which the run names.
+    amounts = Guess(BUCKETS, f"numbers from {evidence.low:.6g} to {evidence.high:.6g}")
+    if is_amount or is_named_amount:
+        return amounts
+    if distinct <= FEW_VALUES:
         return None
-    if any(character.isdigit() for stray in strays for character in stray):
-        return _as_spoilt(values, strays[0])
-    found = Guess(BUCKETS, f"numbers from {evidence.low:.6g} to {evidence.high:.6g}")
-    if not is_amount and not _AMOUNT_NAME.search(words):
-        found = _as_whole_numbers(found, numbers, distinct, ids)
-    if not strays or found.ops is None:
-        return found
-    listed = ", ".join(repr(stray[:30]) for stray in sorted(set(strays))[:5])
-    doubt = f"holds numbers, but for {listed}, which is taken to mean missing"
-    return found._replace(doubt=doubt, missing=frozenset(strays))
+    return _as_whole_numbers(amounts, numbers, ids, has_strays=bool(strays))
 
 
 def _as_spoilt(values: list[str], stray: str) -> Guess:
@@ -201,7 +186,7 @@ def _as_spoilt(values: list[str], stray: str) -> Guess:
         f"looks numeric, but is read as categories because of {stray[:30]!r}. "
         "Mend that, or list it under `missing`"
     )
-    return Guess([_categorify(len(set(values)))], "categories that look like numbers", doubt)
+    return Guess(_categorify(set(values)), "categories that look like numbers", doubt)
 
 
 def _as_grouped(values: list[str], *, has_plain_numbers: bool) -> Guess:
@@ -215,54 +200,44 @@ def _as_grouped(values: list[str], *, has_plain_numbers: bool) -> Guess:
     return Guess(None, reason, f"is left out, since {reason}. Set `decimal` or `thousands`")
 
 
-def _as_whole_numbers(amounts: Guess, numbers: Array, distinct: int, ids: Sequence[float]) -> Guess:
+def _as_whole_numbers(
+    amounts: Guess, numbers: Array, ids: Sequence[float], *, has_strays: bool
+) -> Guess:
     """Whole numbers that their name does not explain. Only their spread can hint at ids."""
-    steps = np.diff(numbers)
+    steps, tokens = np.diff(numbers), [f"{number:.0f}" for number in np.unique(numbers)]
     if len(numbers) > MANY_VALUES and np.all(steps == 1):
         return Guess(None, "it numbers the rows")
     low, median, high = np.quantile(numbers, [0, 0.5, 1])
+    if low < -1:
+        return amounts
     # Counts and prices crowd near zero, and have a long tail. Ids fill their range.
     has_tail = 2 * low <= median < high / 6
-    comes_in_runs = np.all(steps >= 0) and 2 * distinct <= len(numbers)
+    comes_in_runs = np.all(steps >= 0) and 2 * len(tokens) <= len(numbers)
     is_like_items = any(largest / 2 <= high <= 2 * largest for largest in ids)
-    is_amount = has_tail or high <= SMALL_AMOUNT
-    if low < -1 or (is_amount and not comes_in_runs and not is_like_items):
-        doubt = "is taken for amounts. If it holds ids, use `categorify`"
-        return amounts._replace(doubt=doubt if low >= -1 else None)
+    may_be_amounts = (has_tail or high <= SMALL_AMOUNT) and not (comes_in_runs or is_like_items)
+    reason = f"{len(tokens):,} distinct whole numbers"
+    if may_be_amounts and not has_strays:
+        return Guess(
+            _categorify(tokens), f"ids or amounts, so both: {reason}", has_buckets_too=True
+        )
     doubt = "is taken for ids. If it holds amounts, use `bucketize`"
-    return Guess([_categorify(distinct)], f"ids: {distinct:,} distinct whole numbers", doubt)
+    return Guess(_categorify(tokens), f"ids: {reason}", doubt)
 
 
-def _as_time(words: str, tokens: list[str]) -> Guess | None:
-    sample = tokens[:: len(tokens) // 300 + 1]
-    formats, doubt = [], None
-    if all(re.fullmatch(r"\d{8,13}(\.\d+)?", token) for token in sample):
-        earliest, latest = USUAL_UNIX_TIMES
-        if _TIME_NAME.search(words):
-            by_length = {8: ["%Y%m%d", "%y%m%d%H"], 9: ["unix"], 10: ["unix"], 13: ["unix_ms"]}
-            formats = by_length.get(len(sample[-1].partition(".")[0]), [])
-            if "hour" in words:
-                formats.reverse()
-        elif words.startswith("column ") and all(earliest < float(t) < latest for t in sample):
-            formats, doubt = ["unix"], "is taken for Unix times. If it holds ids, use `categorify`"
-    elif all(re.search(r"\d[-/. ]\w+[-/., ]+\d", token) for token in sample):
-        formats = [*TIME_PATTERNS, "iso"]
-    fitting = [each for each in formats if all(np.isfinite(second_of(t, each)) for t in sample)]
-    seconds = {each: seconds_of(as_text(pa.array(tokens)), each) for each in fitting}
-    if not (complete := [each for each in fitting if np.isfinite(seconds[each]).all()]):
-        if not fitting:
-            return None
-        stray = tokens[int(np.isinf(seconds[fitting[0]]).argmax())]
-        reason = f"it holds times, but also {stray[:30]!r}"
-        return Guess(None, reason, f"is left out, since {reason}. Mend that, or set `missing`")
-    if len(patterns := [each for each in complete if each in TIME_PATTERNS]) > 1:
+def _as_time(words: str, values: list[str]) -> Guess | None:
+    if not (formats := time_formats(words, values)):
+        return None
+    if len(patterns := [each for each in formats if each in TIME_PATTERNS]) > 1:
         reason = f"it holds dates in {patterns[0]} or {patterns[1]}"
         return Guess(None, reason, f"is left out, since {reason}. Give `date_part` the right one")
-    has_clock = (seconds[complete[0]] % 86_400).any() or re.search(r"\d:\d", sample[0])
+    seconds = seconds_of(as_text(pa.array(values)), formats[0])
+    example = values[int(np.isfinite(seconds).argmax())]
+    has_clock = (seconds[np.isfinite(seconds)] % 86_400).any() or re.search(r"\d:\d", example)
+    is_unnamed = words.startswith("column ") and formats[0] == "unix"
     return Guess(
         ["categorify"],
-        f"times such as {sample[0]!r}",
-        doubt,
-        time_format=complete[0],
-        time_parts=("weekday", "hour") if has_clock or "%H" in complete[0] else ("weekday",),
+        f"times such as {example!r}",
+        "is taken for Unix times. If it holds ids, use `categorify`" if is_unnamed else None,
+        time_format=formats[0],
+        time_parts=("weekday", "hour") if has_clock or "%H" in formats[0] else ("weekday",),
     )

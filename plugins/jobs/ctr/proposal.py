@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.names import bare, folded, positions
+from shardmill.core.names import as_one_name, bare, folded, positions
 from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.engine.format import WRITERS, Wanted
+from shardmill.engine.format import WRITERS
 from shardmill.engine.table import source
-from shardmill.plugins.jobs.ctr.guessing import Guess, guess
+from shardmill.plugins.jobs.ctr.guessing import BUCKETS, EMPTY, UNKNOWN, Guess, guess
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess, guess_label, likely_label
+from shardmill.plugins.jobs.ctr.guessing_leaks import leaks
+from shardmill.plugins.jobs.ctr.guessing_splits import propose_split
 from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of
 
 DEFAULT_FORMAT = "tfrecord"
-# How many further files are checked for columns that the sampled one lacks.
-CHECKED_FILES = 20
 NAMED_COLUMNS = 20
-PADDED_ITEMS = 50
+PADDED_ITEMS, MAX_PADDED_ITEMS = 50, 10_000
 
 
 class Proposal(NamedTuple):
@@ -29,6 +29,8 @@ class Proposal(NamedTuple):
     text: str
     decisions: list[dict[str, str]]
     doubts: list[str]
+    # What it does about splits, or could do.
+    about_split: str | None = None
 
 
 def propose(
@@ -37,26 +39,34 @@ def propose(
     labels: Sequence[str] = (),
     output_format: str | None = None,
 ) -> Proposal:
-    """Propose a recipe from the first file that has rows. Without `labels`, one is guessed."""
-    sample = sample_of(files, options)
+    """Propose a recipe from the first rows of the files. Without `labels`, one is guessed."""
+    sample = sample_of(files, options, labels)
     names = _recipe_names([*sample.columns, *sample.unreadable])
     targets = {name: guess_label(name, sample.columns[name]) for name in _labels(sample, labels)}
     guesses = _guesses(sample, options, targets)
+    split = propose_split(files, sample, guesses, names)
+    if split.column:
+        guesses[split.column] = Guess(None, "it says which split a row is in")
     output_format = output_format or DEFAULT_FORMAT
     needs_padding = WRITERS.find(output_format).fixed_numbers_only
-    padded = [name for name, each in guesses.items() if each.is_list and needs_padding]
+    padded = {
+        name: min(max(each.most_items, PADDED_ITEMS), MAX_PADDED_ITEMS)
+        for name, each in guesses.items()
+        if each.is_list and needs_padding
+    }
     if all(each.ops is None for each in guesses.values()):
         reasons = [f"{name}: {each.reason}." for name, each in guesses.items()][:NAMED_COLUMNS]
         problem = f"No column of {sample.file.shown} makes a feature."
         raise BadInput(" ".join([problem, *reasons, *sample.layout.guesses]))
 
-    doubts = _doubts_about_files(sample, files, options)
+    doubts = _doubts_about_files(sample)
     both: dict[str, Guess | LabelGuess] = {**targets, **guesses}
     doubts += _doubts_about_columns(sample, both, names)
-    if padded:
+    for length in dict.fromkeys(padded.values()):
+        listed = _columns([names[name] for name in padded if padded[name] == length])
         doubts.append(
-            f"{_columns([names[name] for name in padded])} is padded or cut to {PADDED_ITEMS} "
-            f"items, since {output_format} holds no other lists. See `pad_to`."
+            f"{listed} is padded or cut to {length} items, since {output_format} holds no other "
+            "lists. See `pad_to`."
         )
     if targets and not labels:
         doubts.append(f"The label is guessed to be {names[next(iter(targets))]}. See --label.")
@@ -66,25 +76,26 @@ def propose(
     if reading := _reading(sample, options, both):
         lines += ["input:", *(f"  {key}: {dump_yaml(value)}" for key, value in reading.items())]
     lines += _label_lines({names[name]: each for name, each in targets.items()})
-    lines += ["# split:", "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}", "features:"]
+    lines += [*split.lines, "features:"]
     taken = set(names.values())
     for name, guessed in guesses.items():
         lines += _feature_lines(names[name], guessed, taken)
         if name in padded:
-            lines.append(f"    pad_to: {PADDED_ITEMS}")
+            lines.append(f"    pad_to: {padded[name]}")
     lines += ["output:", f"  format: {dump_yaml(output_format)}"]
     decisions = [
         {"column": names[name], "use": _use_of(each), "why": each.reason}
         for name, each in both.items()
     ]
-    return Proposal("\n".join(lines), decisions, doubts)
+    return Proposal("\n".join(lines), decisions, doubts, split.note)
 
 
 def _recipe_names(columns: list[str]) -> dict[str, str]:
     """What the recipe calls each column: its bare name, where that finds no other."""
     found = positions(map(bare, columns), columns)
     return {
-        name: bare(name) if found[bare(name)] == [at] else name for at, name in enumerate(columns)
+        name: as_one_name(bare(name) if found[bare(name)] == [at] else name)
+        for at, name in enumerate(columns)
     }
 
 
@@ -127,6 +138,12 @@ def _guesses(
         if labels and re.fullmatch(r"label\d*", folded(bare(name))):
             doubt = "is left out, since it is named like a label. If it is one, add it to --label"
             guesses[name] = Guess(None, "it is named like a label", doubt)
+        elif guesses[name].reason == EMPTY.reason and not sample.is_whole:
+            guesses[name] = UNKNOWN
+    for name, reason in leaks(
+        columns, guesses, {n: (sample.columns[n], g) for n, g in labels.items()}
+    ):
+        guesses[name] = Guess(None, reason, f"is left out, since {reason}")
     reason = "it holds neither text, numbers nor flat lists of them"
     unreadable = Guess(None, reason, f"is left out, since {reason}")
     guesses |= dict.fromkeys(sample.unreadable, unreadable)
@@ -136,7 +153,7 @@ def _guesses(
     return guesses
 
 
-def _doubts_about_files(sample: Sample, files: Sequence[FileRef], options: TableInput) -> list[str]:
+def _doubts_about_files(sample: Sample) -> list[str]:
     layout, uri = sample.layout, sample.file.shown
     doubts = [*layout.notes, *layout.guesses]
     if sample.rejects:
@@ -147,12 +164,9 @@ def _doubts_about_files(sample: Sample, files: Sequence[FileRef], options: Table
         )
     if unnamed := [str(at) for at, name in enumerate(layout.columns, 1) if not name]:
         doubts.append(f"{uri} has no name for column {', '.join(unnamed)}, which is left out.")
-    for file in files[files.index(sample.file) + 1 :][-CHECKED_FILES:]:
-        other = source.describe(file, options, Wanted())
-        found = positions(filter(None, other.columns), layout.columns)
-        if (more := [name for name in found if not found[name]]) and not other.is_positional:
-            doubts.append(f"{_columns(more)} is left out: {file.shown} has it, but {uri} does not.")
-            break
+    for file in list(dict.fromkeys(sample.later_columns.values()))[:NAMED_COLUMNS]:
+        more = [name for name, first in sample.later_columns.items() if first == file]
+        doubts.append(f"{_columns(more)} is left out: {file} has it, but {uri} does not.")
     return doubts
 
 
@@ -212,12 +226,14 @@ def _feature_lines(name: str, guessed: Guess, taken: set[str]) -> list[str]:
         return ["  " + _comment(f"{name} is left out: {guessed.reason}.")]
     lines, column = ["  " + _comment(guessed.reason)], f"  - columns: {dump_yaml(name)}"
     if not guessed.time_format:
-        return [*lines, column, f"    ops: {dump_yaml(guessed.ops)}"]
+        lines += [column, f"    ops: {dump_yaml(guessed.ops)}"]
+    further: dict[str, list[Any]] = {"bucket": BUCKETS} if guessed.has_buckets_too else {}
     for part in guessed.time_parts:
-        feature = f"{name}_{part}"
+        further[part] = [{"date_part": {"part": part, "format": guessed.time_format}}, *guessed.ops]
+    for suffix, ops in further.items():
+        feature = f"{name}_{suffix}"
         while feature in taken:
             feature += "_"
-        ops = [{"date_part": {"part": part, "format": guessed.time_format}}, *guessed.ops]
         lines += [column, f"    names: {dump_yaml(feature)}", f"    ops: {dump_yaml(ops)}"]
     return lines
 
@@ -227,8 +243,10 @@ def _use_of(guessed: Guess | LabelGuess) -> str:
         return "label"
     if guessed.ops is None:
         return "left out"
-    ops = (op if isinstance(op, str) else next(iter(op)) for op in guessed.ops)
-    return ", ".join(guessed.time_parts or ops) or "as it is"
+    ops = [op if isinstance(op, str) else next(iter(op)) for op in guessed.ops]
+    ops = [op for op in ops if op != "whole_number"]  # which only evens out the spelling
+    use = ", ".join(guessed.time_parts or ops) or "as it is"
+    return f"{use} and bucketize" if guessed.has_buckets_too else use
 
 
 def _columns(names: list[str]) -> str:

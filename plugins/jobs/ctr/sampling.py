@@ -1,9 +1,12 @@
-"""The first rows of a table as text, from which a recipe is proposed."""
+"""The first rows of a table's files as text, from which a recipe is proposed."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from shardmill.core.errors import BadInput
+from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Shard, TableInput
@@ -15,11 +18,14 @@ from shardmill.plugins.formats.jsonl import NOT_FLAT
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 2_000_000
+# Of more files, this many are sampled at even steps. Each gives at least so many rows.
+MAX_FILES, FEWEST_ROWS = 1000, 50
 
 
 class Sample(NamedTuple):
-    """The good rows at the start of a file, by column, and all that is not among them."""
+    """The good rows at the start of each file, by column, and all that is not among them."""
 
+    # The first file that has rows, whose columns count.
     file: FileRef
     layout: Layout
     rows: int
@@ -27,18 +33,59 @@ class Sample(NamedTuple):
     # The columns that hold neither text, numbers nor flat lists of them.
     unreadable: list[str]
     rejects: list[Reject]
+    # Whether these are all the rows that there are.
+    is_whole: bool = False
+    # The columns that the first file lacks, each with a file that has it.
+    later_columns: Mapping[str, str] = MappingProxyType({})
 
 
-def sample_of(files: Sequence[FileRef], options: TableInput) -> Sample:
-    """A sample of the first file that has rows."""
-    for file in files:
-        layout = source.describe(file, options, Wanted())
+def sample_of(
+    files: Sequence[FileRef],
+    options: TableInput,
+    known_names: Sequence[str] = (),
+    most_rows: int = SAMPLE_ROWS,
+) -> Sample:
+    """A sample of all files. `known_names` are columns that the user named, and show the header."""
+    count = min(len(files), MAX_FILES)
+    chosen = [files[at * (len(files) - 1) // max(count - 1, 1)] for at in range(count)]
+    total: Sample | None = None
+    for file in chosen:
+        layout = source.describe(file, options, Wanted(optional=tuple(known_names)))
         names = [name for name in layout.columns if name]
         source.require_columns(file, layout, names)
-        rows = min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(names), 1))
+        rows = max(min(most_rows, SAMPLE_CELLS // max(len(names), 1)) // count, FEWEST_ROWS)
         if names and (shard := source.first_shard(file, layout, options, rows)):
-            return _read(shard, options, names, [])
-    raise BadInput(f"No rows in {files[0].shown}.")
+            sample = _read(shard, options, names, [])
+            sample = sample._replace(is_whole=shard.rows < rows and count == len(files))
+            total = _joined(total, sample) if total else sample
+    if not total or not total.rows:
+        raise BadInput(
+            str(total.rejects[0]) if total and total.rejects else f"No rows in {files[0].shown}."
+        )
+    return total
+
+
+def _joined(total: Sample, later: Sample) -> Sample:
+    """The sample with a later file's rows, whose numbers get the first file's decimal mark."""
+    own = list(later.columns)
+    mark, usual_mark = later.layout.decimal, total.layout.decimal
+    fraction = re.compile(rf"[-+]?\d*{re.escape(mark)}\d+")
+
+    def respelt(value: Any) -> Any:
+        is_fraction = isinstance(value, str) and fraction.fullmatch(value)
+        return value.replace(mark, usual_mark) if is_fraction else value
+
+    for name, at in positions(total.columns, own).items():
+        values = later.columns[own[at[0]]] if at else [""] * later.rows
+        total.columns[name] += values if mark == usual_mark else map(respelt, values)
+    unknown = [name for name, at in positions(own, total.layout.columns).items() if not at]
+    more = {} if later.layout.is_positional else dict.fromkeys(unknown, later.file.shown)
+    return total._replace(
+        rows=total.rows + later.rows,
+        rejects=total.rejects + later.rejects,
+        is_whole=total.is_whole and later.is_whole,
+        later_columns={**more, **total.later_columns},
+    )
 
 
 def _read(shard: Shard, options: TableInput, names: list[str], unreadable: list[str]) -> Sample:
@@ -65,7 +112,6 @@ def _read(shard: Shard, options: TableInput, names: list[str], unreadable: list[
     if len(readable) < len(names):  # their rows are good without them
         others = [name for name in names if name not in readable]
         return _read(shard, options, readable, unreadable + others)
-    if not (rows := sum(count for _, _, count in blocks)):
-        raise BadInput(str(rejects[0]) if rejects else f"No rows in {shard.file.shown}.")
+    rows = sum(count for _, _, count in blocks)
     columns = {name: [value for block, _, _ in blocks for value in block[name]] for name in names}
     return Sample(shard.file, shard.layout, rows, columns, unreadable, rejects)

@@ -87,7 +87,8 @@ class PlanGraph:
             flat = as_integers(flat)
         elif flat.dtype != TEXT:
             largest = float(np.finfo(feature.type or "float32").max)
-            flat = flat.unless(flat.is_missing(), 0).unless(flat > largest, largest)
+            flat = flat if output.keeps_nan else flat.unless(flat.is_missing(), 0)
+            flat = flat.unless(flat > largest, largest)
             flat = flat.unless(flat < -largest, -largest).cast(feature.type or "float32")
         if not isinstance(width := output.type.shape, int):
             return Column(flat, rows)

@@ -268,7 +268,7 @@ class Program:
         """What the features that are finished in one call have in common."""
         if not _is_one_number(output):
             return output.name
-        return self._stacks[output.node].number, self._dtype(output)
+        return self._stacks[output.node].number, self._dtype(output), output.keeps_nan
 
     def _finishing(self, outputs: Sequence[OutputFeature]) -> Callable[[_Run], Array]:
         """A function that gives features as they are written.
@@ -288,12 +288,14 @@ class Program:
         if not _is_one_number(first):
             return as_the_batch_engine
         if first.name not in self._fitted.slots:
-            largest = float(np.finfo(dtype).max)
+            largest, keeps_nan = float(np.finfo(dtype).max), first.keeps_nan
 
             def floats(run: _Run) -> Array:
                 given = frozen(values(run))
                 out = np.empty(len(given), dtype)
                 finite_floats(given, largest, out)
+                if keeps_nan:
+                    out[np.isnan(given)] = np.nan
                 return out.reshape(width, -1)
 
             return floats

@@ -13,7 +13,7 @@ from shardmill.engine.events.clock import LATEST, time_text
 from shardmill.engine.events.rules import Group
 from shardmill.engine.events.trackers import Events
 from shardmill.engine.events.tracks import HistoryTrack, Track, look_back_tracks, session_tracks
-from shardmill.engine.recipe.batch import Batch, Engine
+from shardmill.engine.recipe.batch import Batch, Engine, present_time
 from shardmill.engine.recipe.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.missing import is_present_in
@@ -96,13 +96,15 @@ class RecentPast:
                     batch.name_sessions(batch.annotations[track.name])
 
     def _times(self, requests: Batch, events: Batch | None) -> Array:
-        """The times of the events, then of the requests. One with none comes after all events."""
-        last = self._engine.fitted.last_time or 0
+        """The times of the events, then of the requests. One with none is at the present."""
+        fitted = self._engine.fitted
+        last = fitted.last_time or 0
         count = len(events.rows) if events else 0
         earlier = (
             events.times if events and events.times is not None else last + 1 + np.arange(count)
         )
         now = int(earlier.max(initial=last)) + 1
+        now = max(now, present_time(fitted)) if fitted.recipe.time else now
         asked = np.full(len(requests.rows), now) if requests.times is None else requests.times
         times = np.r_[earlier, np.where(asked == LATEST, now, asked)].astype(np.int64)
         if len(times) and times.min() < last:

@@ -20,7 +20,7 @@ class Growth(Model):
     used_ids: StoredFile | None = None
 
     def steps(self, fitted: Fitted) -> list[str]:
-        """The steps that could give a new token an id."""
+        """The steps that could give a new token an id, if need be by growing."""
         reusable = reusable_steps(fitted.plan) if self.used_ids else []
         return [
             name
@@ -32,9 +32,11 @@ class Growth(Model):
         """The ids that one step may give out."""
         spare = fitted.spare_ids()[step]
         used = UsedIds.from_bytes(task.read(self.used_ids)).masks if self.used_ids else {}
+        extra = self._extra_ids(fitted, step, spare)
         return IdSupply(
             spare=spare,
-            extra=self._extra_ids(fitted, step, spare),
+            extra=extra if self.extends_slots else 0,
+            withheld=0 if self.extends_slots else extra,
             in_use=used.get(step),
             padding=fitted.slots[_features_of(fitted, step)[0]].padding,
             publication=self.publication,
@@ -42,10 +44,10 @@ class Growth(Model):
         )
 
     def _extra_ids(self, fitted: Fitted, step: str, spare: int) -> int:
-        """How many ids a slot may gain. A size that the recipe bounds or pins holds."""
+        """How many ids a slot can gain. A size that the recipe bounds or pins holds."""
         op, pinned = fitted.plan.steps[step].op, fitted.recipe.output.slot_sizes
         is_pinned = any(name in pinned for name in _features_of(fitted, step))
-        if not self.extends_slots or is_pinned or not isinstance(op, VocabularyOp):
+        if is_pinned or not isinstance(op, VocabularyOp):
             return 0
         tokens: int = fitted.steps[step].facts["tokens"]
         return NO_LIMIT if op.room is None else max(op.room - tokens - spare, 0)

@@ -48,17 +48,17 @@ def rows_by_hour(times: Array | None) -> Counter[int]:
     return Counter(dict(zip((used + first).tolist(), counts[used].tolist(), strict=True)))
 
 
-def last_hour_of(rows: Mapping[int, int]) -> tuple[int | None, int]:
-    """The hour of an input's latest rows, and how many stray rows after that were passed over.
+def last_hour_of(rows: Mapping[int, int]) -> int | None:
+    """The hour of an input's latest rows, without any stray ones long after them.
 
     One row with a wrong clock must not move a window by years.
     """
     hours, most = sorted(rows, reverse=True), STRAY_SHARE * sum(rows.values())
-    last, strays, later = hours[0] if hours else None, 0, 0
+    last, later = hours[0] if hours else None, 0
     for hour, earlier in pairwise(hours):
         later += rows[hour]
         if later > most:
             break
         if hour - earlier > STRAY_GAP_HOURS:
-            last, strays = earlier, later
-    return last, strays
+            last = earlier
+    return last

@@ -7,14 +7,16 @@ left the dataset, so that they are not taken for new ones.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
 
 from shardmill.core.base import Model, require_readable
 from shardmill.core.manifest import MANIFEST, InputFile, Manifest, StoredFile
 from shardmill.engine.table.source import distinct_stems
 
 JOURNAL = "journal"
-JOURNAL_VERSION = 1
+JOURNAL_VERSION = 2
 # Why a row is dropped whose key `forget` has erased.
 FORGOTTEN = "forgotten"
 
@@ -29,6 +31,25 @@ class Figures(Model):
     drift_in: str | None = None
 
 
+class Finding(Model):
+    """A figure of one day that is past its limit."""
+
+    check: str
+    column: str = ""
+    value: Annotated[float, AfterValidator(lambda value: round(value, 6))]
+    limit: Annotated[float, AfterValidator(lambda value: round(value, 6))]
+    # What is wrong, as the rest of a sentence that begins with the input and the column.
+    text: str
+
+    def about(self, uri: str) -> str:
+        """The finding as a message."""
+        return f"{uri}{f', column {self.column}' if self.column else ''}: {self.text}."
+
+    def is_like(self, other: "Finding") -> bool:
+        """Whether another is of the same check and column."""
+        return (self.check, self.column) == (other.check, other.column)
+
+
 class Day(Model):
     """One input, and its share of the dataset."""
 
@@ -40,9 +61,14 @@ class Day(Model):
     dropped: dict[str, int] = {}
     # The shards and rejects that hold no other day's rows.
     files: tuple[str, ...] = ()
-    # The hour since 1970 of its latest rows, if the recipe has a `time`.
+    # The hours since 1970 of its earliest and latest rows, if the recipe has a `time`.
+    first_hour: int | None = None
     last_hour: int | None = None
     figures: Figures = Figures()
+    # What would have held it back, had it not been accepted.
+    findings: tuple[Finding, ...] = ()
+    # See `row_sample`. Empty for a day that was added without append, or under version 1.
+    row_sample: str = ""
 
 
 class Publication(Model):
@@ -85,6 +111,8 @@ class Journal(Model):
     publications: tuple[Publication, ...] = ()
     # The highest number in the name of any shard so far.
     numbered: int = 0
+    # The features that the days' samples of rows are made of. Those added later are not.
+    sampled_features: tuple[str, ...] | None = None
 
     @property
     def number(self) -> int:
@@ -136,8 +164,8 @@ class Journal(Model):
 
     def to_details(self) -> dict[str, Any]:
         """The journal as the manifest holds it."""
-        content = self.model_dump(mode="json", exclude_defaults=True)
-        return {JOURNAL: {"format_version": self.format_version, **content}}
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"format_version"})
+        return {JOURNAL: {"format_version": JOURNAL_VERSION, **content}}
 
     @property
     def _erased_from_shared_files(self) -> int:

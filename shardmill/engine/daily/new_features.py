@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
 from shardmill.engine.recipe.batch import Engine, evaluate
-from shardmill.engine.recipe.model import Feature, Recipe
+from shardmill.engine.recipe.model import Feature, Recipe, needs_labels
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.types import Kind
@@ -28,6 +28,16 @@ def added_features(recipe: Recipe, published: Recipe) -> list[str] | None:
     for name in added:
         if new[name].pack:
             raise BadInput(f"The new feature {name} cannot join a pack. Leave out its `pack`.")
+        if new[name].history or new[name].window:
+            raise BadInput(
+                f"The new feature {name} looks back at rows that are published, and no past was "
+                "stored for it. Run without append, over all days."
+            )
+        if any(needs_labels(step.op) for step in new[name].ops):
+            raise BadInput(
+                f"The new feature {name} would give the new rows their own labels. Run without "
+                "append, over all days."
+            )
     return added
 
 
@@ -78,6 +88,8 @@ def _missing_value(engine: Engine, output: OutputFeature) -> Any:
         return slot.placed_id(value)
     if output.feature.type == "int64":
         return int(value) if value and value == value else 0
+    if output.keeps_nan and (value is None or value != value):
+        return "nan"  # as text, since JSON has no such number
     return value if isinstance(value, str) else float(np.nan_to_num(value or 0))
 
 

@@ -1,10 +1,10 @@
 """The files in `days/`, which hold what later runs need to know of each publication's rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from shardmill.core import store
 from shardmill.core.manifest import StoredFile
-from shardmill.engine.daily.journal import Journal
+from shardmill.engine.daily.journal import Day, Journal
 from shardmill.engine.recipe import profile
 from shardmill.engine.statistics.mergeable import merged_by_name
 
@@ -39,3 +39,16 @@ def profile_of_kept(
             kept = (by_day.get(profile.of_day(day.stem), {}) for day in publication.kept)
             total = merged_by_name([total, *kept])
     return total
+
+
+def profiles_of(
+    root: str, files: Iterable[StoredFile], journal: Journal, days: Sequence[Day]
+) -> list[profile.Profile]:
+    """The profile of each of some published days. It is empty where there is no record."""
+    stored, stems = {file.name: file for file in files}, {day.stem for day in days}
+    by_day: dict[str, profile.Profile] = {}
+    for publication in journal.publications:
+        file = stored.get(profiles_name(publication.number))
+        if file and any(day.stem in stems for day in publication.kept):
+            by_day |= profile.from_json(store.read_bytes(file.uri(root)))
+    return [by_day.get(profile.of_day(day.stem), {}) for day in days]

@@ -14,7 +14,7 @@ from shardmill.engine.table.values import EXACT_IN_FLOAT, as_numbers
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, text_of, values_of
 from shardmill.kernels.timelines import parse_unix_times
-from shardmill.kernels.times import UNIX_UNITS, moment_of, why_not_a_time
+from shardmill.kernels.times import EXCEL, UNIX_UNITS, moment_of, seconds_of, why_not_a_time
 from shardmill.kernels.token_table import TokenTable
 
 NO_TIME = np.iinfo(np.int64).min
@@ -26,9 +26,15 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def read_times(rows: Rows, name: str, time_format: str) -> Array:
     """A column's times. A row that has none is refused."""
     text = single(rows, name, rows.text(name))
-    times = (
-        _from_unix(text, time_format) if time_format in UNIX_UNITS else _parsed(text, time_format)
-    )
+    if pa.types.is_temporal(rows.columns[name].type):  # which has its own unit
+        time_format = "iso"
+    if time_format in UNIX_UNITS:
+        times = _from_unix(text, time_format)
+    elif time_format == EXCEL:
+        seconds = np.nan_to_num(seconds_of(text, EXCEL), nan=np.inf)
+        times = np.clip(seconds, EARLIEST // SECOND - 1, LATEST // SECOND).astype(np.int64) * SECOND
+    else:
+        times = _parsed(text, time_format)
     is_bad = (times < EARLIEST) | (times >= LATEST)
     if is_bad.any():
         advice = ", in the years 1800 to 2199"

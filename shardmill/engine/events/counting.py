@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from shardmill.core.manifest import TaskResult
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.events.item_columns import Agreement, FirstValues
 from shardmill.engine.events.names import CORE, KEY, ROW
 from shardmill.engine.exchange import ByteRange, Partition, Scattered, Span, scatter, write_tables
 from shardmill.kernels.buffers import Array, column_of, text_of, values_of
@@ -25,17 +26,33 @@ class TableResult(TaskResult):
         return ByteRange(self.file(TABLE), *self.span)
 
 
+class KeysResult(TableResult):
+    """A partition's keys, and how well each of some columns goes with them."""
+
+    agreements: list[Agreement]
+
+
 class CoreResult(TaskResult):
     """The rows outside the core, on their way to their blocks."""
 
     scattered: Scattered
 
 
-def count_keys(task: TaskContext, partition: Partition) -> TableResult:
-    """List each `token` of a partition with its `count`."""
-    keys = TokenTable()
-    counts = _count(_remaining(task, partition, None, keys), keys)
-    return _saved(task, {"token": keys.tokens(), "count": column_of(counts[: len(keys)])})
+def count_keys(task: TaskContext, partition: Partition, columns: int) -> KeysResult:
+    """List each `token` of a partition with its `count`, and its first value in some columns."""
+    keys, counts = TokenTable(), np.zeros(0, np.int64)
+    firsts = [FirstValues() for _ in range(columns)]
+    for each in partition.ranges:
+        task.pool.check()
+        table = each.read(task.root)
+        codes = keys.add(text_of(table[KEY].combine_chunks()))
+        counts = grown(counts, len(keys))
+        add_counts(counts, codes, NO_IDS)
+        for at, first in enumerate(firsts):
+            first.add(codes, table[f"0.{at}"].combine_chunks())
+    values = {str(at): first.values() for at, first in enumerate(firsts)}
+    saved = _saved(task, {"token": keys.tokens(), "count": column_of(counts[: len(keys)])} | values)
+    return KeysResult(rows=saved.rows, span=saved.span, agreements=[f.agreement for f in firsts])
 
 
 def find_rare(

@@ -12,3 +12,13 @@ NEGATIVES = "negatives"
 def length_of(history: str) -> str:
     """The annotation with the number of rows that a history could hold."""
     return f"length.{history.removeprefix('history.')}"
+
+
+def drawn_with(column: str) -> str:
+    """The annotation with the values that a column has for a row's drawn items."""
+    return f"{NEGATIVES}.{column}"
+
+
+def drawn_column(annotation: str) -> str:
+    """The column that `drawn_with` was given. It is empty for the drawn items themselves."""
+    return annotation.partition(".")[2]

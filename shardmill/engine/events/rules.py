@@ -110,3 +110,5 @@ class Negatives(Model):
     count: Annotated[int, Field(ge=1, le=MAX_NEGATIVES)] = 1
     draw: Literal["uniform", "popularity"] = "uniform"
     seed: int = 0
+    # The columns that describe the item, and so change with it. Default: as the rows show.
+    item_columns: Names | None = None

@@ -1,6 +1,7 @@
 """What is tracked for each key: what it takes from a row, and the tracker that follows it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from shardmill.core.errors import BadInput
 from shardmill.engine.events import names
+from shardmill.engine.events.item_columns import as_one_text
 from shardmill.engine.events.negatives import NegativesTracker
 from shardmill.engine.events.rules import (
     Group,
@@ -31,6 +33,7 @@ from shardmill.engine.recipe.batch import Batch, Engine, evaluate
 from shardmill.engine.recipe.model import Recipe, columns_following
 from shardmill.engine.recipe.plan import Node, Plan
 from shardmill.engine.recipe.side_table import key_of
+from shardmill.engine.table.values import as_text
 from shardmill.engine.types import Kind
 from shardmill.kernels.buffers import Array, column_of, is_list, items_of, list_column
 from shardmill.kernels.missing import is_present_in
@@ -60,7 +63,13 @@ class Keyed:
 
 @dataclass(frozen=True)
 class TrainingKeys(Keyed):
-    """The keys of the train split alone."""
+    """The keys of the train split alone, with the values that some columns have beside them."""
+
+    columns: tuple[str, ...] = ()
+
+    def take(self, batch: Batch) -> tuple[Columns, Array]:
+        values = {str(at): as_one_text(batch.rows, name) for at, name in enumerate(self.columns)}
+        return values, np.ones(len(batch.rows), np.bool_)
 
     def keys(self, batch: Batch) -> pa.Array:
         import pyarrow.compute as pc
@@ -237,6 +246,12 @@ class NegativesTrack(Track):
 
     rule: Negatives
     items: tuple[ByteRange, ...]
+    # What to give for each drawn item: its `token`, or another column of `items`.
+    gives: str = "token"
+    # A row's other items, such as a ready-made history: all that shares the item's vocabulary.
+    listed: tuple[Node, ...] = ()
+    # The item as that vocabulary spells it.
+    spelling: Node | None = None
     is_stored: ClassVar[bool] = False
 
     @property
@@ -246,11 +261,45 @@ class NegativesTrack(Track):
     def take(self, batch: Batch) -> tuple[Columns, Array]:
         item = _portable(key_of(batch.rows, [self.rule.column]))
         labels = next(iter(batch.labels.values()), np.ones(len(batch.rows)))
-        return {"item": item, "row": column_of(batch.rows.row_numbers)}, labels != 0
+        columns = {"item": item, "row": column_of(batch.rows.row_numbers)}
+        for at, node in enumerate(self.listed):
+            column = batch.value(node)
+            offsets, items = (
+                items_of(column) if is_list(column) else (np.arange(len(item) + 1), column)
+            )
+            columns[f"listed {at}"] = list_column(offsets, as_text(items).cast(pa.string()))
+        return columns, labels != 0
 
     def tracker(self, engine: Engine) -> Tracker:
         tables = (each.read(engine.fitted.root) for each in self.items)
-        return NegativesTracker(self.rule, pa.concat_tables(tables))
+        items = pa.concat_tables(tables).sort_by("token").combine_chunks()
+        tokens = items["token"].combine_chunks()
+        if self.listed and self.spelling and self.spelling.op:
+            tokens = evaluate(engine, self.spelling, {self.spelling.origin: as_text(tokens)})
+        return NegativesTracker(self.rule, items, self.gives, as_text(tokens))
+
+
+def negatives_tracks(
+    plan: Plan, items: tuple[ByteRange, ...], item_columns: Mapping[str, str]
+) -> list[Track]:
+    """The tracks that draw items, and the same items' values of the columns that follow them.
+
+    `item_columns` has what each of those is called in `items`.
+    """
+    rule = plan.recipe.negatives
+    assert rule is not None
+    following = columns_following(plan.recipe, rule.column, *item_columns)
+    spelling, listed = None, list[Node]()
+    for step in plan.steps.values():
+        given = [node.inputs[0] for node in step.nodes if step.level == 1]
+        if own := [n for n in given if n.origin.column == rule.column and not n.type.shape]:
+            spelling = spelling or own[0]
+            listed += [node for node in given if node.origin.column not in following]
+    gives = {names.NEGATIVES: "token"} | {names.drawn_with(c): at for c, at in item_columns.items()}
+    return [
+        NegativesTrack(name, rule.by, rule, items, column, tuple(listed), spelling)
+        for name, column in gives.items()
+    ]
 
 
 def session_tracks(recipe: Recipe) -> list[Track]:
@@ -281,11 +330,11 @@ def look_back_tracks(plan: Plan) -> tuple[list[Track], list[Track]]:
     return early, late
 
 
-def require_no_past_of_drawn_items(plan: Plan) -> None:
+def require_no_past_of_drawn_items(plan: Plan, item_columns: Iterable[str] = ()) -> None:
     """Refuse a history or window that a negative row would take from the item that it replaces."""
     if not plan.recipe.negatives:
         return
-    following = columns_following(plan.recipe, plan.recipe.negatives.column)
+    following = columns_following(plan.recipe, plan.recipe.negatives.column, *item_columns)
     if keys := following & set(plan.keys_over_time):
         raise BadInput(
             f"`negatives` draws other values of {min(keys)} after histories and windows are "

@@ -1,5 +1,6 @@
 """The plan's batch back end: which rows of a block count, and what each node gives for them."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from shardmill.engine.daily.forgotten import WITHHELD, Forgotten
 from shardmill.engine.daily.journal import FORGOTTEN
 from shardmill.engine.events import names
 from shardmill.engine.events.clock import LATEST, read_times
+from shardmill.engine.events.item_columns import with_drawn_values
 from shardmill.engine.events.rules import MAX_NEGATIVES, History, Window
 from shardmill.engine.events.trackers import refuse_unsummable, take_lists
 from shardmill.engine.format import RawRows
@@ -22,7 +24,7 @@ from shardmill.engine.op import Context, IdSpace, Kind, Op, Transform
 from shardmill.engine.recipe.model import ADDED_LABEL, columns_following
 from shardmill.engine.recipe.plan import Node
 from shardmill.engine.recipe.preparing import converted_for, derive, explode
-from shardmill.engine.recipe.row_rules import single
+from shardmill.engine.recipe.row_rules import refuse_beyond_float32, single
 from shardmill.engine.recipe.side_table import SideTable, indexed, key_of, side_table_name
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
@@ -147,6 +149,13 @@ class Batch:
         column = converted_for(node.op, column, refuse)
         return column, Context(*per_row, refuse), offsets  # type: ignore[arg-type, call-arg]
 
+    def encode_tokens(self, node: Node, tokens: list[str]) -> pa.Array:
+        """What a node's fitted op gives for some tokens."""
+        assert node.op is not None
+        context = Context(np.arange(len(tokens)), None, None, lambda mask, why: None)
+        column = converted_for(node.op, pa.array(tokens), context.refuse)
+        return self._engine.transforms[node.step or ""](column, context)
+
     def keep(self, mask: Array) -> None:
         """Keep only some rows."""
         if mask.all():
@@ -205,7 +214,7 @@ class Batch:
         rejects = self._drop_forgotten() if mode.filters else []
         if any(join.as_of for join in recipe.join):
             self._read_times()
-        self.matches = [side.attach(rows, self.times) for side in self._engine.side_tables]
+        self.matches = [self._join(side) for side in self._engine.side_tables]
         passes = [rule.passes(rows) for rule in recipe.filter if mode.filters]
         # A filter is how a recipe leaves out rows that it could not read, so it comes first.
         rejects += self._filter(np.all(passes, axis=0)) if passes else []
@@ -222,6 +231,14 @@ class Batch:
             self._drop(keeps if self.splits is None else keeps | (self.splits > 0), "down-sampled")
         return sorted(rejects, key=lambda reject: reject.line)
 
+    def _join(self, side: SideTable) -> int:
+        times = self.times
+        if self._mode.filters:
+            side.require_same_clock(self.rows, times)
+        elif times is not None and side.join.as_of:
+            times = np.where(times == LATEST, present_time(self._engine.fitted), times)
+        return side.attach(self.rows, times)
+
     def _drop_forgotten(self) -> list[Reject]:
         """Drop the rows of forgotten keys. Gives the rows that are too bad to tell their key."""
         forgotten, rows = self._engine.forgotten, self.rows
@@ -232,9 +249,9 @@ class Batch:
         return [reject._replace(text=WITHHELD) for reject in rejects]
 
     def _read_times(self) -> None:
-        if (time := self._engine.fitted.recipe.time) and self.times is None:
-            if time.column in self.rows.columns:
-                self.times = read_times(self.rows, time.column, time.format)
+        if (rule := self._engine.fitted.recipe.time) and self.times is None:
+            if rule.column in self.rows.columns:
+                self.times = read_times(self.rows, rule.column, rule.format)
             else:  # a request for now
                 self.times = np.full(len(self.rows), LATEST)
 
@@ -260,6 +277,8 @@ class Batch:
             if all(each.column in (None, *rows.columns) for each in node.lineage):
                 self.value(node)
         if mode.filters:
+            for node in plan.float32_sources:
+                refuse_beyond_float32(rows, node.column or "", self.value(node))
             for test in plan.filters_over_time:
                 if test.column in rows.columns:
                     test.passes(rows)
@@ -300,20 +319,24 @@ class Batch:
         """Follow each row by its negatives: copies with a drawn item, and what goes with that."""
         recipe, rows = self._engine.fitted.recipe, self.rows
         assert recipe.negatives is not None
-        column, count = recipe.negatives.column, len(rows)
-        lists = self.annotations.pop(names.NEGATIVES)
-        lists = lists if buffers.is_list(lists) else pa.nulls(count, pa.list_(pa.string()))
-        offsets, drawn = buffers.items_of(lists)
-        items = pa.concat_arrays([rows.text(column).cast(pa.string()), drawn.cast(pa.string())])
+        count, drawn = len(rows), {}
+        for name in [name for name in self.annotations if name.startswith(names.NEGATIVES)]:
+            lists = self.annotations.pop(name)
+            lists = lists if buffers.is_list(lists) else pa.nulls(count, pa.list_(pa.string()))
+            offsets, drawn[names.drawn_column(name) or recipe.negatives.column] = buffers.items_of(
+                lists
+            )
+        values = {name: with_drawn_values(rows, name, each) for name, each in drawn.items()}
         originals = np.arange(count).repeat(np.diff(offsets) + 1)
         copies = rows.repeat(np.diff(offsets) + 1, MAX_NEGATIVES + 1)
         self._values = {}
         self._take(originals)
         places = np.where(copies == 0, originals, count + offsets[originals] + copies - 1)
-        rows.put(column, items.take(column_of(places)))
-        following = columns_following(recipe, column)
+        for name, column in values.items():
+            rows.put(name, column.take(column_of(places)))
+        following = columns_following(recipe, *drawn)
         for rule in recipe.derive:
-            if rule.column in following and rule.result != column:
+            if rule.column in following and rule.result not in drawn:
                 derive(rows, rule)
         for side in self._engine.side_tables:
             if following & set(side.join.keys):
@@ -400,6 +423,11 @@ class Batch:
         ]
         texts = [as_text(part).cast(pa.string()) for part in parts]
         return as_text(pc.binary_join_element_wise(*texts, CROSS_SEPARATOR))
+
+
+def present_time(fitted: Fitted) -> int:
+    """The time of a request that gives none: now, and in any case after the stored past."""
+    return max(time.time_ns(), (fitted.last_time or 0) + 1)
 
 
 def _without_nulls(column: pa.Array, ids: IdSpace | None = None) -> pa.Array:

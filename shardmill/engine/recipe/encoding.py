@@ -34,7 +34,8 @@ def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]
             labels = labels.astype(recipe.output.id_type)
         else:
             profile[name] = counts = FeatureProfile(len(batch.rows))
-            labels = _floats(labels, label.type, counts)
+            floats = _floats(labels, label.type, counts)
+            labels = labels.astype(np.int64) if label.type == "int64" else floats
         features[name] = [column_of(labels)]
     for output in fitted.plan.outputs:
         if output.node.item.label not in (None, *batch.labels):
@@ -72,6 +73,8 @@ def finished(
     elif is_numeric(column):
         floats = values_of(column) if column.type == pa.float64() else as_numbers(column)[0]
         values = _floats(floats, feature.type, counts)
+        if output.keeps_nan:
+            values = np.where(np.isnan(floats), np.nan, values).astype(values.dtype)
     elif feature.pad_to:
         raise BadInput(f"Feature {output.name}: `pad_to` is for ids and numbers, not text.")
     else:

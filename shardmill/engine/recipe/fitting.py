@@ -69,6 +69,7 @@ class FitPhase:
             reading,
             fitted.plan.schema.exact_tokens,
             fitted.plan.checks,
+            fitted.plan.float32_sources,
             list(self.statistics),
             known,
             files,

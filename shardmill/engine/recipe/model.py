@@ -91,7 +91,7 @@ class Feature(Model):
     keep: Literal["first", "last"] = "first"
     history: History | None = None
     window: Window | None = None
-    # How numbers are written. Without it they are float32, with a warning if that rounds any.
+    # How numbers are written. Without it they are float32, which must not change a whole one.
     type: Literal["int64", "float64", "float32"] | None = None
 
     _one_or_many = field_validator("ops", mode="before")(_as_list)
@@ -104,9 +104,16 @@ class Feature(Model):
             raise mistake_at(("names",), f"expected {len(self.columns) or 1}, one for each feature")
         if self.window and (self.history or self.cross):
             raise ValueError("a `window` goes with neither `history` nor `cross`")
+        if self.fills_with_nan and self.type == "int64":
+            raise ValueError("int64 has no NaN. Fill with a number, or use `type: float64`")
         if self.cross and not self.ops:
             raise ValueError("a cross needs an op, such as `hash` or `categorify`")
         return self
+
+    @property
+    def fills_with_nan(self) -> bool:
+        """Whether the last op is `fill: nan`."""
+        return any(step.as_written() == {"fill": {"value": "nan"}} for step in self.ops[-1:])
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -174,6 +181,8 @@ class Recipe(Model):
     join: tuple[Join, ...] = ()
     filter: tuple[Filter, ...] = ()
     time: Time | None = None
+    # In place of `time`: the rows come oldest first.
+    order: Literal["input"] | None = None
     # The fewest rows that each value of a column must have.
     core: dict[str, PositiveInt] = {}
     sessions: Sessions | None = None
@@ -234,9 +243,11 @@ class Recipe(Model):
                 raise mistake_at(("features", index), "a duration needs the recipe's `time`")
             if history and self.group:
                 raise mistake_at(("features", index), "under `group`, every feature is a history")
-            if (history or self.group) and any(_needs_labels(step.op) for step in feature.ops):
+            if (history or self.group) and any(needs_labels(step.op) for step in feature.ops):
                 message = "in a list of earlier rows, this op would leak labels. Use a `window`"
                 raise mistake_at(("features", index, "ops"), message)
+        if self.time and self.order:
+            raise mistake_at(("order",), "give either this or `time`")
         if not self.time and (self.sessions or any(join.as_of for join in self.join)):
             raise mistake_at(("time",), "`sessions` and `as_of` need the column of times")
         if self.split and self.split.latest and (self.group or not self.time):
@@ -260,7 +271,7 @@ class Recipe(Model):
         """Whether a row's result depends on its place among the inputs."""
         by_fraction = self.split and self.split.fractions and not self.split.key
         ops = (step.op for feature in self.features for step in feature.ops)
-        draws = by_fraction or self.downsample or self.shuffle or any(map(_needs_labels, ops))
+        draws = by_fraction or self.downsample or self.shuffle or any(map(needs_labels, ops))
         return bool(draws or looks_across_rows(self))
 
     def to_yaml(self) -> str:
@@ -273,7 +284,7 @@ class Recipe(Model):
         return self.model_copy(update={"output": self.output.model_copy(update={"format": name})})
 
     def _problem_with(self, op: BaseOp, shared: dict[str, BaseOp]) -> str | None:
-        if _needs_labels(op) and not (self.label or op.label_name):
+        if needs_labels(op) and not (self.label or op.label_name):
             return "this needs a `label`"
         name = op.shared_name if isinstance(op, FittedOp) else None
         if name and shared.setdefault(name, op) != op:
@@ -281,7 +292,8 @@ class Recipe(Model):
         return None
 
 
-def _needs_labels(op: BaseOp) -> bool:
+def needs_labels(op: BaseOp) -> bool:
+    """Whether an op learns from the labels."""
     statistic = op.statistic() if isinstance(op, FittedOp) else None
     return bool(statistic and statistic.needs_labels)
 
@@ -302,9 +314,9 @@ def rule_over_all_rows(recipe: Recipe) -> str | None:
     return next((name for name, rule in rules.items() if rule), None)
 
 
-def columns_following(recipe: Recipe, column: str) -> set[str]:
-    """A column, and those that are derived from it or joined by it."""
-    found = {column}
+def columns_following(recipe: Recipe, *columns: str) -> set[str]:
+    """Some columns, and those that are derived from them or joined by them."""
+    found = set(columns)
     for rule in recipe.derive:
         found |= {rule.result} if rule.column in found else set()
     for join in recipe.join:

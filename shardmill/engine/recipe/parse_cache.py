@@ -86,6 +86,7 @@ def can_cache_parsing(plan: Plan) -> bool:
     """Whether numbers and codes give every feature.
 
     A split's other rows would have no codes, and columns that share a state are read in turns.
+    Times are not cached.
     """
 
     def is_covered(node: Node) -> bool:
@@ -94,7 +95,7 @@ def can_cache_parsing(plan: Plan) -> bool:
         coded = node.step is not None and is_coded(plan.steps[node.step])
         return coded or all(map(is_covered, node.inputs))
 
-    if plan.recipe.explode or looks_across_rows(plan.recipe):
+    if plan.recipe.explode or plan.recipe.time or looks_across_rows(plan.recipe):
         return False
     if plan.recipe.split or any(len(step.nodes) > 1 for step in plan.steps.values()):
         return False

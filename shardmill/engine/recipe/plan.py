@@ -106,6 +106,19 @@ class OutputFeature:
         kind = Kind.INTEGER if self.feature.type == "int64" else self.node.type.kind
         return ColumnType(kind=kind, shape=self.feature.pad_to or self.node.type.shape)
 
+    @property
+    def keeps_nan(self) -> bool:
+        """Whether a missing number is written as NaN, and not as 0."""
+        return self.feature.fills_with_nan and self.node.type.kind is not Kind.TEXT
+
+    @property
+    def is_plain_number(self) -> bool:
+        """Whether it is an input's numbers as they are, but for those that are missing."""
+        source = self.node.origin
+        is_unchanged = all(step.name == "fill" for step in self.feature.ops)
+        is_own = not any(node.track for node in self.node.lineage)
+        return is_unchanged and is_own and source.type.kind is self.node.type.kind is Kind.NUMBER
+
 
 class Plan:
     """A recipe's features as typed nodes. Without a schema, each input column is one value."""
@@ -212,7 +225,9 @@ class Plan:
         needed = [node.column for node in self.nodes if node.column and node in nodes]
         needed += self.keys_over_time
         needed += [key for join in self.recipe.join for key in join.keys]
-        return list(dict.fromkeys(self.served_source(n) for n in needed if n not in self._added))
+        return list(
+            dict.fromkeys(self.served_source(n) for n in needed if n not in self.added_columns)
+        )
 
     @property
     def served_features(self) -> dict[str, list[OutputFeature]]:
@@ -240,7 +255,7 @@ class Plan:
 
     def sources_of(self, columns: Iterable[str]) -> list[str]:
         """The input's columns that some columns come from."""
-        names = (name for name in columns if name not in self._added)
+        names = (name for name in columns if name not in self.added_columns)
         return list(dict.fromkeys(_source_of(name, self.recipe.derive) for name in names))
 
     @cached_property
@@ -253,6 +268,12 @@ class Plan:
             if node.column or (isinstance(node.op, Op) and node.op.may_refuse and not node.level)
             if not any(each.track or (each.column or "") == session for each in node.lineage)
         ]
+
+    @cached_property
+    def float32_sources(self) -> list[Node]:
+        """The input columns that are written as float32 with no op that would bound them."""
+        narrow = (each for each in self.outputs if each.feature.type in (None, "float32"))
+        return [each.node.origin for each in narrow if each.is_plain_number]
 
     @property
     def look_backs(self) -> list[Node]:
@@ -314,7 +335,7 @@ class Plan:
         )
 
     @property
-    def _added(self) -> set[str]:
+    def added_columns(self) -> set[str]:
         """The columns that come from side tables and sessions, not from the input."""
         joined = {column for join in self.recipe.join for column in join.columns}
         return joined | {self.recipe.sessions.name} if self.recipe.sessions else joined
@@ -322,6 +343,8 @@ class Plan:
     def _chain(self, name: str, columns: tuple[str, ...], feature: Feature) -> Node:
         """Add the nodes that lead from a feature's columns through its ops."""
         ops = [step.op.planned() for step in feature.ops]
+        # After numbers, `fill: nan` only says how they are written. After text it is an op.
+        text_fill = ops.pop() if feature.fills_with_nan else None
         if feature.cross:
             parts = tuple(self._source(column, Kind.TEXT) for column in columns)
             node = self._add(Node(ColumnType(kind=Kind.TEXT), parts))
@@ -350,6 +373,8 @@ class Plan:
                     f"Feature {name}: the ops that share {op.shared_name!r} must each come after "
                     "the same number of fitted ops."
                 )
+        if text_fill and node.type.kind is Kind.TEXT:
+            node = self._add(Node(text_fill.output_type(node.type), (node,), op=text_fill))
         return node
 
     def _history(self, name: str, item: Node, rule: History | Group) -> Node:

@@ -8,9 +8,9 @@ import numpy as np
 
 from shardmill.core.base import require_readable
 from shardmill.kernels.buffers import Array
-from shardmill.kernels.histograms import BINS
+from shardmill.kernels.histograms import BINS, EXACT_BINS
 
-PROFILE_VERSION = 2
+PROFILE_VERSION = 3
 PROFILE_FILE = "fitted/profile.json"
 
 
@@ -24,6 +24,13 @@ class FeatureProfile:
     # Whole numbers that changed as they became float32. Version 1 has no such count.
     rounded: int = 0
     bins: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
+    # From version 3 on, of a sample: the range of its ids, or of its numbers before any op.
+    low: float | None = None
+    high: float | None = None
+    # How many of those numbers are not 0, with the sums that give their mean power of two.
+    amounts: int = 0
+    exponents: int = 0
+    squared_exponents: int = 0
 
     def merge(self, later: Self) -> Self:
         """Add the counts of later rows, in place."""
@@ -32,7 +39,17 @@ class FeatureProfile:
         self.unseen += later.unseen
         self.rounded += later.rounded
         self.bins += later.bins
+        ends = [end for end in (self.low, self.high, later.low, later.high) if end is not None]
+        self.low, self.high = min(ends, default=None), max(ends, default=None)
+        self.amounts += later.amounts
+        self.exponents += later.exponents
+        self.squared_exponents += later.squared_exponents
         return self
+
+    @property
+    def zeros(self) -> int:
+        """For a feature of numbers: how many are 0 or missing."""
+        return int(self.bins[EXACT_BINS // 2])
 
     @property
     def values(self) -> int:

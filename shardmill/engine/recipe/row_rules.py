@@ -14,7 +14,7 @@ from shardmill.core.names import Names, Texts
 from shardmill.core.table import TableInput
 from shardmill.engine.recipe.paths import RecipePath
 from shardmill.engine.table.rows import Rows
-from shardmill.engine.table.values import as_numbers
+from shardmill.engine.table.values import EXACT_IN_FLOAT, as_numbers
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, text_of, values_of
 from shardmill.kernels.fingerprint import uniform_draws
@@ -22,6 +22,8 @@ from shardmill.kernels.token_table import TokenTable
 
 YES = ("1", "1.0", "1,0", "1.00", "+1", "true", "yes")
 NO = ("0", "0.0", "0,0", "0.00", "false", "no")
+# The largest float32, as it is printed: a little above its exact value.
+_FLOAT32_LIMIT = 3.4028235e38
 
 
 def single(rows: Rows, name: str, column: pa.Array) -> pa.Array:
@@ -29,6 +31,14 @@ def single(rows: Rows, name: str, column: pa.Array) -> pa.Array:
     if buffers.is_list(column):
         raise BadInput(f"{rows.source}, column {name}: expected one value a row, found lists.")
     return column
+
+
+def refuse_beyond_float32(rows: Rows, name: str, numbers: pa.Array) -> None:
+    """Refuse the rows with a number that float32 cannot come near."""
+    items = buffers.items_of(numbers)[1] if buffers.is_list(numbers) else numbers
+    if (is_beyond := np.abs(values_of(items)) > _FLOAT32_LIMIT).any():
+        why = "{} is too large for float32. Give it `type: float64`, or `clip` it".format
+        rows.refuse(is_beyond, name, numbers, why)
 
 
 def by_token(column: pa.Array, value_of: Any) -> Array:
@@ -48,7 +58,7 @@ class Label(Model):
     negative: Texts = ()
     at_least: float | None = None
     # For `kind: number`, as for a feature.
-    type: Literal["float64", "float32"] | None = None
+    type: Literal["int64", "float64", "float32"] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -81,6 +91,11 @@ class Label(Model):
         else:
             values, expected = self._binary(text)
         is_bad = np.isnan(values)
+        if self.type == "int64":
+            is_bad |= (values != np.trunc(values)) | (np.abs(values) >= EXACT_IN_FLOAT)
+            expected = "a whole number below 2^53"
+        elif self.kind == "number" and self.type != "float64":
+            refuse_beyond_float32(rows, self.column, rows.numbers(self.column))
         if is_bad.any():
             rows.refuse(is_bad, self.column, text, lambda v: f"expected {expected}, found {v!r}")
         return values if self.at_least is None else (values >= self.at_least).astype(float)
@@ -120,12 +135,16 @@ class Join(Model):
     columns: Names = Field(min_length=1)
     # The side table's column of times. A row gets the latest side row that is not after it.
     as_of: str | None = None
+    # The format of those times. Default: that of the recipe's `time`, or else `iso`.
+    time_format: str | None = None
     input: TableInput = TableInput()
 
     @model_validator(mode="after")
     def _pairs_its_keys(self) -> Self:
         if not self.keys or len(self.side_keys) != len(self.keys):
             raise ValueError("give one or more columns under `on`, and as many under `right_on`")
+        if self.time_format and not self.as_of:
+            raise ValueError("`time_format` goes with `as_of`")
         return self
 
     @property

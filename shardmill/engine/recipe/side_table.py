@@ -12,7 +12,8 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import Layout
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.daily.forgotten import Forgotten
-from shardmill.engine.events.clock import read_times
+from shardmill.engine.events.clock import read_times, time_text
+from shardmill.engine.events.rules import nanoseconds_in
 from shardmill.engine.format import Wanted
 from shardmill.engine.recipe.row_rules import Join, single
 from shardmill.engine.recipe.state import table_name
@@ -23,11 +24,13 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.timelines import by_key_and_time
+from shardmill.kernels.times import second_of
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 
 MAX_SIDE_ROWS = 50_000_000
 # Between the parts of a key of several columns: ASCII's own unit separator.
 KEY_SEPARATOR = "\x1f"
+YEAR = nanoseconds_in("365d")
 
 
 def side_table_name(index: int) -> str:
@@ -64,7 +67,7 @@ def read_side_table(
             f"{file.uri} has {found.rows:,} rows; a side table needs 1 to {MAX_SIDE_ROWS:,}."
         )
     [shard] = source.cut_into_shards("side", file, layout, found, MAX_SIDE_ROWS, 0)
-    keys, batches = TokenTable(), []
+    keys, batches, own_format = TokenTable(), [], join.time_format
     for rows in source.map_rows(task, shard, join.input, names, lambda rows: rows):
         key, first_new = key_of(rows, join.side_keys), len(keys)
         is_repeat = keys.add(buffers.text_of(key)) != first_new + np.arange(len(rows))
@@ -77,18 +80,43 @@ def read_side_table(
         ]
         stored = [KEY_SEPARATOR.join(join.keys), *join.columns]
         if join.as_of:
-            columns.append(buffers.column_of(read_times(rows, join.as_of, time_format)))
+            own_format = own_format or _format_of(rows.text(join.as_of), time_format)
+            columns.append(buffers.column_of(read_times(rows, join.as_of, own_format)))
             stored.append(f"{join.as_of} in nanoseconds")
         if rejects := rows.checked()[1]:
-            raise BadInput(str(rejects[0]))
+            is_about_time = join.as_of and rejects[0].column == join.as_of
+            advice = " For a side table, that is the join's `time_format`." if is_about_time else ""
+            raise BadInput(f"{rejects[0]}{advice}")
         batches.append(pa.RecordBatch.from_arrays(columns, stored))
     return pa.Table.from_batches(batches)
+
+
+def _format_of(times: pa.Array, log_format: str) -> str:
+    """The log's format, unless a table's first time can only be ISO 8601."""
+    first = "".join(map(str, times[:1].to_pylist()))
+    is_iso = np.isinf(second_of(first, log_format)) and np.isfinite(second_of(first, "iso"))
+    return "iso" if is_iso else log_format
 
 
 def without_keys(table: pa.Table, join: Join, forgotten: Forgotten) -> pa.Table:
     """A stored side table without the rows of forgotten keys."""
     keys = table.column(0).combine_chunks()
     return table.filter(pa.array(~forgotten.holds_part(join.keys, keys, KEY_SEPARATOR)))
+
+
+def differences(join: Join, compared: set[str], old: pa.Table, new: pa.Table) -> tuple[int, int]:
+    """How many rows of a stored side table have changed in some columns, and how many are new."""
+
+    def plain(table: pa.Table) -> pa.Table:
+        keys = [0, table.num_columns - 1] if join.as_of else [0]
+        own = [at + 1 for at, name in enumerate(join.columns) if name in compared]
+        columns = [table.column(at).cast(pa.large_string()).fill_null("") for at in (*keys, *own)]
+        return pa.table(columns, [str(at) for at in range(len(columns))])
+
+    old, new = plain(old), plain(new)
+    differing = new.join(old, old.column_names, join_type="left anti")
+    added = differing.join(old, old.column_names[: 2 if join.as_of else 1], join_type="left anti")
+    return len(differing) - len(added), len(added)
 
 
 def key_of(rows: Rows, names: Sequence[str], *, whole_only: bool = False) -> pa.Array:
@@ -135,6 +163,17 @@ class SideTable:
         if join.as_of:
             self._times = buffers.values_of(arrays["times"])
             self._versions = buffers.values_of(arrays["versions"])
+
+    def require_same_clock(self, rows: Rows, times: Array | None) -> None:
+        """Refuse times in a coarser unit than the log's. They would all seem long past."""
+        if not self.join.as_of or times is None or not len(times) or not len(self._times):
+            return
+        if 0 < self._times[-1] < 2 * YEAR and times.max() > 10 * YEAR:
+            raise BadInput(
+                f"The times of {self.join.path} end at {time_text(int(self._times[-1]))}, and "
+                f"those of {rows.source} reach {time_text(int(times.max()))}, so they are not on "
+                "one clock. Give the join a `time_format`, such as unix or unix_ms."
+            )
 
     def attach(self, rows: Rows, times: Array | None) -> int:
         """Add the joined columns to the rows. Gives the number of rows that found a side row."""

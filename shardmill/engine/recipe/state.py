@@ -23,13 +23,13 @@ from shardmill.engine.daily.forgotten import forgotten_files
 from shardmill.engine.exchange import ByteRange
 from shardmill.engine.op import GrowingOp, IdSpace, Op, State
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
-from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.model import Feature, Recipe
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
 from shardmill.engine.schema import Schema
 from shardmill.engine.types import ColumnType, InputSchema
 from shardmill.kernels.buffers import Array
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 STATE_FILE = "fitted/state.json"
 GROUP_ROWS = 1 << 20
 
@@ -304,10 +304,19 @@ def fitted_from_json(
         state = StateFile.model_validate(document)
     except ValidationError as error:
         raise BadInput(f"{uri}: {explain(error)}") from None
-    schema = state.plan.input if state.plan else _schema_of_version_1(state.recipe, written)
-    return Fitted(
-        Plan(state.recipe, schema), root, state.steps, files, state.slots, state.last_time
+    recipe = state.recipe if state.format_version > 2 else _recipe_of_version_2(state.recipe)
+    schema = state.plan.input if state.plan else _schema_of_version_1(recipe, written)
+    return Fitted(Plan(recipe, schema), root, state.steps, files, state.slots, state.last_time)
+
+
+def _recipe_of_version_2(recipe: Recipe) -> Recipe:
+    """Up to version 2, a last `fill: nan` gave text. The op `text` after it says so now."""
+    text = Feature.model_validate({"columns": "any", "ops": "text"}).ops
+    features = tuple(
+        each.model_copy(update={"ops": each.ops + text}) if each.fills_with_nan else each
+        for each in recipe.features
     )
+    return recipe.model_copy(update={"features": features})
 
 
 def _schema_of_version_1(recipe: Recipe, written: Schema) -> InputSchema:

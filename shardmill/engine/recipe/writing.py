@@ -13,6 +13,8 @@ from shardmill.core.identity import digest
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.daily.hours import rows_by_hour
+from shardmill.engine.daily.row_sample import RowSample, merge_samples
+from shardmill.engine.daily.tallies import sample_of_rows, tally_sizes
 from shardmill.engine.daily.used_ids import USED_IDS, UsedIds
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.format import Features
@@ -20,6 +22,7 @@ from shardmill.engine.recipe import profile
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
 from shardmill.engine.recipe.encoding import encode
 from shardmill.engine.recipe.parse_cache import ParseCache, replay
+from shardmill.engine.recipe.spelling import require_fitted_spelling
 from shardmill.engine.recipe.splits import TRAIN
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.shard_files import ShardContents, WriteResult, shard_files
@@ -41,6 +44,8 @@ class Records(NamedTuple):
 
     profile_by_input: bool = False
     used_ids: bool = False
+    # The features by which to take a sample of each input's rows, if there is to be one.
+    sampled_features: tuple[str, ...] | None = None
 
 
 class TransformTask(NamedTuple):
@@ -61,6 +66,7 @@ class InputTotals(Model):
     # The shards and rejects that hold no other input's rows.
     files: tuple[str, ...] = ()
     rows_by_hour: dict[int, int] = {}
+    row_sample: RowSample = {}
 
     def merge(self, later: "InputTotals") -> "InputTotals":
         return InputTotals.model_construct(
@@ -68,6 +74,7 @@ class InputTotals(Model):
             dropped=dict(Counter(self.dropped) + Counter(later.dropped)),
             files=self.files + later.files,
             rows_by_hour=dict(Counter(self.rows_by_hour) + Counter(later.rows_by_hour)),
+            row_sample=merge_samples(self.row_sample, later.row_sample),
         )
 
 
@@ -108,7 +115,11 @@ class TransformPass:
 
         def transform(batch: Batch) -> tuple[dict[str, Prepared], _Findings]:
             numbers = batch.rows.row_numbers
+            plan, sampled = job.fitted.plan, job.records.sampled_features
             features, counts = encode(batch, job.fitted, job.mode)
+            tally_sizes(batch, plan, counts)
+            if not job.mode.in_fit:
+                require_fitted_spelling(batch, job.fitted, counts)
             if batch.splits is None:
                 parts = {names[0]: prepare(features, numbers)}
             else:
@@ -119,9 +130,12 @@ class TransformPass:
                     if len(at)
                 }
             if self._used_ids:
-                self._used_ids.mark_features(batch, job.fitted.plan)
+                self._used_ids.mark_features(batch, plan)
             totals = InputTotals.model_construct(
-                rows=len(numbers), dropped=batch.dropped, rows_by_hour=rows_by_hour(batch.times)
+                rows=len(numbers),
+                dropped=batch.dropped,
+                rows_by_hour=rows_by_hour(batch.times),
+                row_sample={} if sampled is None else sample_of_rows(batch, plan, sampled),
             )
             return parts, _Findings(totals, counts, batch.rejects, batch.matches)
 

@@ -1,0 +1,58 @@
+"""The split that a proposed recipe has, or offers."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.store import FileRef
+from shardmill.core.yaml_file import dump_yaml
+from shardmill.engine.table.values import as_text
+from shardmill.kernels.times import seconds_of
+from shardmill.plugins.jobs.ctr.guessing import Guess
+from shardmill.plugins.jobs.ctr.named_splits import file_patterns, names_splits
+from shardmill.plugins.jobs.ctr.sampling import Sample
+
+HELD_OUT_SHARE = 0.2
+
+
+class SplitGuess(NamedTuple):
+    """A recipe's lines for its split, which are comments if it is only offered."""
+
+    lines: list[str]
+    note: str | None = None
+    # The column that names each row's split.
+    column: str | None = None
+
+
+def propose_split(
+    files: Sequence[FileRef], sample: Sample, guesses: Mapping[str, Guess], names: Mapping[str, str]
+) -> SplitGuess:
+    """The split that the data names, or else an offer. `names` has each column's in the recipe."""
+    for name in filter(sample.columns.__contains__, guesses):
+        values = {str(value).casefold() for value in sample.columns[name]}
+        # The first rows of a long table may all be for training.
+        is_telling = len(values) > 1 or not sample.is_whole
+        if is_telling and values & {"train", "training"} and names_splits(values):
+            note = f"The column {names[name]} says which split each row is in."
+            return SplitGuess([f"split: {dump_yaml({'column': names[name]})}"], note, name)
+    if patterns := file_patterns([file.shown for file in files]):
+        note = f"The files' names say which are held out: {dump_yaml(patterns)}."
+        return SplitGuess([f"split: {dump_yaml({'files': patterns})}"], note)
+    for name, guessed in guesses.items():
+        if guessed.time_format and all(sample.columns[name]):
+            return _by_time(sample, name, names[name], guessed.time_format)
+    return SplitGuess(["# split:", "#   fractions: {train: 0.8, validation: 0.1, test: 0.1}"])
+
+
+def _by_time(sample: Sample, column: str, name: str, time_format: str) -> SplitGuess:
+    seconds = seconds_of(as_text(pa.array(sample.columns[column])), time_format)
+    start = np.quantile(seconds[np.isfinite(seconds)], 1 - HELD_OUT_SHARE, method="higher")
+    starts = {"validation": str(np.datetime64(int(start), "s"))}
+    split = {"time": name, "time_format": time_format, "starts": starts}
+    lines = [
+        "# Validate on later rows than you train on. This holds out the sample's last fifth:",
+        f"# split: {dump_yaml(split)}",
+    ]
+    return SplitGuess(lines, f"All rows are for training. The recipe offers a split by {name}.")
