@@ -73,12 +73,8 @@ def unmatched_inputs(
         matches = Counter[str]()
         for result in written:
             matches.update({uri: counts[at] for uri, counts in result.matches.items()})
-        text = (
-            f"the join with {join.path} matched none of its rows. If one side writes 17 as 17.0, "
-            "read it with the op `whole_number`, under `derive`"
-        )
-        if join.as_of:
-            text += ". Also check that both tables' times are on one clock"
+        text = f"the join with {join.path} matched none of its rows. Check both tables' keys"
+        text += ", and that their times are on one clock" if join.as_of else ""
         never_matches = setup.mode.in_fit and not matches.total()
         for day in days:
             is_large = day.rows >= JOINED_ROWS and not join.as_of

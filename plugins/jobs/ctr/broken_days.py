@@ -96,11 +96,13 @@ def _few_rows(new: ProfiledDay, usual: Sequence[ProfiledDay]) -> Finding | None:
         hours = (day.last_hour or 0) - (day.first_hour or day.last_hour or 0)
         return day.rows / max(round(hours / 24), 1)
 
-    fewest = min((rows_a_day(each.day) for each in usual), default=0)
-    if fewest < 3 * ENOUGH or new.day.rows >= fewest / FEWER_FACTOR:
+    sizes = [rows_a_day(each.day) for each in usual] or [0]
+    # Where small files are common, as the last part of an export is, another one is no sign.
+    limit = min(statistics.median(sizes) / FEWER_FACTOR, min(sizes) / 2)
+    if statistics.median(sizes) < 3 * ENOUGH or new.day.rows >= limit:
         return None
-    text = f"it gives {new.day.rows:,} rows, against at least {fewest:,.0f} in the last days"
-    return Finding(check="rows", value=new.day.rows, limit=fewest / FEWER_FACTOR, text=text)
+    text = f"it gives {new.day.rows:,} rows, against a usual {statistics.median(sizes):,.0f}"
+    return Finding(check="rows", value=new.day.rows, limit=limit, text=text)
 
 
 def _doubled_rows(new: ProfiledDay, usual: Sequence[ProfiledDay]) -> Finding | None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.core.names import bare, declared_type, folded
 from shardmill.engine.table.evidence import LONG_NUMBER, Evidence, numbers_in
-from shardmill.engine.table.numerals import DECORATED, GROUPED
+from shardmill.engine.table.numerals import DECORATED, GROUPED, WHOLE_NUMBER
 from shardmill.engine.table.values import Notation, as_text
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.times import TIME_PATTERNS, seconds_of
@@ -32,7 +32,6 @@ SMALL_AMOUNT = 200
 PROSE_WORDS = 4
 BUCKETS = [{"bucketize": {"quantiles": 32}}]
 _ROW_NAMES = ("id", "index", "unnamed:0", "indexlevel0")
-_WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 _MARKED_ITEM = re.compile(r".+-[01]")
 
 
@@ -103,7 +102,7 @@ def _categorify(tokens: Collection[str]) -> list[Any]:
     """The ops that give each token an id."""
     last = {"categorify": {"order": "frequency"}} if len(tokens) > MANY_VALUES else "categorify"
     # pandas writes 17 as 17.0 in any file in which the column has a gap.
-    whole = sum(bool(_WHOLE_NUMBER.fullmatch(token)) for token in tokens)
+    whole = sum(bool(WHOLE_NUMBER.fullmatch(token)) for token in tokens)
     return ["whole_number", last] if 2 * whole >= len(tokens) else [last]
 
 

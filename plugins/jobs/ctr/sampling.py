@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ def sample_of(
     chosen = [files[at * (len(files) - 1) // max(count - 1, 1)] for at in range(count)]
     total: Sample | None = None
     for file in chosen:
-        layout = source.describe(file, options, Wanted(optional=tuple(known_names)))
+        layout = _layout_of(file, options, known_names)
         names = [name for name in layout.columns if name]
         source.require_columns(file, layout, names)
         rows = max(min(most_rows, SAMPLE_CELLS // max(len(names), 1)) // count, FEWEST_ROWS)
@@ -63,6 +64,15 @@ def sample_of(
             str(total.rejects[0]) if total and total.rejects else f"No rows in {files[0].shown}."
         )
     return total
+
+
+def _layout_of(file: FileRef, options: TableInput, known_names: Sequence[str]) -> Layout:
+    """A file's layout with all its columns. Only if that lacks the known names do they guide it."""
+    with suppress(BadInput):
+        layout = source.describe(file, options, Wanted())
+        if all(positions(known_names, layout.columns).values()):
+            return layout
+    return source.describe(file, options, Wanted(optional=tuple(known_names)))
 
 
 def _joined(total: Sample, later: Sample) -> Sample:

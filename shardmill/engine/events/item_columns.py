@@ -74,7 +74,7 @@ def candidates(plan: Plan) -> tuple[str, ...]:
     assert rule is not None
     own_row = (output.node for output in plan.outputs if output.node.item is output.node)
     used = [node.column for each in own_row for node in each.lineage if node.column]
-    used += [key for join in recipe.join for key in join.keys]
+    used += [key for join in recipe.join for key in join.keys] + plan.keys_over_time
     settled = {*columns_following(recipe, rule.column), *plan.added_columns, *rule.by}
     settled |= {label.column for label in recipe.labels}
     settled |= {recipe.time.column} if recipe.time else set()

@@ -233,11 +233,9 @@ class Batch:
 
     def _join(self, side: SideTable) -> int:
         times = self.times
-        if self._mode.filters:
-            side.require_same_clock(self.rows, times)
-        elif times is not None and side.join.as_of:
+        if times is not None and side.join.as_of and not self._mode.filters:
             times = np.where(times == LATEST, present_time(self._engine.fitted), times)
-        return side.attach(self.rows, times)
+        return side.attach(self.rows, times, checks=self._mode.filters)
 
     def _drop_forgotten(self) -> list[Reject]:
         """Drop the rows of forgotten keys. Gives the rows that are too bad to tell their key."""

@@ -18,6 +18,7 @@ from shardmill.engine.format import Wanted
 from shardmill.engine.recipe.row_rules import Join, single
 from shardmill.engine.recipe.state import table_name
 from shardmill.engine.table import source
+from shardmill.engine.table.numerals import TRIED_TOKENS, other_spellings
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import each_item
 from shardmill.kernels import buffers
@@ -164,7 +165,25 @@ class SideTable:
             self._times = buffers.values_of(arrays["times"])
             self._versions = buffers.values_of(arrays["versions"])
 
-    def require_same_clock(self, rows: Rows, times: Array | None) -> None:
+    def attach(self, rows: Rows, times: Array | None, *, checks: bool = False) -> int:
+        """Add the joined columns to the rows. Gives the number of rows that found a side row.
+
+        With `checks`, rows that spell their keys or times otherwise than the table are refused.
+        """
+        found = self._index.find(buffers.text_of(keys := key_of(rows, self.join.keys)))
+        if checks:
+            self._require_same_clock(rows, times)
+            self._require_same_spelling(rows, keys, np.flatnonzero(found < 0)[:TRIED_TOKENS])
+        if self.join.as_of and times is not None:
+            wanted = found << 32 | np.searchsorted(self._times, times, "right")
+            latest = np.searchsorted(self._versions, wanted, "right") - 1
+            found = np.where((latest >= 0) & (self._versions[latest] >> 32 == found), latest, -1)
+        places = pa.array(found, mask=found < 0)
+        for name, column in self._columns.items():
+            rows.put(name, column.take(places))
+        return len(places) - int(places.null_count)
+
+    def _require_same_clock(self, rows: Rows, times: Array | None) -> None:
         """Refuse times in a coarser unit than the log's. They would all seem long past."""
         if not self.join.as_of or times is None or not len(times) or not len(self._times):
             return
@@ -175,14 +194,20 @@ class SideTable:
                 "one clock. Give the join a `time_format`, such as unix or unix_ms."
             )
 
-    def attach(self, rows: Rows, times: Array | None) -> int:
-        """Add the joined columns to the rows. Gives the number of rows that found a side row."""
-        found = self._index.find(buffers.text_of(key_of(rows, self.join.keys)))
-        if self.join.as_of and times is not None:
-            wanted = found << 32 | np.searchsorted(self._times, times, "right")
-            latest = np.searchsorted(self._versions, wanted, "right") - 1
-            found = np.where((latest >= 0) & (self._versions[latest] >> 32 == found), latest, -1)
-        places = pa.array(found, mask=found < 0)
-        for name, column in self._columns.items():
-            rows.put(name, column.take(places))
-        return len(places) - int(places.null_count)
+    def _require_same_spelling(self, rows: Rows, keys: pa.Array, unmatched: Array) -> None:
+        """Refuse a key that the table lacks only because one of them writes 17 as 17.0."""
+        others: dict[str, str] = {}
+        for key in buffers.take(keys, unmatched).to_pylist() if len(unmatched) else ():
+            parts = key.split(KEY_SEPARATOR)
+            for at, part in enumerate(parts):
+                for other in other_spellings([part]):
+                    others[KEY_SEPARATOR.join([*parts[:at], other, *parts[at + 1 :]])] = key
+        if others and (found := self._index.find(buffers.text_of(pa.array([*others])))).max() >= 0:
+            stored, given = (
+                k.replace(KEY_SEPARATOR, ", ") for k in [*others.items()][found.argmax()]
+            )
+            raise BadInput(
+                f"{rows.source} has the key {given} where {self.join.path} has {stored}, so the "
+                "join would miss it. Spell them alike. For the log, the op `whole_number` under "
+                "`derive` reads 17.0 as 17."
+            )

@@ -1,7 +1,5 @@
 """Later rows that spell their ids otherwise than the fitted ones, as pandas writes 17.0 for 17."""
 
-import re
-
 import numpy as np
 import pyarrow as pa
 
@@ -10,13 +8,10 @@ from shardmill.engine.op import IdSpace
 from shardmill.engine.recipe.batch import Batch
 from shardmill.engine.recipe.profile import Profile
 from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.table.numerals import TRIED_TOKENS, other_spellings
 from shardmill.engine.table.values import as_text
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
-
-# A file spells a whole column one way, so a few of its unseen tokens tell.
-TRIED_TOKENS = 64
-_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0)?")
 
 
 def require_fitted_spelling(batch: Batch, fitted: Fitted, written: Profile) -> None:
@@ -29,14 +24,13 @@ def require_fitted_spelling(batch: Batch, fitted: Fitted, written: Profile) -> N
             continue
         places = np.flatnonzero(_is_unseen(batch.value(node), ids))[:TRIED_TOKENS]
         tokens = as_text(buffers.take(_flat(batch.value(node.inputs[0])), places)).to_pylist()
-        numbers = [match for token in tokens if (match := _WHOLE_NUMBER.fullmatch(token))]
-        others = [match[1] if match[2] else f"{match[1]}.0" for match in numbers]
-        if others and not (unseen := _is_unseen(batch.encode_tokens(node, others), ids)).all():
-            at = int(unseen.argmin())
+        others = other_spellings(tokens)
+        if others and not (unseen := _is_unseen(batch.encode_tokens(node, [*others]), ids)).all():
+            fitted_as, given = [*others.items()][int(unseen.argmin())]
             raise BadInput(
-                f"{batch.rows.source}, column {node.origin.column}: it has {numbers[at][0]} where "
-                f"the fit has {others[at]}, and would get the unseen id. Spell them alike, or fit "
-                "again with `whole_number` as the column's first op."
+                f"{batch.rows.source}, column {node.origin.column}: it has {given} where the fit "
+                f"has {fitted_as}, and would get the unseen id. Spell them alike, or fit again "
+                "with `whole_number` as the column's first op."
             )
 
 

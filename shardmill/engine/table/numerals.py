@@ -1,6 +1,7 @@
 """What numbers look like in text, for guesses about a file. `values.as_numbers` reads them."""
 
 import re
+from collections.abc import Iterable
 
 _EXPONENT = r"([eE][-+]?\d+)?"
 # With any marks, in any places.
@@ -19,3 +20,12 @@ FRACTION = {
     mark: re.compile(rf"[-+]?(\d*[{mark}](\d{{1,2}}|\d{{4,}})|(0?|\d{{4,}})[{mark}]\d+){_EXPONENT}")
     for mark in ",."
 }
+WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0)?")
+# A file spells a whole column one way, so this many of its unknown tokens tell which.
+TRIED_TOKENS = 64
+
+
+def other_spellings(tokens: Iterable[str]) -> dict[str, str]:
+    """The whole numbers among some tokens, each under its other spelling: 17 for 17.0, or back."""
+    numbers = filter(None, map(WHOLE_NUMBER.fullmatch, tokens))
+    return {match[1] if match[2] else f"{match[1]}.0": match[0] for match in numbers}

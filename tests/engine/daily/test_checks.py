@@ -36,20 +36,23 @@ def test_a_broken_day_is_held_with_its_column_and_both_figures(days, kind):
         days.run(**{limit: 0.4})
     assert not isinstance(error.value, BadInput)  # which would exit with 2
     assert published(days.out) == before
-    assert days.add(3, **{limit: 0.4}).rows == 600
+    assert days.add(3, grow=True, **{limit: 0.4}).rows == 600
 
 
-@pytest.mark.parametrize("kind", BROKEN)
-def test_without_limits_a_broken_day_is_published_with_a_warning_and_an_event(days, kind):
-    changes, limit, column, _ = BROKEN[kind]
-    days.write(3, **changes)
-    result = days.run()
+def test_a_day_that_is_unusual_but_not_broken_is_published_with_a_warning_and_an_event(days):
+    days.write(3, price=lambda row: row["price"] * 3)
+    result = days.run(grow=True)
 
     assert result.rows == 600
-    assert any(f"day03.csv, column {column}" in note for note in result.notes)
+    assert any("day03.csv, column price" in note for note in result.notes)
     [(event, _, payload)] = result.events
     assert event == "shardmill.day.doubtful"
-    assert (limit[4:], column) in [(each["check"], each["column"]) for each in payload["findings"]]
+    assert [(each["check"], each["column"]) for each in payload["findings"]] == [("drift", "price")]
+
+
+def test_a_limit_that_is_given_takes_the_place_of_the_default(days):
+    days.write(3, **BROKEN["clicks"][0])
+    assert days.run(max_label_change=4, max_unseen=0.2).rows == 600
 
 
 def test_a_held_day_can_be_accepted(days):
@@ -62,18 +65,18 @@ def test_a_held_day_can_be_accepted(days):
 def test_a_skipped_day_stays_out_until_it_changes(days):
     days.write(3, **BROKEN["dear"][0])
     days.run(max_drift=0.4, skip=["day03.csv"])
-    assert days.add(4, max_drift=0.6).rows == 600
-    assert days.add(3, max_drift=0.6).rows == 800
+    assert days.add(4, max_drift=0.6, grow=True).rows == 600
+    assert days.add(3, max_drift=0.6, grow=True).rows == 800
 
 
 def test_a_day_with_a_wrong_clock_does_not_expire_all_others(days):
     days.write(3, time=lambda row: row["time"] + 365 * DAY)
-    with pytest.raises(ShardmillError, match="all the days kept would expire"):
+    with pytest.raises(ShardmillError, match="the days kept expire"):
         days.run(keep="30d")
 
 
 def test_each_day_has_its_figures(days):
-    result = days.add(3, 4)
+    result = days.add(3, 4, max_unseen=1)
     figures = days_of(journal_of(result.manifest))
 
     assert [(day["publication"], day["rows"], day["label_rate"]) for day in figures] == [

@@ -132,7 +132,7 @@ def test_rejects_side_tables_and_replaced_copies_forget_too(tmp_path):
     withheld, kept = map(json.loads, rejects.read_text().splitlines())
     assert (withheld["line"], "user04x" in kept["text"]) == (5, True)
     assert json.loads((days.out / ".replaced/1/manifest.json").read_text())["rows"] == 184
-    days.add(3, on_bad_row="skip")
+    days.add(3, on_bad_row="skip", grow=True)
     assert traces(days.out, GONE) == []
 
 
@@ -171,7 +171,7 @@ def test_what_cannot_be_exact_is_refused(tmp_path, features, cause):
 
 def test_a_key_that_was_once_unseen_needs_the_unseen_rows_to_go(tmp_path):
     days = Days(tmp_path)
-    days.add(1, 2, 3)  # the third day's last two items find no spare id
+    days.add(1, 2, 3, max_unseen=1)  # the third day's last two items find no spare id
     days.add(4, grow=True)
     run_forget(days.out, "item", ["item4x"])
     with pytest.raises(BadInput, match="--also-unseen"):

@@ -60,7 +60,7 @@ def test_idle_ids_are_reused_and_the_record_names_each_change(tmp_path, layout):
 @pytest.mark.parametrize("keep", ["3", "3d"])
 def test_old_days_expire_and_stay_out_though_their_files_remain(tmp_path, keep):
     days = Days(tmp_path)
-    days.add(*range(1, 7), keep=keep)
+    days.add(*range(1, 7), keep=keep, grow=True)
     result = days.run(keep=keep)
 
     assert (days.days_kept(), result.rows) == ([4, 5, 6], 600)
@@ -87,7 +87,7 @@ def test_a_reader_outlives_the_next_publication(tmp_path):
 
 def test_load_selects_the_days_since_a_publication(tmp_path):
     days = Days(tmp_path)
-    days.add(1, 2, 3)
+    days.add(1, 2, 3, grow=True)
 
     assert days.load().publication == 3
     later = days.load(since=1)

@@ -218,6 +218,7 @@ def test_negatives_and_as_of_joins(log, draw, cut):
         ]
         return prices[max(known)[1]][2] if known else 0
 
+    assume(any(price(row["item"], row["time"]) for row in log))
     found = []
     for rows_per_shard, chunk_rows in (cut, (100, 1000)):
         with folder_with(chunk_rows) as folder:
@@ -231,7 +232,13 @@ def test_negatives_and_as_of_joins(log, draw, cut):
                     "as_of": "since",
                 }
             ]
-            negatives = {"column": "item", "by": "user", "count": 2, "draw": draw}
+            negatives = {
+                "column": "item",
+                "by": "user",
+                "count": 2,
+                "draw": draw,
+                "item_columns": [],
+            }
             features = {"columns": "item", "ops": "text"}, {"columns": "price"}
             recipe = recipe_of("hidden", *features, label="click", join=join, negatives=negatives)
             path = loops.write_log(folder / "log.csv", log)
@@ -244,5 +251,6 @@ def test_negatives_and_as_of_joins(log, draw, cut):
         own, *drawn = [each for each in found[0] if each["id"] == row["id"]]
         unmet = {r["item"] for r in log} - {r["item"] for r in log if r["user"] == row["user"]}
         assert (own["item"], own["click"]) == (row["item"], row["click"])
-        assert len(drawn) == (2 if row["click"] and row["user"] and unmet else 0)
+        assert len(drawn) == (min(2, len(unmet)) if row["click"] and row["user"] else 0)
+        assert len({each["item"] for each in drawn}) == len(drawn)
         assert all(each["item"] in unmet and each["click"] == 0 for each in drawn)

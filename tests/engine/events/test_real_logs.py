@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill import BadInput, Recipe
+from shardmill import BadInput, Recipe, ShardmillError
 from tests.clicks import published
 from tests.serverless import as_rows, rows_in, run_job
 
@@ -108,22 +108,19 @@ def test_thirty_appended_days_equal_one_full_run(month, shared, tmp_path):
     assert not [name for name in summary.ran if "day_" in name and "day_30" not in name]
 
 
-def test_late_rows_are_named_and_change_no_published_shard(tmp_path):
+def test_late_rows_are_held_and_if_accepted_change_no_published_shard(tmp_path):
     recipe, out = {"time": TIME, "features": [ITEMS]}, tmp_path / "out"
     run_job(log_of(tmp_path / "day1.csv", "u,a,10,0", "u,c,30,0"), out, recipe=recipe, append=True)
     before = published(out)["day1_01.tfrecord"]
 
-    summary = run_job(
-        log_of(tmp_path / "day2.csv", "u,b,20,0", "u,d,40,0"), out, recipe=recipe, append=True
-    )
+    late = log_of(tmp_path / "day2.csv", "u,b,20,0", "u,d,40,0")
+    message = "day2.csv, column time: it has 1 row from before 1970-01-01 00:00:30 UTC"
+    with pytest.raises(ShardmillError, match=message):
+        run_job(late, out, recipe=recipe, append=True)
+    run_job(late, out, recipe=recipe, append=True, accept="day2.csv")
 
     assert [row["items"] for row in rows_in(out)] == [[], ["a"], ["a"], ["a", "b", "c"]]
     assert published(out)["day1_01.tfrecord"] == before
-    [note] = summary.notes
-    assert note.startswith(
-        "1 row came late, from before the last time so far, 1970-01-01 00:00:30 UTC: 1 in"
-    )
-    assert "day2.csv" in note
 
 
 def test_later_data_and_requests_go_on_from_the_fitted_past(tmp_path):
@@ -177,8 +174,8 @@ def test_times_are_ordered_exactly(tmp_path, time_format, times):
     assert [row["items"] for row in rows_in(tmp_path / "out")] == [["a", "b"], ["a"], []]
 
 
-def test_without_a_time_the_input_orders_the_rows(tmp_path):
-    recipe, out = {"features": [ITEMS]}, tmp_path / "out"
+def test_the_input_orders_the_rows_if_the_recipe_says_so(tmp_path):
+    recipe, out = {"order": "input", "features": [ITEMS]}, tmp_path / "out"
     for name, rows in (("1", ["u,a,9,0", "u,b,1,0"]), ("2", ["u,c,5,0"])):
         run_job(log_of(tmp_path / f"{name}.csv", *rows), out, recipe=recipe, append=True)
 
@@ -246,10 +243,12 @@ def test_an_op_is_fitted_on_a_window(tmp_path):
 
 def test_negatives_are_drawn_by_popularity_and_get_a_label(tmp_path):
     others = [f"v{n},{item},{n},1" for n, item in enumerate("b" * 6 + "c" * 2)]
-    negatives = {"column": "item", "by": "user", "count": 1000, "draw": "popularity"}
+    negatives = {"column": "item", "by": "user", "draw": "popularity"}
     recipe = {"negatives": negatives, "features": [{"columns": ["user", "item"], "ops": "text"}]}
 
-    run_job(log_of(tmp_path / "log.csv", "u,a,0,1", *others), tmp_path / "out", recipe=recipe)
+    run_job(
+        log_of(tmp_path / "log.csv", *["u,a,0,1"] * 1000, *others), tmp_path / "out", recipe=recipe
+    )
 
     drawn = Counter(
         (row["item"], row["label"]) for row in rows_in(tmp_path / "out") if row["user"] == "u"

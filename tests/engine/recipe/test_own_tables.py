@@ -121,10 +121,14 @@ def test_a_vocabulary_file_lies_beside_its_recipe_and_is_read_again(inputs, out,
         run_job(log, out, recipe=recipe)
 
 
-def test_files_named_like_splits_are_noted_and_can_be_the_splits(inputs, out):
+def test_files_named_like_splits_are_not_trained_on_and_can_be_the_splits(inputs, out):
     folder = inputs / "ready-made-splits"
-    [note] = run_job(folder / "data", out, recipe=folder / "recipe.yaml").notes
-    assert note.startswith("All 3 files were taken as training rows")
+    with pytest.raises(BadInput, match="test.csv is named as held-out data"):
+        run_job(folder / "data", out, recipe=folder / "recipe.yaml")
+    everything = changed(folder / "recipe.yaml", split={"files": {"train": "*"}})
+    assert run_job(folder / "data", out, recipe=everything).manifest.details["splits"] == {
+        "train": 4
+    }
 
     split = {"files": {"validation": "valid*", "test": "test*"}}
     summary = run_job(folder / "data", out, recipe=changed(folder / "recipe.yaml", split=split))
@@ -218,16 +222,18 @@ def test_an_impression_stays_in_one_split_and_its_items_are_drawn_apart():
     assert len(set(np.unique(found.splits["train"]["k"], return_counts=True)[1])) > 2
 
 
-def test_ids_spelt_as_floats_are_noted_and_cured(inputs, out, tmp_path):
+def test_ids_spelt_as_floats_are_refused_and_cured(inputs, out, tmp_path):
     folder = inputs / "ids-spelt-as-floats"
     days = [folder / "day_1.csv", folder / "day_2.csv"]
-    [note] = run_job(days, out, recipe=folder / "recipe.yaml").notes
-    assert note.startswith("Column user has both 17 and 17.0")
-    [note] = run_job(days, out, recipe=folder / "join.yaml").notes
-    assert f"matched no row of {days[1]}. If one side writes 17 as 17.0" in note
+    with pytest.raises(BadInput, match=r"Column user has both 17 and 17\.0.*`whole_number`"):
+        run_job(days, out, recipe=folder / "recipe.yaml")
+    with pytest.raises(BadInput, match=r"day_2\.csv has the key \d+\.0 where"):
+        run_job(days, out, recipe=folder / "join.yaml")
     run_job(days[0], tmp_path / "fit", recipe=folder / "recipe.yaml")
-    [note] = run_job(days[1], tmp_path / "later", fitted=tmp_path / "fit").notes
-    assert note.startswith("Column user has no token that the fit has seen")
+    with pytest.raises(BadInput, match=r"it has 17\.0 where the fit has 17,"):
+        run_job(days[1], tmp_path / "later", fitted=tmp_path / "fit")
+    run_job(days, out, recipe={"features": [{"columns": "user", "ops": ["text", "categorify"]}]})
+    assert column(out, "user")[:3] == [0, 1, 2]
 
     features = [{"columns": "user", "ops": ["whole_number", "categorify"]}]
     assert run_job(days, out, recipe={"features": features}).notes == []

@@ -76,15 +76,12 @@ def test_filled_tokens_keep_their_zeros_and_are_still_numbers():
         one_column(["seven"], ops)
 
 
-def test_whole_numbers_that_float32_rounds_are_named(ctr, shared, tmp_path):
+def test_whole_numbers_that_float32_rounds_need_a_type(ctr, shared, tmp_path):
     folder = shared / "inputs/whole-numbers-rounded"
     recipe = yaml.safe_load((folder / "recipe.yaml").read_text())
 
-    notes = ctr(folder / "log.csv", recipe=folder / "recipe.yaml").notes
-    assert [note.split(" that")[0] for note in notes] == [
-        "Column time has 3 whole numbers",
-        "Column item has 3 whole numbers",
-    ]
+    with pytest.raises(BadInput, match="Column time: float32 would change 3 of its whole numbers"):
+        ctr(folder / "log.csv", recipe=folder / "recipe.yaml")
     recipe["features"] = [feature | {"type": "int64"} for feature in recipe["features"]]
     assert ctr(folder / "log.csv", recipe=Recipe(**recipe)).notes == []
     assert read_all(tmp_path / "out")["time"] == [978300760, 978300761, 978300762]

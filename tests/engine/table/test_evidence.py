@@ -36,9 +36,10 @@ def test_the_evidence_of_parts_merges_into_that_of_the_whole(first, later):
 )
 def test_both_jobs_tell_amounts_from_codes(spell, kind):
     texts = [spell(number) for number in range(1, 60, 3)]
+    found = guess("x", texts, PLAIN)
 
     assert kind_of(evidence(texts)) == kind
-    assert (guess("x", texts, PLAIN).ops == ["categorify"]) == (kind == "category")
+    assert ("bucketize" in str(found.ops) or found.has_buckets_too) == (kind != "category")
 
 
 def test_grouped_digits_among_plain_ones_propose_a_thousands_mark():

@@ -38,7 +38,8 @@ def test_numeric_ops(op, expected):
 
 
 @pytest.mark.parametrize(
-    "op", ["log", "standardize", "min_max", {"log": {"offset": 3, "floor": -2}}, {"fill": 0}]
+    "op",
+    ["log", "standardize", "min_max", {"log": {"offset": 3, "floor": -2}}, {"clip": {"min": 0}}],
 )
 @pytest.mark.parametrize("values", [[-3, -1, None, 1e140], [None, None], [5, 5]])
 def test_no_infinity_or_nan_is_written(op, values):

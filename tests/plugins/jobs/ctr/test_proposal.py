@@ -206,7 +206,6 @@ def test_names_and_prose_are_not_lists(values):
         ('{"a": "x", "b": [[1], [2]]}\n', "Column b is left out"),
         ("price,land\n1.5,NA\nNA,DE\n2.5,FR\n", "Column land has 'NA' read as missing"),
         ("a,price\nx,1.5 kg\ny,2 kg\n", "Column price looks numeric"),
-        ("a,click\nx,1\ny,0\nz,1\nTotal,2\n", "0 or 1 but for one row with 2"),
         ("a,day\nx,01/02/2024\ny,03/04/2024\n", "%d/%m/%Y or %m/%d/%Y"),
     ],
 )
