@@ -160,8 +160,9 @@ class Dataset:
             batch_size: The rows of one rank at one step.
             shuffle: Whether to mix the rows, anew for each epoch.
             seed: With the epoch, it picks the order. All ranks must give the same.
-            rank: This process, from 0. By default, `RANK` in the environment, or else 0.
-            world_size: The number of ranks. By default, `WORLD_SIZE`, or else 1.
+            rank: This process, from 0. By default, that of PyTorch's process group, or `RANK` in
+                the environment, or else 0.
+            world_size: The number of ranks. By default, the group's, or `WORLD_SIZE`, or else 1.
             drop_last: Whether to leave out a last step that cannot be filled.
             lists: How a list of varying length comes: `padded` gives NAME and NAME__lengths, and
                 `jagged` gives NAME__values and NAME__offsets.
@@ -218,8 +219,8 @@ class Dataset:
     ) -> Loader:
         """Make a `loader` that is PyTorch's `IterableDataset` and gives dicts of tensors.
 
-        It takes the arguments of `loader`. Ranks come from the process group if there is one, and
-        a `DataLoader`'s workers share their rank's steps.
+        It takes the arguments of `loader`. A `DataLoader`'s workers share their rank's steps. Under
+        Lightning, the trainer's epoch chooses the order.
 
         Args:
             lists: `padded`, `jagged`, or `keyed`, which puts all ids in one TorchRec
@@ -235,16 +236,13 @@ class Dataset:
             ```
         """
         from shardmill.dataset.loading.keyed_jagged import KeyedJagged
-        from shardmill.dataset.loading.torch_data import TorchDataset, as_tensors, group_ranks
+        from shardmill.dataset.loading.torch_data import TorchDataset, as_tensors
 
-        found_rank = rank is None and world_size is None
-        if found_rank:
-            rank, world_size = group_ranks()
         order = shuffle, seed, rank, world_size, drop_last
         feed = Feed(self._root, self._manifest, split, batch_size, *order, **selection)
         form = form_of(feed, lists, ("padded", "jagged", "keyed"))
         convert = KeyedJagged(feed) if lists == "keyed" else as_tensors
-        return TorchDataset(feed, form, convert, found_rank=found_rank)
+        return TorchDataset(feed, form, convert, lists)
 
     def tf_dataset(
         self,
@@ -254,8 +252,8 @@ class Dataset:
         label: str | None = None,
         shuffle: int = 0,
         seed: int | None = None,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         drop_last: bool = False,
         epoch: int = 0,
         state: Mapping[str, Any] | None = None,

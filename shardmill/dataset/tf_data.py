@@ -62,6 +62,10 @@ def tf_dataset(feed: Feed, label: str | None, start: Place) -> Any:
     # This declares a whole epoch's length, and yet lets a resumed pass end early. With no length,
     # Keras would cut every later epoch to that of the first.
     batches = batches.repeat().take(epoch_steps).map(assemble).prefetch(_BATCHES_AHEAD)
+    if feed.ranks.world_size > 1:  # a strategy would split this rank's share again
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        batches = batches.with_options(options)
     batches.state_dict = state_dict
     return batches
 

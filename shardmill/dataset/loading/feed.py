@@ -1,7 +1,7 @@
 """What every reader for training shares: one rank's view of an order, and places within it."""
 
+import copy
 import json
-import os
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from shardmill.core.manifest import Manifest
 from shardmill.core.pool import usable_cores
 from shardmill.dataset.loading.arrays import Batch, Form, batches_of
 from shardmill.dataset.loading.order import LANES, Order
+from shardmill.dataset.loading.ranks import Ranks, checked_ranks, environment_ranks, group_ranks
 from shardmill.dataset.loading.reading import read_groups
 from shardmill.dataset.loading.selection import select, whole_number
 from shardmill.dataset.loading.steps import Steps
@@ -47,7 +48,7 @@ class Place(NamedTuple):
 
 
 class Feed:
-    """The batches of one rank, from any place. It never changes, so workers can have copies."""
+    """The batches of one rank, from any place. It holds no place, so workers can have copies."""
 
     def __init__(
         self,
@@ -63,10 +64,13 @@ class Feed:
         **selection: Any,
     ) -> None:
         self.root, self.manifest = root, manifest
-        self._batch_size = whole_number("batch_size", batch_size, least=1)
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
         self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)
         self._seed = whole_number("seed", seed, least=-(1 << 63))
-        self.rank, self.world_size = _ranks(rank, world_size)
+        self._detects_ranks = rank is None and world_size is None
+        self._ranks = (
+            environment_ranks() if self._detects_ranks else checked_ranks(rank, world_size)
+        )
         self._source = select(root, manifest, split, **selection)
         self.schema = self._source.schema
         self.rows = int(self._source.blocks.rows.sum())
@@ -74,9 +78,24 @@ class Feed:
         if self._shuffle and not all(file.blocks for file in manifest.shards):
             self._warn_of_few_blocks()
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker is in no process group.
+        return self.__dict__ | {"_ranks": self.ranks}
+
+    @property
+    def ranks(self) -> Ranks:
+        """The ranks as they are now. Lightning makes its process group after the dataset."""
+        return (group_ranks() if self._detects_ranks else None) or self._ranks
+
+    def undivided(self) -> "Feed":
+        """A feed of all ranks' rows."""
+        whole = copy.copy(self)
+        whole._detects_ranks, whole._ranks = False, Ranks(0, 1)
+        return whole
+
     def steps(self, start: int = 0, worker: int = 0, workers: int = 1) -> Steps:
         """The steps from a position to the end of its epoch."""
-        dealing = self._batch_size, self.rank, self.world_size, self._drop_last
+        dealing = self.batch_size, *self.ranks, self._drop_last
         return Steps(self.rows, start, *dealing, worker, workers)
 
     def read(self, start: Place, form: Form, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
@@ -135,22 +154,3 @@ class Feed:
                 f"{blocks} of its places at a time. Run its job again, or write smaller shards.",
                 stacklevel=4,
             )
-
-
-def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The given rank and world size, or else those that `torchrun` puts in the environment."""
-    if rank is None and world_size is None:
-        if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
-            return 0, 1
-        found = os.environ["RANK"], os.environ["WORLD_SIZE"]
-        if not all(map(str.isdecimal, found)):
-            raise BadInput(f"RANK and WORLD_SIZE are {found}. Give `rank` and `world_size`.")
-        rank, world_size = map(int, found)
-    if world_size == 1 and rank is None:
-        rank = 0
-    if rank is None or world_size is None:
-        raise BadInput("Give both `rank` and `world_size`, or neither.")
-    rank = whole_number("rank", rank, least=0)
-    if rank >= whole_number("world_size", world_size, least=1):
-        raise BadInput(f"`rank` counts from 0, so it must be below {world_size}, not {rank}.")
-    return rank, int(world_size)

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardmill.dataset.loading.arrays import Batch, Form
 from shardmill.dataset.loading.feed import Feed, Place
+from shardmill.dataset.loading.passes import Passes
 from shardmill.dataset.loading.selection import whole_number
 
 
@@ -14,23 +15,18 @@ class Loader:
     Each `for` loop over it is one pass: the whole epoch, or after `load_state_dict`, its rest.
     """
 
-    def __init__(self, feed: Feed, form: Form) -> None:
-        self._feed, self._form = feed, form
-        # Where the last `set_epoch` or `load_state_dict` put it, and how far it has come since.
-        self._origin = self._reached = Place(0, 0)
-        self._has_begun = False
+    def __init__(self, feed: Feed, form: Form, passes: Passes | None = None) -> None:
+        self._feed, self._form, self._passes = feed, form, passes or Passes()
+        # Where the next step of the latest pass starts.
+        self._reached = Place(0, 0)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
         return self._feed.steps().count
 
     def __iter__(self) -> Iterator[Batch]:
-        start = Place(self._origin.epoch, 0) if self._has_begun else self._origin
-        self._has_begun, self._reached = True, start
-        steps = self._feed.steps(start.position)
-        for taken, batch in enumerate(self._feed.read(start, self._form), 1):
-            self._reached = Place(start.epoch, steps.position(taken))
-            yield batch
+        begun = self._passes.begin()
+        return self._read(self._feed, begun.number, begun.start)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. A loaded state of this same epoch still resumes.
@@ -38,9 +34,8 @@ class Loader:
         Args:
             epoch: Its number, from 0. All ranks must give the same.
         """
-        epoch = whole_number("epoch", epoch, least=0)
-        if self._has_begun or epoch != self._origin.epoch:
-            self._move_to(Place(epoch, 0))
+        self._passes.set_epoch(whole_number("epoch", epoch, least=0))
+        self._reached = self._passes.origin
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """The place after the last batch that was handed out, as a few plain values.
@@ -59,7 +54,7 @@ class Loader:
             checkpoint = {"model": model.state_dict(), "loader": loader.state_dict()}
             ```
         """
-        place = self._reached if steps is None else self._feed.after(self._origin, steps)
+        place = self._reached if steps is None else self._feed.after(self._passes.origin, steps)
         return self._feed.state_at(place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -71,8 +66,28 @@ class Loader:
         Raises:
             BadInput: If the state was saved on other rows, or in another order.
         """
-        self._move_to(self._feed.place_of(state))
+        self._reached = self._feed.place_of(state)
+        self._passes.load(self._reached)
 
-    def _move_to(self, place: Place) -> None:
-        self._origin = self._reached = place
-        self._has_begun = False
+    def _read(
+        self, feed: Feed, number: int, start: Place, worker: int = 0, workers: int = 1
+    ) -> Iterator[Batch]:
+        """One worker's batches in a pass, which keep `state_dict` up to date."""
+        steps = feed.steps(start.position, worker, workers)
+
+        def reach(step: int) -> None:
+            self._reached = Place(start.epoch, steps.position(min(step, steps.count)))
+
+        def batches() -> Iterator[Batch]:
+            read = feed.read(start, self._form, worker, workers)
+            for step, batch in zip(steps.own, read, strict=True):
+                reach(step + workers)
+                if step == steps.count - 1:
+                    self._passes.finish(number, steps.count)
+                yield batch
+
+        # Not in the generator, since a state may be asked for before the first batch.
+        reach(worker)
+        if not steps.count:
+            self._passes.finish(number, steps.count)
+        return batches()

@@ -124,6 +124,20 @@ def test_a_state_resumes_once_and_survives_set_epoch(dataset):
     assert len(rows_in(second)) == ROWS
 
 
+@pytest.mark.parametrize(("steps", "sets_epoch"), [(4, False), (4, True), (30, True)])
+def test_a_look_at_the_first_batch_keeps_a_loaded_position(dataset, steps, sets_epoch):
+    loader = dataset.loader(batch_size=100)
+    loader.load_state_dict(loader.state_dict(steps))
+
+    next(iter(loader))
+    if sets_epoch:
+        loader.set_epoch(0)
+
+    assert rows_in(loader) == list(range(100 * steps, ROWS))
+    loader.set_epoch(0)
+    assert rows_in(loader) == list(range(ROWS))
+
+
 def test_a_state_is_refused_on_other_rows_or_in_another_order(dataset, tmp_path):
     state = dataset.loader(shuffle=True).state_dict()
     fewer = edited(tmp_path, lambda manifest: manifest["files"].pop(0))
@@ -149,11 +163,12 @@ def test_a_shard_follows_its_entry_into_another_split(dataset, tmp_path):
     assert rows_in(edited(tmp_path, move).loader("test")) == [*SHARDS[0], *SHARDS[2]]
 
 
-def test_ranks_come_from_the_environment_for_the_loader_alone(dataset, monkeypatch):
+def test_ranks_come_from_the_environment_except_for_batches(dataset, monkeypatch):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "4")
 
     assert rows_in(islice(dataset.loader(batch_size=2), 2)) == [2, 3, 10, 11]
+    assert rows_in(dataset.tf_dataset(batch_size=2).take(2)) == [2, 3, 10, 11]
     assert len(rows_in(dataset.loader(world_size=1))) == len(rows_in(dataset.batches())) == ROWS
 
 

@@ -1,18 +1,13 @@
 import json
-import os
-import socket
-import subprocess
-import sys
 import time
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pytest
 
 from tests.published import publish
+from tests.slow.trainers.launching import torchrun
 
 SCRIPT = Path(__file__).with_name("resumable_training.py")
 # An epoch has 101 steps, of which the last is short.
@@ -25,24 +20,6 @@ def examples(rows):
     x = random.normal(size=(len(rows), 8)).astype(np.float32)
     labels = (x @ WEIGHTS + random.logistic(size=len(rows)) > 0).astype(np.int64)
     return {"row": rows, "x": pa.FixedSizeListArray.from_arrays(x.ravel(), 8), "label": labels}
-
-
-@contextmanager
-def torchrun(ranks, *arguments):
-    """The launcher. At the end it is killed, with its ranks and their workers."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", SCRIPT, *arguments]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    with subprocess.Popen(list(map(str, command)), env=environment) as launcher:
-        try:
-            yield launcher
-        finally:
-            if launcher.poll() is None:
-                for process in [launcher, *psutil.Process(launcher.pid).children(recursive=True)]:
-                    with suppress(psutil.NoSuchProcess):
-                        process.kill()
 
 
 def rows_by_step(folder, ranks):
@@ -60,15 +37,15 @@ def test_a_killed_run_resumes_on_more_ranks_with_the_rows_of_an_unbroken_one(tmp
     unbroken.mkdir()
     broken.mkdir()
 
-    with torchrun(1, data, unbroken, 0) as launcher:
+    with torchrun(1, SCRIPT, data, unbroken, 0) as launcher:
         assert launcher.wait(280) == 0
-    with torchrun(2, data, broken, 2, 47) as launcher:
+    with torchrun(2, SCRIPT, data, broken, 2, 47) as launcher:
         deadline = time.monotonic() + 280
         while not (broken / "hanging").exists():
             assert launcher.poll() is None
             assert time.monotonic() < deadline
             time.sleep(0.1)
-    with torchrun(3, data, broken, 0) as launcher:
+    with torchrun(3, SCRIPT, data, broken, 0) as launcher:
         assert launcher.wait(280) == 0
 
     expected = rows_by_step(unbroken, 1)
