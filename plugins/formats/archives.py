@@ -16,7 +16,7 @@ from typing import IO, BinaryIO, NamedTuple
 from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage, readable
 from shardmill.core.identity import digest
-from shardmill.core.inputs import Inputs, is_data, natural_order
+from shardmill.core.inputs import Inputs, is_data, is_hidden, natural_order
 from shardmill.core.partitions import partition_of
 from shardmill.core.sizes import size_text
 from shardmill.core.store import FileRef
@@ -130,7 +130,7 @@ def _choose(
 ) -> tuple[list[str], list[str]]:
     """The members to read, and notes on those that are left out unasked."""
     ordered = sorted(names, key=natural_order)
-    visible = [n for n in ordered if not re.search(r"(^|/)(_|\.(?!\./))", n)]
+    visible = [n for n in ordered if not any(p != ".." and is_hidden(p) for p in n.split("/"))]
     data = [name for name in visible if is_data(name)]
     chosen, notes = data, []
     if pattern is None:

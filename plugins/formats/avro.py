@@ -1,12 +1,14 @@
 """The reader of Avro's object container files."""
 
 import json
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from decimal import Decimal
+from itertools import islice, product
 from lzma import LZMAError
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any
 from uuid import UUID
 
 import cramjam
@@ -18,10 +20,13 @@ from shardmill.core.extras import import_extra
 from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, TableInput
 from shardmill.engine.format import Wanted
+from shardmill.plugins.formats.avro_header import LOGICAL_TYPE, WithPlainHeader
 from shardmill.plugins.formats.columnar import BatchReader
 
 MAGIC = b"Obj\x01"
 BATCH_ROWS = 4096
+# fastavro imports one of these, by the version of Python.
+_ZSTD = "compression.zstd", "backports.zstd"
 _PRIMITIVES = {
     "null": pa.null(),
     "boolean": pa.bool_(),
@@ -34,15 +39,18 @@ _PRIMITIVES = {
     "string": pa.string(),
     "enum": pa.string(),
 }
+# By the underlying type too: on any other, a logical type is ignored.
 _LOGICAL = {
-    "date": pa.date32(),
-    "time-millis": pa.time32("ms"),
-    "time-micros": pa.time64("us"),
-    "timestamp-millis": pa.timestamp("ms", "UTC"),
-    "timestamp-micros": pa.timestamp("us", "UTC"),
-    "local-timestamp-millis": pa.timestamp("ms"),
-    "local-timestamp-micros": pa.timestamp("us"),
+    ("int", "date"): pa.date32(),
+    ("int", "time-millis"): pa.time32("ms"),
+    ("long", "time-micros"): pa.time64("us"),
+    ("long", "timestamp-millis"): pa.timestamp("ms", "UTC"),
+    ("long", "timestamp-micros"): pa.timestamp("us", "UTC"),
+    ("long", "local-timestamp-millis"): pa.timestamp("ms"),
+    ("long", "local-timestamp-micros"): pa.timestamp("us"),
 }
+# The digits that Arrow's decimals hold. Any with more, such as BigQuery's BIGNUMERIC, is text.
+_DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 # The unions that Spark, too, reads as the wider type.
 _WIDER = {
     frozenset([pa.int32(), pa.int64()]): pa.int64(),
@@ -76,29 +84,21 @@ class AvroReader(BatchReader):
     def batches(self, uri: str) -> Iterator[pa.RecordBatch]:
         schema = self.schema(uri)
         with _opened(uri) as records:
-            has_uuids = '"uuid"' in json.dumps(records.writer_schema)
+            written = json.dumps(records.writer_schema)
+            needs_spelling = '"uuid"' in written or '"decimal"' in written
+            texts = [each for each in schema if needs_spelling and "string" in str(each.type)]
             while rows := list(islice(records, BATCH_ROWS)):
-                yield pa.RecordBatch.from_pylist(_plain(rows) if has_uuids else rows, schema)
-
-
-class _Bounded(NamedTuple):
-    """A file that never sets aside more memory than its size, whatever a damaged length asks."""
-
-    file: BinaryIO
-    size: int
-
-    def read(self, count: int) -> bytes:
-        return self.file.read(min(count, self.size))
-
-    def tell(self) -> int:
-        return self.file.tell()
+                for field, row in product(texts, rows):
+                    row[field.name] = _spelt(row[field.name], field.type)
+                yield pa.RecordBatch.from_pylist(rows, schema)
 
 
 @contextmanager
 def _opened(uri: str) -> Iterator[Any]:
     fastavro = import_extra("fastavro", "avro")
     kinds = (EOFError, LookupError, ValueError, OverflowError, zlib.error, LZMAError)
-    kinds_of_libraries = (cramjam.DecompressionError, fastavro.schema.SchemaParseException)
+    kinds_of_libraries = [cramjam.DecompressionError, fastavro.schema.SchemaParseException]
+    kinds_of_libraries += [sys.modules[name].ZstdError for name in _ZSTD if name in sys.modules]
     # fastavro takes the parts of a schema to be of the right types.
     kinds_of_schemas = (TypeError, AttributeError)
     problem, advice = f"{uri} cannot be read as an Avro table", "Fetch or write it again"
@@ -106,7 +106,7 @@ def _opened(uri: str) -> Iterator[Any]:
         explaining_damage(problem, advice, *kinds, *kinds_of_libraries, *kinds_of_schemas),
         store.open_read(uri) as source,
     ):
-        yield fastavro.reader(_Bounded(source, store.stat(uri).size))
+        yield fastavro.reader(WithPlainHeader(source, store.stat(uri).size))
 
 
 def _columns(records: Any) -> dict[str, pa.DataType | None]:
@@ -124,12 +124,16 @@ def _arrow_type(schema: Any, named: dict[str, pa.DataType | None]) -> pa.DataTyp
     if isinstance(schema, list):
         branches = frozenset(_arrow_type(each, named) for each in schema) - {pa.null()}
         return _WIDER.get(branches) if len(branches) > 1 else next(iter(branches), pa.null())
-    kind, logical = schema["type"], schema.get("logicalType")
-    if logical == "decimal":
-        decimal = pa.decimal128 if schema["precision"] <= 38 else pa.decimal256
-        found = decimal(schema["precision"], schema.get("scale", 0))
-    elif logical in _LOGICAL:
-        found = _LOGICAL[logical]
+    kind, logical = schema["type"], schema.get(LOGICAL_TYPE)
+    if schema.get("logicalType") == "decimal":
+        digits = schema["precision"]
+        decimal = pa.decimal128 if digits <= _DECIMAL128_DIGITS else pa.decimal256
+        is_held = digits <= _DECIMAL256_DIGITS
+        found = decimal(digits, schema.get("scale", 0)) if is_held else pa.string()
+    elif logical == "uuid" and schema.get("size") == 16:
+        found = pa.string()
+    elif logical and (kind, logical) in _LOGICAL:
+        found = _LOGICAL[kind, logical]
     elif kind == "record":
         fields = {field["name"]: _arrow_type(field["type"], named) for field in schema["fields"]}
         found = None if any(each is None for each in fields.values()) else pa.struct(fields)
@@ -146,10 +150,14 @@ def _arrow_type(schema: Any, named: dict[str, pa.DataType | None]) -> pa.DataTyp
     return found
 
 
-def _plain(value: Any) -> Any:
-    """A value with its UUIDs as the text that was stored."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+def _spelt(value: Any, kind: pa.DataType) -> Any:
+    """A value with text in place of each UUID and decimal that Arrow has no type for."""
     if isinstance(value, list):
-        return list(map(_plain, value))
-    return str(value) if isinstance(value, UUID) else value
+        return [_spelt(each, kind.value_type) for each in value]
+    if isinstance(value, dict) and pa.types.is_map(kind):
+        return {key: _spelt(each, kind.item_type) for key, each in value.items()}
+    if isinstance(value, dict):
+        return {field.name: _spelt(value[field.name], field.type) for field in kind}
+    if isinstance(value, Decimal | bytes) and kind == pa.string():
+        return f"{value:f}" if isinstance(value, Decimal) else str(UUID(bytes=value))
+    return value

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import explaining_damage
+from shardmill.core.errors import BadInput, explaining_damage
+from shardmill.core.identity import digest
 from shardmill.core.manifest import checksum_of
 from shardmill.core.pool import WorkerPool
 from shardmill.core.store import FileRef
@@ -17,6 +19,7 @@ from shardmill.core.table import Block, Layout, Scan, Shard, require_few_cuts
 from shardmill.engine.format import RawRows, Reader, Wanted, require_all_rows, shapes_of
 from shardmill.engine.rebatch import rebatch
 from shardmill.engine.table.nested import leaves, values_at
+from shardmill.plugins.formats.table_schema import TableSchema, unpacked_schema
 
 BLOCK_ROWS = 32_768
 BLOCK_BYTES = 16 << 20
@@ -47,11 +50,21 @@ class BatchReader(Reader):
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         with self._explaining_damage(file):
             schema = self.schema(file.uri) if file.size else pa.schema([])
+        dialect: dict[str, Any] = {}
+        if (table := _table_schema(file)) and schema:
+            stored, schema = schema, table.conform(pa.RecordBatch.from_pylist([], schema)).schema
+            if not schema:
+                raise BadInput(
+                    f"{file.uri} has none of its table's columns, by their ids or stored names. "
+                    "Export the table's snapshot to Parquet, and give that."
+                )
+            if schema != stored:  # so that no shard is taken from the cache after a rename
+                dialect["table"] = digest(file.table)
         columns = list(leaves(schema))
         paths = {leaf.name: leaf.path for leaf in columns if len(leaf.path) > 1}
         return Layout(
             columns=tuple(leaf.name for leaf in columns),
-            dialect={"paths": paths, "stored": schema.names} if paths else {},
+            dialect=dialect | ({"paths": paths, "stored": schema.names} if paths else {}),
             shapes=shapes_of({leaf.name: leaf.type for leaf in columns}),
         )
 
@@ -67,13 +80,20 @@ class BatchReader(Reader):
         paths = {n: nested.get(key, [key]) for n, key in shard.layout.stored_names(columns).items()}
         with self._explaining_damage(shard.file):
             distinct = list(dict.fromkeys(path[0] for path in paths.values()))
-            batches = self.batches_from(shard.file.uri, distinct, shard.blocks[0].start)
+            batches = self._batches_of(shard.file, distinct, shard.blocks[0].start)
             regrouped = rebatch(batches, [block.rows for block in shard.blocks])
             for block in shard.blocks:
                 batch = next(regrouped, pa.record_batch({}))
                 require_all_rows(shard.file.uri, block, len(batch))
                 arrays = {name: values_at(batch[top], rest) for name, (top, *rest) in paths.items()}
                 yield partial(RawRows, block, arrays)
+
+    def _batches_of(self, file: FileRef, columns: list[str], row: int) -> Iterator[pa.RecordBatch]:
+        """What `batches_from` gives, but by the names and in the types of the file's table."""
+        if not (table := _table_schema(file)):
+            return self.batches_from(file.uri, columns, row)
+        stored = table.stored_names(self.schema(file.uri))
+        return map(table.conform, self.batches_from(file.uri, [stored[n] for n in columns], row))
 
     def _explaining_damage(self, file: FileRef) -> AbstractContextManager[None]:
         kind = type(self).__name__.removesuffix("Reader").lower()
@@ -86,7 +106,12 @@ def with_whole_structs(layout: Layout) -> Layout:
     if "paths" not in layout.dialect:
         return layout
     columns = (*layout.dialect["stored"], *layout.constants)
-    return layout.model_copy(update={"columns": columns, "dialect": {}})
+    dialect = {key: value for key, value in layout.dialect.items() if key == "table"}
+    return layout.model_copy(update={"columns": columns, "dialect": dialect})
+
+
+def _table_schema(file: FileRef) -> TableSchema | None:
+    return unpacked_schema(file.table.schema) if file.table and file.table.schema else None
 
 
 def _cuts(sizes: list[tuple[int, int]], rows_per_shard: int) -> list[int]:

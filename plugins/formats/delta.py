@@ -18,15 +18,18 @@ from shardmill.core.inputs import Inputs, listed_file, natural_order
 from shardmill.core.store import TableRef
 from shardmill.engine.parquet_files import open_parquet
 from shardmill.engine.table.nested import leaves
-from shardmill.engine.table.values import as_text
+from shardmill.engine.table.values import PLAIN, as_text
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.copies import Copies, write_parquet
+from shardmill.plugins.formats.table_schema import DELTA_ID, DELTA_NAME, packed_schema
 
-# The reader features that are honoured. Column mapping is only while it is switched off.
+# The reader features that are honoured.
 _KNOWN_FEATURES = {
     *("timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"),
     *("deletionVectors", "columnMapping"),
 }
+# What finds a column in a data file, in each mode of column mapping.
+_MAPPING_KEYS = {"none": b"", "name": DELTA_NAME, "id": DELTA_ID}
 _EXPORT = "Export its snapshot to Parquet, and give that"
 
 
@@ -41,15 +44,20 @@ def delta_files(root: str, version: str | None, copies: Copies) -> Inputs:
     problem, advice = f"{root} cannot be read as a Delta table", "Check its log and `snapshot`"
     with explaining_damage(problem, advice, deltalake.exceptions.DeltaError, OverflowError):
         table = deltalake.DeltaTable(root, version=None if version is None else int(version))
-        _require_plain_files(root, table)
+        _require_known_features(root, table)
         vectors = _deletion_vectors(table)
         actions = pa.table(table.get_add_actions(flatten=True))
-    keys, owner = table.metadata().partition_columns, TableRef(root, table.metadata().id)
+    keys, schema = table.metadata().partition_columns, pa.schema(table.schema().to_arrow())
+    owner = TableRef(root, table.metadata().id, packed_schema(schema, _mapping_key(root, table)))
     if not len(actions):
         return Inputs([], [f"Version {table.version()} of {root} is empty."])
     # A column that was added later is missing in the files from before.
-    absent = dict.fromkeys(leaf.name for leaf in leaves(pa.schema(table.schema().to_arrow())))
-    values = [as_text(actions[f"partition.{key}"].combine_chunks()).to_pylist() for key in keys]
+    absent = dict.fromkeys(leaf.name for leaf in leaves(schema))
+    # A time is spelt as it would be in a column, or in a request.
+    notation = PLAIN._replace(plain_times=True)
+    values = [
+        as_text(actions[f"partition.{key}"].combine_chunks(), notation).to_pylist() for key in keys
+    ]
     facts = (actions[name].to_pylist() for name in ("modification_time", "path", "size_bytes"))
     entries = sorted(
         zip(*facts, *values, strict=True), key=lambda e: (natural_order("/".join(e[3:])), e[:2])
@@ -96,9 +104,18 @@ def _copy(uri: str, keeps: Array, out: BinaryIO) -> None:
         write_parquet(out, file.schema_arrow, kept(file.iter_batches()))
 
 
-def _require_plain_files(root: str, table: Any) -> None:
+def _require_known_features(root: str, table: Any) -> None:
     features = set(table.protocol().reader_features or ())
     if unknown := sorted(features - _KNOWN_FEATURES):
         raise BadInput(f"{root} needs Delta's feature {unknown[0]}, which is not read. {_EXPORT}.")
-    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
-        raise BadInput(f"{root} uses Delta's column mapping, which is not read. {_EXPORT}.")
+
+
+def _mapping_key(root: str, table: Any) -> bytes:
+    mode = table.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
+    protocol = table.protocol()
+    # Delta's protocol: the property counts only in a table that has the feature.
+    if protocol.min_reader_version != 2 and "columnMapping" not in (protocol.reader_features or ()):
+        mode = "none"
+    if mode not in _MAPPING_KEYS:
+        raise BadInput(f"{root} maps its columns by {mode!r}, which is not read. {_EXPORT}.")
+    return _MAPPING_KEYS[mode]

@@ -14,6 +14,7 @@ from shardmill.core.store import FileRef, TableRef
 from shardmill.engine.parquet_files import open_parquet
 from shardmill.engine.table.nested import leaves
 from shardmill.plugins.formats.copies import Copies, write_parquet
+from shardmill.plugins.formats.table_schema import FIELD_ID, packed_schema
 
 METADATA = ".metadata.json"
 
@@ -21,11 +22,12 @@ METADATA = ".metadata.json"
 def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs:
     """The files of the current snapshot, or of one with an id, tag or branch.
 
-    `location` is the table's folder or one of its metadata files. A data file whose rows or names
-    are not the table's, after a delete or a change of schema, is read into a copy by pyiceberg.
+    `location` is the table's folder or one of its metadata files. Columns are found by their
+    field ids. After a delete, a rename or a drop, a data file is read into a copy by pyiceberg.
     """
     tables = import_extra("pyiceberg.table", "iceberg")
     from pyiceberg.exceptions import ResolveError, ValidationError
+    from pyiceberg.io.pyarrow import schema_to_pyarrow
 
     is_named = location.endswith(METADATA)
     root = store.parent(store.parent(location)) if is_named else location
@@ -35,7 +37,10 @@ def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs
     with explaining_damage(f"{root} cannot be read as an Iceberg table", advice, *kinds):
         table = tables.StaticTable.from_metadata(metadata)
         scan = table.scan(snapshot_id=_snapshot_id(root, table, snapshot))
-        owner = TableRef(root, str(table.metadata.table_uuid))
+        schema = schema_to_pyarrow(scan.projection())
+        owner = TableRef(root, str(table.metadata.table_uuid), packed_schema(schema, FIELD_ID))
+        # A column that was added later is missing in the files from before.
+        absent = tuple((leaf.name, None) for leaf in leaves(schema))
         try:
             tasks = sorted(scan.plan_files(), key=lambda task: natural_order(task.file.file_path))
         except FileNotFoundError:
@@ -44,7 +49,8 @@ def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs
                 f"table must be whole, and lie where it was written: {table.location()}."
             ) from None
         files = [_file(root, scan, task, copies) for task in tasks]
-    return Inputs([file.model_copy(update={"table": owner}) for file in files], notes)
+    in_place, copied = {"table": owner, "constants": absent}, {"table": owner._replace(schema="")}
+    return Inputs([f.model_copy(update=copied if f.origin else in_place) for f in files], notes)
 
 
 def _newest_metadata(root: str) -> tuple[str, list[str]]:
@@ -75,21 +81,19 @@ def _snapshot_id(root: str, table: Any, given: str | None) -> int | None:
 
 
 def _file(root: str, scan: Any, task: Any, copies: Copies) -> FileRef:
-    from pyiceberg.io.pyarrow import schema_to_pyarrow
-
     file = listed_file(task.file.file_path, task.file.file_size_in_bytes, root)
-    schema = scan.projection()
-    if task.delete_files or not _is_read_by_name(file, scan, task):
-        deletes = sorted(each.file_path for each in task.delete_files)
-        version = digest([file, deletes, schema.model_dump_json()])
-        return copies.make(file.uri, version, ".parquet", partial(_copy, scan, task))
-    # A column that was added later is missing in the files from before.
-    absent = tuple((leaf.name, None) for leaf in leaves(schema_to_pyarrow(schema)))
-    return file.model_copy(update={"constants": absent})
+    if not task.delete_files and _is_read_in_place(file, scan, task):
+        return file
+    deletes = sorted(each.file_path for each in task.delete_files)
+    version = digest([file, deletes, scan.projection().model_dump_json()])
+    return copies.make(file.uri, version, ".parquet", partial(_copy, scan, task))
 
 
-def _is_read_by_name(file: FileRef, scan: Any, task: Any) -> bool:
-    """Whether a file's columns have the names that the table now gives to their ids."""
+def _is_read_in_place(file: FileRef, scan: Any, task: Any) -> bool:
+    """Whether a file has field ids, and none of its columns has been renamed or dropped.
+
+    By the copy of any other file, `--append` sees that its published rows have changed.
+    """
     from pyiceberg.io.pyarrow import pyarrow_to_schema
     from pyiceberg.schema import index_by_id, index_by_name
 

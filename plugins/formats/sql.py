@@ -1,7 +1,7 @@
 """The result of a PostgreSQL query, fetched through ADBC into a copy."""
 
 import re
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import quote, urlencode
 
 import pyarrow as pa
@@ -12,6 +12,11 @@ from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs
 from shardmill.core.remote import options_for
 from shardmill.plugins.formats.copies import Copies, write_parquet
+
+# The driver gives `money` in the currency's smallest unit, and an `oid` as a signed number.
+_CASTS = {"money": "numeric", "oid": "int8", "regproc": "int8"}
+# It gives these in forms that no op reads.
+_READ_AS_TEXT = {"uuid", "interval"}
 
 
 def is_database(location: str) -> bool:
@@ -27,12 +32,12 @@ def query_result(location: str, query: str | None, copies: Copies) -> Inputs:
     notes = []
     if not re.search(r"\border\s+by\b", query, re.IGNORECASE):
         notes.append("The query has no ORDER BY, so another run may get another order.")
-    file = copies.make(origin, None, ".parquet", lambda out: _fetch(location, query, out, notes))
+    file = copies.make(origin, None, ".parquet", lambda out: _fetch(location, query, out))
     return Inputs([file], notes)
 
 
-def _fetch(location: str, query: str, out: BinaryIO, notes: list[str]) -> None:
-    """Write a query's result as Parquet, and add to the notes what may surprise in it."""
+def _fetch(location: str, query: str, out: BinaryIO) -> None:
+    """Write a query's result as Parquet."""
     driver = import_extra("adbc_driver_postgresql.dbapi", "sql")
     secrets = options_for("postgresql://")
     address = location
@@ -43,18 +48,12 @@ def _fetch(location: str, query: str, out: BinaryIO, notes: list[str]) -> None:
             cursor.execute("SET TRANSACTION READ ONLY")
             # The driver puts the query in brackets, and a last comment would hide the closing one.
             query = query.rstrip("; \t\r\n") + "\n/**/"
-            cursor.execute(query)
+            cursor.execute(_with_casts(location, query, cursor.adbc_execute_schema(query)))
             batches = cursor.fetch_record_batch()
-            schema = pa.schema([_plain(location, field) for field in batches.schema])
+            schema = pa.schema([(field.name, _storage(field.type)) for field in batches.schema])
             if not schema:
                 raise BadInput(f"{location}: the query gives no columns. Give a SELECT.")
             write_parquet(out, schema, (batch.cast(schema) for batch in batches))
-            notes += [
-                f"The column {field.name!r} is money, which arrives as a whole number of cents. "
-                f"For its usual value, cast it in the query, as in {field.name}::numeric."
-                for field in batches.schema
-                if (field.metadata or {}).get(b"POSTGRESQL:type") == b"money"
-            ]
     except (driver.Error, pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             raise
@@ -67,13 +66,52 @@ def _fetch(location: str, query: str, out: BinaryIO, notes: list[str]) -> None:
         ) from None
 
 
-def _plain(location: str, field: pa.Field) -> pa.Field:
-    """A column with a standard type. The driver gives `numeric` as text in a type of its own."""
-    kind = getattr(field.type, "storage_type", field.type)
-    is_opaque = kind != field.type or b"ADBC:postgresql:typname" in (field.metadata or {})
-    if is_opaque and pa.types.is_binary(kind):
-        raise BadInput(
-            f"{location}: the column {field.name!r} has a type that arrives as raw bytes. "
-            f"Cast it in the query, as in {field.name}::text."
-        )
-    return pa.field(field.name, kind)
+def _with_casts(location: str, query: str, schema: pa.Schema) -> str:
+    """The query, with the server converting each column that the driver would get wrong."""
+    aliases = [f"c{at}" for at in range(len(schema))]
+    values = [_value(location, *pair) for pair in zip(schema, aliases, strict=True)]
+    if values == aliases:
+        return query
+    names = ['"{}"'.format(name.replace('"', '""')) for name in schema.names]
+    columns = ", ".join(f"{value} AS {name}" for value, name in zip(values, names, strict=True))
+    return f"SELECT {columns} FROM ({query}) AS result({', '.join(aliases)})"
+
+
+def _value(location: str, field: pa.Field, column: str) -> str:
+    """The SQL for a column's value in a type that arrives as it is meant."""
+    is_array = pa.types.is_list(field.type)
+    item = field.type.value_field if is_array else field
+    if pa.types.is_struct(item.type):
+        if _is_misread(item):
+            raise BadInput(
+                f"{location}: the column {field.name!r} has fields that arrive as raw bytes. "
+                f"Select them one by one, as in ({field.name}).{item.type[0].name}."
+            )
+    elif cast := _CASTS.get(_type_name(item)):
+        return f"{column}::{cast}{'[]' if is_array else ''}"
+    elif _is_misread(item):
+        # Unlike a cast to text, `concat` spells a value as psql shows it: no /32 after an address.
+        each = f"ARRAY(SELECT concat(item) FROM (SELECT unnest({column}) AS item) AS items)"
+        return each if is_array else f"concat({column})"
+    return column
+
+
+def _is_misread(field: pa.Field) -> bool:
+    """Whether the driver would give a field, or a part of it, in another form than is meant."""
+    if parts := [field.type.field(at) for at in range(field.type.num_fields)]:
+        return any(map(_is_misread, parts))
+    is_raw = pa.types.is_binary(_storage(field.type)) and _type_name(field) != "bytea"
+    return is_raw or _type_name(field) in {*_CASTS, *_READ_AS_TEXT}
+
+
+def _type_name(field: pa.Field) -> str:
+    return str((field.metadata or {}).get(b"POSTGRESQL:type", b"").decode())
+
+
+def _storage(kind: Any) -> pa.DataType:
+    """A standard type. The driver gives `numeric` and JSON as text in types of their own."""
+    if pa.types.is_list(kind):
+        return pa.list_(_storage(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _storage(field.type)) for field in kind])
+    return getattr(kind, "storage_type", kind)

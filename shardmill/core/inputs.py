@@ -108,7 +108,12 @@ def listed_file(uri: str, size: int, table: str) -> FileRef:
 
 def is_visible(uri: str) -> bool:
     """Whether a file counts by Hadoop's rule, which hides `_SUCCESS` and checksum files."""
-    return not store.name(uri).startswith((".", "_")) and not uri.endswith(".crc")
+    return not is_hidden(store.name(uri)) and not uri.endswith(".crc")
+
+
+def is_hidden(name: str) -> bool:
+    """Whether Spark hides a file or folder. It does not hide a partition such as `_day=1`."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def expand(location: str, counts: Callable[[str], bool] = is_visible) -> list[str]:
@@ -179,7 +184,7 @@ def _walk(uri: str, walked: set[str], notes: list[str]) -> list[str]:
     files = []
     for name in sorted(store.children(uri)):
         child = store.join(uri, name)
-        if not name.startswith((".", "_")):
+        if not is_hidden(name):
             files += _walk(child, walked, notes)
         elif _LIKE_A_TABLE.fullmatch(name):
             notes.append(f"{child} was not read, as its name starts with _. Name it to read it.")

@@ -4,6 +4,7 @@ Every write names the version of the file that it replaces, so a run that stalle
 takeover. A lease that has lapsed is never renewed or removed by its holder.
 """
 
+import inspect
 import threading
 import time
 from collections import defaultdict
@@ -17,11 +18,12 @@ from pydantic import BaseModel, ValidationError
 
 from shardmill.core import store
 from shardmill.core.errors import ShardmillError
-from shardmill.core.remote import Refused, protocol_of, with_retries
+from shardmill.core.remote import Refused, ask, protocol_of, with_retries
 
 LEASE_VERSION = 1
 LEASE_SECONDS = 60
-_IF_MATCH = {"s3": "IfMatch", "az": "if_match"}
+# The argument of `pipe_file` that names the version to replace.
+_IF_MATCH = {"s3": "IfMatch", "az": "if_match", "gs": "if_generation_match"}
 
 # The tokens of the leases that this process has taken, by the lock's URI.
 _tokens: defaultdict[str, set[str]] = defaultdict(set)
@@ -54,6 +56,7 @@ def leased(uri: str, holder: str, output: str) -> Iterator[str]:
         if _held_version(uri, token):
             store.filesystem(uri).rm_file(uri)
 
+    _require_conditions(uri)
     last_holder = ""
     lease, version = _read(uri)
     while not lease or lease.token != token:
@@ -88,6 +91,16 @@ def require_held(uri: str) -> None:
         )
 
 
+def _require_conditions(uri: str) -> None:
+    if protocol_of(uri) == "gs":
+        write = store.filesystem(uri).pipe_file
+        if _IF_MATCH["gs"] not in inspect.signature(write).parameters:
+            raise ShardmillError(
+                f"This gcsfs cannot make a write conditional, so {uri} would not keep a second "
+                "run out. Upgrade it: pip install --upgrade gcsfs"
+            )
+
+
 def _held_version(uri: str, token: str) -> str | None:
     lease, version = _read(uri)
     return version if lease and lease.token == token and lease.until > time.time() else None
@@ -106,6 +119,8 @@ def _read(uri: str) -> tuple[Lease | None, str | None]:
 
 def _version(uri: str) -> str | None:
     with suppress(FileNotFoundError):
+        if protocol_of(uri) == "gs":  # its conditions name a generation, not an ETag
+            return str(ask(uri, "info")["generation"])
         return store.stat(uri).fingerprint
     return None
 
@@ -114,8 +129,14 @@ def _replace(uri: str, version: str | None, lease: Lease) -> None:
     """Write the lease if the file is still at this version, or for None still absent."""
 
     def attempt(**condition: str) -> None:
-        if _version(uri) == version:  # all the check there is on a store without conditions
+        if _version(uri) != version:  # all the check there is on a store without conditions
+            return
+        try:
             store.filesystem(uri).pipe_file(uri, lease.model_dump_json().encode(), **condition)
+        except OSError as error:
+            # gcsfs reports another generation as an error of its own, caused by this one.
+            if not isinstance(error.__cause__, FileExistsError):
+                raise
 
     if version is None:
         condition = {"mode": "create"}

@@ -31,6 +31,8 @@ class TableRef(NamedTuple):
 
     root: str
     id: str
+    # Its schema, packed as text, unless the file is a copy that has been made to fit it.
+    schema: str = ""
 
 
 class FileRef(BaseModel):

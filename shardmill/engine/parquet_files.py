@@ -12,7 +12,10 @@ from shardmill.core.output_file import OutputFile
 def open_parquet(uri: str, buffer_size: int = 1 << 20) -> pq.ParquetFile:
     """A local or remote Parquet file, open for reading."""
     source = pa.OSFile(uri) if store.is_local(uri) else store.open_read(uri)
-    return pq.ParquetFile(source, buffer_size=buffer_size, pre_buffer=False)
+    # Microseconds, as Spark reads INT96: nanoseconds wrap around outside the years 1677 to 2262.
+    return pq.ParquetFile(
+        source, buffer_size=buffer_size, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
 
 
 def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:

@@ -1,10 +1,12 @@
 """The lock of an output in a bucket."""
 
 import json
+import sys
 import threading
 import time
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from shardmill import ShardmillError
 from shardmill.core import lease
@@ -85,3 +87,53 @@ def test_of_two_that_find_a_lapsed_lease_only_one_goes_on(storage):
     with pytest.raises(ShardmillError, match="Another run"), leased(LOCK, "slower", "out"):
         pass
     assert storage.objects[KEY] == theirs
+
+
+class Generations(MemoryFileSystem):
+    """Stands in for gcsfs: an object has a generation, on which a write may depend."""
+
+    protocol, store, pseudo_dirs, cachable = "gs", {}, [""], False
+    generation = 0
+    before_write = None
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("gs://"))
+
+    def info(self, path):
+        return super().info(path) | {"generation": str(self.generation), "etag": "CAE="}
+
+    def pipe_file(self, path, value, mode="overwrite", if_generation_match=None):
+        if intruder := Generations.before_write:
+            Generations.before_write = None
+            self.pipe_file(path, intruder)
+        if if_generation_match and int(if_generation_match) != self.generation:
+            raise OSError(f"{path}: object generation differs") from FileExistsError(path)
+        Generations.generation += 1
+        super().pipe_file(path, value, mode)
+
+
+@pytest.fixture
+def gcs(monkeypatch):
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "gs", Generations)
+    monkeypatch.setattr(Generations, "store", {})
+    return Generations()
+
+
+def test_on_gcs_only_one_of_two_takes_over_a_lapsed_lease(gcs):
+    gcs.pipe_file(lock := "gs://b/lock", lease_of("killed", -1))
+    with leased(lock, "alone", "out") as killed:
+        assert killed == "killed"
+
+    gcs.pipe_file(lock, lease_of("killed", -1))
+    Generations.before_write = theirs = lease_of("quicker", 60)
+    with pytest.raises(ShardmillError, match="Another run"), leased(lock, "slower", "out"):
+        pass
+    assert gcs.cat_file(lock) == theirs
+
+
+def test_a_gcsfs_without_conditions_is_refused(gcs, monkeypatch):
+    monkeypatch.setattr(Generations, "pipe_file", MemoryFileSystem.pipe_file)
+
+    with pytest.raises(ShardmillError, match="upgrade gcsfs"), leased("gs://b/lock", "a", "out"):
+        pass

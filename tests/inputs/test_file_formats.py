@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -144,6 +145,48 @@ def test_avro_gives_logical_types_and_names_the_fields_that_it_leaves_out(tmp_pa
 
     assert batch.to_pylist() == [{name: record[name] for name in list(fields)[:6]}]
     assert [note.split("'")[1] for note in describe(tmp_path / "a").notes] == ["mixed", "next"]
+
+
+@pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "bzip2", "xz", "zstandard"])
+def test_avro_is_read_in_every_codec_of_its_specification_with_binary_metadata(tmp_path, codec):
+    schema = {"type": "record", "name": "Row", "fields": [{"name": "n", "type": "long"}]}
+    with open(path := tmp_path / "a", "wb") as file:
+        fastavro.writer(file, schema, [{"n": 7}, {"n": -8}], codec, 1, metadata={"key": "@@@@"})
+    path.write_bytes(path.read_bytes().replace(b"@@@@", b"\xff\xfe\x00\x80"))
+
+    check_reader(READERS.find("avro"), path, {"n": [7, -8]})
+
+
+def test_avro_values_that_python_cannot_hold_do_not_refuse_the_file(tmp_path):
+    wide = {"type": "bytes", "logicalType": "decimal", "precision": 80, "scale": 2}
+    fields = {
+        "wide": ({"type": "array", "items": wide}, [Decimal("9" * 78 + ".25")]),
+        "never": ({"type": "long", "logicalType": "timestamp-micros"}, 2**63 - 1),
+        "key": ({"type": "string", "logicalType": "uuid"}, "none"),
+        "id": ({"type": "fixed", "name": "Id", "size": 16, "logicalType": "uuid"}, bytes(16)),
+        "day": ({"type": "string", "logicalType": "time-millis"}, "Monday"),
+    }
+    schema = [{"name": name, "type": kind} for name, (kind, _) in fields.items()]
+    with open(tmp_path / "a", "wb") as file:
+        record = {name: value for name, (_, value) in fields.items()}
+        fastavro.writer(file, {"type": "record", "name": "Row", "fields": schema}, [record])
+
+    [batch] = READERS.find("avro")(TableInput()).batches(str(tmp_path / "a"))
+
+    assert batch["never"].cast(pa.int64()).to_pylist() == [2**63 - 1]
+    assert batch.drop_columns("never").to_pylist() == [
+        {"wide": ["9" * 78 + ".25"], "key": "none", "id": str(uuid.UUID(int=0)), "day": "Monday"}
+    ]
+
+
+def test_int96_times_keep_their_years_past_the_range_of_nanoseconds(tmp_path, out):
+    times = pa.array([datetime(1600, 2, 3), datetime(2999, 12, 31)], pa.timestamp("us"))
+    rows = table_of(1, 2).append_column("t", times)
+    pq.write_table(rows, tmp_path / "a", use_deprecated_int96_timestamps=True, store_schema=False)
+
+    run(tmp_path / "a", out, RECIPE | {"features": [{"columns": "t", "ops": "text"}]})
+
+    assert numbers(out, "t") == ["1600-02-03 00:00:00", "2999-12-31 00:00:00"]
 
 
 @pytest.mark.parametrize("format_name", ["tfrecord", "tfrecord-gzip"])

@@ -1,5 +1,7 @@
 """Hive's `key=value` folders as columns."""
 
+import shutil
+
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import csv, dataset
@@ -104,3 +106,18 @@ def test_a_filter_on_a_derived_column_sees_the_derived_value(tmp_path, out):
     run(tmp_path / "log", out, RECIPE | rules)
 
     assert numbers(out) == [1]
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_partition_key_may_start_with_an_underscore(tmp_path, out, is_packed):
+    for folder, n in (("_shard=3", 1), ("_shard=4", 2), ("_temporary/_shard=5", 3)):
+        (tmp_path / "log" / folder).mkdir(parents=True)
+        (tmp_path / "log" / folder / "part.csv").write_text(f"n,y\n{n},{n % 2}\n")
+    log = tmp_path / "log"
+
+    if is_packed:
+        run(shutil.make_archive(log, "zip", log), out, with_column("_shard"), member="*.csv")
+    else:
+        run(log, out, with_column("_shard"))
+
+    assert (numbers(out), numbers(out, "more")) == ([1, 2], [3, 4])

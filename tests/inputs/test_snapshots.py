@@ -1,7 +1,7 @@
 """Delta and Iceberg tables, as deltalake and pyiceberg write them."""
 
 import json
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,10 +10,15 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
-from pyiceberg.types import LongType
+from pyiceberg.types import DoubleType, LongType
 
 from shardmill import BadInput
 from tests.inputs import RECIPE, numbers, run, table_of, with_column
+from tests.serverless import rows_in
+
+
+def texts_of(*names):
+    return RECIPE | {"features": [{"columns": name, "ops": "text"} for name in names]}
 
 
 class Delta:
@@ -132,11 +137,57 @@ def test_delta_partitions_are_columns_that_prune(tmp_path, out):
     assert len(result.manifest.inputs) == 1
 
 
-def test_delta_column_mapping_is_refused_by_name(tmp_path, out):
-    write_deltalake(tmp_path / "t", table_of(1), configuration={"delta.columnMapping.mode": "name"})
+def change_delta_schema(root, change):
+    """Commit a change of columns, which deltalake does not write."""
+    actions = map(json.loads, (root / f"_delta_log/{0:020}.json").read_text().splitlines())
+    metadata = next(action["metaData"] for action in actions if "metaData" in action)
+    schema = json.loads(metadata["schemaString"])
+    change({field["name"]: field for field in schema["fields"]})
+    commit = {"metaData": metadata | {"schemaString": json.dumps(schema)}}
+    (root / f"_delta_log/{1:020}.json").write_text(json.dumps(commit))
 
-    with pytest.raises(BadInput, match="column mapping"):
-        run(tmp_path / "t", out)
+
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_delta_columns_follow_their_mapping(tmp_path, out, mode):
+    root, events = tmp_path / "t", [{"item": 8}, {"item": 9}]
+    rows = table_of(1, 2, a="A", b="B", old="x", city="Oslo", ad={"size": "L"}, events=events)
+    configuration = {"delta.columnMapping.mode": mode}
+    write_deltalake(root, rows, partition_by=["city"], configuration=configuration)
+    recipe = texts_of("a", "b", "old", "city", "ad.size")
+    recipe["features"].append({"columns": "events.item", "type": "int64"})
+    first = {"y": 1, "a": "A", "b": "B", "old": "x", "city": "Oslo", "ad.size": "L"}
+    first["events.item"] = [8, 9]
+    run(root, out, recipe)
+    assert rows_in(out) == [first, first | {"y": 0}]
+
+    def swap_two_and_replace_one(fields):
+        fields["a"]["name"], fields["b"]["name"] = "b", "a"
+        fields["old"]["metadata"] = {
+            "delta.columnMapping.id": 99,
+            "delta.columnMapping.physicalName": "col-99",
+        }
+
+    change_delta_schema(root, swap_two_and_replace_one)
+    run(root, out, recipe)
+    assert rows_in(out)[0] == first | {"a": "B", "b": "A", "old": ""}
+
+
+def test_a_delta_time_is_one_token_in_int96_int64_and_a_partition(tmp_path, out):
+    root, time = tmp_path / "t", datetime(2031, 5, 6, 7, 8, 9, tzinfo=UTC)
+    for n in (1, 2):
+        rows = table_of(n, at=time, hour=time, ad={"seen": time})
+        write_deltalake(root, rows, mode="append", partition_by=["hour"])
+    file = next(root.rglob("*.parquet"))
+    size, rows = file.stat().st_size, pq.ParquetFile(file).read()
+    pq.write_table(rows, file, use_deprecated_int96_timestamps=True, store_schema=False)
+    for log in root.glob("_delta_log/*.json"):
+        if file.name in (text := log.read_text()):
+            log.write_text(text.replace(f'"size":{size}', f'"size":{file.stat().st_size}'))
+
+    run(root, out, texts_of("at", "hour", "ad.seen"))
+
+    tokens = [row[name] for row in rows_in(out) for name in ("at", "hour", "ad.seen")]
+    assert tokens == ["2031-05-06 07:08:09Z"] * 6
 
 
 def test_delta_deletion_vectors_are_applied_but_not_appended(tmp_path, out):
@@ -185,6 +236,36 @@ def test_iceberg_columns_follow_their_ids(tmp_path, out):
     for column, expected in (("years", [40]), ("score", [-1])):
         run(iceberg.root, out, with_column(column))
         assert numbers(out, "more") == expected
+
+
+def test_iceberg_finds_escaped_names_by_id_also_after_a_rename(tmp_path, out):
+    catalog = SqlCatalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("db")
+    rows = table_of(1, **{"user id": "u", "1st": {"a/b": "v"}})
+    table = catalog.create_table("db.t", rows.schema)
+    table.append(rows)
+
+    run(tmp_path / "db/t", out, texts_of("user id", "1st.a/b"))
+    assert rows_in(out) == [{"y": 1, "user id": "u", "1st.a/b": "v"}]
+
+    with table.update_schema() as update:
+        update.rename_column("user id", "user-id")
+    run(tmp_path / "db/t", out, texts_of("user-id", "1st.a/b"))
+    assert rows_in(out) == [{"y": 1, "user-id": "u", "1st.a/b": "v"}]
+
+
+def test_an_iceberg_float_that_became_a_double_is_read_as_pyiceberg_reads_it(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1).append_column("bid", pa.array([0.1], pa.float32())))
+    run(iceberg.root, out, texts_of("bid"))
+    with iceberg.table.update_schema() as update:
+        update.update_column("bid", DoubleType())
+    [bid] = iceberg.table.scan().to_arrow()["bid"].to_pylist()
+    iceberg.append(table_of(2, bid=bid))
+
+    run(iceberg.root, out, texts_of("bid"))
+
+    assert numbers(out, "bid") == ["0.10000000149011612"] * 2 == [repr(bid)] * 2
 
 
 def test_iceberg_takes_a_tag_or_a_metadata_file(tmp_path, out):

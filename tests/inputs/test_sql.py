@@ -7,7 +7,7 @@ from adbc_driver_postgresql import dbapi
 
 from shardmill import BadInput
 from shardmill.core.remote import storage_options
-from tests.inputs import numbers, run, with_column
+from tests.inputs import RECIPE, numbers, run, with_column
 from tests.postgres import PASSWORD
 
 SERIES = "SELECT n, n % 2 AS y FROM generate_series({}, {}) AS n ORDER BY n".format
@@ -61,7 +61,6 @@ def test_numeric_is_exact(database, out):
         (None, "Say which rows to read with --query"),
         ("SELECT * FROM absent", '"absent" does not exist'),
         ("SELECT 1 / (90000 - n) AS n FROM generate_series(1, 90000) n", "division by zero"),
-        ("SELECT point(1, 2) AS n", "n::text"),
         ("CREATE TABLE made (n int)", "read-only"),
         (SERIES(1, 0), "No rows"),
     ],
@@ -88,11 +87,41 @@ def test_a_password_comes_from_the_credentials_and_is_never_stored_or_shown(post
         assert "wr0ng" not in str(refusal.value)
 
 
-def test_money_comes_with_a_warning_that_it_is_in_cents(database, out):
-    summary = run(database, out, query="SELECT 12.34::money AS n, 1 AS y ORDER BY n")
+@pytest.mark.parametrize(
+    ("value", "kind", "expected"),
+    [
+        ("12.34::money", "float64", 12.34),
+        ("ARRAY[0.5::money, (-7)::money]", "float64", [0.5, -7]),
+        ("4000000000::oid", "int64", 4_000_000_000),
+        ("ARRAY[4294967295::oid, 1::oid]", "int64", [2**32 - 1, 1]),
+        ("ARRAY[1.25::numeric]", "float64", [1.25]),
+        ("'192.0.2.1'::inet", "text", "192.0.2.1"),
+        ("NULL::inet", "text", ""),
+        ("'{192.0.2.1,2001:db8::/32}'::inet[]", "text", ["192.0.2.1", "2001:db8::/32"]),
+        ("lpad('f', 32, '0')::uuid", "text", "00000000-0000-0000-0000-00000000000f"),
+        ("point(1, 2)", "text", "(1,2)"),
+        ("'36 hours'::interval", "text", "36:00:00"),
+    ],
+)
+def test_a_value_is_what_psql_shows(database, out, value, kind, expected):
+    query = f'SELECT n % 2 AS y, n, {value} AS "a ""b" FROM generate_series(1, 3) n ORDER BY -n;'
+    feature = {"columns": 'a "b', "names": "v"} | {"ops" if kind == "text" else "type": kind}
 
-    assert numbers(out) == [1234]
-    assert [note for note in summary.notes if "'n' is money" in note]
+    run(database, out, RECIPE | {"features": [*RECIPE["features"], feature]}, query=query)
+
+    assert (numbers(out), numbers(out, "v")) == ([3, 2, 1], [expected] * 3)
+
+
+def test_enums_are_text_and_a_record_with_raw_fields_is_refused(database, out):
+    execute(database, "CREATE TYPE size AS ENUM ('S', 'L')")
+    execute(database, "CREATE TYPE visit AS (address inet, n int)")
+    recipe = RECIPE | {"features": [{"columns": ["one", "many"], "ops": "text"}]}
+
+    run(database, out, recipe, query="SELECT 1 y, 'L'::size one, '{S,L}'::size[] many")
+
+    assert (numbers(out, "one"), numbers(out, "many")) == (["L"], [["S", "L"]])
+    with pytest.raises(BadInput, match=r"Select them one by one, as in \(v\).address"):
+        run(database, out, query="SELECT 1 y, 1 n, ROW('192.0.2.1', 1)::visit v")
 
 
 @pytest.mark.parametrize("ending", [" -- the first three", ";\n"])

@@ -18,7 +18,6 @@ class Dispatch(NamedTuple):
     """Accelerate's `DataLoaderDispatcher`, whose process 0 reads, joins and cuts all batches."""
 
     processes: int
-    splits_batches: bool
     saves_state: bool
 
 
@@ -80,9 +79,8 @@ def _dispatch_of(loader: Any) -> Dispatch:
     from accelerate import PartialState
 
     # A stateful loader begins its first pass before it has all of its attributes.
-    given = vars(loader)
-    splits, saves = given.get("split_batches", False), given.get("use_stateful_dataloader", False)
-    return Dispatch(PartialState().num_processes, splits, saves)
+    saves_state = vars(loader).get("use_stateful_dataloader", False)
+    return Dispatch(PartialState().num_processes, saves_state)
 
 
 def _progress_of(fit_loop: Any) -> Progress:

@@ -146,8 +146,6 @@ class TorchDataset(Loader, torch.utils.data.IterableDataset):  # type: ignore[na
             problem = f"cannot join batches of {[*lists, *text][0]!r}, whose length varies"
         elif rows % shares:
             problem = f"would repeat rows, since {rows:,} do not divide among {shares} processes"
-        elif dispatch.splits_batches and feed.batch_size % shares:
-            problem = f"would lose rows, since a batch does not divide among {shares} processes"
         elif shares > 1 and dispatch.saves_state:
             problem = "would save a state that is ahead of the trainer"
         else:

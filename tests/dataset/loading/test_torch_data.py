@@ -81,6 +81,7 @@ def test_a_copy_hears_its_own_set_epoch_in_persistent_workers(dataset, clone):
     assert rows_in(original) == order_of(dataset, 0)
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize("steps", [3, 30])
 def test_a_look_through_workers_keeps_a_loaded_position(dataset, steps):
     rows = dataset.torch_dataset(batch_size=64, shuffle=True)

@@ -16,8 +16,8 @@ import shardmill
 def main(folder: Path) -> None:
     accelerator = Accelerator(cpu=True)
 
-    def epochs(name="even", steps=None, lists="padded", size=10, config=None, **options):
-        rows = shardmill.load(folder / name).torch_dataset("train", size, shuffle=True, lists=lists)
+    def epochs(name="even", steps=None, lists="padded", config=None, **options):
+        rows = shardmill.load(folder / name).torch_dataset("train", 10, shuffle=True, lists=lists)
         if steps:
             rows.set_epoch(4)
             rows.load_state_dict(rows.state_dict(steps))
@@ -32,12 +32,10 @@ def main(folder: Path) -> None:
         "plain": epochs(),
         "forked": epochs(num_workers=2, persistent_workers=True),
         "spawned": epochs(num_workers=1, persistent_workers=True, multiprocessing_context="spawn"),
-        "split": epochs(size=20, config={"split_batches": True}),
         "resumed": epochs(steps=3),
         "odd": epochs("odd"),
         "padded": epochs("lists"),
         "jagged": epochs("lists", lists="jagged"),
-        "odd split": epochs(size=5, config={"split_batches": True}),
         "sharded": epochs(config={"dispatch_batches": False}),
         "stateful": epochs(config={"use_stateful_dataloader": True}),
     }

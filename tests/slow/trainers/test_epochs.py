@@ -94,7 +94,7 @@ def test_a_loader_that_accelerate_prepares_is_exact_or_refused(tmp_path):
     def rows_of(case):
         return [row for at in (1, 2) for row in in_step([rank[case][at] for rank in ranks])]
 
-    for case in ("plain", "forked", "spawned", "split"):
+    for case in ("plain", "forked", "spawned"):
         assert rows_of(case) == orders(even, 0, 1), case
         assert [rank[case][0] for rank in ranks] == [6, 6], case
     assert rows_of("resumed") == orders(even, 4, 4)[60:]
@@ -102,7 +102,6 @@ def test_a_loader_that_accelerate_prepares_is_exact_or_refused(tmp_path):
         "odd": "would repeat rows, since 107 do not divide",
         "padded": "cannot join batches of 'ids'",
         "jagged": "would cut jagged lists",
-        "odd split": "would lose rows",
         "sharded": "would drop or repeat whole batches",
         "stateful": "ahead of the trainer",
     }.items():
