@@ -17,7 +17,7 @@ from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs, listed_file, natural_order
 from shardmill.core.store import TableRef
 from shardmill.engine.parquet_files import open_parquet
-from shardmill.engine.table.nested import leaves
+from shardmill.engine.table.nested import leaves, values_at
 from shardmill.engine.table.values import PLAIN, as_text
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.copies import Copies, write_parquet
@@ -46,7 +46,8 @@ def delta_files(root: str, version: str | None, copies: Copies) -> Inputs:
         table = deltalake.DeltaTable(root, version=None if version is None else int(version))
         _require_known_features(root, table)
         vectors = _deletion_vectors(table)
-        actions = pa.table(table.get_add_actions(flatten=True))
+        # deltalake cannot flatten these if only some files have a deletion vector.
+        actions = pa.table(table.get_add_actions(flatten=False))
     keys, schema = table.metadata().partition_columns, pa.schema(table.schema().to_arrow())
     owner = TableRef(root, table.metadata().id, packed_schema(schema, _mapping_key(root, table)))
     if not len(actions):
@@ -55,9 +56,8 @@ def delta_files(root: str, version: str | None, copies: Copies) -> Inputs:
     absent = dict.fromkeys(leaf.name for leaf in leaves(schema))
     # A time is spelt as it would be in a column, or in a request.
     notation = PLAIN._replace(plain_times=True)
-    values = [
-        as_text(actions[f"partition.{key}"].combine_chunks(), notation).to_pylist() for key in keys
-    ]
+    partitions = actions["partition"].combine_chunks() if keys else None
+    values = [as_text(values_at(partitions, [key]), notation).to_pylist() for key in keys]
     facts = (actions[name].to_pylist() for name in ("modification_time", "path", "size_bytes"))
     entries = sorted(
         zip(*facts, *values, strict=True), key=lambda e: (natural_order("/".join(e[3:])), e[:2])

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.core import store
+from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
 from shardmill.plugins.formats.columnar import BatchReader, skipping
@@ -31,12 +32,24 @@ class OrcReader(BatchReader):
         with _opened(uri) as file:
             yield from map(file.read_stripe, range(file.nstripes))
 
+    def sizes(self, uri: str) -> Iterator[tuple[int, int]]:
+        with _opened(uri) as file:
+            # Without times, so that one out of range refuses only a recipe that uses its column.
+            others = [each.name for each in file.schema if "timestamp" not in str(each.type)]
+            times = len(file.schema) - len(others)
+            for number in range(file.nstripes):
+                stripe = file.read_stripe(number, _chosen(others))
+                yield len(stripe), stripe.nbytes + 8 * times * len(stripe)
+
     def batches_from(self, uri: str, columns: list[str], row: int) -> Iterator[pa.RecordBatch]:
         with _opened(uri) as file:
-            # The library takes a dot in a name for a path into a struct.
-            chosen = None if any("." in name for name in columns) else columns or None
-            stripes = (file.read_stripe(number, chosen) for number in range(file.nstripes))
+            stripes = (file.read_stripe(at, _chosen(columns)) for at in range(file.nstripes))
             yield from skipping(row, stripes)
+
+
+def _chosen(columns: list[str]) -> list[str] | None:
+    """Columns to ask for. The library takes a dot in a name for a path into a struct."""
+    return None if any("." in name for name in columns) else columns or None
 
 
 @contextmanager
@@ -44,4 +57,12 @@ def _opened(uri: str) -> Iterator[Any]:
     from pyarrow import orc
 
     with store.open_read(uri) as source:
-        yield orc.ORCFile(source)
+        try:
+            yield orc.ORCFile(source)
+        except pa.ArrowInvalid as error:
+            if "out of range for nanosecond" not in str(error):
+                raise
+            raise BadInput(
+                f"{uri} has a time outside the years 1677 to 2262, which cannot be read from ORC. "
+                "Leave its column out of the recipe, or export the table to Parquet."
+            ) from None

@@ -118,6 +118,16 @@ def test_orc_is_read_across_stripes(tmp_path, out):
     assert numbers(out) == list(range(5000))
 
 
+def test_an_orc_time_out_of_range_is_refused_only_where_it_is_used(tmp_path, out):
+    writers.write_orc(tmp_path / "a.orc", table_of(1, 2, until=datetime(9999, 12, 31)))
+
+    run(tmp_path / "a.orc", out)
+
+    assert numbers(out) == [1, 2]
+    with pytest.raises(BadInput, match="a.orc has a time outside the years 1677 to 2262"):
+        run(tmp_path / "a.orc", out, RECIPE | {"features": [{"columns": "until", "ops": "text"}]})
+
+
 def test_a_column_named_orcid_is_text(tmp_path):
     (tmp_path / "a.csv").write_text("ORCID,n\n1,2\n")
 

@@ -206,6 +206,18 @@ def test_delta_deletion_vectors_are_applied_but_not_appended(tmp_path, out):
     assert numbers(out) == [n for n in range(40) if n != 3]
 
 
+def test_only_some_files_of_a_mapped_delta_table_may_have_a_deletion_vector(tmp_path, out):
+    root = tmp_path / "t"
+    configuration = {"delta.enableDeletionVectors": "true", "delta.columnMapping.mode": "id"}
+    write_deltalake(root, table_of(1, 2, 3), configuration=configuration)
+    add_deletion_vector(root, row=1)
+    write_deltalake(root, table_of(4), mode="append")
+
+    run(root, out)
+
+    assert numbers(out) == [1, 3, 4]
+
+
 def add_deletion_vector(root, row):
     """Commit an inline deletion vector, which deltalake reads but does not write."""
     from pyroaring import BitMap64
