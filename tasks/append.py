@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from shardmill.core import store
 from shardmill.core.contents import FILE_KEY, TABLE_KEY, Contents, place_of
 from shardmill.core.errors import BadInput
+from shardmill.core.identity import digest
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.store import FileRef
 from shardmill.engine.daily.journal import Journal
@@ -86,8 +87,13 @@ def without_skipped(run: Run, files: Sequence[FileRef], setup: RunSetup) -> list
 def remember(run: Run, files: Sequence[FileRef], inputs: Sequence[InputFile]) -> None:
     """Record what each file held, so that a later run need not read it while it is untouched."""
     checksums = {file.uri: file.checksum for file in inputs}
-    seen = {file.shown: [file.size, file.fingerprint, checksums.get(file.shown)] for file in files}
+    seen = {file.shown: [*_version(file), checksums.get(file.shown)] for file in files}
     store.write_bytes(run.workspace.work_uri(SEEN), json.dumps(seen).encode())
+
+
+def _version(file: FileRef) -> list[int | str]:
+    """What changes whenever a file's rows may have. A table can rename columns in its log alone."""
+    return [file.size, file.fingerprint + (file.table_schema and digest(file.table_schema))]
 
 
 def _unchanged(
@@ -99,7 +105,7 @@ def _unchanged(
         found = [
             InputFile(uri=file.shown, checksum=seen[file.shown][2])
             for file in files
-            if seen.get(file.shown, [])[:2] == [file.size, file.fingerprint]
+            if seen.get(file.shown, [])[:2] == _version(file)
         ]
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return {}  # it is only a cache

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.contents import HEADER_MARK
 from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.identity import digest
 from shardmill.core.manifest import checksum_of
@@ -59,7 +60,7 @@ class BatchReader(Reader):
                     "Export the table's snapshot to Parquet, and give that."
                 )
             if schema != stored:  # so that no shard is taken from the cache after a rename
-                dialect["table"] = digest(file.table)
+                dialect["table"] = digest(file.table_schema)
         columns = list(leaves(schema))
         paths = {leaf.name: leaf.path for leaf in columns if len(leaf.path) > 1}
         return Layout(
@@ -73,7 +74,11 @@ class BatchReader(Reader):
             sizes = list(self.sizes(file.uri)) if file.size else []
         ranges = pairwise(_cuts(sizes, rows_per_shard))
         blocks = tuple(Block(start, end, start, end - start, 0) for start, end in ranges)
-        return Scan(checksum=checksum_of(file.uri), blocks=blocks)
+        checksum = checksum_of(file.uri)
+        if (table := _table_schema(file)) and table.has_column_mapping:
+            # So that `--append` sees a rename or a drop, as it sees a changed header.
+            checksum += HEADER_MARK + digest(layout.columns)
+        return Scan(checksum=checksum, blocks=blocks)
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
         nested = shard.layout.dialect.get("paths", {})
@@ -111,7 +116,7 @@ def with_whole_structs(layout: Layout) -> Layout:
 
 
 def _table_schema(file: FileRef) -> TableSchema | None:
-    return unpacked_schema(file.table.schema) if file.table and file.table.schema else None
+    return unpacked_schema(file.table_schema) if file.table_schema else None
 
 
 def _cuts(sizes: list[tuple[int, int]], rows_per_shard: int) -> list[int]:

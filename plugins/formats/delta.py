@@ -49,7 +49,10 @@ def delta_files(root: str, version: str | None, copies: Copies) -> Inputs:
         # deltalake cannot flatten these if only some files have a deletion vector.
         actions = pa.table(table.get_add_actions(flatten=False))
     keys, schema = table.metadata().partition_columns, pa.schema(table.schema().to_arrow())
-    owner = TableRef(root, table.metadata().id, packed_schema(schema, _mapping_key(root, table)))
+    of_table = {
+        "table": TableRef(root, table.metadata().id),
+        "table_schema": packed_schema(schema, _mapping_key(root, table)),
+    }
     if not len(actions):
         return Inputs([], [f"Version {table.version()} of {root} is empty."])
     # A column that was added later is missing in the files from before.
@@ -71,7 +74,7 @@ def delta_files(root: str, version: str | None, copies: Copies) -> Inputs:
         if (keeps := vectors.pop(store.name(uri), None)) is not None:
             state = digest([file, xxhash.xxh3_64_hexdigest(keeps.tobytes())])
             file = copies.make(file.uri, state, ".parquet", partial(_copy, file.uri, keeps))
-        files.append(file.model_copy(update={"constants": (*constants.items(),), "table": owner}))
+        files.append(file.model_copy(update={"constants": (*constants.items(),), **of_table}))
     names = Counter(store.name(file.shown) for file in files)
     if vectors or any(names[store.name(file.origin)] > 1 for file in files if file.origin):
         raise BadInput(f"{root} has a deletion vector whose file is not certain. {_EXPORT}.")

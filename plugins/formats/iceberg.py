@@ -5,6 +5,8 @@ import zlib
 from functools import partial
 from typing import Any, BinaryIO
 
+import pyarrow as pa
+
 from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage, nearest_name
 from shardmill.core.extras import import_extra
@@ -12,7 +14,7 @@ from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs, listed_file, natural_order
 from shardmill.core.store import FileRef, TableRef
 from shardmill.engine.parquet_files import open_parquet
-from shardmill.engine.table.nested import leaves
+from shardmill.engine.table.nested import leaves, values_at
 from shardmill.plugins.formats.copies import Copies, write_parquet
 from shardmill.plugins.formats.table_schema import FIELD_ID, packed_schema
 
@@ -38,7 +40,7 @@ def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs
         table = tables.StaticTable.from_metadata(metadata)
         scan = table.scan(snapshot_id=_snapshot_id(root, table, snapshot))
         schema = schema_to_pyarrow(scan.projection())
-        owner = TableRef(root, str(table.metadata.table_uuid), packed_schema(schema, FIELD_ID))
+        owner = TableRef(root, str(table.metadata.table_uuid))
         # A column that was added later is missing in the files from before.
         absent = tuple((leaf.name, None) for leaf in leaves(schema))
         try:
@@ -49,7 +51,8 @@ def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs
                 f"table must be whole, and lie where it was written: {table.location()}."
             ) from None
         files = [_file(root, scan, task, copies) for task in tasks]
-    in_place, copied = {"table": owner, "constants": absent}, {"table": owner._replace(schema="")}
+    copied = {"table": owner}
+    in_place = copied | {"constants": absent, "table_schema": packed_schema(schema, FIELD_ID)}
     return Inputs([f.model_copy(update=copied if f.origin else in_place) for f in files], notes)
 
 
@@ -86,7 +89,7 @@ def _file(root: str, scan: Any, task: Any, copies: Copies) -> FileRef:
         return file
     deletes = sorted(each.file_path for each in task.delete_files)
     version = digest([file, deletes, scan.projection().model_dump_json()])
-    return copies.make(file.uri, version, ".parquet", partial(_copy, scan, task))
+    return copies.make(file.uri, version, ".parquet", partial(_copy, file, scan, task))
 
 
 def _is_read_in_place(file: FileRef, scan: Any, task: Any) -> bool:
@@ -109,9 +112,31 @@ def _is_read_in_place(file: FileRef, scan: Any, task: Any) -> bool:
     return bool(index_by_name(stored).items() <= index_by_name(schema).items())
 
 
-def _copy(scan: Any, task: Any, out: BinaryIO) -> None:
+def _copy(file: FileRef, scan: Any, task: Any, out: BinaryIO) -> None:
     from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 
+    if task.file.file_format.name == "PARQUET":
+        _require_nanosecond_range(file.uri)
     schema = schema_to_pyarrow(scan.projection(), include_field_ids=False)
     rows = ArrowScan(scan.table_metadata, scan.io, scan.projection(), scan.row_filter)
     write_parquet(out, schema, (batch.cast(schema) for batch in rows.to_record_batches([task])))
+
+
+def _require_nanosecond_range(uri: str) -> None:
+    """Refuse INT96 times that pyiceberg, which reads them as nanoseconds, would wrap around."""
+    file = open_parquet(uri)
+    if not (columns := [each.path for each in file.schema if each.physical_type == "INT96"]):
+        return
+    for batch in file.iter_batches(columns=columns):
+        for top, *rest in (leaf.path for leaf in leaves(batch.schema)):
+            times = values_at(batch[top], rest)
+            while pa.types.is_list(times.type):
+                times = times.flatten()
+            try:
+                if pa.types.is_timestamp(times.type):
+                    times.cast(pa.timestamp("ns", times.type.tz))
+            except pa.ArrowInvalid:
+                raise BadInput(
+                    f"{uri} has a time outside the years 1677 to 2262 in {top!r}, which pyiceberg "
+                    "would misread. Rewrite the table's data files, or export it to Parquet."
+                ) from None

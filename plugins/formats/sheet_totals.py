@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter, defaultdict
 
 from shardmill.core.errors import BadInput
 from shardmill.plugins.formats.workbook import EMPTY, NUMBER, TEXT, Row
@@ -10,41 +11,61 @@ _WORD = r"(sub-?)?totals?|sum|summe|gesamt(summe|ergebnis)?|totale|totaal|ито
 _LABEL = re.compile(rf"(.* )?({_WORD})( général| general)?:?", re.IGNORECASE)
 
 
+class _Sums:
+    """The sum of each column's numbers, with how many there are and how many are not 0."""
+
+    def __init__(self) -> None:
+        self._sums: defaultdict[int, float] = defaultdict(float)
+        self._counts: Counter[int] = Counter()
+        self._nonzero: Counter[int] = Counter()
+
+    def add(self, numbers: dict[int, float]) -> None:
+        for at, number in numbers.items():
+            self._sums[at] += number
+            self._counts[at] += 1
+            self._nonzero[at] += bool(number)
+
+    def are(self, numbers: dict[int, float]) -> bool:
+        """Whether a row has only sums and means, and a sum that no single value could be."""
+        sums = {at for at, number in numbers.items() if math.isclose(number, self._sums[at])}
+        return any(self._nonzero[at] > 1 for at in sums) and all(
+            self._counts[at] and math.isclose(numbers[at] * self._counts[at], self._sums[at])
+            for at in numbers.keys() - sums
+        )
+
+
 def without_totals(uri: str, rows: list[Row]) -> list[Row]:
     """A table's rows, less those whose formulas or numbers show them to be totals."""
-    kept: list[Row] = []
-    group = 0  # where the rows since the last total begin
-    for row in rows:
-        label = _label(row)
-        if row.has_sum or (label and (_adds_up(row, kept[group:]) or _adds_up(row, kept))):
-            group = len(kept)
-        elif label and row is rows[-1] and _is_unlike(row, kept):
-            raise BadInput(
-                f"{uri}, row {row.number} looks like a total ({label!r}), but is not the sum of "
-                "the rows above it. Delete it, or if it is data, move it up."
-            )
-        else:
-            kept.append(row)
+    totals = _totals(rows) if any(row.has_sum or _label(row) for row in rows) else set()
+    # A label that data has too is a name, and a row that adds up under it does so by chance.
+    names = {_label(row) for row in rows if row.number not in totals}
+    kept = [r for r in rows if not r.has_sum and (r.number not in totals or _label(r) in names)]
+    if kept and kept[-1] is rows[-1] and _label(last := kept[-1]) and _is_unlike(last, kept[:-1]):
+        raise BadInput(
+            f"{uri}, row {last.number} looks like a total ({_label(last)!r}), but is not the sum "
+            "of the rows above it. Delete it, or if it is data, move it up."
+        )
     return kept
+
+
+def _totals(rows: list[Row]) -> set[int]:
+    """The numbers of the rows that sum up all rows above, or those since the last total."""
+    found, whole, group = set(), _Sums(), _Sums()
+    for row in rows:
+        numbers = {at: _number(row, at) for at, kind in enumerate(row.kinds) if kind == NUMBER}
+        if row.has_sum or (_label(row) and (group.are(numbers) or whole.are(numbers))):
+            found.add(row.number)
+            group = _Sums()
+        else:
+            whole.add(numbers)
+            group.add(numbers)
+    return found
 
 
 def _label(row: Row) -> str | None:
     """A row's first text, if that calls it a total."""
     text = row.cells[row.kinds.index(TEXT)].strip() if TEXT in row.kinds else ""
     return text if _LABEL.fullmatch(text) else None
-
-
-def _adds_up(row: Row, above: list[Row]) -> bool:
-    """Whether a row has only sums and means, and a sum that no single value could be."""
-    is_proven = False
-    for at in (at for at, kind in enumerate(row.kinds) if kind == NUMBER):
-        values = [_number(each, at) for each in above if each.kind(at) == NUMBER]
-        total, given = math.fsum(values), _number(row, at)
-        if math.isclose(given, total):
-            is_proven |= sum(map(bool, values)) > 1
-        elif not values or not math.isclose(given, total / len(values)):
-            return False
-    return is_proven
 
 
 def _is_unlike(row: Row, above: list[Row]) -> bool:

@@ -14,7 +14,7 @@ _KEY = b"key"
 
 
 def packed_schema(schema: pa.Schema, key: bytes = b"") -> str:
-    """A table's schema as text for `TableRef`. With no key, fields are found by their names."""
+    """A table's schema as text for `FileRef`. With no key, fields are found by their names."""
     return b64encode(schema.with_metadata({_KEY: key}).serialize()).decode()
 
 
@@ -29,6 +29,11 @@ class TableSchema:
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema, self._key = schema, schema.metadata[_KEY]
+
+    @property
+    def has_column_mapping(self) -> bool:
+        """Whether this is a Delta table whose columns can be renamed and dropped in place."""
+        return self._key in (DELTA_ID, DELTA_NAME)
 
     def stored_names(self, stored: pa.Schema) -> dict[str, str]:
         """The file's name for each of the table's columns that it has."""

@@ -31,8 +31,6 @@ class TableRef(NamedTuple):
 
     root: str
     id: str
-    # Its schema, packed as text, unless the file is a copy that has been made to fit it.
-    schema: str = ""
 
 
 class FileRef(BaseModel):
@@ -49,6 +47,8 @@ class FileRef(BaseModel):
     # with None, those that its table may have gained since.
     constants: tuple[tuple[str, str | None], ...] = ()
     table: TableRef | None = None
+    # The table's schema, packed as text, unless the file is a copy that was made to fit it.
+    table_schema: str = ""
 
     @property
     def shown(self) -> str:

@@ -91,6 +91,12 @@ def test_the_company_total_is_data(book, out):
     assert numbers(out) == [4, 7, 9, 5]
 
 
+def test_a_name_in_the_data_is_no_total_where_it_adds_up_by_chance(book, out):
+    writers.write_sheets(book, May=[*SHOPS, ["Total", 20, 2], ["Total", 3, 0]])
+
+    check_reader(READERS.find("excel"), book, {"n": [4, 7, 9, 20, 3]})
+
+
 @pytest.mark.parametrize("last", [["Total", 21, 1], ["Total", 3, None]])
 def test_a_total_that_does_not_add_up_is_refused(book, out, last):
     writers.write_sheets(book, May=[*SHOPS, last])

@@ -168,6 +168,8 @@ def test_delta_columns_follow_their_mapping(tmp_path, out, mode):
         }
 
     change_delta_schema(root, swap_two_and_replace_one)
+    with pytest.raises(BadInput, match="has changed since its rows were published"):
+        run(root, out, recipe, append=True)
     run(root, out, recipe)
     assert rows_in(out)[0] == first | {"a": "B", "b": "A", "old": ""}
 
@@ -280,6 +282,38 @@ def test_an_iceberg_float_that_became_a_double_is_read_as_pyiceberg_reads_it(tmp
     assert numbers(out, "bid") == ["0.10000000149011612"] * 2 == [repr(bid)] * 2
 
 
+def test_an_int96_time_that_pyiceberg_would_wrap_around_is_refused(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1, until=datetime(2024, 1, 2)))
+
+    def add_sparks_file(year):
+        rows, path = table_of(2, until=datetime(year, 1, 2)), tmp_path / f"{year}.parquet"
+        add_file(iceberg.table, path, DataFileContent.DATA, rows, int96=True)
+
+    with iceberg.table.transaction() as migrate:
+        names = iceberg.table.schema().name_mapping.model_dump_json()
+        migrate.set_properties({"schema.name-mapping.default": names})
+    add_sparks_file(2200)
+    run(iceberg.root, out, texts_of("until"))
+    assert sorted(numbers(out, "until")) == ["2024-01-02 00:00:00", "2200-01-02 00:00:00"]
+    add_sparks_file(9999)
+    with pytest.raises(BadInput, match="9999.parquet has a time outside the years 1677 to 2262"):
+        run(iceberg.root, out, texts_of("until"))
+
+
+def test_append_goes_on_when_only_some_iceberg_files_are_copied(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1, age=40))
+    with iceberg.table.update_schema() as update:
+        update.rename_column("age", "years")
+    run(iceberg.root, out, with_column("years"))
+    iceberg.append(table_of(2, years=50))
+
+    run(iceberg.root, out, with_column("years"), append=True)
+
+    assert numbers(out, "more") == [40, 50]
+
+
 def test_iceberg_takes_a_tag_or_a_metadata_file(tmp_path, out):
     iceberg = Iceberg(tmp_path)
     first = iceberg.append(table_of(1))
@@ -292,9 +326,9 @@ def test_iceberg_takes_a_tag_or_a_metadata_file(tmp_path, out):
     assert run(iceberg.root, out).rows == 2
 
 
-def add_delete_file(table, path, content, rows, **facts):
-    """Commit a delete file, which pyiceberg does not write by itself."""
-    pq.write_table(rows, path)
+def add_file(table, path, content, rows, *, int96=False, **facts):
+    """Commit a file of a kind that pyiceberg does not write by itself."""
+    pq.write_table(rows, path, use_deprecated_int96_timestamps=int96)
     file = DataFile.from_args(
         content=content,
         file_path=str(path),
@@ -315,7 +349,7 @@ def test_iceberg_position_deletes_are_applied_and_equality_deletes_refused(tmp_p
     run(iceberg.root, out)
     [task] = iceberg.table.scan().plan_files()
     places = pa.table({"file_path": [task.file.file_path], "pos": [1]})
-    add_delete_file(iceberg.table, tmp_path / "p.parquet", DataFileContent.POSITION_DELETES, places)
+    add_file(iceberg.table, tmp_path / "p.parquet", DataFileContent.POSITION_DELETES, places)
 
     with pytest.raises(BadInput, match="has changed since its rows were published"):
         run(iceberg.root, out, append=True)
@@ -323,7 +357,7 @@ def test_iceberg_position_deletes_are_applied_and_equality_deletes_refused(tmp_p
     assert numbers(out) == [1, 3]
 
     kind, keys = DataFileContent.EQUALITY_DELETES, pa.table({"n": [3]})
-    add_delete_file(iceberg.table, tmp_path / "e.parquet", kind, keys, equality_ids=[1])
+    add_file(iceberg.table, tmp_path / "e.parquet", kind, keys, equality_ids=[1])
     with pytest.raises(BadInput, match="equality deletes"):
         run(iceberg.root, out)
 

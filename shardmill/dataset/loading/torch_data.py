@@ -67,8 +67,6 @@ class TorchDataset(Loader, torch.utils.data.IterableDataset):  # type: ignore[na
         begun = self._passes.begin(number, workers, reads_ahead=bool(worker or found.dispatch))
         start, restored = self._start_of(begun, found)
         self._worker_passes += bool(worker)
-        if found.is_resharded:
-            raise BadInput(f"Accelerate would drop or repeat whole batches. {_DO_NOT_PREPARE}")
         if found.dispatch:
             self._require_exact(found.dispatch, feed, restored or start)
         # A worker's own state points at its own next step.
@@ -125,6 +123,8 @@ class TorchDataset(Loader, torch.utils.data.IterableDataset):  # type: ignore[na
 
     def _feed_for(self, found: Callers) -> Feed:
         """The rank's own batches, or those of all ranks for Accelerate to deal out."""
+        if found.is_resharded:
+            raise BadInput(f"Accelerate would drop or repeat whole batches. {_DO_NOT_PREPARE}")
         is_dealt = found.dispatch and found.dispatch.processes == self._feed.ranks.world_size
         return self._feed.undivided() if is_dealt else self._feed
 
