@@ -1,6 +1,7 @@
 """Prefect's deployment YAML, checked before anything runs. Reading it needs no Prefect."""
 
 import json
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,6 +17,8 @@ from shardmill.options import FLOWS
 from shardmill.options.locations import DEPLOYED
 
 SHIPPED = Path(__file__).parent
+_TEMPLATE = re.compile(r"\{\{\s*[\w.$\[\]-]+\s*\}\}")
+_STEPS = ("build", "push", "pull")
 _JOB_OF = {job.entrypoint: name for name, job in FLOWS.items()}
 
 
@@ -47,6 +50,14 @@ class ConcurrencyLimit(Model):
     grace_period_seconds: int | None = None
 
 
+class WorkPool(Model):
+    """Which workers run a deployment, and with what settings."""
+
+    name: str | None = None
+    work_queue_name: str | None = None
+    job_variables: dict[str, Any] | None = None
+
+
 class Deployment(Model):
     """One entry of a deployment file."""
 
@@ -61,8 +72,8 @@ class Deployment(Model):
     schedules: tuple[Schedule, ...] = ()
     concurrency_limit: ConcurrencyLimit | None = None
     triggers: tuple[dict[str, Any], ...] = ()
-    # These are for `prefect deploy` and its workers.
-    work_pool: Any = None
+    # These are for workers. `serve` passes over them.
+    work_pool: WorkPool | None = None
     build: Any = None
     push: Any = None
     pull: Any = None
@@ -88,6 +99,9 @@ class Deployment(Model):
                 if (text := json.dumps(value, ensure_ascii=False, default=str)) != readable(text):
                     message = "Prefect stores no name that is not UTF-8. Name its folder"
                     raise mistake_at(("parameters", name), message)
+                if _TEMPLATE.search(text):
+                    message = "shardmill does not fill in Prefect's templates. Write the value"
+                    raise mistake_at(("parameters", name), message)
             try:
                 FLOWS[self.job].options().model_validate(self.parameters | added, context=DEPLOYED)
             except ValidationError as error:
@@ -112,10 +126,14 @@ class _File(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        """Pass over the other keys of Prefect's files, such as `definitions` for YAML anchors."""
-        is_mapping = isinstance(given, dict)
-        return {key: given[key] for key in given.keys() & {"deployments"}} if is_mapping else given
+    def _only_deployments(cls, given: Any) -> Any:
+        """Give each deployment the file's steps, and pass over keys such as `definitions`."""
+        if not isinstance(given, dict):
+            return given
+        if not isinstance(listed := given.get("deployments"), list):
+            return {key: given[key] for key in given.keys() & {"deployments"}}
+        steps = {key: given[key] for key in _STEPS if given.get(key)}
+        return {"deployments": [steps | d if isinstance(d, dict) else d for d in listed]}
 
 
 def load_deployments(file: str | None = None) -> list[Deployment]:

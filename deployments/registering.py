@@ -19,13 +19,16 @@ from pydantic import ValidationError
 
 from shardmill.core.base import explain, require_readable
 from shardmill.core.errors import BadInput
+from shardmill.core.urls import SECRET_ADVICE, holds_secret
 from shardmill.deployments.loading import Deployment, Schedule
 from shardmill.deployments.merging import RULES, Settings, flattened, group, merged, paired
 from shardmill.deployments.parameters import with_declared_types
 from shardmill.options import FLOWS
 
 LAST_SERVED = "x-shardmill-served"
-FORMAT_VERSION = 1
+# Version 2 adds the work pool and its job variables.
+FORMAT_VERSION = 2
+_FOR_WORKERS = ("work_pool", "job_variables.")
 _KINDS: dict[str, Any] = {
     "cron": CronSchedule,
     "interval": IntervalSchedule,
@@ -39,6 +42,13 @@ class Registered(NamedTuple):
     id: UUID
     # The settings in which the server differs from the file.
     kept: list[str]
+    name: str
+
+    @property
+    def notes(self) -> list[str]:
+        """What to tell the user of those."""
+        kept = ", ".join(self.kept)
+        return [f"{self.name} keeps the UI's settings for {kept}."] if kept else []
 
 
 def for_prefect(deployment: Deployment) -> Any:
@@ -62,8 +72,10 @@ def for_prefect(deployment: Deployment) -> Any:
         raise BadInput(f"Deployment {deployment.name}: {explain(error)}") from None
 
 
-def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
-    """Create the deployment, or apply what its file has changed since it was last served."""
+def register(
+    client: SyncPrefectClient, deployment: Deployment, *, for_workers: bool = False
+) -> Registered:
+    """Create the deployment, or apply what its file has changed since it was last registered."""
     deployment = with_declared_types(deployment)
     wanted = for_prefect(deployment)
     try:
@@ -71,16 +83,22 @@ def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
     except ObjectNotFound:
         live = client.read_deployment(wanted.apply(_sync=True))
     now = _settings(wanted, wanted.concurrency_limit) | {"triggers": list(deployment.triggers)}
+    if for_workers and (pool := deployment.work_pool):
+        now |= _worker_settings(pool.name, pool.work_queue_name, pool.job_variables)
     schedules = list(map(_settings_of, deployment.all_schedules))
     last = (live.parameter_openapi_schema or {}).get(LAST_SERVED)
     last = last or _first_record(client, live, now, schedules)
     require_readable(f"Deployment {deployment.name}", last["format_version"], FORMAT_VERSION)
 
-    limit = live.global_concurrency_limit
-    was = _settings(live, limit.limit if limit else None) | {
-        "triggers": last["settings"]["triggers"]
-    }
-    settings = merged(last["settings"], now, was)
+    limit, said = live.global_concurrency_limit, last["settings"]
+    if not live.work_pool_name:  # it is new or was served, so the UI has chosen nothing for workers
+        said = {key: said[key] for key in said if not key.startswith(_FOR_WORKERS)}
+    was = _settings(live, limit.limit if limit else None) | {"triggers": said["triggers"]}
+    was |= _worker_settings(live.work_pool_name, live.work_queue_name, live.job_variables)
+    settings = merged(said, now, was)
+    for name, value in group(settings, "parameters").items():
+        if holds_secret(value):
+            raise BadInput(f"Deployment {deployment.name}, `{name}` in the UI: {SECRET_ADVICE}.")
     if settings["triggers"] != was["triggers"]:
         client.delete_resource_owned_automations(f"prefect.deployment.{live.id}")
         for trigger in wanted.triggers:
@@ -89,6 +107,7 @@ def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
     ids = _merge_schedules(client, live, last["schedules"], schedules)
     record = {"format_version": FORMAT_VERSION, "settings": now, "schedules": ids}
     schema = parameter_schema(FLOWS[deployment.job].flow()).model_dump_for_openapi()
+    pool_name, queue = settings["work_pool"] if for_workers else (None, None)
     update = DeploymentUpdate(
         **{key: settings[key] for key in ("description", "version", "paused")},
         **({} if settings["limit"] == was["limit"] else {"concurrency_limit": settings["limit"]}),
@@ -96,8 +115,10 @@ def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
         parameters=_given(group(settings, "parameters")),
         tags=list(group(settings, "tags")),
         entrypoint=wanted.entrypoint,
-        work_pool_name=None,
-        pull_steps=None,
+        work_pool_name=pool_name,
+        work_queue_name=queue,
+        job_variables=group(settings, "job_variables"),
+        pull_steps=(deployment.pull or []) if for_workers else None,
         # Prefect's own schema lets a misspelt name through, and the run then crashes.
         parameter_openapi_schema=schema | {"additionalProperties": False, LAST_SERVED: record},
     )
@@ -105,7 +126,7 @@ def register(client: SyncPrefectClient, deployment: Deployment) -> Registered:
     kept = [key for key in now if settings.get(key) != now[key]]
     if ids.keys() - {str(each.id) for each in client.read_deployment_schedules(live.id)}:
         kept.append("schedules")
-    return Registered(live.id, kept)
+    return Registered(live.id, kept, deployment.name)
 
 
 def _first_record(
@@ -178,6 +199,14 @@ def _settings(deployment: Any, limit: int | None) -> Settings:
     parts = deployment.model_dump(mode="json", include=fields)
     options = _given(parts.pop("concurrency_options") or {})
     return flattened(**parts, limit=limit) | {f"concurrency.{k}": v for k, v in options.items()}
+
+
+def _worker_settings(
+    pool: str | None, queue: str | None, variables: dict[str, Any] | None
+) -> Settings:
+    """A queue belongs to its pool, so the two are one setting."""
+    named = {f"job_variables.{name}": value for name, value in (variables or {}).items()}
+    return named | {"work_pool": [pool, queue or "default"]}
 
 
 def _settings_of(schedule: Schedule) -> Settings:

@@ -68,10 +68,9 @@ def serve(
         runner = _StoppableRunner(query_seconds=POLL_SECONDS, pause_on_shutdown=False)
         notes = []
         for deployment in deployments:
-            id_, kept = register(client, deployment)
-            runner.add_deployment(_Applied(id=id_, name=deployment.name))
-            if kept:
-                notes.append(f"{deployment.name} keeps the UI's settings for {', '.join(kept)}.")
+            registered = register(client, deployment)
+            runner.add_deployment(_Applied(id=registered.id, name=deployment.name))
+            notes += registered.notes
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, runner.handle_sigterm)
         announce(get_current_settings().ui_url, server is not None, notes)

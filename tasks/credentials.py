@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from shardmill.core.errors import BadInput
 from shardmill.core.remote import StorageOptions, storage_options
-from shardmill.core.urls import whole_urls
+from shardmill.core.urls import remember_signed, whole_urls
+
+# The key under which a block lists whole web addresses.
+SIGNED_URLS = "signed_urls"
 
 
 class Credentials(NamedTuple):
@@ -34,12 +37,16 @@ def _load(block: str, run_id: str) -> StorageOptions:
     from prefect.blocks.system import Secret
 
     try:
-        options = Secret.load(block, _sync=True).get()  # type: ignore[call-arg, union-attr]
+        options: Any = Secret.load(block, _sync=True).get()  # type: ignore[call-arg, union-attr]
     except ValueError:
         raise BadInput(f"credentials: there is no Secret block named {block!r}.") from None
-    if not isinstance(options, dict) or not all(isinstance(v, dict) for v in options.values()):
+    urls = options.pop(SIGNED_URLS, []) if isinstance(options, dict) else None
+    are_urls = isinstance(urls, list) and all(isinstance(url, str) for url in urls)
+    if not are_urls or not all(isinstance(each, dict) for each in options.values()):
         raise BadInput(
-            f"credentials: the block {block!r} must hold fsspec's options by protocol, "
-            'such as {"s3": {"key": "...", "secret": "..."}}.'
+            f"credentials: the block {block!r} must hold fsspec's options by protocol, such as "
+            f'{{"s3": {{"key": "...", "secret": "..."}}}}, or {{"{SIGNED_URLS}": ["https://..."]}}.'
         )
-    return options
+    for url in urls or ():
+        remember_signed(url)
+    return dict(options)

@@ -1,5 +1,6 @@
 """Making a job's flow, whose parameters are the fields of its options."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import update_wrapper
@@ -16,7 +17,7 @@ from shardmill.options.base import JobOptions
 from shardmill.options.form import flow_signature, form_signature
 from shardmill.tasks.connection import ServerLost, connected, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
-from shardmill.tasks.lifecycle import Body, final_state, run_body, workspace_of
+from shardmill.tasks.lifecycle import Body, called_at, last_ending, run_body, workspace_of
 from shardmill.tasks.sources import Options, saver_of
 
 # Prefect refuses parameters past 512 KiB, which a shell's glob can reach.
@@ -31,7 +32,7 @@ class JobFlow(Flow[..., Any]):
     def __call__(
         self, *args: Any, return_state: bool = False, wait_for: Any = None, **given: Any
     ) -> Any:
-        kind = self.options_type
+        started, kind = time.monotonic(), self.options_type
         if len(args) > len({kind.positional, "out"}):
             raise TypeError(f"{self.name} takes only its input and `out` by position")
         given |= dict(zip(kind.in_order(), args, strict=False))
@@ -40,16 +41,21 @@ class JobFlow(Flow[..., Any]):
                 with _opened(kind, given) as workspace:
                     given[name] = save(value, workspace)
         parameters = kind.parse(given).model_dump(exclude_unset=True)
-        final_state.set(None)
+        last_ending.set(None)
         with connected():
+            timing = called_at.set(started)
             try:
                 return super().__call__(return_state=return_state, wait_for=wait_for, **parameters)
             except (ServerLost, httpx.HTTPError):
                 # The outcome stands, though the server could not be told of it.
-                if not (state := final_state.get()):
+                if not (ending := last_ending.get()):
                     raise
+                state, open_run = ending
+                open_run.leave(state)
                 drop_unsent_history()
                 return state if return_state else state.result()
+            finally:
+                called_at.reset(timing)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """What the server records of a direct call: no URL's signature, and no endless list."""

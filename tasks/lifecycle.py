@@ -1,27 +1,35 @@
 """One run of any job, from the lock on its output to how it ends."""
 
 import os
+import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any
 
 from prefect import State
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
+from prefect.exceptions import TerminationSignal
+from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
 from shardmill.core import store
-from shardmill.core.errors import BadInput, ShardmillError, explained
+from shardmill.core.errors import BadInput, ShardmillError, Stopped, explained
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
 from shardmill.core.summary import Summary
+from shardmill.core.urls import holds_secret
 from shardmill.core.workspace import Workspace
 from shardmill.options.base import JobOptions
 from shardmill.options.form import in_form_terms
+from shardmill.server.open_runs import OpenRun
 from shardmill.tasks.connection import ServerLost, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
 from shardmill.tasks.publish import report_latest_warnings
@@ -35,7 +43,11 @@ from shardmill.tasks.watch import Watch
 Body = Callable[[Run, Options], Manifest]
 
 # How the last run in this context ended, for a caller whose server was lost before it could say.
-final_state: ContextVar[State[Any] | None] = ContextVar("final_state", default=None)
+last_ending: ContextVar[tuple[State[Any], OpenRun] | None] = ContextVar("ending", default=None)
+# When the flow was called, which is before any wait for a server. Deployments' runs have none.
+called_at: ContextVar[float | None] = ContextVar("called_at", default=None)
+# Stands for a parameter that held a secret. No job admits it, so Retry cannot run without it.
+WITHHELD = {"withheld": "a URL with a signature or a password"}
 
 
 def workspace_of(options_type: type[JobOptions], out: str) -> Workspace:
@@ -49,20 +61,47 @@ def run_body(
     job: str, body: Body[Options], options_type: type[Options], given: dict[str, Any]
 ) -> State[Any]:
     """Run a job. A failure that the user can mend ends it with its message and no traceback."""
-    started = time.monotonic()
     context = FlowRunContext.get()
     if not context or not context.flow_run:
         raise ShardmillError("Call the flow itself, not its `fn`: its tasks need a flow run.")
-    run_id, is_deployed = context.flow_run.id, context.flow_run.deployment_id is not None
-    run_url = url_for("flow-run", obj_id=run_id)
-    listener.get().started(run_url)
-    watch = Watch(run_id)
-    page = RunPage(job, watch, partial(in_form_terms, options=options_type) if is_deployed else str)
-    state: State[Any]
+    flow_run = context.flow_run
+    reword = partial(in_form_terms, options=options_type) if flow_run.deployment_id else str
+    page = RunPage(job, Watch(flow_run.id, is_retry=flow_run.run_count > 1), reword)
+    open_run = OpenRun(get_current_settings().api.url, flow_run.id, flow_run.run_count)
+    state = None
     try:
-        with explained():
+        state = _outcome(job, body, options_type, given, flow_run, page)
+    except BaseException:
+        page.show_crash()
+        raise
+    finally:
+        if page.is_server_lost:
+            open_run.leave(state)
+        else:
+            open_run.close()
+    last_ending.set((state, open_run))
+    if page.is_server_lost:
+        drop_unsent_history()
+        raise ServerLost(state.message)
+    return state
+
+
+def _outcome(
+    job: str,
+    body: Body[Options],
+    options_type: type[Options],
+    given: dict[str, Any],
+    flow_run: FlowRun,
+    page: RunPage,
+) -> State[Any]:
+    started, is_deployed = time.monotonic(), flow_run.deployment_id is not None
+    run_url = url_for("flow-run", obj_id=flow_run.id)
+    listener.get().started(run_url)
+    try:
+        with explained(), _cancellable(page.watch, is_deployed):
+            _withhold_secrets(flow_run, options_type.paths)
             options = options_type.parse(given, deployed=is_deployed)
-            with _started(job, options, str(run_id), page) as run:
+            with _started(job, options, str(flow_run.id), page) as run:
                 manifest = body(run, with_demo_data(job, options))
                 if not page.sections:  # it found nothing to publish
                     manifest = report_latest_warnings(run, manifest)
@@ -70,27 +109,46 @@ def run_body(
         message = page.show_failure(error)
         for note in page.notes:
             error.add_note(note)
-        ending = Cancelled if watch.was_cancelled else Failed
-        state = ending(message=message, data=error.with_traceback(None))
-    else:
-        report = store.join(run.workspace.root, run.workspace.report_name)
-        message = page.show_result(manifest, options.out, report)
-        summary = Summary(
-            out=options.out,
-            manifest=manifest,
-            report=report,
-            notes=page.notes,
-            ran=run.ran,
-            cached=run.cached,
-            seconds=time.monotonic() - started,
-            run_url=run_url,
-        )
-        state = Completed(message=message, data=summary)
-    final_state.set(state)
-    if page.is_server_lost:
-        drop_unsent_history()
-        raise ServerLost(message)
-    return state
+        ending = Cancelled if page.watch.was_cancelled else Failed
+        return ending(message=message, data=error.with_traceback(None))
+    report = store.join(run.workspace.root, run.workspace.report_name)
+    message = page.show_result(manifest, options.out, report)
+    summary = Summary(
+        out=options.out,
+        manifest=manifest,
+        report=report,
+        notes=page.notes,
+        ran=run.ran,
+        cached=run.cached,
+        seconds=time.monotonic() - (called_at.get() or started),
+        run_url=run_url,
+    )
+    return Completed(message=message, data=summary)
+
+
+@contextmanager
+def _cancellable(watch: Watch, is_deployed: bool) -> Iterator[None]:
+    """Let a cancelled run end itself. Under a worker's SIGTERM, Prefect would log it as running."""
+    try:
+        yield
+    except TerminationSignal:
+        if not is_deployed or not watch.ask_if_cancelled():
+            raise
+        raise Stopped("The run was cancelled. Retry resumes it.") from None
+    finally:
+        # If the watch heard first, the signal is yet to come. Prefect restores its handler.
+        if is_deployed and watch.was_cancelled and current_thread() is main_thread():
+            signal.signal(signal.SIGTERM, lambda *_: None)
+
+
+def _withhold_secrets(flow_run: FlowRun, paths: Sequence[str]) -> None:
+    """Take any signature or password out of the parameters that the server has of this run.
+
+    The server checks those of a deployment and of the form, but not those of a schedule.
+    """
+    if secret := [name for name in paths if holds_secret(flow_run.parameters.get(name))]:
+        kept = flow_run.parameters | dict.fromkeys(secret, WITHHELD)
+        get_client(sync_client=True).update_flow_run(flow_run.id, parameters=kept)
 
 
 @contextmanager

@@ -11,10 +11,10 @@ from prefect.events import emit_event
 from shardmill.core.errors import ShardmillError, readable
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
-from shardmill.engine.report.markdown import as_markdown, slug
+from shardmill.engine.report.markdown import as_markdown, has_markup, markdown_table, slug
 from shardmill.engine.report.model import Notes, Section, Table
 from shardmill.engine.report.outcome import losses, totals
-from shardmill.tasks.watch import Watch
+from shardmill.tasks.watch import DONE, Watch
 
 # A state's message is a line or two above the log, which has every note.
 NOTES_IN_MESSAGE = 3
@@ -59,7 +59,7 @@ class RunPage:
         paths = [readable(f"Output: {out}"), readable(f"Report: {report}")]
         get_run_logger().info("%s", "\n".join([*lines, *paths]))
         lines += map(self._reword, self._information)
-        self._send([*lines, *paths], is_done=True)
+        self._send([*lines, *paths], DONE)
         shown = [f"Warning: {warning}" for warning in self._warnings[:NOTES_IN_MESSAGE]]
         if more := len(self._warnings[NOTES_IN_MESSAGE:]):
             shown.append(f"And {more:,} more in the log.")
@@ -70,22 +70,26 @@ class RunPage:
         message = self._reword(str(error))
         level = logging.INFO if self.watch.was_cancelled else logging.ERROR
         get_run_logger().log(level, "%s", message)
-        self._send([message], is_done=False)
+        self._send([message], "cancelled" if self.watch.was_cancelled else "failed")
         return message
+
+    def show_crash(self) -> None:
+        """Show where a signal or a fault of the program ended the run. Prefect logs the cause."""
+        self._send([], "stopped")
 
     @property
     def _warnings(self) -> list[str]:
         return [self._reword(note) for note in self.notes if note not in self._information]
 
-    def _send(self, summary: list[str], *, is_done: bool) -> None:
+    def _send(self, summary: list[str], outcome: str) -> None:
         lead = [Notes("Summary", summary), Notes("Warnings", self._warnings)]
         text = "\n\n".join(as_markdown(part) for part in lead if part.lines)
         # The UI lists the newest artifact first.
-        artifacts = [
-            *_artifacts(self._job, self.sections),
-            MarkdownArtifact(markdown=text, key=f"{self._job}-summary", description="Summary"),
-        ]
-        trouble = self.watch.finish(artifacts, is_done=is_done)
+        artifacts = _artifacts(self._job, self.sections)
+        if text:
+            key = f"{self._job}-summary"
+            artifacts.append(MarkdownArtifact(markdown=text, key=key, description="Summary"))
+        trouble = self.watch.finish(artifacts, outcome)
         self.is_server_lost = not self.watch.server_answers()
         if self.is_server_lost:
             self.say("The Prefect server stopped answering, so its record of this run is partial.")
@@ -94,16 +98,19 @@ class RunPage:
 
 
 def _artifacts(job: str, sections: Sequence[Section]) -> list[Artifact]:
-    artifacts: list[Artifact] = [
-        TableArtifact(
-            table=section.shown_rows,
-            key=f"{job}-{slug(section.title)}",
-            description=as_markdown(section),
-        )
-        for section in sections
-        if isinstance(section, Table) and section.rows
-    ]
+    artifacts = [_table(job, each) for each in sections if isinstance(each, Table) and each.rows]
     if others := [as_markdown(section) for section in sections if not isinstance(section, Table)]:
         plots = "\n\n".join(others)
         artifacts.append(MarkdownArtifact(markdown=plots, key=f"{job}-plots", description="Plots"))
     return artifacts
+
+
+def _table(job: str, table: Table) -> Artifact:
+    """One of Prefect's UIs renders a table's cells as Markdown, and the other shows any escapes.
+
+    Only an escaped Markdown table reads the same in both, but it cannot be searched.
+    """
+    key, heading = f"{job}-{slug(table.title)}", as_markdown(table)
+    if has_markup(table):
+        return MarkdownArtifact(markdown=markdown_table(table), key=key, description=heading)
+    return TableArtifact(table=table.shown_rows, key=key, description=heading)

@@ -201,9 +201,13 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Keeps a run's summary, or the cause of its failure, from being buried in Prefect's lines."""
     if str(record.msg).startswith("Engine execution exited") and record.exc_info:
         return not isinstance(record.exc_info[1], ShardmillError)
-    # The list of task runs has their states.
     is_our_task = record.name == "prefect.task_runs" and getattr(record, "flow_name", "") in FLOWS
-    return not (is_our_task and str(record.msg).startswith("Finished in state"))
+    if not is_our_task or not str(record.msg).startswith("Finished in state"):
+        return True
+    # A failed task's page needs the cause. The run logs it once more, as its one error.
+    has_failed = record.levelno > logging.INFO
+    record.levelno, record.levelname = logging.INFO, "INFO"
+    return has_failed
 
 
 for _name in ("prefect.flow_runs", "prefect.task_runs"):

@@ -16,12 +16,13 @@ from uuid import UUID
 from prefect import State
 from prefect.artifacts import Artifact, ProgressArtifact, update_progress_artifact
 from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import ArtifactFilter
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
 from shardmill.core.pool import WorkerPool
 from shardmill.core.progress import listener
-from shardmill.server import control
+from shardmill.server import control, open_runs
 from shardmill.tasks.connection import brief
 
 TICK_SECONDS = 0.2
@@ -31,13 +32,15 @@ SHORTEST_POLL_SECONDS, LONGEST_POLL_SECONDS = 1, 10
 POLLS_PER_PROGRESS = 3
 # How long a run that has ended waits for its artifacts to be stored, and then for any answer.
 PATIENCE_SECONDS = 20
+DONE = "done"
 
 
 class Watch:
     """The threads that send a run's progress and look for its cancellation."""
 
-    def __init__(self, flow_run_id: UUID) -> None:
+    def __init__(self, flow_run_id: UUID, *, is_retry: bool = False) -> None:
         self.was_cancelled = False
+        self._is_retry = is_retry
         self._flow_run_id = flow_run_id
         self._stage: tuple[str, list[float]] = ("start", [0.0])
         self._over = threading.Event()
@@ -62,13 +65,19 @@ class Watch:
             self._over.set()
             ticking.result()
 
-    def finish(self, artifacts: Sequence[Artifact], *, is_done: bool) -> str | None:
+    def finish(self, artifacts: Sequence[Artifact], outcome: str) -> str | None:
         """Send the last of the run's page. Gives the reason if any of it is missing."""
         try:
-            trouble: str | None = self._await(self._send, artifacts, is_done)
+            trouble: str | None = self._await(self._send, artifacts, outcome)
         except TimeoutError:
             return "no answer in time"
         return trouble
+
+    def ask_if_cancelled(self) -> bool:
+        """Whether the run was cancelled, without waiting for the next poll."""
+        with suppress(Exception):
+            self.was_cancelled = self.was_cancelled or self._await(_is_cancelled, self._flow_run_id)
+        return self.was_cancelled
 
     def server_answers(self) -> bool:
         """Whether the Prefect server can still be reached."""
@@ -86,12 +95,15 @@ class Watch:
                 raise TimeoutError
         return future.result()
 
-    def _send(self, artifacts: Sequence[Artifact], is_done: bool) -> str | None:
+    def _send(self, artifacts: Sequence[Artifact], outcome: str) -> str | None:
         if self._polling:
             self._polling.result()
-        if is_done:
-            with suppress(Exception):
-                self._show(100, "done")
+        name, share, tasks = self._progress()
+        with suppress(Exception):
+            if outcome == DONE:
+                self._show(100, DONE)
+            elif self._polling:
+                self._show(100 * share, f"{outcome} at {name}: {tasks}")
         trouble = None
         for artifact in artifacts:
             try:
@@ -111,6 +123,10 @@ class Watch:
             listener.get().advanced(name, share)
 
     def _poll(self, pool: WorkerPool, killed_run: str) -> None:
+        with suppress(Exception):
+            api = open_runs.api_name(get_current_settings().api.url)
+            if open_runs.unreported(api):
+                open_runs.report_endings(get_client(sync_client=True), api)
         # Retry in the UI starts the killed run itself again.
         if killed_run and killed_run != str(self._flow_run_id):
             with suppress(Exception):
@@ -129,6 +145,8 @@ class Watch:
     def _show(self, percent: float, description: str) -> None:
         if self._shown == (percent, description):  # on a cluster, it moves only as tasks end
             return
+        if self._is_retry and not self._artifact:
+            self._artifact = _progress_artifact(self._flow_run_id)
         if self._artifact:
             update_progress_artifact(self._artifact, percent, description)
         else:
@@ -152,8 +170,17 @@ def _is_cancelled(flow_run_id: UUID) -> bool:
     return bool(state and (state.is_cancelling() or state.is_cancelled()))
 
 
+def _progress_artifact(flow_run_id: UUID) -> UUID | None:
+    """The one that an earlier attempt made, which would otherwise stay at its last count."""
+    own = ArtifactFilter.model_validate(
+        {"flow_run_id": {"any_": [flow_run_id]}, "type": {"any_": ["progress"]}}
+    )
+    found = get_client(sync_client=True).read_artifacts(artifact_filter=own, limit=1)
+    return found[0].id if found else None
+
+
 def _mark_crashed(flow_run_id: UUID) -> None:
-    """A run that was killed in a terminal would stay `Running` for ever."""
+    """A run that was killed on another machine would stay `Running` for ever."""
     client = get_client(sync_client=True)
     state = client.read_flow_run(flow_run_id).state
     if state and state.is_running():

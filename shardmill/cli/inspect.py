@@ -7,12 +7,15 @@ from typing import Any
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import MANIFEST, manifest_uri, read_manifest
+from shardmill.engine.report.outcome import shard_count
 
 SHOWN_SHARDS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", help="The output of a run, SequenceFiles or an OOD text file.")
+    parser.add_argument(
+        "path", help="The output of a run, a table's file, SequenceFiles or an OOD text file."
+    )
     parser.add_argument(
         "--rows", type=int, default=3, metavar="N", help="Rows to show. Default: 3."
     )
@@ -36,7 +39,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     elif uri.lower().endswith(".txt") or store.exists(f"{uri}.{MANIFEST}"):
         kind = "text"
     else:
-        raise BadInput(f"{uri} is no SequenceFile or .txt file. For a shard, inspect its folder.")
+        kind = "table"
     found: dict[str, Any] = import_module(f"shardmill.cli.inspect_{kind}").describe(uri, rows)
     return found
 
@@ -59,7 +62,7 @@ def _describe_dataset(uri: str, rows: int, every_shard: bool) -> dict[str, Any]:
         "dropped": manifest.dropped,
         "embedding_sizes": details.get("embedding_sizes"),
         "schema": details.get("schema"),
-        "shard_count": len(manifest.shards),
+        "shard_count": shard_count(manifest),
         "shards": [file.model_dump(include={"name", "rows", "bytes"}) for file in shards],
         "first_rows": first_rows,
     }

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,7 +16,7 @@ from shardmill.core.errors import ShardmillError, Stopped
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import Listener, listener
 from shardmill.core.summary import Summary
-from shardmill.engine.report.outcome import losses, totals
+from shardmill.engine.report.outcome import losses, shard_count, totals
 from shardmill.options import FLOWS
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS, SAVED_RECIPE
 
@@ -63,6 +64,7 @@ class Terminal(Listener):
 
 
 def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    started = time.monotonic()
     # The log still reaches the UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     # A lost server gets one note, in place of a complaint for each event and log that it misses.
@@ -92,7 +94,8 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
         terminal.clear()
     if state.is_cancelled():
         raise _stopped("The run was cancelled.", terminal)
-    return _result(state.result())
+    # Loading Prefect is part of the wait too.
+    return _result(state.result()) | {"seconds": time.monotonic() - started}
 
 
 def _stopped(cause: str, terminal: Terminal) -> Stopped:
@@ -166,7 +169,7 @@ def _result(summary: Summary) -> dict[str, Any]:
     return {
         "job": manifest.job,
         "rows": manifest.rows,
-        "shards": len(manifest.shards),
+        "shards": shard_count(manifest),
         "bytes": sum(file.bytes for file in manifest.shards),
         "dropped": manifest.dropped,
         "outcome": [totals(manifest), *losses(manifest)],

@@ -22,6 +22,7 @@ COMMANDS = {
     "export": ("export", "write a fitted recipe as an ONNX model"),
     "detokenize": ("detokenize", "token ids back to a table"),
     "serve": ("serve", "serve deployments to the Prefect UI and their schedules"),
+    "deploy": ("deploy", "put deployments on the server for a work pool's workers"),
     "run": ("run", "run a deployment's parameters here and now"),
     "server": ("server", "show, start or stop the local Prefect server"),
 }

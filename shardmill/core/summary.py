@@ -14,7 +14,7 @@ class Summary(Model):
         notes: The run's warnings.
         ran: The names of the tasks that did their work.
         cached: The names of those that found it done.
-        seconds: How long the run took.
+        seconds: How long the call took, with any wait for a server to start.
         run_url: The run's page in Prefect's UI, if there is one.
     """
 

@@ -18,6 +18,18 @@ _ACCESS_PARAMETER = re.compile(
     re.IGNORECASE,
 )
 
+_SECRET_NAME = (
+    r"(x-amz-signature|x-amz-security-token|x-goog-signature|signature|sig|(access_)?token"
+    r"|api_?key|\w*password)"
+)
+# Finds a URL with a signature or a password. Prefect's server checks parameters by it too.
+SECRET_PATTERN = rf"(?i)://([^/]*:[^/]*@|.*[?&]{_SECRET_NAME}=)"
+SECRET_ADVICE = (
+    "Prefect would store this URL's signature or password for all its users to read. Leave it "
+    "out here, and put it in the Secret block that `credentials` names: a signed URL as "
+    '{"signed_urls": ["https://..."]}'
+)
+
 # Whole addresses, by their public form.
 whole_urls: dict[str, str] = {}
 
@@ -42,9 +54,27 @@ def public(uri: str) -> str:
 def remember(uri: str) -> str:
     """The public form of a URI, by which this process can reach the file from now on."""
     if (shown := public(uri)) != uri:
-        # Escaped here, and no more than needed: a signature covers the very characters.
-        whole_urls[shown] = quote(uri, safe="%:/?#[]@!$&'()*+,;=")
+        whole_urls[shown] = _escaped(uri)
     return shown
+
+
+def remember_signed(uri: str) -> None:
+    """From now on, request this address in place of the same one without its signature."""
+    address, _, query = uri.partition("?")
+    rest = (part for part in query.split("&") if not re.match(f"(?i){_SECRET_NAME}=", part))
+    whole_urls[public(f"{address}?{'&'.join(rest)}")] = _escaped(uri)
+
+
+def holds_secret(value: object) -> bool:
+    """Whether a parameter is a URL with a signature or a password, or a list with one."""
+    if isinstance(value, list | tuple):
+        return any(map(holds_secret, value))
+    return isinstance(value, str) and bool(re.search(SECRET_PATTERN, value))
+
+
+def _escaped(uri: str) -> str:
+    """Escape no more than needed: a signature covers the very characters."""
+    return quote(uri, safe="%:/?#[]@!$&'()*+,;=")
 
 
 def whole(uri: str) -> str:

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -17,6 +18,7 @@ from shardmill.core.base import Model, explain, mistake_at
 from shardmill.core.errors import BadInput, readable
 from shardmill.core.memory import bytes_in
 from shardmill.core.table import Escape, Separator, TableInput
+from shardmill.core.urls import SECRET_ADVICE, holds_secret
 from shardmill.engine.registry import READERS
 from shardmill.options.locations import DEPLOYED, as_list
 from shardmill.options.locations import Location as Location
@@ -98,8 +100,7 @@ class JobOptions(Model):
     credentials: Annotated[str, AfterValidator(_block_name)] | None = Field(
         None,
         description="The name of a Prefect Secret block that holds the keys to object storage "
-        "or a database. "
-        "Default: the environment's.",
+        "or a database, or signed URLs. Default: the environment's.",
     )
 
     @property
@@ -115,6 +116,16 @@ class JobOptions(Model):
             return given
         blank = {name for name in cls.model_fields if given.get(name) in (None, "")}
         return {name: value for name, value in given.items() if name not in blank}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_stored_secrets(cls, given: Any, info: ValidationInfo) -> Any:
+        """Prefect keeps a deployment's parameters as they are given."""
+        if info.context == DEPLOYED and isinstance(given, dict):
+            for name in cls.paths:
+                if holds_secret(given.get(name)):
+                    raise mistake_at((name,), SECRET_ADVICE)
+        return given
 
     @field_validator("out")
     @classmethod

@@ -6,9 +6,18 @@ from typing import Annotated, Any, get_args
 
 from pydantic import Field, GetPydanticSchema
 
+from shardmill.core.urls import SECRET_ADVICE, SECRET_PATTERN
 from shardmill.options.base import COMMON, JobOptions
 
 PATH_RULE = "A path must be absolute, start with ~, or be a URL."
+_SECRET = {"type": "string", "pattern": SECRET_PATTERN}
+# The server checks parameters before it stores them, and quotes this part when it refuses one.
+_NO_SECRET: dict[str, Any] = {
+    "not": {
+        "description": SECRET_ADVICE,
+        "anyOf": [_SECRET, {"type": "array", "contains": _SECRET}],
+    }
+}
 _CHOICE_NAMES = {True: "yes", False: "no", ".": "point", ",": "comma", " ": "space"}
 
 
@@ -21,9 +30,8 @@ def flow_signature(options: type[JobOptions]) -> Signature:
         rule = f" {PATH_RULE}" if name in options.paths else ""
         # Prefect's form has no sections, so a field's title names its group.
         title = name if heading == COMMON else f"{heading.capitalize()} › {name}"
-        described = Field(
-            description=f"{field.description}{rule}", json_schema_extra={"title": title}
-        )
+        extra: dict[str, Any] = {"title": title} | (_NO_SECRET if rule else {})
+        described = Field(description=f"{field.description}{rule}", json_schema_extra=extra)
         parameters.append(
             Parameter(
                 name,

@@ -33,6 +33,7 @@ USUAL_PORT = 4280
 START_SECONDS = 300
 ANSWER_SECONDS = 30
 STOP_SECONDS = 10
+_VACUUM = "PREFECT_SERVER_SERVICES_DB_VACUUM_"
 
 
 class Server(NamedTuple):
@@ -220,8 +221,14 @@ def _listen(port: int | None) -> socket.socket:
 
 
 def _environment() -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if "PREFECT_" not in name}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if "PREFECT_" not in name or name.startswith(_VACUUM)
+    }
     return {
+        # Prefect deletes finished runs after 90 days, but only if asked. A user may ask otherwise.
+        f"{_VACUUM}ENABLED": "events,flow_runs",
         **inherited,
         **NO_TELEMETRY,
         "SHARDMILL_HOME": str(home()),

@@ -6,11 +6,14 @@ import socket
 import sys
 import threading
 import time
+import traceback
 
+from shardmill.server import control, open_runs
 from shardmill.server.busy import RetryWhenBusy
 from shardmill.server.guard import Guard
 
 IDLE_SECONDS = 3600
+SWEEP_SECONDS = 5
 
 
 def main() -> None:
@@ -46,7 +49,25 @@ def serve(listening: socket.socket) -> None:
         server.should_exit = True
 
     threading.Thread(target=stop_when_idle, daemon=True).start()
+    api_url = f"http://{control.HOST}:{listening.getsockname()[1]}/api"
+    threading.Thread(target=end_open_runs, args=[api_url], daemon=True).start()
     server.run([listening])
+
+
+def end_open_runs(api_url: str) -> None:
+    """Keep ending the runs that were killed, or that finished while the server was away."""
+    from prefect.client.orchestration import SyncPrefectClient
+
+    # No proxy may see the password.
+    client = SyncPrefectClient(
+        api_url, auth_string=control.password(), httpx_settings={"trust_env": False}
+    )
+    while True:
+        try:
+            open_runs.report_endings(client, open_runs.LOCAL)
+        except Exception:
+            traceback.print_exc()
+        time.sleep(SWEEP_SECONDS)
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ class Served:
         entrypoint = JOBS["ctr"].entrypoint
         return Deployment(**{"name": self.name, "entrypoint": entrypoint} | said | changes)
 
-    def start(self, **changes):
-        self.id, self.kept = register(self.api, self.file(**changes))
+    def start(self, for_workers=False, **changes):
+        self.id, self.kept, _ = register(self.api, self.file(**changes), for_workers=for_workers)
         return self.api.read_deployment(self.id)
 
     def edit(self, **changes):
