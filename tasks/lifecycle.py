@@ -29,6 +29,7 @@ from shardmill.core.urls import holds_secret
 from shardmill.core.workspace import Workspace
 from shardmill.options.base import JobOptions
 from shardmill.options.form import in_form_terms
+from shardmill.plugins.jobs.ctr.built_in import SAVED_RECIPE
 from shardmill.server.open_runs import OpenRun
 from shardmill.tasks.connection import ServerLost, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
@@ -46,6 +47,8 @@ Body = Callable[[Run, Options], Manifest]
 last_ending: ContextVar[tuple[State[Any], OpenRun] | None] = ContextVar("ending", default=None)
 # When the flow was called, which is before any wait for a server. Deployments' runs have none.
 called_at: ContextVar[float | None] = ContextVar("called_at", default=None)
+# The stages that only look at the input, or copy a small file.
+_SCANS = {"split", "survey", "adopt"}
 # Stands for a parameter that held a secret. No job admits it, so Retry cannot run without it.
 WITHHELD = {"withheld": "a URL with a signature or a password"}
 
@@ -171,14 +174,25 @@ def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Itera
                         f"The cluster at {options.executor} has no workers yet. Waiting for one."
                     )
                 yield run
-        except BadInput:
+        except BadInput as error:
             # A scan is not worth a folder that looks like an output. Later stages' work is.
             stages = {
                 key.split(".")[0] for key in store.children(workspace.records_uri) if "." in key
             }
-            if new_folders and stages <= {"split"}:
+            if new_folders and stages <= _SCANS:
+                if Path(workspace.root) in new_folders:
+                    _discard_proposal(workspace, str(error))
                 _remove(new_folders)
             raise
+
+
+def _discard_proposal(workspace: Workspace, error: str) -> None:
+    """Remove the recipe that the run proposed, unless the user is told to edit it, or has."""
+    uri = store.join(workspace.root, SAVED_RECIPE)
+    if store.exists(uri) and uri not in error:
+        from shardmill.tasks.recipe_choice import remove_if_unedited
+
+        remove_if_unedited(uri)
 
 
 def _missing_folders(folder: str) -> list[Path]:

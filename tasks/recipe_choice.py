@@ -82,6 +82,12 @@ def without_examples(text: str) -> str:
     return _EXAMPLE.sub("", text)
 
 
+def remove_if_unedited(uri: str) -> None:
+    """Remove a saved recipe that can be proposed again."""
+    if _is_unedited(store.read_bytes(uri)):
+        store.remove(uri)
+
+
 def withhold_examples(run: Run) -> None:
     """Take the quoted values out of the saved recipe's comments. It stays edited or unedited."""
     uri = saved_recipe_uri(run)

@@ -55,3 +55,11 @@ def logs_of(api, run_id):
         return ends and logs
 
     return wait_for(whole)
+
+
+def progress_of(api, run_id):
+    """A run's progress artifacts."""
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    found = api.read_artifacts(flow_run_filter=FlowRunFilter(id={"any_": [run_id]}))
+    return [artifact for artifact in found if artifact.type == "progress"]

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import pyarrow as pa
-
 from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.core.errors import BadInput, readable
 from shardmill.core.inputs import find_inputs
 from shardmill.core.table import TableInput
 from shardmill.engine.format import Wanted
@@ -18,11 +16,16 @@ def describe(uri: str, rows: int) -> dict[str, Any]:
     if not (files := find_inputs([uri]).files):
         raise BadInput(f"{uri} holds no table. For a shard, inspect its folder.")
     layout = source.describe(files[0], options, Wanted())
+    if any(readable(name) != name for name in layout.columns):
+        raise BadInput(
+            f"{uri} is neither UTF-8 text nor in a format that shardmill reads. "
+            "For a shard, inspect its folder."
+        )
     first_rows = []
     if rows and (shard := source.first_shard(files[0], layout, options, rows)):
         places = {name: at for at, name in enumerate(layout.columns)}
         raw = next(iter(source.reader_of(layout.format, options).read(shard, places)))()
-        values = preview({name: [_plain(column)] for name, column in raw.columns.items()}, rows)
+        values = preview({name: [column] for name, column in raw.columns.items()}, rows)
         first_rows = [
             {"bad row": raw.faults[at]} if at in raw.faults else _as_json(row)
             for at, row in enumerate(values)
@@ -35,15 +38,6 @@ def describe(uri: str, rows: int) -> dict[str, Any]:
         "first_rows": first_rows,
         "notes": [*layout.notes, *layout.guesses] or None,
     }
-
-
-def _plain(column: pa.Array) -> pa.Array:
-    """Text as bytes, if it is not UTF-8."""
-    try:
-        column.validate(full=True)
-    except pa.ArrowInvalid:
-        return column.view(pa.binary_view()) if column.type == pa.string_view() else column
-    return column
 
 
 def _as_json(value: Any) -> Any:

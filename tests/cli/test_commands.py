@@ -90,3 +90,13 @@ assert not {{"prefect", "numba", "pyarrow", "numpy"}} & set(sys.modules)
     )
 
     assert done.returncode == 0, done.stderr
+
+
+def test_inspect_shows_an_input_table_as_it_is_read(tmp_path, capsys):
+    (tmp_path / "t.jsonl").write_text('{"user": "é", "tags": ["a"]}\n{"user": "b", "tags": []}\n')
+    (tmp_path / "t.bin").write_bytes(bytes(range(128, 256)))
+
+    assert run(["inspect", str(tmp_path / "t.jsonl"), "--json", "--rows", "1"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["format"], found["first_rows"]) == ("jsonl", [{"user": "é", "tags": ["a"]}])
+    assert run(["inspect", str(tmp_path / "t.bin")]) == 2

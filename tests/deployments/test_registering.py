@@ -1,12 +1,15 @@
 """What a restart of `serve` keeps. Edits are the requests that the UI makes."""
 
+import json
 from uuid import uuid4
 
 import pytest
-from prefect.client.schemas.actions import DeploymentUpdate
+from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
 from prefect.client.schemas.schedules import CronSchedule
 
 from shardmill import BadInput
+from shardmill.cli.main import run as command
+from shardmill.deployments.deploying import deploy as deploy_all
 from shardmill.deployments.loading import Deployment
 from shardmill.deployments.registering import LAST_SERVED, for_prefect, register
 from shardmill.options import JOBS
@@ -14,6 +17,7 @@ from tests.api import client
 
 NIGHTLY = {"cron": "0 2 * * *", "timezone": "Europe/Berlin", "active": False}
 PARAMETERS = {"inputs": ["/data/in"], "out": "/data/out", "append": True}
+PULL = [{"prefect.deployments.steps.set_working_directory": {"directory": "/work"}}]
 
 
 class Served:
@@ -165,3 +169,56 @@ def test_the_form_stores_no_null_and_the_server_admits_one(served, job):
     assert all("enum" in field["anyOf"][0] for field in fields.values() if "anyOf" in field)
     assert all("must be absolute" in fields[name]["description"] for name in required)
     assert options.parse(required | nulls) == options.parse(required)
+
+
+@pytest.fixture
+def pool(served):
+    served.api.create_work_pool(WorkPoolCreate(name=served.name, type="process"))
+    return served.name
+
+
+def test_deploying_for_workers_keeps_the_uis_edits(served, pool, tmp_path, capsys):
+    def deploy(variables, **parameters):
+        said = {"work_pool": {"name": pool, "job_variables": variables}}
+        file = served.file(**said, parameters=PARAMETERS | parameters)
+        listed = [file.model_dump(mode="json", exclude_unset=True)]
+        (tmp_path / "d.yaml").write_text(json.dumps({"pull": PULL, "deployments": listed}))
+        assert command(["deploy", str(tmp_path / "d.yaml")]) == 0
+        return served.api.read_deployment_by_name(f"ctr/{served.name}")
+
+    first = deploy({"cpu": 1, "image": "a"})
+    served.id = first.id
+    served.edit(parameters=PARAMETERS | {"out": "/mine"}, job_variables={"cpu": 8, "image": "a"})
+    served.api.create_deployment_schedules(served.id, [(CronSchedule(cron="0 9 * * *"), True)])
+    again = deploy({"cpu": 1, "image": "b"}, workers=2)
+
+    assert (first.work_pool_name, first.job_variables) == (pool, {"cpu": 1, "image": "a"})
+    assert (again.work_pool_name, again.pull_steps) == (pool, PULL)
+    assert again.parameters == PARAMETERS | {"out": "/mine", "workers": 2}
+    assert again.job_variables == {"cpu": 8, "image": "b"}
+    assert schedules(again) == {("0 2 * * *", "Europe/Berlin", False), ("0 9 * * *", None, True)}
+    assert "keeps the UI's settings for parameters.out" in capsys.readouterr().out
+    assert served.start().work_pool_name is None
+
+
+def test_a_record_of_version_1_still_merges(served, pool):
+    schema = served.start().parameter_openapi_schema
+    old = schema | {LAST_SERVED: schema[LAST_SERVED] | {"format_version": 1}}
+    served.edit(parameter_openapi_schema=old, parameters=PARAMETERS | {"out": "/mine"})
+
+    live = served.start(for_workers=True, work_pool={"name": pool})
+
+    assert (live.work_pool_name, live.parameters["out"]) == (pool, "/mine")
+
+
+@pytest.mark.parametrize(
+    ("said", "message"),
+    [
+        ({}, "has no work pool"),
+        ({"work_pool": {"name": "absent"}}, "prefect work-pool create absent"),
+        ({"work_pool": {"name": "absent"}, "build": [{"step": {}}]}, "does not run"),
+    ],
+)
+def test_what_no_worker_could_run_is_not_deployed(server, said, message):
+    with pytest.raises(BadInput, match=message):
+        deploy_all([Served(None).file(**said)])

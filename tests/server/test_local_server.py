@@ -13,7 +13,7 @@ import pytest
 
 from shardmill.core.telemetry import NO_TELEMETRY
 from shardmill.server import control
-from tests.api import wait_for
+from tests.api import client, run_id_in, wait_for
 
 LOST = "The Prefect server stopped answering, so its record of this run is partial."
 
@@ -124,7 +124,10 @@ def test_a_servers_life(own_home, cli, monkeypatch, tmp_path):
     assert cli("server", "stop").stdout == "The local server is not running.\n"
 
     monkeypatch.delenv("SHARDMILL_IDLE_SECONDS")
-    control.ensure_running()
+    with client() as api:
+        run_id = run_id_in(json.loads(killed.stdout)["run_url"])
+        wait_for(lambda: api.read_flow_run(run_id).state.is_completed())
+        assert api.read_flow_run(run_id).state.message.startswith("180 rows in 18 shards")
     assert cli("server", "stop").stdout == "Stopped the local server.\n"
     assert control.running() is None
 

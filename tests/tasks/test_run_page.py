@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from html import unescape
 from itertools import accumulate, islice
 from pathlib import Path
@@ -20,10 +21,11 @@ from shardmill.core.errors import readable
 from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
 from shardmill.options.form import in_form_terms
+from shardmill.server import control
 from shardmill.tasks.fit import gather_statistics
 from shardmill.tasks.run import Run
 from shardmill.tasks.watch import poll_schedule
-from tests.api import artifacts_of, client, logs_of, run_id_in, wait_for
+from tests.api import artifacts_of, client, logs_of, progress_of, run_id_in, wait_for
 from tests.clicks import click_rows, published, write_log
 
 LATIN_1 = os.fsdecode(b"caf\xe9")
@@ -216,3 +218,30 @@ def test_a_form_user_is_told_the_field_not_the_flag():
     assert in_form_terms(message, JOBS["ctr"].options()) == (
         "a--out/x --y: use `on_bad_row: skip`, or `max_bad_rows` to go on."
     )
+
+
+def test_a_failed_task_logs_its_cause_and_the_proposed_recipe_leaves_no_folder(server, tmp_path):
+    rows = [f"s{n % 9},{n}.25,{n % 2}\n" for n in range(60_000)]
+    (tmp_path / "t.csv").write_text("".join(["shop,price,sold\n", *rows, "s1,2,3,0\n"]))
+
+    state = JOBS["ctr"].flow()(
+        tmp_path / "t.csv", tmp_path / "new/out", label="sold", settle_seconds=0, return_state=True
+    )
+
+    with client() as api:
+        logs = logs_of(api, state.state_details.flow_run_id)
+        (progress,) = progress_of(api, state.state_details.flow_run_id)
+    (of_the_task,) = [log.message for log in logs if log.task_run_id]
+    assert "line 60002: expected 3 fields, found 4" in of_the_task
+    assert progress.description == "failed at fit: 0 of 1 tasks done"
+    assert not (tmp_path / "new").exists()
+
+
+def test_the_time_of_a_run_includes_the_wait_for_its_server(ctr, monkeypatch):
+    original = control.ensure_running
+    monkeypatch.setattr(control, "ensure_running", lambda: time.sleep(1.5) or original())
+    started = time.monotonic()
+
+    summary = ctr("demo:50")
+
+    assert time.monotonic() - started - summary.seconds < 1.5

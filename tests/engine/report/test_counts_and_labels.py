@@ -6,9 +6,12 @@ import pytest
 
 from shardmill.engine.report.drawing import as_svg
 from shardmill.engine.report.model import Bars
+from shardmill.engine.report.outcome import totals
 from shardmill.flows.seqfile import seqfile
 from shardmill.flows.tokenize import tokenize
 from shardmill.plugins.formats.sequencefile import write_sequence_file
+from tests.clicks import write_log
+from tests.serverless import run_job
 
 
 def texts_of(bars):
@@ -49,3 +52,12 @@ def test_a_damaged_stretch_is_counted_in_records(server, tmp_path):
     lost = re.search(r"Lost: about ([\d,]+) records", Path(summary.report).read_text())
     assert summary.rows < 2600
     assert int(lost[1].replace(",", "")) == pytest.approx(3000 - summary.rows, rel=0.02)
+
+
+def test_a_shard_of_several_files_counts_once(tmp_path):
+    log = write_log(tmp_path / "train.txt", 40)
+
+    manifest = run_job(log, tmp_path / "out", format="npy", rows_per_shard=10).manifest
+
+    assert len(manifest.shards) > 4
+    assert totals(manifest).startswith("40 rows in 4 shards")

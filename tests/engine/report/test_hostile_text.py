@@ -1,10 +1,12 @@
 from html.parser import HTMLParser
 
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from shardmill.cli.text import as_text, printable
 from shardmill.core.manifest import Manifest
-from shardmill.engine.report.markdown import as_markdown
+from shardmill.engine.report.markdown import as_markdown, has_markup, markdown_table
 from shardmill.engine.report.model import Bars, Notes, Pictures, Table
 from shardmill.engine.report.page import as_page
 
@@ -52,3 +54,27 @@ def test_text_stays_text_in_artifacts():
 
 def test_text_cannot_steer_a_terminal():
     assert printable(as_text({"token": "\x1b[2J\rx\ny"})) == "token: \\u001b[2J\\u000dx\\ny"
+
+
+@given(st.text("ab1 _*-+.)#>[]()!<&;`~|\\\n", min_size=1))
+def test_a_cell_stays_in_a_table_artifact_only_if_markdown_leaves_it_alone(cell):
+    if not has_markup(Table("", [{"a": cell}])):
+        tags, text = tags_and_text(MarkdownIt().enable("strikethrough").render(cell))
+
+        assert (tags, text.strip()) == ([("p", [])], cell.strip())
+
+
+def test_names_paths_and_numbers_are_no_markup():
+    row = {"a": "/data/day_1/train_03.tfrecord", "b": -1.5, "c": "xxh3:9f", "d": None, "e": "1.5"}
+
+    assert not has_markup(Table("", [row]))
+
+
+def test_text_stays_text_in_a_markdown_table():
+    hostile, plain = (
+        tags_and_text(MarkdownIt().enable("table").render(markdown_table(Table("", [{t: t}]))))
+        for t in (f"{HOSTILE} | x", "plain")
+    )
+
+    assert hostile[0] == plain[0]
+    assert hostile[1].count(f"{HOSTILE} | x".replace("\n", " ")) == 2
