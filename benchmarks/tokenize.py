@@ -71,7 +71,8 @@ def main(argv: list[str] | None = None) -> None:
         # The first, small run compiles the kernels.
         for number, rows in enumerate([1000, *options.rows]):
             table, out = write_payments(folder, rows), os.path.join(folder, f"out-{number}")
-            run = measure(shardmill("tokenize", table, "--out", out, "--settle-seconds", "0"))
+            as_nemo = "--floats", "scaled", "--settle-seconds", "0"
+            run = measure(shardmill("tokenize", table, "--out", out, *as_nemo))
             if number:
                 baseline = max(baseline_rate(table, out, options.baseline_rows) for _ in range(3))
                 print(

@@ -23,7 +23,6 @@ deployments:
       inputs: [/data/images-seq]
       out: /data/image-shards
       decode: jpeg
-      on_bad_row: skip
 
   - name: seqfile-pack-demo
     description: Generates small images in folders of classes and packs them into SequenceFiles.
@@ -48,4 +47,3 @@ deployments:
       out: /data/images-seq
       values: file
       resize: "256"
-      on_bad_row: skip

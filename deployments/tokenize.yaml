@@ -25,5 +25,3 @@ deployments:
       inputs: [/data/payments]
       out: /data/payment-tokens
       coder: /data/models/coder.json
-      on_bad_value: missing
-      on_bad_row: skip

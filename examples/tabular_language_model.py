@@ -1,6 +1,6 @@
 """Train a small language model on a table from scratch, and sample rows that are all valid.
 
-    shardmill tokenize demo:20000 --out tokens --document-by card --floats exact --validation 0.05
+    shardmill tokenize demo:20000 --out tokens --document-by card --validation 0.05
     python examples/tabular_language_model.py tokens --out samples.npy
     shardmill detokenize samples.npy --coder tokens --out samples.csv
 

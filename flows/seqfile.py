@@ -4,15 +4,14 @@ from shardmill.core.manifest import Manifest
 from shardmill.options.seqfile import SeqfileOptions
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.run import Run
-from shardmill.tasks.seqfile import check_source, conversion_of, publish_records, write_range
+from shardmill.tasks.seqfile import check_source, convert, publish_records
 
 
 @job_flow(SeqfileOptions)
 def seqfile(run: Run, options: SeqfileOptions) -> Manifest:
     """Check the files, convert each byte range to a shard, and publish."""
     source = check_source(run, options)
-    conversion = conversion_of(run, source, options)
     ranges = source.ranges(options.bytes_per_shard)
     run.require_space(sum(file.size for file in source.inputs))
-    written = run.all(write_range.on(part.name, part, conversion) for part in ranges)
+    written, conversion = convert(run, source, ranges, options)
     return publish_records(run, source, ranges, written, conversion)

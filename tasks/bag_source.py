@@ -75,10 +75,13 @@ def _files(run: Run, options: BagOptions) -> Source:
             group = letor.QUERY
     wanted = Wanted(Keys(group, options.stratify).names)
     tables = split_tables(run, files, table, wanted, options.rows_per_shard, number_rows=False)
-    if options.write_files and any(
-        shard.layout.constants and shard.layout.format in TEXT_SUFFIXES for shard in tables.shards
-    ):
-        run.note("--write-files copies rows of text as they are, without their partition columns.")
+    for shard in tables.shards if options.write_files else ():
+        if shard.layout.constants and shard.layout.format in TEXT_SUFFIXES:
+            raise BadInput(
+                f"--write-files copies the rows of {shard.file.shown} as they are, and would lose "
+                f"the column {next(iter(shard.layout.constants))!r} of its folder's name. Leave "
+                "that flag out, or name the files themselves to do without the column."
+            )
     first_text = next((s for s in tables.shards if s.layout.format == "delimited"), None)
     if first_text and table.header is None and not wanted.required:
         # One row more or less moves every later draw.

@@ -110,17 +110,30 @@ def _copied(
 def _copy_texts(
     run: Run, files: Sequence[FileRef], encoding: str, options: OodTextOptions
 ) -> list[plain_input.CopiedText]:
-    copied = run.all(
-        copy_text.on(store.name(file.shown), file, encoding, options.sample_by, options.column)
-        for file in files
-    )
-    for file, each in zip(files, copied, strict=True):
-        if options.sample_by == "line" and each.continuing > WRAPPED_SHARE * each.rows:
-            run.note(
-                f"Sentences in {file.shown} seem to run on across lines, and each line is a row. "
-                "--sample-by paragraph keeps them whole."
+    """Copy each file's rows. Unless told what a row is, read a wrapped file by paragraph."""
+
+    def copy(files: Sequence[FileRef], by: plain_input.SampleBy) -> list[plain_input.CopiedText]:
+        calls = (copy_text.on(store.name(f.shown), f, encoding, by, options.column) for f in files)
+        return run.all(calls)
+
+    copied = copy(files, options.sample_by or "line")
+    if options.sample_by:
+        return copied
+    wrapped = [at for at, each in enumerate(copied) if each.continuing > WRAPPED_SHARE * each.rows]
+    for at in wrapped:
+        if copied[at].paragraphs == 1:
+            raise BadInput(
+                f"Sentences in {files[at].shown} seem to run on across lines, and no blank line "
+                "ends a paragraph. Use --sample-by paragraph with --split-sentences to keep them "
+                "whole, or --sample-by line."
             )
-            break
+    if wrapped:
+        run.info(
+            f"Sentences in {files[wrapped[0]].shown} run on across lines, so each paragraph is a "
+            "row. --sample-by chooses."
+        )
+    for at, each in zip(wrapped, copy([files[at] for at in wrapped], "paragraph"), strict=True):
+        copied[at] = each
     return copied
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from shardmill.core import store
 from shardmill.core.contents import marked
+from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
 from shardmill.core.manifest import InputFile, Manifest, TaskResult, checksum_of
 from shardmill.core.store import FileRef
@@ -18,7 +19,13 @@ from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_class
 from shardmill.plugins.jobs.seqfile.convert import ConvertResult, ConvertSettings, convert_range
 from shardmill.plugins.jobs.seqfile.images import pillow
 from shardmill.plugins.jobs.seqfile.ranges import FileRange, cut_into_ranges
-from shardmill.plugins.jobs.seqfile.survey import Survey, check_pairs, choose_columns, survey_file
+from shardmill.plugins.jobs.seqfile.survey import (
+    Survey,
+    check_pairs,
+    choose_columns,
+    note_numbers_as_labels,
+    survey_file,
+)
 from shardmill.tasks.inputs import first_of_each, with_storable_name
 from shardmill.tasks.publish import publish
 from shardmill.tasks.run import Run
@@ -78,6 +85,13 @@ def check_source(run: Run, options: SeqfileOptions) -> Source:
     splits: dict[str | None, list[FileRef]] = {}
     for file in inputs:
         splits.setdefault(origins[file].split, []).append(file)
+    if None in splits and len(splits) > 2:
+        raise BadInput(
+            f"{splits[None][0].shown} is in no split, so the output would mix the splits "
+            f"{', '.join(filter(None, splits))} of the other inputs. Convert it apart, or give "
+            "it with the folder of one split."
+        )
+    packed.require_same_classes([origins[file] for file in inputs])
     if None in splits and len(splits) > 1:
         run.note("Some inputs are in no split, so the output has none and holds all their records.")
     return Source(
@@ -106,7 +120,7 @@ def _sequence_files(run: Run, options: SeqfileOptions) -> dict[FileRef, packed.O
 def conversion_of(run: Run, source: Source, options: SeqfileOptions) -> ConvertSettings:
     """The settings of the conversion: the options, and what the files show where those are open."""
     columns = options.columns or (
-        "labelled" if options.needs_labels else choose_columns(source.surveys, run.remark)
+        "labelled" if options.needs_labels else choose_columns(source.surveys)
     )
     binary_text: set[str] = set()
     if columns == "pairs":
@@ -129,6 +143,23 @@ def conversion_of(run: Run, source: Source, options: SeqfileOptions) -> ConvertS
     )
 
 
+def convert(
+    run: Run, source: Source, ranges: Sequence[FileRange], options: SeqfileOptions
+) -> tuple[list[ConvertResult], ConvertSettings]:
+    """Write each range as a shard. Keys that turn out too large for labels are kept as keys."""
+    conversion = conversion_of(run, source, options)
+    written = run.all(write_range.on(part.name, part, conversion) for part in ranges)
+    if not (large := sum(result.large_labels for result in written)):
+        if not options.columns and not options.needs_labels and conversion.columns == "labelled":
+            note_numbers_as_labels(source.surveys, run.remark)
+        return written, conversion
+    cause = f"{large:,} keys are 2^24 or more, which a float32 label would round"
+    if options.columns or options.needs_labels:
+        raise BadInput(f"{cause}. Use --columns pairs, which keeps them exact.")
+    run.info(f"{cause}, so the records were written as pairs. --columns pairs saves a pass.")
+    return convert(run, source, ranges, options.model_copy(update={"columns": "pairs"}))
+
+
 def publish_records(
     run: Run,
     source: Source,
@@ -145,11 +176,6 @@ def publish_records(
     require_good_rows(rows, faults, conversion.max_bad_rows)
     if lost := report.lost_bytes(written):
         run.note(f"{lost:,} damaged bytes were skipped, and any records in them. See rejects/.")
-    if large := sum(result.large_labels for result in written):
-        run.note(
-            f"{large:,} labels are 2^24 or more, where float32 rounds them. For exact keys, use "
-            "--columns pairs."
-        )
     details = {"lost_bytes": lost} | _details(source, written, conversion)
     return publish(
         run,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from shardmill.core.errors import BadInput
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.engine.exchange import gather
@@ -34,7 +35,31 @@ def encode(
     run: Run, shards: Sequence[Shard], reading: Reading, coder: Coder, options: TokenizeOptions
 ) -> tuple[list[EncodeResult], ColumnReport]:
     """Encode each input shard, and warn of the values that were changed."""
-    rows, gathers = sum(shard.rows for shard in shards), bool(options.gather or options.sort_by)
+    gathers = bool(options.gather or options.sort_by)
+    encoded = _encode(run, shards, reading, coder, options, gathers=gathers)
+    key = options.document_by
+    if key and not gathers and options.gather is None and _keys_return(run, shards, encoded):
+        run.info(
+            f"The rows of one {key} are not always adjacent, so they were gathered. "
+            "--gather saves a pass, and --no-gather makes a document of each run of rows."
+        )
+        encoded = _encode(run, shards, reading, coder, options, gathers=True)
+    report = ColumnReport(coder.codes, encoded, coder.sampled)
+    for note in report.notes():
+        run.note(note)
+    return encoded, report
+
+
+def _encode(
+    run: Run,
+    shards: Sequence[Shard],
+    reading: Reading,
+    coder: Coder,
+    options: TokenizeOptions,
+    *,
+    gathers: bool,
+) -> list[EncodeResult]:
+    rows = sum(shard.rows for shard in shards)
     run.require_space((2 + gathers) * rows * shard_ids.row_format(coder.codes).row_bytes)
     into_documents = grouping.Grouping(
         document_by=options.document_by,
@@ -49,10 +74,7 @@ def encode(
     require_good_rows(
         sum(each.rows for each in encoded), bad_rows_in(encoded), reading.max_bad_rows
     )
-    report = ColumnReport(coder.codes, encoded, coder.sampled)
-    for note in report.notes():
-        run.note(note)
-    return encoded, report
+    return encoded
 
 
 def write_documents(
@@ -71,13 +93,10 @@ def write_documents(
         encoded = run.all(gather_documents.on(name, own, layout) for name, own in pairs)
     by_name = {n: e.documents for n, e in zip(names, encoded, strict=True) if e.documents}
     segments = documents.whole_segments(by_name)
-    count = sum(segment.documents.runs.count - segment.is_continued for segment in segments)
-    if options.document_by and not sent:
-        _warn_of_returning_keys(run, segments, count, options.document_by)
     written, details = _write(run, segments, layout, options)
     if options.validation:
-        details["splits"] = _documents_by_split(run, written)
-    return written, details | {"documents": count}
+        details["splits"] = _documents_by_split(written)
+    return written, details | {"documents": _document_count(segments)}
 
 
 def _write(
@@ -97,20 +116,23 @@ def _write(
     return written, shard_details(options.format, written)
 
 
-def _warn_of_returning_keys(run: Run, segments: Sequence[Segment], count: int, column: str) -> None:
+def _keys_return(run: Run, shards: Sequence[Shard], encoded: Sequence[EncodeResult]) -> bool:
+    """Whether any key has made more than one document."""
+    pairs = zip(shards, encoded, strict=True)
+    segments = documents.whole_segments({s.name: e.documents for s, e in pairs if e.documents})
     draws = [segment.documents.draws for segment in segments if segment.documents.draws]
-    if (keys := run.one(count_keys.on("keys", draws)).rows) < count:
-        run.note(
-            f"The {keys:,} values of {column} made {count:,} documents, since their rows are not "
-            "adjacent. --gather makes one document of each."
-        )
+    return run.one(count_keys.on("keys", draws)).rows < _document_count(segments)
 
 
-def _documents_by_split(run: Run, written: Sequence[TaskResult]) -> dict[str, int]:
+def _document_count(segments: Sequence[Segment]) -> int:
+    return sum(segment.documents.runs.count - segment.is_continued for segment in segments)
+
+
+def _documents_by_split(written: Sequence[TaskResult]) -> dict[str, int]:
     counts = Counter[str]()
     for file in (file for result in written for file in result.files if file.split):
         counts[str(file.split)] += file.rows or 0
     for split in (documents.TRAIN, documents.VALIDATION):
         if not counts[split]:
-            run.note(f"No document was drawn for {split}. Change --validation or --seed.")
+            raise BadInput(f"No document was drawn for {split}. Change --validation or --seed.")
     return dict(counts)

@@ -70,6 +70,7 @@ def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -
         table=columns.naming_by_position(files[0], table, configs),
         max_bad_rows=options.skippable(table.max_bad_rows),
         bad_values_are_missing=options.on_bad_value == "missing",
+        takes_nearest=options.on_bad_value == "nearest",
     )
     wanted = columns.wanted_by(configs, [options.document_by, options.sort_by])
     return ColumnPlan(
@@ -84,6 +85,8 @@ def adopt(run: Run, codes: ColumnCodes) -> Coder:
 
 def fit(run: Run, shards: Sequence[Shard], plan: ColumnPlan, options: TokenizeOptions) -> Coder:
     """Fit a coder to the input shards."""
+    if plan.takes_every_column:
+        columns.require_no_other_columns(shards, plan.configs)
     reading, configs = plan.reading, _with_kinds(run, shards, plan, options.floats == "exact")
     configs = [
         config.model_copy(update={"min_count": config.min_count or options.min_count})
@@ -108,7 +111,7 @@ def _with_kinds(
         survey_shard.on(s.name, s, plan.reading, unknown, exact) for s in shards if unknown
     )
     surveys = merged_by_name(each.columns for each in results)
-    configs, notes = kinds.with_kinds(plan.configs, surveys)
+    configs, notes = kinds.with_kinds(plan.configs, surveys, exact=exact)
     if plan.takes_every_column:
         configs, left_out = columns.without_empty_end(
             configs, lambda name: surveys[name].evidence.is_empty

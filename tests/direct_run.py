@@ -24,6 +24,8 @@ class DirectRun(Run):
     def remark(self, note):
         self.notes.append(note)
 
+    info = remark
+
     def all(self, calls, abreast=False):
         results = []
         for call in calls:

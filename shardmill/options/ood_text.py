@@ -87,8 +87,10 @@ class OodTextOptions(JobOptions):
     )
     split: str | None = Field(None, description=SPLIT_HELP)
     revision: str | None = Field(None, description="A branch, tag or commit on the Hub.")
-    sample_by: Literal["line", "paragraph"] = Field(
-        "line", description="What a row of a .txt file is. Blank lines separate paragraphs."
+    sample_by: Literal["line", "paragraph"] | None = Field(
+        None,
+        description="What a row of a .txt file is. Blank lines separate paragraphs. "
+        "Default: a line, unless sentences run on across lines.",
     )
     delimiter: Separator | None = Field(None, description=_AS_FOR_TABLES["delimiter"].description)
     encoding: str | None = Field(None, description=_AS_FOR_TABLES["encoding"].description)

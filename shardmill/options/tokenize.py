@@ -32,11 +32,13 @@ class TokenizeOptions(TableOptions):
     )
     document_by: str | None = Field(
         None,
-        description="Adjacent rows with one value in this column form a document. "
+        description="The rows with one value in this column form a document. "
         "Default: each row is one.",
     )
-    gather: bool = Field(
-        False, description="Make one document of all rows with one value, wherever they lie."
+    gather: bool | None = Field(
+        None,
+        description="Whether all rows with one value make one document, wherever they lie. "
+        "Default: yes, if they are not adjacent.",
     )
     sort_by: str | None = Field(
         None, description="Gather each document's rows, in the order of these numbers or times."
@@ -45,7 +47,8 @@ class TokenizeOptions(TableOptions):
         None, description="The share of the documents to hold out for validation."
     )
     floats: Literal["scaled", "exact"] = Field(
-        "scaled", description="Code a column with fractions as NeMo does, or as exact decimals."
+        "exact",
+        description="Code a column with fractions exactly, or scaled and rounded as NeMo does.",
     )
     min_count: Annotated[int, Field(ge=1)] | None = Field(
         None,
@@ -55,9 +58,10 @@ class TokenizeOptions(TableOptions):
     format: Literal["megatron", "tfrecord", "tfrecord-gzip", "parquet"] = Field(
         "megatron", description="How the ids are stored."
     )
-    on_bad_value: Literal["refuse", "missing"] = Field(
+    on_bad_value: Literal["refuse", "missing", "nearest"] = Field(
         "refuse",
-        description="Whether a value that has no ids makes its row bad, or is encoded as missing.",
+        description="Whether a value that has no ids makes its row bad, is encoded as missing, "
+        "or is clipped or cut short where NeMo would do that.",
     )
     seed: int = Field(
         0,
@@ -72,8 +76,8 @@ class TokenizeOptions(TableOptions):
     def _check_together(self) -> Self:
         if self.columns and self.coder:
             raise ValueError("A coder has its own columns. Give --columns or --coder, not both.")
-        if self.coder and (self.min_count or self.floats == "exact"):
-            raise ValueError("--min-count and --floats shape a fit. Leave them out with --coder.")
+        if self.coder and self.min_count:
+            raise ValueError("--min-count shapes a fit. Leave it out with --coder.")
         if (self.gather or self.sort_by) and not self.document_by:
             raise ValueError("--gather and --sort-by need the key of documents. Add --document-by.")
         return self

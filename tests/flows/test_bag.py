@@ -75,3 +75,13 @@ def test_a_published_dataset_is_bagged_in_its_readers_order(tmp_path, format_nam
         read_membership(bags.out, 0, "train", 0, 41, rows=41)
     with pytest.raises(BadInput, match="would replace the dataset"):
         bag(dataset.out, dataset.out)
+
+
+def test_written_rows_do_not_lose_the_column_of_their_folder(tmp_path):
+    (part := tmp_path / "in/label=1/part.csv").parent.mkdir(parents=True)
+    part.write_text("user,x\na,1\nb,2\n")
+    options = {"write_files": True, "settle_seconds": 0}
+
+    with pytest.raises(BadInput, match="would lose the column 'label'"):
+        bag(tmp_path / "in", tmp_path / "out", **options)
+    assert bag(part, tmp_path / "out", **options).rows == 2

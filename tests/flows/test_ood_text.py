@@ -189,13 +189,16 @@ def test_text_and_csv_give_the_sample_of_a_dataset(tmp_path, name, content, opti
     assert out.read_text(encoding="utf-8") == "".join(f"{text}|anything\n" for text in shuffled)
 
 
-def test_wrapped_text_gets_a_note_and_paragraphs_are_picked_by_diphones(tmp_path):
+def test_wrapped_text_is_read_by_paragraph_and_picked_by_diphones(tmp_path):
     paragraphs = [f"The Mill by\nthe {word} turns." for word in ["mill"] * 20 + ["quay", "fjord"]]
     (path := tmp_path / "book.txt").write_text("\n\n".join(paragraphs))
     out = tmp_path / "ood.txt"
 
-    assert "--sample-by paragraph" in " ".join(ood_text(path, out, limit=3).notes)
-    picked = ood_text(path, out, limit=3, sample_by="paragraph", pick="diphones")
+    (unbroken := tmp_path / "unbroken.txt").write_text("\n".join(paragraphs))
+    with pytest.raises(BadInput, match="no blank line"):
+        ood_text(unbroken, out)
+    assert ood_text(path, out, sample_by="line").rows == 44
+    picked = ood_text(path, out, limit=3, pick="diphones")
 
     assert sorted(line.split()[4] for line in out.read_text().splitlines()) == [
         "fjord",

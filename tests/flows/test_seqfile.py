@@ -150,13 +150,13 @@ def test_partition_folders_add_columns_to_doubles_and_booleans(tmp_path, capsys,
     assert [(each["key"], each["value"]) for each in shown["first_records"]] == [("0.1", "True")]
 
 
-def test_large_keys_get_a_warning_as_labels_and_are_exact_as_pairs(tmp_path):
+def test_keys_too_large_for_labels_stay_exact_as_pairs(tmp_path):
     write_pairs(path := tmp_path / "a.seq", "LongWritable", "Text", [(2**53 + 1, "x"), (1, "y")])
 
-    labelled = seqfile(path, tmp_path / "labelled", settle_seconds=0)
-    pairs = seqfile(path, tmp_path / "pairs", columns="pairs", settle_seconds=0)
+    with pytest.raises(BadInput, match=r"1 keys are 2\^24 or more.*--columns pairs"):
+        seqfile(path, tmp_path / "labelled", columns="labelled", settle_seconds=0)
+    pairs = seqfile(path, tmp_path / "pairs", settle_seconds=0)
 
-    assert "1 labels are 2^24 or more" in labelled.notes[-1]
     assert next(shardmill.load(pairs.out).batches())["key"].tolist() == [2**53 + 1, 1]
 
 

@@ -151,15 +151,25 @@ def test_a_list_of_classes_sets_the_labels(tree, tmp_path, encoding):
         read_classes(str(path))
 
 
-def test_inputs_packed_with_other_classes_get_a_warning(tree, splits, tmp_path):
+def test_inputs_packed_with_other_classes_are_refused(tree, splits, tmp_path):
     (tmp_path / "classes.txt").write_text("dog\ncat\n")
     pets = pack(tree, classes=tmp_path / "classes.txt")
 
-    mixed = seqfile([pets.out, pack(splits / "val").out], tmp_path / "out", settle_seconds=0)
+    with pytest.raises(BadInput, match="different lists of classes"):
+        seqfile([pets.out, pack(splits / "val").out], tmp_path / "out", settle_seconds=0)
 
     assert read_classes(pets.out) == ("dog", "cat")
-    assert "different lists of classes" in mixed.notes[0]
-    assert "labels" not in mixed.manifest.details
+
+
+def test_splits_are_neither_mixed_nor_converted_in_part(splits, tmp_path):
+    packed = pack(splits).out
+    shardmill.write_sequence_file(loose := tmp_path / "loose.seq", [("x.png\n1", b"...")])
+
+    with pytest.raises(BadInput, match="would mix the splits train, val"):
+        seqfile([packed, loose], tmp_path / "out", settle_seconds=0)
+    (tmp_path / "zoo-seq/val/images_0.seq").unlink()
+    with pytest.raises(BadInput, match="was packed and is missing"):
+        seqfile(packed, tmp_path / "out", settle_seconds=0)
 
 
 def test_datasets_opens_the_images_with_their_classes(splits, tmp_path):

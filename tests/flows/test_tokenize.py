@@ -26,7 +26,7 @@ def adult(server, shared, tmp_path_factory):
     with open(sample) as file:
         rows = [row for row in csv.reader(file, skipinitialspace=True) if row]
     return rows, tokenize(
-        sample, out, document_by="column_10", rows_per_shard=6000, settle_seconds=0
+        sample, out, document_by="column_10", gather=False, rows_per_shard=6000, settle_seconds=0
     )
 
 
@@ -76,4 +76,5 @@ def test_a_rerun_redoes_only_what_changed(server, tmp_path):
     second.write_text("x,c\n9,v\n")
     mended = tokenize([first, second], tmp_path / "later", coder=out, **options)
     assert [name for name in mended.ran if name.startswith("encode")] == ["encode b_01"]
-    assert "Column x, clipped to the fitted range: 1" in mended.notes[0]
+    ids = pq.read_table(tmp_path / "later/b_01.parquet")["ids"][0].as_py()
+    assert TabularTokenizer(out).decode(ids) == f"9.00,v{EOT}"

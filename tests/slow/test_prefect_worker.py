@@ -3,16 +3,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from shardmill.deployments.loading import SHIPPED
+from shardmill.server import control
 from tests.api import client, finished_run, wait_for
 from tests.clicks import read_all, write_log
+from tests.server.test_local_server import own_home  # noqa: F401
 
 PREFECT = Path(sys.executable).with_name("prefect")
 
 
-def test_prefect_deploy_and_a_worker_run_the_shipped_file(background, server, tmp_path):
-    from prefect.client.schemas.actions import WorkPoolCreate
+@pytest.mark.parametrize("tool", ["shardmill", "prefect"])
+@pytest.mark.usefixtures("own_home")
+def test_a_worker_runs_the_shipped_file_once_it_is_deployed(tool, background, cli, tmp_path):
+    from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
     from prefect.workers.process import ProcessWorker
+
+    server = control.ensure_running()
 
     def prefect(*args):
         environment = os.environ | server.client_environment
@@ -23,7 +31,10 @@ def test_prefect_deploy_and_a_worker_run_the_shipped_file(background, server, tm
         api.create_work_pool(
             WorkPoolCreate(name="shardmill", type="process", base_job_template=template)
         )
-        prefect("deploy", "--all", "--prefect-file", SHIPPED / "ctr.yaml")
+        if tool == "prefect":
+            prefect("deploy", "--all", "--prefect-file", SHIPPED / "ctr.yaml")
+        else:
+            assert cli("deploy", SHIPPED / "ctr.yaml").returncode == 0
         nightly = api.read_deployment_by_name("ctr/ctr-nightly")
         log = str(write_log(tmp_path / "day_1", 20))
         prefect(
@@ -38,6 +49,7 @@ def test_prefect_deploy_and_a_worker_run_the_shipped_file(background, server, tm
         lost = api.create_flow_run_from_deployment(
             api.read_deployment_by_name("ctr/ctr-demo").id, parameters={"out": "relative"}
         )
+        api.update_deployment(lost.deployment_id, DeploymentUpdate(enforce_parameter_schema=False))
         misspelt = api.create_flow_run_from_deployment(
             lost.deployment_id, parameters={"out": str(tmp_path / "never"), "appendd": True}
         )

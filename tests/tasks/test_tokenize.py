@@ -114,6 +114,7 @@ def test_any_sharding_gives_the_ids_of_the_library(
             CONFIGS,
             workers,
             document_by="doc",
+            gather=False,
             rows_per_shard=rows_per_shard,
             format=format_name,
         )
@@ -179,7 +180,10 @@ def test_a_sampled_fit_is_announced_and_depends_on_the_seed_alone(folder, monkey
 def test_three_fits_on_the_same_50000_floats_give_the_same_ids(folder):
     table = pa.table({"x": np.random.default_rng(0).lognormal(size=50_000)})
 
-    first, *others = (tokenize(folder, table, rows_per_shard=size) for size in (50_000, 7000, 999))
+    first, *others = (
+        tokenize(folder, table, rows_per_shard=size, floats="scaled")
+        for size in (50_000, 7000, 999)
+    )
 
     assert all(other.documents == first.documents for other in others)
     assert not first.notes
@@ -190,22 +194,22 @@ def test_kinds_are_inferred_from_every_shard(folder):
         "whole,late_fraction,zip,long_id,mostly,empty,big\n"
         "1,1,10115,123456789012345678901,5,,9007199254740993\n"
         ",2,20095,123456789012345678902,6,,9007199254740995\n"
-        "3.0,2.5,01067,123456789012345678903,n/a,,NaN\n"
+        "3.0,2.5,01067,123456789012345678903,X,,NaN\n"
     )
 
     found = tokenize(folder, table, rows_per_shard=1)
 
     kinds = [column["kind"] for column in found.columns.values()]
-    assert kinds == ["int", "float", "category", "category", "category", "category", "int"]
-    assert rows_of(found)[1] == "nan|2.0000000|20095|123456789012345678902|6|nan|9007199254740995"
+    assert kinds == ["int", "decimal", "category", "category", "category", "category", "int"]
+    assert rows_of(found)[1] == "nan|2.0|20095|123456789012345678902|6|nan|9007199254740995"
     assert "Column mostly looks numeric" in found.notes[0]
-    assert "line 4: 'n/a'" in found.notes[0]
+    assert "line 4: 'X'" in found.notes[0]
 
 
 @pytest.mark.parametrize(
     ("value", "is_noted"),
     [
-        *((number, True) for number in ["1'200", "1\u2019200", "1\xa0200", "3.5 kg"]),
+        *((number, True) for number in ["1,200", "1 200", "3.5 kg"]),
         *((number, True) for number in ["1.200,50", "1\u202f200,50", "12\xa0%", "(4.5)"]),
         *((word, False) for word in ["1.2.3", "11th grade", "A1", "ABC123"]),
     ],
@@ -254,7 +258,7 @@ def test_a_last_column_stays_if_it_is_listed_or_has_one_late_value(folder):
     ids=["windows", "german sheet", "pandas index", "jsonl", "parquet"],
 )
 def test_tables_are_read_as_people_save_them(folder, table, options):
-    assert rows_of(tokenize(folder, table, **options)) == ["1200|0.5000000|a b", "7|1.5000000|c,d"]
+    assert rows_of(tokenize(folder, table, **options)) == ["1200|0.5|a b", "7|1.5|c,d"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from shardmill import BadInput, ColumnCodes, TabularTokenizer
@@ -110,10 +110,12 @@ def test_rare_and_unseen_labels_share_an_id(tmp_path):
     assert "rare or unseen label: 1, first at" in later.notes[0]
 
 
-def test_a_key_that_returns_gets_a_note(tmp_path):
+def test_a_key_that_returns_is_gathered_unless_runs_are_asked_for(tmp_path):
     for size in (1, 9):
         found = tokenize(tmp_path, "card\n0\n1\n0\n1\n", document_by="card", rows_per_shard=size)
-        assert "2 values of card made 4 documents" in found.notes[0]
+        assert sorted(rows_of(found)) == ["0\n0", "1\n1"]
+    runs = tokenize(tmp_path, "card\n0\n1\n0\n", document_by="card", gather=False)
+    assert rows_of(runs) == ["0", "1", "0"]
     assert not tokenize(tmp_path, "card\n0\n0\n1\n", document_by="card", rows_per_shard=1).notes
 
 
@@ -122,7 +124,7 @@ def test_a_key_that_returns_gets_a_note(tmp_path):
     rows=st.lists(st.tuples(st.integers(0, 5), st.integers(-9, 9)), min_size=1, max_size=25),
     rows_per_shard=st.integers(1, 9),
     block_bytes=st.integers(1, 60),
-    gathering=st.sampled_from([{}, {"gather": True}, {"sort_by": "at"}]),
+    gathering=st.sampled_from([{}, {"gather": False}, {"gather": True}, {"sort_by": "at"}]),
     columns=st.sampled_from([["key", "row"], ["key", "at", "row"]]),
     format_name=st.sampled_from(["megatron", "parquet"]),
 )
@@ -132,7 +134,11 @@ def test_documents_and_their_split_are_the_same_for_any_shards(
     folder = tmp_path_factory.mktemp("documents")
     table = "key,at,row\n" + "".join(f"{key},{at},{row}\n" for row, (key, at) in enumerate(rows))
     options = {"document_by": "key", "validation": 0.4, "format": format_name, **gathering}
-    whole = tokenize(folder, table, columns, **options)
+    try:
+        whole = tokenize(folder, table, columns, **options)
+    except BadInput as error:
+        assume("No document was drawn" not in str(error))
+        raise
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "BLOCK_BYTES", block_bytes)
         cut = tokenize(folder, table, columns, rows_per_shard=rows_per_shard, **options)
@@ -146,9 +152,14 @@ def test_documents_and_their_split_are_the_same_for_any_shards(
         own = [row for row in range(len(rows)) if rows[row][0] == key]
         if "sort_by" in gathering:
             own.sort(key=lambda row: rows[row][1])
-        assert document == own if gathering else set(document) <= set(own)
+        assert set(document) <= set(own) if gathering == {"gather": False} else document == own
 
 
 def test_the_validation_split_has_its_share_of_the_rows(tmp_path):
     found = tokenize(tmp_path, pa.table({"n": range(5000)}), validation=0.1)
     assert found.splits["validation"] == pytest.approx(500, abs=60)
+
+
+def test_a_split_with_no_document_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="No document was drawn for"):
+        tokenize(tmp_path, "card\n7\n7\n", document_by="card", validation=0.5)

@@ -18,6 +18,7 @@ from shardmill.plugins.jobs.ood_text import styletts2
 from shardmill.plugins.jobs.ood_text.styletts2 import MAX_LENGTH, MIN_LENGTH, PATH_MARK
 
 MAX_LINE = 16_000_000
+SPELLING = "The text looks like spelling, but the trainer reads it as IPA."
 _BIN_STARTS = (0, 1, 50, 100, 150, 200, 250, 300, 400, 511, 1000, 2000, 5000, 10_000)
 _CODE_POINTS = 0x110000
 _IS_KNOWN = np.zeros(_CODE_POINTS, np.bool_)
@@ -114,7 +115,7 @@ class Check:
                 f"{share(too_short)} have under {self.min_length} characters and are never used."
             )
         if 50 * sum(symbols.get(symbol, 0) for symbol in styletts2.IPA) < length.sum():
-            warnings.append("The text looks like spelling, but the trainer reads it as IPA.")
+            warnings.append(SPELLING)
         return Findings(
             lines=len(length),
             lengths=_histogram(length),

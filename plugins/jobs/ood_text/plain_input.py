@@ -28,6 +28,7 @@ class CopiedText(TaskResult):
     """A text file's rows, and how many of them start with a small letter in mid-sentence."""
 
     continuing: int
+    paragraphs: int
 
 
 def is_plain_text(file: FileRef) -> bool:
@@ -44,6 +45,7 @@ def copy_text(
     def rows() -> Iterator[str]:
         for is_filled, lines in groupby(_lines(file, encoding), lambda line: bool(line.strip())):
             if is_filled:
+                tally["paragraphs"] += 1
                 yield from _rows_of(file, lines, sample_by)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -61,7 +63,7 @@ def copy_text(
 
     count = _write(task, batches())
     store.require_unchanged(file)
-    return CopiedText(rows=count, continuing=tally["continuing"])
+    return CopiedText(rows=count, continuing=tally["continuing"], paragraphs=tally["paragraphs"])
 
 
 def copy_columns(

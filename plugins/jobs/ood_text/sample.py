@@ -24,7 +24,7 @@ from shardmill.kernels.buffers import column_of, strings_of, values_of
 from shardmill.kernels.text import Positions
 from shardmill.plugins.formats.huggingface import read_batches
 from shardmill.plugins.jobs.ood_text import diphones, report, styletts2
-from shardmill.plugins.jobs.ood_text.check import Characters, Check, count_characters
+from shardmill.plugins.jobs.ood_text.check import SPELLING, Characters, Check, count_characters
 from shardmill.plugins.jobs.ood_text.joining import check_columns, join_rows
 from shardmill.plugins.jobs.ood_text.lines import LineMaker
 from shardmill.plugins.jobs.ood_text.report import SampleResult
@@ -203,6 +203,12 @@ def _require_usable(summary: SampleResult, rules: Rules) -> None:
         raise BadInput(
             f"Only one line passed the rules (dropped: {drops or 'none'}). "
             f"{summary.findings.problems[0]} Give more text, or a higher `limit`."
+        )
+    if rules.is_for_trainer and SPELLING in summary.findings.warnings:
+        raise BadInput(
+            f"{SPELLING} Add --phonemize, or name a --column of phonemes. For a model that reads "
+            "spelling, use --split-sentences, --symbols and the lengths in place of "
+            "--for-styletts2."
         )
 
 

@@ -64,22 +64,30 @@ def _split_folders(folder: str, split: str | None, note: Note) -> list[str]:
     wanted = [split] if split and splits else splits
     for file in shards:
         if file.split in (None, *wanted) and not store.exists(file.uri(folder)):
-            note(f"{file.uri(folder)} was packed and is missing. Pack again to restore it.")
+            raise BadInput(
+                f"{file.uri(folder)} was packed and is missing. Pack again to restore it, or "
+                "name the other files to convert them without it."
+            )
     return [store.join(folder, name) for name in wanted] or [folder]
 
 
+def require_same_classes(origins: Sequence[Origin]) -> None:
+    """Refuse files in which one label stands for different classes."""
+    lists = {origin.classes for origin in origins}
+    longest = max(lists, key=len, default=())
+    if any(each != longest[: len(each)] for each in lists):
+        raise BadInput(
+            "The inputs were packed with different lists of classes, so one label would stand for "
+            "two classes. Pack them again with the same --classes, or convert them apart."
+        )
+
+
 def shared_classes(origins: Sequence[Origin], note: Note) -> tuple[str, ...]:
-    """The list of classes that all the files were packed with, if there is one."""
+    """The longest list of classes that the files were packed with, if each has one."""
     lists = {origin.classes for origin in origins}
     longest = max(lists, key=len, default=())
     if () in lists and longest:
         note("Some inputs come with no list of classes, so the output has none. Set --classes.")
-        return ()
-    if any(each != longest[: len(each)] for each in lists):
-        note(
-            "The inputs were packed with different lists of classes, so one label may stand for "
-            "two classes. Pack them again with the same --classes."
-        )
         return ()
     return longest
 

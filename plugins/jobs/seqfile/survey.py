@@ -54,19 +54,24 @@ def survey_file(uri: str, *, skip_damage: bool, needs_labels: bool, max_bytes: i
     )
 
 
-def choose_columns(surveys: Mapping[str, Survey], remark: Note) -> Columns:
+def choose_columns(surveys: Mapping[str, Survey]) -> Columns:
     """`labelled` where keys hold labels and values are bytes, and else `pairs`."""
-    seen = [survey for survey in surveys.values() if survey.classes]
-    labelled = [
+    is_any_seen = any(survey.classes for survey in surveys.values())
+    return "pairs" if is_any_seen and not _labelled(surveys) else "labelled"
+
+
+def note_numbers_as_labels(surveys: Mapping[str, Survey], remark: Note) -> None:
+    """Say so if keys that are numbers were taken for labels, since they may be ids."""
+    if any(writable(survey.classes["key"]).number for survey in _labelled(surveys)):
+        remark("The keys were read as labels. For a typed key and value, use --columns pairs.")
+
+
+def _labelled(surveys: Mapping[str, Survey]) -> list[Survey]:
+    return [
         survey
-        for survey in seen
+        for survey in surveys.values()
         if survey.has_labels and not is_structured(writable(survey.classes["value"]))
     ]
-    if seen and not labelled:
-        return "pairs"
-    if any(writable(survey.classes["key"]).number for survey in labelled):
-        remark("The keys were read as labels. For a typed key and value, use --columns pairs.")
-    return "labelled"
 
 
 def check_pairs(surveys: Mapping[str, Survey], format_name: str, note: Note) -> None:

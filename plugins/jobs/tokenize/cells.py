@@ -1,10 +1,12 @@
 """A block's columns as the numbers and labels that coders take."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
@@ -16,17 +18,24 @@ from shardmill.engine.table.rows import Reject, Rows, why_not_a_number
 from shardmill.engine.table.source import map_rows, notation_of
 from shardmill.engine.table.values import Notation, as_integers
 from shardmill.kernels import buffers
-from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers, distinct
-from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MARKS, Mark
+from shardmill.plugins.jobs.tokenize import serial_dates
+from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers
+from shardmill.plugins.jobs.tokenize.plain_decimals import column_in_units
+from shardmill.plugins.jobs.tokenize.tabular_tokens import doubles
+from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MARKS, Mark, parse_amount
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     AnyNumberCode,
     DecimalCode,
+    DoubleCode,
     TimeCode,
+    Unit,
 )
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import SPELT_KINDS, ColumnConfig
-from shardmill.plugins.jobs.tokenize.tabular_tokens.units import amounts_in_units, times_in_units
+from shardmill.plugins.jobs.tokenize.tabular_tokens.units import NO_NUMBER, times_in_units
 
 Result = TypeVar("Result")
+_OR_A_CATEGORY = ". If the column holds codes, make it a category in --columns"
+_PAST_A_MICROSECOND = r":\d\d[.,]\d{6}\d*[1-9]"
 
 
 class Reading(Model):
@@ -35,15 +44,18 @@ class Reading(Model):
     table: TableInput = TableInput()
     max_bad_rows: int = 0
     bad_values_are_missing: bool = False
+    # Whether a value that its coder cannot hold takes the ids of a near one, as in NeMo.
+    takes_nearest: bool = False
 
 
 class Cells:
     """One block. Its rows keep their places; `good_rows` tells which of them count."""
 
-    def __init__(self, rows: Rows, notation: Notation) -> None:
+    def __init__(self, rows: Rows, notation: Notation, *, is_mark_given: bool = False) -> None:
         self.rows = rows
         self.rejects: list[Reject] = []
         self._notation = notation
+        self._is_mark_given = is_mark_given
         for name, column in rows.columns.items():
             if pa.types.is_nested(column.type):
                 raise BadInput(
@@ -68,22 +80,33 @@ class Cells:
         """The decimal marks that a column's text may have."""
         if _is_number(self.rows.columns[name].type):
             return (".",)
-        return (",",) if self._notation.decimal == "," else MARKS
+        if self._notation.decimal == ",":
+            return (",",)
+        return (".",) if self._is_mark_given else MARKS
 
     def coded_as(self, column: ColumnConfig | AnyNumberCode) -> Numbers:
         """A column as the numbers that its kind of coder takes."""
+        if isinstance(column, ColumnConfig | DoubleCode) and column.floor is not None:
+            floats = self.floats(column.name)
+            ranks, too_small = doubles.ranks_of(floats.values, column.floor)
+            return Numbers(ranks, floats.missing, floats.unreadable | too_small)
         if column.code_type not in SPELT_KINDS:
             return (self.integers if column.code_type == "int" else self.floats)(column.name)
         assert isinstance(column, ColumnConfig | DecimalCode | TimeCode)
         if not isinstance(column, DecimalCode) and column.format and column.unit:
-            return Numbers(*times_in_units(self.text(column.name), column.format, column.unit))
+            return self._times(self.text(column.name), column.format, column.unit)
         assert not isinstance(column, TimeCode)
-        marks, (texts, rows) = self.marks(column.name), distinct(self.text(column.name))
+        marks, text = self.marks(column.name), self.text(column.name)
         mark = column.mark if column.mark and column.mark in marks else marks[0]
-        units, missing, unreadable = amounts_in_units(
-            texts.to_pylist(), column.places or 0, column.symbol or "", mark
-        )
-        return Numbers(units[rows], missing[rows], unreadable[rows])
+        return Numbers(*column_in_units(text, column.places or 0, column.symbol or "", mark))
+
+    @staticmethod
+    def _times(text: pa.Array, time_format: str, unit: Unit) -> Numbers:
+        """Digits past the microsecond count as a fraction, whose size nothing needs."""
+        times = Numbers(*times_in_units(text, time_format, unit))
+        spelt = text.cast(pa.large_string()).fill_null("")
+        is_finer = np.asarray(pc.match_substring_regex(spelt, _PAST_A_MICROSECOND))
+        return times._replace(fractions=is_finer / 2) if is_finer.any() else times
 
     def floats(self, name: str) -> Numbers:
         """A column as floats, with 0 where a value is missing or is no number."""
@@ -102,7 +125,12 @@ class Cells:
     def numbers(self, column: pa.Array) -> buffers.Array:
         """The `numbers_in` what `values` gave, whose text is trimmed and has no missing markers."""
         markers = self._notation.missing if _is_number(column.type) else ()
-        return numbers_in(column, self._notation._replace(trim=False, missing=markers))
+        values = numbers_in(column, self._notation._replace(trim=False, missing=markers))
+        if not _is_number(column.type) and len(words := np.flatnonzero(np.isinf(values))):
+            spelt = buffers.take(column, words).cast(pa.large_string())
+            values = values.copy()
+            values[words[np.asarray(pc.is_in(spelt, pa.array(NO_NUMBER, spelt.type)))]] = np.nan
+        return values
 
     def integers(self, name: str) -> Numbers:
         """A column as integers, exact over all of int64. A fraction is cut off and kept apart."""
@@ -137,6 +165,8 @@ class Cells:
 
 def why_unreadable(column: ColumnConfig | AnyNumberCode) -> Callable[[str], str]:
     """What to say of a value that `Cells.coded_as` could not read."""
+    if column.code_type == "double":
+        return _why_no_double
     if column.code_type not in SPELT_KINDS:
         return why_not_a_number
     spelling = column.model_dump()
@@ -145,7 +175,23 @@ def why_unreadable(column: ColumnConfig | AnyNumberCode) -> Callable[[str], str]
     else:
         symbol = f" in {spelling['symbol']}" if spelling["symbol"] else ""
         expected = f"an amount{symbol} of up to 18 digits and {spelling['places']} decimals"
-    return lambda value: f"expected {expected}, found {value!r}. Set its args in --columns"
+
+    def why(value: str) -> str:
+        found = f"expected {expected}, found {value!r}"
+        if column.code_type == "time" and serial_dates.could_be_serial(value):
+            return f"{found}, which looks like a serial date of Excel. {serial_dates.ADVICE}"
+        if column.code_type == "decimal" and not parse_amount(value, spelling["mark"] or "."):
+            return why_not_a_number(value) + _OR_A_CATEGORY
+        return f"{found}. Fit on this data, or set its args in --columns"
+
+    return why
+
+
+def _why_no_double(value: str) -> str:
+    with suppress(ValueError):
+        if abs(float(value.replace(",", "."))) < 1e150:
+            return f"{value} {doubles.TOO_SMALL}. --floats scaled rounds such a column"
+    return why_not_a_number(value)
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -163,12 +209,12 @@ def map_cells(
     rejects: Rejects | None = None,
 ) -> Iterator[Result]:
     """Apply a function to each block, in order. A bad row stops it, unless it may be skipped."""
-    # A column of 1,234.75 is a category until `thousands` is given, so that no coder's ids move.
-    notation = notation_of(reading.table, shard.layout)._replace(evident_groups=False)
+    notation = notation_of(reading.table, shard.layout)
     rejects = Rejects(reading.max_bad_rows) if rejects is None else rejects
+    is_mark_given = bool(reading.table.decimal or reading.table.thousands == ",")
 
     def apply(rows: Rows) -> tuple[Result, list[Reject]]:
-        cells = Cells(rows, notation)
+        cells = Cells(rows, notation, is_mark_given=is_mark_given)
         return function(cells), cells.rejects
 
     for result, bad_rows in map_rows(task, shard, reading.table, columns, apply):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from shardmill.core.errors import BadInput
+from shardmill.core.names import positions
 from shardmill.core.store import FileRef
-from shardmill.core.table import TableInput
+from shardmill.core.table import Shard, TableInput
 from shardmill.core.yaml_file import read_yaml
 from shardmill.engine.format import Wanted
 from shardmill.engine.table.source import describe, require_columns
@@ -66,6 +67,19 @@ def every_column(
     raise BadInput(f"No rows in {', '.join(file.shown for file in files[:5])}.")
 
 
+def require_no_other_columns(shards: Sequence[Shard], configs: Sequence[ColumnConfig]) -> None:
+    """Refuse a later file with a column that the first one lacks, which would be lost."""
+    names = [config.name for config in configs]
+    for shard in {shard.file.uri: shard for shard in shards}.values():
+        taken = {at for places in positions(names, shard.layout.columns).values() for at in places}
+        for at, name in enumerate(shard.layout.columns):
+            if name and at not in taken and not _POSITIONAL.fullmatch(name):
+                raise BadInput(
+                    f"{shard.file.shown} has a column {name!r}, which the first file lacks. "
+                    "List the columns to encode in --columns."
+                )
+
+
 def without_empty_end(
     configs: Sequence[ColumnConfig], is_empty: Callable[[str], bool]
 ) -> tuple[list[ColumnConfig], list[str]]:
@@ -81,7 +95,7 @@ def wanted_by(configs: Sequence[ColumnConfig], keys: Sequence[str | None]) -> Wa
     """The columns that a reader must find."""
     names = [config.name for config in configs]
     numeric = [
-        config.name for config in configs if config.code_type in (None, "int", "float", "decimal")
+        config.name for config in configs if config.code_type not in ("category", "money", "time")
     ]
     return Wanted(list(dict.fromkeys([*names, *filter(None, keys)])), (), numeric)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
+from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes, doubles
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     INT64,
     MICROSECONDS_IN,
@@ -16,6 +16,7 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     CategoryCode,
     Code,
     DecimalCode,
+    DoubleCode,
     FloatCode,
     TimeCode,
 )
@@ -169,7 +170,7 @@ def _type_of(code: Code) -> pa.DataType:
         unit = {"millisecond": "ms", "microsecond": "us"}.get(code.unit, "s")
         zone = "UTC" if code.has_zone else None
         return pa.date32() if code.unit == "day" else pa.timestamp(unit, zone)
-    return pa.float64() if isinstance(code, FloatCode) else pa.int64()
+    return pa.float64() if isinstance(code, FloatCode | DoubleCode) else pa.int64()
 
 
 def _labels(code: CategoryCode) -> pa.Array:
@@ -182,6 +183,9 @@ def _numbers(code: AnyNumberCode, steps: Integers) -> tuple[NDArray[Any], Mask]:
     """The values or their units, and which of them no input could have given."""
     if isinstance(code, FloatCode):
         values = code.rounded(code.values(steps))
+        return values, ~np.isfinite(values)
+    if isinstance(code, DoubleCode):
+        values = doubles.values_of(steps + code.int_min, code.floor)
         return values, ~np.isfinite(values)
     most = INT64[-1]
     if isinstance(code, TimeCode):

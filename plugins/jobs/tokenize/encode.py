@@ -28,14 +28,17 @@ NOT_AS_CODED = "not readable by its coder"
 OUT_OF_RANGE = "out of range"
 UNSEEN = "unseen category"
 NO_MISSING_ID = "missing, with no id for that"
-REFUSALS = (NOT_A_NUMBER, NOT_AS_CODED, OUT_OF_RANGE, UNSEEN, NO_MISSING_ID)
+TOO_FINE = "finer than its coder"
+NO_DIGIT_ID = "a digit with no id"
+REFUSALS = (NOT_A_NUMBER, NOT_AS_CODED, OUT_OF_RANGE, UNSEEN, NO_MISSING_ID, TOO_FINE, NO_DIGIT_ID)
 # A value with one of these has the ids that NeMo gives it.
 IS_MISSING = "missing"
 CLIPPED = "clipped to the fitted range"
 NEAREST_DIGIT = "nearest digit taken"
 FRACTION_CUT = "fraction cut off"
 RARE = "rare or unseen label"
-APPROXIMATIONS = (CLIPPED, NEAREST_DIGIT, FRACTION_CUT)
+# The findings that change a value, each with the refusal that stands for it unless that is wanted.
+APPROXIMATIONS = {CLIPPED: OUT_OF_RANGE, NEAREST_DIGIT: NO_DIGIT_ID, FRACTION_CUT: TOO_FINE}
 
 
 class Numbers(NamedTuple):
@@ -136,3 +139,19 @@ def encode_numbers(
     errors[uncoded] = 0
     out[:, uncoded] = np.array(code.digits.missing_ids)[:, None]
     return EncodedColumn({name: found for name, found in findings.items() if found.any()}, errors)
+
+
+def without_approximations(
+    code: AnyNumberCode, encoded: EncodedColumn, out: NDArray[np.integer]
+) -> EncodedColumn:
+    """Refuse the values to which `encode_numbers` gave the ids of another value."""
+    findings = {name: mask for name, mask in encoded.findings.items() if name not in APPROXIMATIONS}
+    refused = np.zeros(out.shape[1], np.bool_)
+    for name, refusal in APPROXIMATIONS.items():
+        if name in encoded.findings:
+            findings[refusal] = findings.get(refusal, False) | (encoded.findings[name] & ~refused)
+            refused |= encoded.findings[name]
+    if not refused.any():
+        return encoded
+    out[:, refused] = np.array(code.digits.missing_ids)[:, None]
+    return EncodedColumn(findings, None if encoded.errors is None else encoded.errors * ~refused)

@@ -8,16 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.base import Model
+from shardmill.core.errors import BadInput
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.statistics.mergeable import merged_by_name
 from shardmill.engine.table.evidence import Evidence
-from shardmill.engine.table.numerals import DECORATED
+from shardmill.engine.table.numerals import DECORATED, GROUPED
 from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells
 from shardmill.plugins.jobs.tokenize.encode import Mask, distinct
+from shardmill.plugins.jobs.tokenize.plain_decimals import spelling_of_numbers
+from shardmill.plugins.jobs.tokenize.serial_dates import refuse_serial_dates
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MARKS, is_currency, parse_amount
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import SPELT_KINDS, ColumnConfig, Kind
+from shardmill.plugins.jobs.tokenize.tabular_tokens.doubles import floor_for
 from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import is_missing
 
@@ -67,7 +71,7 @@ class SurveyResult(TaskResult):
 
 def needs_survey(config: ColumnConfig) -> bool:
     """Whether the data must say what kind a column is, or how it is spelt."""
-    return config.code_type in (None, *SPELT_KINDS)
+    return config.code_type in (None, "double", *SPELT_KINDS)
 
 
 def survey_shard(
@@ -84,51 +88,64 @@ def survey_shard(
 
 
 def with_kinds(
-    configs: Sequence[ColumnConfig], by_column: Mapping[str, Survey]
+    configs: Sequence[ColumnConfig], by_column: Mapping[str, Survey], *, exact: bool
 ) -> tuple[list[ColumnConfig], list[str]]:
     """The configurations with every kind and spelling filled in, and notes on doubtful choices."""
     chosen, notes = [], []
     for config in configs:
         if config.code_type is None:
-            kind = _kind(by_column[config.name])
+            refuse_serial_dates(config.name, by_column[config.name].evidence)
+            kind = _kind(config.name, by_column[config.name], exact)
             notes += _doubts(config.name, kind, by_column[config.name])
             config = config.model_copy(update={"code_type": kind})
+        if config.code_type == "double":
+            floor = floor_for(by_column[config.name].evidence.magnitude)
+            config = config.model_copy(update={"floor": floor})
         if config.code_type in SPELT_KINDS:
             survey = by_column[config.name]
             config = (survey.times if config.code_type == "time" else survey.amounts).completed(
                 config
             )
-            if len(survey.amounts.best) > 1 and config.places:
-                notes.append(
-                    f"Column {config.name}: its points were read as decimal marks, and could as "
-                    "well group thousands. If they do, set --decimal to a comma."
+            # Plain numbers have the decimal mark that the reader found for the whole file.
+            if len(survey.amounts.best) > 1 and config.places and survey.evidence.words:
+                raise BadInput(
+                    f"Column {config.name}: the points in amounts such as "
+                    f"{survey.evidence.first_word_place} may be decimal marks, or may group "
+                    "thousands. Set --decimal to a point or a comma."
                 )
         chosen.append(config)
     return chosen, notes
 
 
-def _kind(survey: Survey) -> Kind:
-    kind, amounts, times = kind_of(survey.evidence), survey.amounts, survey.times
-    if kind == "category" and survey.evidence.words:
+def _kind(name: str, survey: Survey, exact: bool) -> Kind:
+    evidence, amounts, times = survey.evidence, survey.amounts, survey.times
+    kind = kind_of(evidence)
+    if evidence.words:
         if times.most_fitted == survey.values and len(times.best) == 1:
             return "time"
         is_money = len(amounts.symbols) == 1 and is_currency(*amounts.symbols)
         # Every value must have the symbol, or the choice would depend on the blocks.
         if is_money and amounts.most_fitted == sum(amounts.symbols.values()) == survey.values:
             return "money"
-    if kind == "float" and amounts.best and amounts.most_fitted == survey.values:
-        places = max(amounts.fineness.get(mark, 0) for mark in amounts.best)
-        if survey.evidence.magnitude < 10.0 ** (_EXACT_DIGITS - places) / 2:
-            return "decimal"
-    return kind
+        are_amounts = amounts.most_fitted == survey.values and not amounts.symbols
+        # Codes have no fractions, so among such numbers a few words are bad values.
+        if evidence.has_fraction and (are_amounts or evidence.words <= evidence.numbers):
+            kind = "float"
+        elif are_amounts and evidence.numbers and GROUPED.fullmatch(evidence.first_word):
+            raise BadInput(
+                f"Column {name} holds numbers, but the mark in {evidence.first_word_place} may "
+                "group thousands or start decimals. Set --thousands or --decimal, or make the "
+                "column a category in --columns."
+            )
+    if kind != "float" or not exact:
+        return kind
+    places = max((amounts.fineness.get(mark, 0) for mark in amounts.best), default=0)
+    fits = places <= _EXACT_DIGITS and evidence.magnitude < 10.0 ** (_EXACT_DIGITS - places) / 2
+    return "decimal" if fits and amounts.most_fitted >= evidence.numbers else "double"
 
 
 def _doubts(name: str, kind: Kind, survey: Survey) -> list[str]:
     evidence, word = survey.evidence, survey.evidence.first_word
-    if kind == "float" and survey.amounts.best:
-        return [
-            f"Column {name} has over {_EXACT_DIGITS} digits in all, so it is scaled, not exact."
-        ]
     if kind != "category":
         return []
     if 2 * survey.times.most_fitted > survey.values:
@@ -154,10 +171,14 @@ def _survey(cells: Cells, config: ColumnConfig, is_good: Mask, exact: bool) -> S
     word, kind = evidence.first_word, config.code_type
     amounts = (parse_amount(word, mark) for mark in MARKS)
     has_symbol = any(amount and is_currency(amount.symbol) for amount in amounts)
-    may_be_amounts = kind != "time" and (kind or has_symbol or (exact and not word))
+    may_be_amounts = kind in ("decimal", "money") or (not kind and has_symbol)
     may_be_times = kind == "time" or (not kind and _LIKE_A_DATE.search(word))
     if not may_be_amounts and not may_be_times:
-        return Survey(evidence=evidence, values=evidence.numbers + evidence.words)
+        survey = Survey(evidence=evidence, values=evidence.numbers + evidence.words)
+        text, mark = cells.text(config.name), cells.marks(config.name)[0]
+        if kind or not exact or not (evidence.numbers or parse_amount(word, mark)):
+            return survey
+        return survey.model_copy(update={"amounts": spelling_of_numbers(text, is_good, mark)})
     found, rows = distinct(cells.text(config.name))
     pairs = zip(found.to_pylist(), np.bincount(rows[is_good], minlength=len(found)), strict=True)
     counts = {text: int(count) for text, count in pairs if count and not is_missing(text)}

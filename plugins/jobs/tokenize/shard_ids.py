@@ -42,6 +42,10 @@ _CAUSES = {
     encode.OUT_OF_RANGE: "{} is outside the range that the coder was fitted for. Fit on this data",
     encode.UNSEEN: "the coder was not fitted with the category {!r}. Fit on this data, or with "
     "--min-count, which keeps an id for unseen ones",
+    encode.TOO_FINE: "{} is finer than the column's coder can hold. Give the column another "
+    "code_type in --columns, or use --on-bad-value nearest to cut it short",
+    encode.NO_DIGIT_ID: "{} has a digit that the coder has no id for. Fit it with fillall, or use "
+    "--on-bad-value nearest to take the nearest digit",
     encode.NO_MISSING_ID: "the value is missing, and the column has no id for that. "
     "Fit it with hasnan, or as a category on data that has missing values",
 }
@@ -180,6 +184,8 @@ def _encode_column(cells: Cells, code: Code, out: NDArray[Any], reading: Reading
         encoded = encode.encode_labels(code, cells.text(code.name), out)
     else:
         encoded = encode.encode_numbers(code, cells.coded_as(code), out)
+        if not reading.takes_nearest:
+            encoded = encode.without_approximations(code, encoded, out)
     has_missing_id = encode.missing_ids(code) is not None
     for finding, mask in encoded.findings.items():
         if finding in encode.REFUSALS and not (has_missing_id and reading.bad_values_are_missing):

@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from shardmill.core.errors import BadInput
+from shardmill.plugins.jobs.tokenize.tabular_tokens import doubles
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, Mark, parse_amount
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Digits, Integers, SeenDigits
 from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import UnknownKey
@@ -229,6 +230,22 @@ class DecimalCode(ExactCode):
         return f"{Decimal(f'{steps + self.int_min}e-{self.places}'):f}"
 
 
+class DoubleCode(ExactCode):
+    """64-bit floats, exactly, by their rank among all such floats."""
+
+    code_type: Literal["double"] = "double"
+    floor: int = Field(ge=0, le=INT64[-1])
+
+    def _steps_of(self, item: str) -> int:
+        ranks, too_small = doubles.ranks_of(np.array([self._finite(item)]), self.floor)
+        if too_small[0]:
+            raise BadInput(f"Column {self.name!r}: {item} {doubles.TOO_SMALL}.")
+        return int(ranks[0]) - self.int_min
+
+    def _text_of(self, steps: int) -> str:
+        return repr(doubles.values_of(np.array([steps + self.int_min]), self.floor).item())
+
+
 class TimeCode(ExactCode):
     """Dates and times, exactly, as a count of `unit` since 1970 in UTC."""
 
@@ -330,7 +347,7 @@ class FloatCode(NumberCode):
         return f"{self.values(np.array([steps]))[0]:.{self.decimals}f}"
 
 
-AnyNumberCode = IntCode | DecimalCode | TimeCode | FloatCode
+AnyNumberCode = IntCode | DecimalCode | DoubleCode | TimeCode | FloatCode
 Code = Annotated[CategoryCode | AnyNumberCode, Field(discriminator="code_type")]
 
 

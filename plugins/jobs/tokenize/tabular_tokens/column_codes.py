@@ -20,7 +20,8 @@ CODER_FILE = "coder.json"
 MAX_VOCABULARY = 1 << 24
 MAX_FILE_BYTES = 256 << 20
 _FORMAT = "shardmill.tabular-coder"
-_VERSION = 2
+# Version 3 adds the kind `double`.
+_VERSION = 3
 _PICKLE_MARK = b"\x80"
 _CODES = TypeAdapter(list[Code])
 

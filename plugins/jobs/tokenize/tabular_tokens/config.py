@@ -11,7 +11,7 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, M
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import INT64, MAX_BASE, Unit
 from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import BadArguments, UnknownKey
 
-Kind = Literal["int", "float", "category", "decimal", "money", "time"]
+Kind = Literal["int", "float", "category", "decimal", "double", "money", "time"]
 # The kinds whose values are read by a `Spelling`.
 SPELT_KINDS = ("decimal", "money", "time")
 _DIGIT_ARGS = ("code_len", "base", "fillall", "hasnan")
@@ -20,6 +20,7 @@ _ARGS = {
     "float": (*_DIGIT_ARGS, "transform"),
     "category": ("min_count",),
     "decimal": (*_DIGIT_ARGS, "places"),
+    "double": _DIGIT_ARGS,
     "money": (*_DIGIT_ARGS, "places", "symbol"),
     "time": (*_DIGIT_ARGS, "format", "unit"),
 }
@@ -46,6 +47,7 @@ class ColumnConfig(BaseModel):
     format: str | None = None
     unit: Unit | None = None
     has_zone: bool | None = None
+    floor: int | None = None
 
     @classmethod
     def parse(cls, entry: object) -> Self:

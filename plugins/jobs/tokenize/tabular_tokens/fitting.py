@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError
 
 from shardmill.core.errors import BadInput
+from shardmill.plugins.jobs.tokenize.tabular_tokens import doubles
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     INT64,
     MISSING,
@@ -19,6 +20,7 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     CategoryCode,
     Code,
     DecimalCode,
+    DoubleCode,
     FloatCode,
     IntCode,
     NumberCode,
@@ -56,6 +58,8 @@ def fit_array(config: ColumnConfig, array: ArrayLike) -> Code:
     if config.code_type in SPELT_KINDS:
         config, column = _in_units(config, column)
     values = _present_numbers(config, column)
+    if config.code_type == "double":
+        config, values = _as_ranks(config, values.astype(np.float64))
     code: AnyNumberCode
     if config.code_type != "float":
         code = fit_int(config, int(values.min()), int(values.max()))
@@ -77,7 +81,9 @@ def fit_category(config: ColumnConfig, counts: Mapping[str, int]) -> CategoryCod
     return CategoryCode(name=config.name, start_id=0, items=tuple(dict.fromkeys(items)))
 
 
-def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode | DecimalCode | TimeCode:
+def fit_int(
+    config: ColumnConfig, low: int, high: int
+) -> IntCode | DecimalCode | DoubleCode | TimeCode:
     """A coder for the values from `low` to `high`, which count the column's unit."""
     needed = _digits_for(high - low, config.base)
     if low not in INT64 or high not in INT64 or config.base**needed not in INT64:
@@ -92,6 +98,8 @@ def fit_int(config: ColumnConfig, low: int, high: int) -> IntCode | DecimalCode 
         )
     fields = _digit_fields(config, config.code_len or needed)
     fields |= {"int_min": low, "fitted_steps": high - low}
+    if config.code_type == "double":
+        return DoubleCode(**fields, **config.model_dump(include={"floor"}))
     if config.code_type == "time":
         return TimeCode(**fields, **config.model_dump(include={"format", "unit", "has_zone"}))
     if config.code_type in SPELT_KINDS:
@@ -182,6 +190,15 @@ def _in_units(config: ColumnConfig, column: NDArray[Any]) -> tuple[ColumnConfig,
             f"Column {config.name!r}: {stray!r} does not fit its {config.code_type} code."
         )
     return config, units.values
+
+
+def _as_ranks(config: ColumnConfig, values: NDArray[Any]) -> tuple[ColumnConfig, NDArray[Any]]:
+    """The finished configuration of a double column, and its values as whole numbers."""
+    floor = doubles.floor_for(np.abs(values).max())
+    ranks, too_small = doubles.ranks_of(values, floor)
+    if too_small.any():
+        raise BadInput(f"Column {config.name!r}: {values[too_small][0]} {doubles.TOO_SMALL}.")
+    return config.model_copy(update={"floor": floor}), ranks
 
 
 def _labels_in_order(column: NDArray[Any]) -> list[str]:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Mask = NDArray[np.bool_]
+# How R, spreadsheets and databases write no value. Among labels, these are labels.
+NO_NUMBER = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N")
 
 
 class Units(NamedTuple):
@@ -31,7 +33,7 @@ class Units(NamedTuple):
 
 def is_missing(text: str) -> bool:
     """Whether a cell's text stands for no value."""
-    return text.strip().casefold() in ("", MISSING, "nat")
+    return text.strip().casefold() in ("", MISSING, "nat") or text.strip() in NO_NUMBER
 
 
 def amounts_in_units(texts: Sequence[str], places: int, symbol: str, mark: Mark) -> Units:

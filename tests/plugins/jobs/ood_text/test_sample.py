@@ -315,3 +315,10 @@ def test_a_line_past_the_limit_is_refused(tmp_path):
     (tmp_path / "ood.txt").write_text("a|0\n" + "a" * (MAX_LINE + 1))
     with pytest.raises(BadInput, match="line 2: longer than the limit"):
         check_file(str(tmp_path / "ood.txt"))
+
+
+def test_spelling_is_refused_for_a_trainer_that_reads_phonemes():
+    spelt = [f"The {word} stood by the river for more than a hundred years." for word in "ABC"]
+
+    with pytest.raises(BadInput, match=r"looks like spelling.*--phonemize"):
+        draw(column(spelt), Rules().for_styletts2())

@@ -213,7 +213,7 @@ def test_a_column_that_cannot_be_coded_is_refused_when_fitting(kind, values, arg
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda saved: saved.update(version=3), "Upgrade shardmill"),
+        (lambda saved: saved.update(version=4), "Upgrade shardmill"),
         (lambda saved: saved.update(format="other"), "not a coder"),
         (lambda saved: saved.update(columns=[]), "no columns"),
         (lambda saved: saved["columns"][0].update(base=10**12), "base"),
