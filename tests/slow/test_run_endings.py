@@ -27,7 +27,7 @@ def test_cancel_and_retry_leave_a_true_page(page, background, tmp_path):
 deployments:
   - name: to-cancel
     entrypoint: shardmill.flows.ctr.ctr
-    parameters: {{inputs: ["demo:150"], out: {tmp_path}/out, rows_per_shard: 1}}
+    parameters: {{inputs: ["demo:20000"], out: {tmp_path}/out, rows_per_shard: 100}}
 """)
     with background(*SHARDMILL, "serve", "d.yaml") as said, client() as api:
         address = log_in(page, said)
@@ -47,11 +47,11 @@ deployments:
     assert not any("Running()" in message for message in ends)
     assert cancelled.description.startswith("cancelled at ")
     assert (retried.data, retried.description) == (100, "done")
-    expect(page.get_by_text("150 rows in 150 shards").first).to_be_visible()
+    expect(page.get_by_text("20,000 rows in 200 shards").first).to_be_visible()
 
 
 def test_a_killed_run_is_marked_as_crashed_with_no_later_run(background, tmp_path):
-    large = "ctr", "demo:500", "--out", "out", "--rows-per-shard", "1"
+    large = "ctr", "demo:20000", "--out", "out", "--rows-per-shard", "50"
     with background(*SHARDMILL, *large) as said:
         wait_for(lambda: list(tmp_path.glob("out/.shardmill/records/fit*")))
         run_id = run_id_in(said().splitlines()[0])
