@@ -12,6 +12,7 @@ from shardmill import BadInput
 from shardmill.core import urls
 from shardmill.options import JOBS
 from shardmill.tasks.credentials import Credentials
+from tests.clicks import write_log
 from tests.deployments.test_registering import PARAMETERS, served  # noqa: F401
 
 SIGNED = "https://127.0.0.1/day_1?X-Amz-Expires=60&X-Amz-Signature=s3cret"
@@ -66,3 +67,17 @@ def test_a_block_gives_the_signature_of_an_address(served, given, whole):  # noq
 
     with Credentials(block, "run").in_use():
         assert urls.whole(uri) == address + whole
+
+
+def test_a_deployments_run_reads_a_signed_url_from_its_block(served, storage, tmp_path):  # noqa: F811
+    storage.objects["b/log.txt"] = write_log(tmp_path / "log.txt", 20).read_bytes()
+    storage.intercept = lambda request: None if "sig=s3cret" in request.path else 403
+    address, block = f"{storage.url}/b/log.txt", uuid4().hex
+    Secret(value={"signed_urls": [f"{address}?sig=s3cret"]}).save(block)
+    served.start(parameters={"inputs": [address], "out": f"{tmp_path}/out", "credentials": block})
+    run = served.api.create_flow_run_from_deployment(served.id)
+
+    state = run_flow(JOBS["ctr"].flow(), run, parameters=run.parameters, return_type="state")
+
+    assert state.message.startswith("20 rows")
+    assert "s3cret" not in served.api.read_flow_run(run.id).model_dump_json()

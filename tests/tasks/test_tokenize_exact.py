@@ -135,6 +135,8 @@ def test_a_coder_changes_a_later_value_only_if_asked(
         (column("45292", "45300", name="OrderDate"), "OrderDate .* serial dates"),
         (column("45292.25", "45300.5", name="paid_at"), "paid_at .* serial dates"),
         (column("12000", "31000", name="date of birth"), "serial dates"),
+        (",n,c\n2024-01-01,1,a\n2024-01-02,2,b\n", "column 1 has values but no name"),
+        ("n,,c\n1,5,a\n2,6,b\n", "column 2 has values but no name"),
     ],
 )
 def test_what_cannot_be_read_right_is_refused_with_its_cause(tmp_path, table, cause):

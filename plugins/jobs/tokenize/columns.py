@@ -7,10 +7,18 @@ from contextlib import suppress
 from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
 from shardmill.core.store import FileRef
-from shardmill.core.table import Shard, TableInput
+from shardmill.core.table import Layout, Shard, TableInput
 from shardmill.core.yaml_file import read_yaml
 from shardmill.engine.format import Wanted
-from shardmill.engine.table.source import describe, require_columns
+from shardmill.engine.table.source import (
+    FIRST_BLOCK_ROWS,
+    describe,
+    first_shard,
+    notation_of,
+    reader_of,
+    require_columns,
+)
+from shardmill.engine.table.values import as_text
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, parse_configs
 
@@ -55,6 +63,7 @@ def every_column(
             require_columns(file, layout, names)
             notes = []
             if unnamed := len(layout.columns) - len(names):
+                _require_unnamed_to_be_spare(file, layout, table)
                 notes.append(
                     f"{file.shown} has {unnamed} column(s) with no name, which were left out."
                 )
@@ -65,6 +74,21 @@ def every_column(
                 )
             return [ColumnConfig(name=name) for name in names], notes
     raise BadInput(f"No rows in {', '.join(file.shown for file in files[:5])}.")
+
+
+def _require_unnamed_to_be_spare(file: FileRef, layout: Layout, table: TableInput) -> None:
+    """Refuse data in a column with no name. A first one of whole numbers is a frame's index."""
+    if not (shard := first_shard(file, layout, table, FIRST_BLOCK_ROWS)):
+        return
+    places = {str(at): at for at, name in enumerate(layout.columns) if not name}
+    first_rows = next(iter(reader_of(layout.format, table).read(shard, places)))()
+    for name, at in places.items():
+        cells = as_text(first_rows.columns[name], notation_of(table)).cast("large_binary")
+        if any(cell and (at or not cell.isdigit()) for cell in cells.to_pylist()):
+            raise BadInput(
+                f"{file.shown}: column {at + 1} has values but no name. Name it in the header, or "
+                "list the columns to encode in --columns."
+            )
 
 
 def require_no_other_columns(shards: Sequence[Shard], configs: Sequence[ColumnConfig]) -> None:
