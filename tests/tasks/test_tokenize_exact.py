@@ -136,7 +136,7 @@ def test_a_coder_changes_a_later_value_only_if_asked(
         (column("45292.25", "45300.5", name="paid_at"), "paid_at .* serial dates"),
         (column("12000", "31000", name="date of birth"), "serial dates"),
         (",n,c\n2024-01-01,1,a\n2024-01-02,2,b\n", "column 1 has values but no name"),
-        ("n,,c\n1,5,a\n2,6,b\n", "column 2 has values but no name"),
+        ("n,,c\n1,x,5\n2,y,6\n", "column 2 has values but no name"),
     ],
 )
 def test_what_cannot_be_read_right_is_refused_with_its_cause(tmp_path, table, cause):
@@ -150,6 +150,8 @@ def test_the_ways_out_of_those_refusals_work(tmp_path):
 
     assert first(column("1.200 €"), decimal=".") == "1.200"
     assert first(column("1.200 €"), decimal=",") == "1200"
+    serial = {"name": "date", "code_type": "time", "args": {"format": "excel"}}
+    assert first(column("45292.25", name="date"), serial) == "2024-01-01 06:00:00"
     assert first(column("1,200", "950"), thousands=",") == "1200"
     assert first(column("45292", name="date"), {"name": "date", "code_type": "decimal"}) == "45292"
 

@@ -32,6 +32,6 @@ def refuse_serial_dates(name: str, evidence: Evidence) -> None:
     if evidence.numbers > evidence.words and first <= evidence.low <= evidence.high < _LAST:
         raise BadInput(
             f"Column {name} holds numbers from {evidence.low:.10g} to {evidence.high:.10g}, which "
-            f"look like Excel's serial dates. {ADVICE}. If they are plain numbers, give the column "
-            "the code_type decimal in --columns."
+            f"look like Excel's serial dates. {ADVICE}. Or in --columns, give it the code_type "
+            "time with the format excel if they count from 1900, or decimal if they are no dates."
         )
