@@ -136,12 +136,17 @@ def test_a_coder_changes_a_later_value_only_if_asked(
         (column("45292.25", "45300.5", name="paid_at"), "paid_at .* serial dates"),
         (column("12000", "31000", name="date of birth"), "serial dates"),
         (",n,c\n2024-01-01,1,a\n2024-01-02,2,b\n", "column 1 has values but no name"),
-        ("n,,c\n1,x,5\n2,y,6\n", "column 2 has values but no name"),
     ],
 )
 def test_what_cannot_be_read_right_is_refused_with_its_cause(tmp_path, table, cause):
     with pytest.raises(BadInput, match=cause):
         tokenize(tmp_path, table)
+
+
+def test_whole_numbers_with_no_name_are_an_index_only_in_the_first_column(tmp_path):
+    assert rows_of(tokenize(tmp_path, ",n,c,\n5,1,a,\n", header=True)) == ["1|a"]
+    with pytest.raises(BadInput, match="column 2 has values but no name"):
+        tokenize(tmp_path, "n,,c\n1,5,a\n", header=True)
 
 
 def test_the_ways_out_of_those_refusals_work(tmp_path):
