@@ -1,4 +1,4 @@
-# Native Prefect deployments: for `shardmill serve`, `shardmill run` and `prefect deploy` alike.
+# Native Prefect deployments: for `shardmill serve`, `shardmill run` and `shardmill deploy` alike.
 # Paths must be absolute, start with ~, or be URLs.
 pull: []
 deployments:

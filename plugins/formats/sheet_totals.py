@@ -1,14 +1,11 @@
 """Finding the rows of a sheet that sum up other rows."""
 
 import math
-import re
 from collections import Counter, defaultdict
 
 from shardmill.core.errors import BadInput
+from shardmill.plugins.formats.captions import TOTAL_CAPTION
 from shardmill.plugins.formats.workbook import EMPTY, NUMBER, TEXT, Row
-
-_WORD = r"(sub-?)?totals?|sum|summe|gesamt(summe|ergebnis)?|totale|totaal|итого|合计|总计|合計"
-_LABEL = re.compile(rf"(.* )?({_WORD})( général| general)?:?", re.IGNORECASE)
 
 
 class _Sums:
@@ -65,7 +62,7 @@ def _totals(rows: list[Row]) -> set[int]:
 def _label(row: Row) -> str | None:
     """A row's first text, if that calls it a total."""
     text = row.cells[row.kinds.index(TEXT)].strip() if TEXT in row.kinds else ""
-    return text if _LABEL.fullmatch(text) else None
+    return text if TOTAL_CAPTION.fullmatch(text) else None
 
 
 def _is_unlike(row: Row, above: list[Row]) -> bool:

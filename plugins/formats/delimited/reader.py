@@ -17,7 +17,7 @@ from shardmill.kernels.buffers import Array, allocate, text_column
 from shardmill.kernels.delimited import STRAY_TEXT, split_fields
 from shardmill.plugins.formats.delimited import marks
 from shardmill.plugins.formats.delimited.sniff import sniff
-from shardmill.plugins.formats.delimited.totals import without_totals
+from shardmill.plugins.formats.delimited.totals import require_no_totals_on_top, without_totals
 from shardmill.plugins.formats.dialect import Dialect, padded
 from shardmill.plugins.formats.lines import LineReader, Tail, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
@@ -40,6 +40,7 @@ class DelimitedReader(LineReader):
 
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         layout, rows = sniff(TextSource(file, self.options.encoding), self.options, wanted)
+        require_no_totals_on_top(file.uri, rows)
         if self.options.decimal:
             return layout
         names = wanted.numeric if wanted.required else layout.columns

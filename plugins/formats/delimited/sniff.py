@@ -338,7 +338,10 @@ def _find_header(candidate: Candidate, options: TableInput) -> int | None:
             body = candidate.rows[index + 1 :]
             if not options.columns and _groups_names(row, body, options):
                 return index + 1
-            is_header = _looks_like_names(row.cells, body)
+            # A column may have no name, if the other names stand over numbers.
+            filled = [cell or f"unnamed {at}" for at, cell in enumerate(row.cells)]
+            may_have_gaps = not options.columns and _heads_numbers(row.cells, body, options)
+            is_header = _looks_like_names(filled if may_have_gaps else row.cells, body)
             if options.columns:  # no header is needed, so it takes more to show that there is one
                 is_header = is_header and _heads_numbers(row.cells, body, options)
             return index if is_header or options.header else None

@@ -1,6 +1,5 @@
-"""A spreadsheet's row of totals at the end of a file, which is not one of its rows."""
+"""A report's rows of totals, which are not rows of its table."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from shardmill.engine.format import RawRows
 from shardmill.engine.table.numerals import DECORATED, NUMBER
 from shardmill.engine.table.source import notation_of
 from shardmill.engine.table.values import Notation, as_numbers, as_text
+from shardmill.plugins.formats.captions import TOTAL_CAPTION
 from shardmill.plugins.formats.delimited.sniff import Row, rows_of
 from shardmill.plugins.formats.dialect import Dialect
 from shardmill.plugins.formats.lines import Tail
@@ -19,13 +19,24 @@ from shardmill.plugins.formats.lines import Tail
 TOTALS = "of totals"
 # How many of the last lines are looked at.
 LAST_LINES = 20
-_CAPTION = re.compile(
-    r"((grand|sub|overall)[ -]?)?(totals?|sum)( ?[:(].*| g[ée]n[ée]ral| result)?"
-    r"|(gesamt|zwischen)?summe:?|gesamt(ergebnis)?:?|totale|totaal|итого|合计|总计|合計",
-    re.IGNORECASE,
-)
 # Reads some blocks' columns at some places, and names each by its place.
 Read = Callable[[Sequence[Block], Iterable[int]], Iterator[RawRows]]
+
+
+def require_no_totals_on_top(uri: str, first_rows: Sequence[list[str]]) -> None:
+    """Refuse totals above a file's rows, or between them. Only those at its end are left out."""
+    rows = [Row(cells, at, at + 1) for at, cells in enumerate(first_rows)]
+    captioned = [row for row in rows if _has_caption(row)]
+    for row in captioned:
+        caption = next(cell for cell in row.cells if TOTAL_CAPTION.fullmatch(cell))
+        is_alone_on_top = row.start == 0 and len(captioned) == 1 and " " not in caption
+        is_subtotal = caption.casefold().startswith(("sub", "zwischen", "grand"))
+        has_numbers = any(map(_is_number, row.cells))
+        if row is not rows[-1] and has_numbers and (is_alone_on_top or is_subtotal):
+            raise BadInput(
+                f"{uri}: row {row.start + 1} of the table looks like a row of totals, since it "
+                f"says {caption[:30]!r}. Remove all such rows. If it is data, move or rename it."
+            )
 
 
 def without_totals(
@@ -62,7 +73,9 @@ def without_totals(
         return found.model_copy(
             update={"blocks": tuple(blocks), "dropped": found.dropped | {TOTALS: 1}}
         )
-    if not caption or (recurs and all(last.cells) and not adds_up and not _is_subtotal(rows)):
+    # A name may end in "Total" too, and then its row is as full as any.
+    is_a_name = caption and (recurs or " " in caption[1].rstrip(": ")) and all(last.cells)
+    if not caption or (is_a_name and not adds_up and not _is_subtotal(rows)):
         return found
     [raw] = read([block], [])
     line = "its last line" if raw.lines is None else f"line {raw.lines[-1]}"
@@ -80,7 +93,7 @@ def _is_number(cell: str) -> bool:
 def _has_caption(row: Row) -> bool:
     """Whether a row's first word says that it holds totals, and it has no other word."""
     words = [cell for cell in row.cells if cell.strip("-\u2013\u2014") and not _is_number(cell)]
-    return len(words) == 1 and bool(_CAPTION.fullmatch(words[0]))
+    return len(words) == 1 and bool(TOTAL_CAPTION.fullmatch(words[0]))
 
 
 def _is_subtotal(rows: Sequence[Row]) -> bool:

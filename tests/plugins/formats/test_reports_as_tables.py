@@ -5,6 +5,10 @@ import gzip
 import pytest
 
 from shardmill import BadInput
+from shardmill.core import store
+from shardmill.core.table import TableInput
+from shardmill.engine.format import Wanted
+from shardmill.engine.table.source import describe
 from tests.direct import encode
 from tests.serverless import rows_in, run_job
 
@@ -36,10 +40,23 @@ def test_totals_are_found_at_the_end_of_a_long_file():
     assert found.columns["orders"] == CLEAN["orders"] * 5000
 
 
-@pytest.mark.parametrize("totals", ["Total,99,\n", "Subtotal,10,43.50\nTotal,20,87\n"])
+@pytest.mark.parametrize("totals", ["Total,99,\n", "West total,10,43.50\nTotal,20,87\n"])
 def test_a_row_that_says_total_and_is_no_plain_sum_is_refused(totals):
     with pytest.raises(BadInput, match=r"line [67] looks like a row of totals"):
         encode(HEADER + BODY + totals, RECIPE)
+
+
+@pytest.mark.parametrize("rows", ["Total,10,43.50\n" + BODY, f"{BODY}Subtotal,10,43.50\n{BODY}"])
+def test_totals_above_the_rows_or_between_them_are_refused(rows):
+    with pytest.raises(BadInput, match="row [15] of the table looks like a row of totals"):
+        encode(HEADER + rows, RECIPE)
+
+
+def test_a_header_with_a_column_that_has_no_name_is_still_the_header(tmp_path):
+    (tmp_path / "log.csv").write_text("user,,city\n1,5,a\n2,6,b\n3,7,a\n")
+    layout = describe(store.stat(str(tmp_path / "log.csv")), TableInput(), Wanted())
+
+    assert layout.columns == ("user", "", "city")
 
 
 def test_total_as_a_value_and_a_last_row_without_a_name_are_data():
