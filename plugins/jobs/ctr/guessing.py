@@ -32,6 +32,7 @@ SMALL_AMOUNT = 200
 PROSE_WORDS = 4
 BUCKETS = [{"bucketize": {"quantiles": 32}}]
 _ROW_NAMES = ("id", "index", "unnamed:0", "indexlevel0")
+_WITH_UNIT = re.compile(r"(?P<sign>([$€£¥] ?)?)-?\d[\d,.]*(?P<unit>( ?[%$€£¥]| [A-Za-z]{1,3})?)")
 _MARKED_ITEM = re.compile(r".+-[01]")
 
 
@@ -168,6 +169,8 @@ def _as_number(
     if not are_few(len(strays), len(values)):
         is_mostly_numbers = len(numbers) > len(strays) and (is_amount or distinct > FEW_VALUES)
         has_units = is_named_amount and all(map(DECORATED.fullmatch, strays))
+        if found := _with_one_unit(values, is_named_amount=is_named_amount):
+            return found
         if declared or is_mostly_numbers or has_units:
             return _as_spoilt(values, strays[0])
         return None
@@ -178,6 +181,26 @@ def _as_number(
     if distinct <= FEW_VALUES:
         return None
     return _as_whole_numbers(amounts, numbers, ids, has_strays=bool(strays))
+
+
+def _with_one_unit(values: list[str], *, is_named_amount: bool) -> Guess | None:
+    """Amounts that all have the same currency or unit, as $4.50 or 3 kg have."""
+    if not (first := _WITH_UNIT.fullmatch(values[0])) or not (first["sign"] or first["unit"]):
+        return None
+    sign, unit = first["sign"], first["unit"]
+    if not all(value.startswith(sign) and value.endswith(unit) for value in values):
+        return None
+    text = as_text(pa.array([value.removeprefix(sign).removesuffix(unit) for value in values]))
+    evidence = Evidence.of(text, numbers_in(text, Notation()))
+    if evidence.words or not (is_named_amount or sign or evidence.has_fraction):
+        return None
+    # A later value with another unit keeps that, and so is refused.
+    pattern = f"^(?:{_literal(sign)})?(.*?)(?:{_literal(unit)})?$"
+    return Guess([{"extract": pattern}, *BUCKETS], f"numbers in {(sign + unit).strip()}")
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", r"\$")
 
 
 def _as_spoilt(values: list[str], stray: str) -> Guess:

@@ -1,5 +1,6 @@
 """One block of a table, with each bad row set aside and explained."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -199,8 +200,14 @@ class Rows:
 
 
 def why_not_a_number(value: str) -> str:
-    if any(mark in value for mark in ",.' \xa0") and any(map(str.isdigit, value)):
+    if any(character.isdecimal() and not character.isascii() for character in value):
+        advice = "Write it with the digits 0 to 9"
+    elif re.fullmatch(r"[\d.,]+-|\([\d.,]+\)", value):
+        advice = "Write its minus sign in front"
+    elif re.fullmatch(r"[-+]?\d*([,.'\s]\d+)+", value):
         advice = "If it is one, set `decimal` or `thousands` to its marks"
+    elif any(map(str.isdigit, value)):
+        advice = "Leave only the number in its cell"
     else:
         advice = "If it stands for no value, list it under `missing`"
     return f"expected a finite number, found {value!r}. {advice}"

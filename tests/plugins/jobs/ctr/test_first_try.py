@@ -163,6 +163,16 @@ def test_a_few_bad_cells_are_bad_rows(tmp_path, name, good):
     assert result.manifest.dropped == {"bad": 2}
 
 
+@pytest.mark.parametrize("spelling", ["${}", "{} kg", "{}%", "{} €"])
+def test_amounts_with_one_unit_are_amounts(encoded, tmp_path, spelling):
+    amounts = [n * 7 % 300 + 0.5 for n in range(300)]
+    plain = encoded(size=amounts)["size"]
+
+    assert encoded(size=list(map(spelling.format, amounts)))["size"] == plain
+    with pytest.raises(BadInput, match="3 lb"):
+        shardmill.load(tmp_path / "out").transform({"shop": "east", "size": "3 lb"})
+
+
 def test_every_file_is_sampled(tmp_path):
     for day in range(30):
         prices = drawn(["1.5", "2.5"], 40) if day == 17 else [""] * 40
