@@ -10,7 +10,7 @@ from shardmill.tasks.append import remember, split_new_tables, without_skipped
 from shardmill.tasks.events import Timelines
 from shardmill.tasks.job_flow import job_flow
 from shardmill.tasks.pruning import prune_partitions
-from shardmill.tasks.recipe_choice import explaining_default, list_tables
+from shardmill.tasks.recipe_choice import explaining_choice, list_tables
 from shardmill.tasks.recipe_guards import require_suitable_inputs
 from shardmill.tasks.recipe_plan import RunSetup, set_up_run
 from shardmill.tasks.recipe_publish import has_news, publish_recipe
@@ -25,7 +25,7 @@ from shardmill.tasks.write import bytes_needed, last_hour_in, write
 def ctr(run: Run, options: CtrOptions) -> Manifest:
     """Split the input, fit or adopt the state, write the shards, and publish."""
     setup = set_up_run(run, options)
-    with explaining_default(run, is_default=setup.is_default):
+    with explaining_choice(run, is_default=setup.is_default, is_proposed=bool(setup.decisions)):
         return _encode(run, setup)
 
 

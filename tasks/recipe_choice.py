@@ -29,6 +29,7 @@ from shardmill.tasks.run import Run
 NAMED_DECISIONS = 8
 _SEAL = b"# Edit this file and run again. Once it is edited, it is never replaced. Checksum: "
 _EXAMPLE = re.compile(r""", such as (['"])(?:\\.|(?!\1).)*\1""")
+_ASKS_FOR_EDIT = re.compile(r"the recipe|its ops|`type:")
 _OTHER_COLUMNS = re.compile(r"has no column|expected \d+ fields|expected the label")
 
 
@@ -69,13 +70,15 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
         recipe = _with_labels(recipe, options.label, f"The recipe of {run.workspace.root}")
         return Choice(recipe, published.details.get(DECISIONS, ()))
     files = list_tables(run, options, options.table_input())
-    proposal = propose(files, options.table_input(), options.label, options.format)
+    proposal = propose(
+        files, options.table_input(), options.label, options.format, appends=options.append
+    )
     for doubt in proposal.doubts:
         run.note(doubt)
     uses = (f"{each['column']}: {each['use']}" for each in proposal.decisions[:NAMED_DECISIONS])
     more = len(proposal.decisions) - NAMED_DECISIONS
     listed = "; ".join([*uses, *([f"and {more:,} more"] if more > 0 else [])])
-    run.info(f"Proposed a recipe, which is saved as {uri}. {listed}.")
+    run.page.log(readable(f"Proposed a recipe, which is saved as {uri}. {listed}."))
     if proposal.about_split:
         run.info(proposal.about_split)
     text = readable(proposal.text).encode() + b"\n"
@@ -107,11 +110,13 @@ def withhold_examples(run: Run) -> None:
 
 
 @contextmanager
-def explaining_default(run: Run, *, is_default: bool) -> Iterator[None]:
-    """Add to a refusal of a table's columns that they were held to Criteo's recipe."""
+def explaining_choice(run: Run, *, is_default: bool, is_proposed: bool) -> Iterator[None]:
+    """Add to a refusal which recipe the table was held to, if the user did not give one."""
     try:
         yield
     except BadInput as error:
+        if is_proposed and _ASKS_FOR_EDIT.search(str(error)):
+            raise BadInput(f"{error} The recipe is saved as {saved_recipe_uri(run)}.") from None
         if not is_default or not _OTHER_COLUMNS.search(str(error)):
             raise
         uri = saved_recipe_uri(run)

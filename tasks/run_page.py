@@ -47,6 +47,11 @@ class RunPage:
             get_run_logger().info("%s", self._reword(note))
             listener.get().noted(note)
 
+    def log(self, line: str) -> None:
+        """Add a line to the log and the summary alone, since the terminal has its own way."""
+        self._information.append(line)
+        get_run_logger().info("%s", line)
+
     def emit(self, event: str, dataset: str, payload: dict[str, Any]) -> None:
         """Tell Prefect's automations of something that has happened to a dataset."""
         resource = {"prefect.resource.id": readable(f"shardmill.dataset.{dataset}")}

@@ -106,8 +106,14 @@ def random_recipe(seed, side_table):
             "ops": [{"date_part": {"part": one(PARTS), "format": spelling}}],
         }
 
+    # Without any op, a number beyond float32 is a bad row. After one, it takes the largest value.
+    unbounded = {"clip": {"max": 1e100}}
     makers = [
-        lambda: {"columns": numbers(), "ops": some(arithmetic), "pack": one([None, "floats"])},
+        lambda: {
+            "columns": numbers(),
+            "ops": [*some(arithmetic), unbounded],
+            "pack": one([None, "floats"]),
+        },
         lambda: {"columns": numbers(), "ops": some(arithmetic), "type": "float64"},
         lambda: {"columns": numbers(), "ops": [*some(arithmetic), buckets()], "pack": "ids"},
         lambda: {"columns": numbers(), "ops": ["log", *some(arithmetic), buckets()]},

@@ -195,3 +195,32 @@ def as_json_would(name, value):
     if name in ("m", "id", "unix", "x") and re.fullmatch(r"(?!-1\.0$)-?\d+(\.\d+)?", value):
         return json.loads(value)
     return value or None
+
+
+def test_kept_nans_and_serial_dates_are_the_same_everywhere(tmp_path):
+    rows = [
+        {"x": "0", "at": "45658.4166666"},
+        {"x": "", "at": "45659.99999999"},
+        {"x": "2.5", "at": ""},
+    ]
+    hour = {"date_part": {"part": "hour", "format": "excel"}}
+    features = [
+        {"columns": "x", "ops": {"fill": "nan"}},
+        {"columns": "x", "names": "zero", "ops": {"fill": 0}},
+        {"columns": "at", "names": "hour", "ops": [hour, {"fill": "nan"}]},
+    ]
+    out = tmp_path / "out"
+    manifest = run_job(
+        write_lines(tmp_path / "rows.jsonl", rows).uri, out, recipe={"features": features}
+    ).manifest
+    fitted = load_fitted(str(out), manifest)
+    session = onnxruntime.InferenceSession(export(fitted).SerializeToString())
+
+    for found in (
+        listed(next(shardmill.load(out).batches())),
+        listed(Transformer(fitted)(rows)),
+        in_keras(fitted, manifest.details["schema"], rows),
+        in_onnx(session, rows),
+    ):
+        expected = {"x": [0, np.nan, 2.5], "zero": [0, 0, 2.5], "hour": [10, 0, np.nan]}
+        np.testing.assert_equal(found, expected)

@@ -32,7 +32,7 @@ def test_an_eleventh_file_is_the_only_one_read(ctr, tmp_path, monkeypatch):
         original(self, file, encoding)
 
     monkeypatch.setattr(streams.TextSource, "__init__", spying)
-    summary = ctr(days, append=True)
+    summary = ctr(days, append=True, accept="day_11")
 
     assert opened == {"day_11"}
     assert summary.ran == ["split day_11", "fit day_11_01", "merge state", "write day_11_01"]
@@ -59,7 +59,7 @@ def test_appending_survives_a_rolling_window_and_a_lost_work_folder(ctr, tmp_pat
     for day in range(1, 5):
         write_log(days / f"day_{day}", click_rows(10, day))
         (days / f"day_{day - 2}").unlink(missing_ok=True)
-        assert ctr(days, append=True).rows == 10 * day
+        assert ctr(days, append=True, grow=True).rows == 10 * day
         work = (out / ".shardmill").rglob("*")
         sizes.append(sum(path.parent.name != "previous" for path in work))
     shutil.rmtree(out / ".shardmill")
@@ -120,7 +120,7 @@ def test_a_file_still_being_written_is_left_for_later(ctr, tmp_path):
 
     assert summary.rows == 10
     assert len([note for note in summary.notes if "still being written" in note]) == 2
-    assert ctr(tmp_path / "days", append=True).rows == 20
+    assert ctr(tmp_path / "days", append=True, grow=True).rows == 20
 
 
 def test_unlabelled_test_files_get_the_training_ids(ctr, tmp_path):

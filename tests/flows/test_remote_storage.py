@@ -25,7 +25,9 @@ def block(server, storage):
     from prefect.blocks.system import Secret
 
     with connected():
-        Secret(value={"s3": storage.s3_options}).save(name := f"s3-{storage.server_port}")
+        # An earlier test's server may have had the same port.
+        name = f"s3-{storage.server_port}"
+        Secret(value={"s3": storage.s3_options}).save(name, overwrite=True)
     return name
 
 

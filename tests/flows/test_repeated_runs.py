@@ -47,7 +47,9 @@ def day(folder, number, name=None, rows=2):
     """Day 3 holds the rows 30 and 31."""
     path = folder / (name or f"day{number}.csv")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("n,u,y\n" + "".join(f"{10 * number + n},u{n},1\n" for n in range(rows)))
+    path.write_text(
+        "n,u,y\n" + "".join(f"{10 * number + n},u{n},{int(n < 2)}\n" for n in range(rows))
+    )
     return path
 
 
@@ -249,7 +251,7 @@ def test_a_filter_applies_to_data_encoded_with_fitted_state(run, days, out, tmp_
 
     summary = run(recipe=recipe, fitted=tmp_path / "fit")
 
-    assert read_all(out) == {"y": [1, 1], "n": [12, 13], "u": [2, 3]}
+    assert read_all(out) == {"y": [0, 0], "n": [12, 13], "u": [2, 3]}
     assert summary.manifest.dropped == {"filtered": 2}
 
 

@@ -126,7 +126,11 @@ class History:
         append = self.random.random() < 0.7
         self.log[-1] += " (append)" if append else ""
         options = {"inputs": self.inputs, "out": self.out, "recipe": self.recipe, "append": append}
-        options |= {"settle_seconds": 0, "rows_per_shard": self.random.choice([4, 100])}
+        options |= {
+            "grow": append,
+            "settle_seconds": 0,
+            "rows_per_shard": self.random.choice([4, 100]),
+        }
         return options, set(self.day_of.values()) | (self.published if append else set())
 
     def _check(self, append, allowed):

@@ -1,6 +1,7 @@
 """What a run says, where it says it, and how it treats the server."""
 
 import json
+import logging
 import os
 import re
 import time
@@ -245,3 +246,16 @@ def test_the_time_of_a_run_includes_the_wait_for_its_server(ctr, monkeypatch):
     summary = ctr("demo:50")
 
     assert time.monotonic() - started - summary.seconds < 1.5
+
+
+def test_the_log_says_what_was_proposed_and_nothing_new_is_no_warning(ctr, tmp_path):
+    (tmp_path / "t.csv").write_text("shop,price,sold\na,1.5,0\nb,2.5,1\n")
+    runs = [ctr(tmp_path / "t.csv", label="sold", append=True) for _ in range(2)]
+
+    def levels(run, words):
+        with client() as api:
+            logs = logs_of(api, run_id_in(run.run_url))
+        return {log.level for log in logs if words in log.message}
+
+    assert levels(runs[0], "sold: label; shop: categorify; price: bucketize") == {logging.INFO}
+    assert levels(runs[1], "Nothing new") == {logging.INFO}

@@ -117,7 +117,7 @@ def test_later_data_is_encoded_from_slices(tmp_path):
 
 def test_a_run_in_partitions_publishes_the_same_and_is_cached(ctr, tmp_path, monkeypatch):
     monkeypatch.setattr(vocabulary, "whole_bytes", lambda run: run.memory and 20_000)
-    rows = [["1", *["1"] * 13, f"{n % 700:08x}", *["a"] * 25] for n in range(900)]
+    rows = [[str(n % 2), *["1"] * 13, f"{n % 700:08x}", *["a"] * 25] for n in range(900)]
     log = write_log(tmp_path / "train.txt", rows)
     ctr(log, rows_per_shard=450)
     whole = published(tmp_path / "out")

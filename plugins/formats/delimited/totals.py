@@ -1,5 +1,6 @@
 """A report's rows of totals, which are not rows of its table."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from shardmill.plugins.formats.dialect import Dialect
 from shardmill.plugins.formats.lines import Tail
 
 TOTALS = "of totals"
+# What ends a table that was copied out of a Markdown page.
+MARKDOWN_FENCE = "```"
 # How many of the last lines are looked at.
 LAST_LINES = 20
 # Reads some blocks' columns at some places, and names each by its place.
@@ -53,7 +56,19 @@ def without_totals(
         for at, text in enumerate(texts)
         for row in rows_of([text], False, dialect)
     ]
-    if found.rows < 3 or len(rows) < 2 or len((last := rows[-1]).cells) != dialect.width:
+    if len(rows) < 2 or not found.blocks:
+        return found
+    last, (*blocks, block) = rows[-1], found.blocks
+    end = tail.start + len(tail.content) - len(newline.join(lines[last.start :]))
+    blocks += [block._replace(end=end, rows=block.rows - 1)] if block.rows > 1 else []
+
+    def without_last(reason: str) -> Scan:
+        dropped = dict(Counter(found.dropped) + Counter([reason]))
+        return found.model_copy(update={"blocks": tuple(blocks), "dropped": dropped})
+
+    if last.cells == [MARKDOWN_FENCE] and dialect.width > 1:
+        return without_last("blank")
+    if found.rows < 3 or len(last.cells) != dialect.width:
         return found
     numbers = [at for at, cell in enumerate(last.cells) if _is_number(cell)]
     words = [at for at, cell in enumerate(last.cells) if cell and at not in numbers]
@@ -61,18 +76,13 @@ def without_totals(
     lacks_names = not words and not last.cells[0] and all(row.cells[0] for row in rows[:-1])
     if not numbers or not (has_caption or lacks_names):
         return found
-    *blocks, block = found.blocks
-    end = tail.start + len(tail.content) - len(newline.join(lines[last.start :]))
-    blocks += [block._replace(end=end, rows=block.rows - 1)] if block.rows > 1 else []
     totals = {at: last.cells[at] for at in numbers}
     caption = (words[0], last.cells[words[0]]) if has_caption else None
     adds_up, recurs = _compare(
         read(blocks, [*numbers, *words[:1]]), totals, caption, notation_of(options, layout)
     )
     if adds_up and (has_caption or found.rows > 3) and not any(map(_has_caption, rows[:-1])):
-        return found.model_copy(
-            update={"blocks": tuple(blocks), "dropped": found.dropped | {TOTALS: 1}}
-        )
+        return without_last(TOTALS)
     # A name may end in "Total" too, and then its row is as full as any.
     is_a_name = caption and (recurs or " " in caption[1].rstrip(": ")) and all(last.cells)
     if not caption or (is_a_name and not adds_up and not _is_subtotal(rows)):

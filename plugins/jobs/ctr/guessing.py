@@ -75,8 +75,8 @@ def guess(
     counts = Counter(value for value in values if value)
     markers = frozenset(value for value in counts if value.lower() in MISSING_NUMBERS)
     tokens = [value for value in counts if value not in markers]
-    if not tokens:
-        return EMPTY
+    if not tokens:  # `none` and `unknown` may still tell rows apart
+        return _as_tokens(counts, is_id=False) if len(counts) > 1 else EMPTY
     if folded(bare(name)) in _ROW_NAMES and len(tokens) > 0.9 * counts.total():
         return Guess(None, "it names the row")
     present = [value for value in values if value and value not in markers]

@@ -20,11 +20,14 @@ _POSITIVE = re.compile(
     r"|install(ed)?|liked?|success|won|win|good|spam|fraud|churn(ed)?|ja|oui|s[ií]|>.+|.*\d\+"
 )
 _NEGATIVE = re.compile(
-    r"0|n|f|-|no|false|off|neg(ative)?|none|nothing|skip(ped)?|ignored|disliked?|fail(ed|ure)?"
-    r"|lost|bad|ham|nein|non|(no|not|non|never|without|didn'?t|did not)[ _-].+|<.+"
+    r"0|-|no|false|neg(ative)?|none|nothing|skip(ped)?|ignored|nein|non"
+    r"|(no|not|non|never|without|didn'?t|did not)[ _-].+"
 )
-# These are 0 only beside a value that is known to be 1.
-_PASSIVE = re.compile(r"view(ed)?|impression|shown|seen|exposure|legit(imate)?|normal|stayed|- .+")
+# These are 0 only beside a value that is known to be 1. A failure may be just what is predicted.
+_OFTEN_NEGATIVE = re.compile(
+    r"n|f|off|view(ed)?|impression|shown|seen|exposure|legit(imate)?|normal|stayed|ham|lost|bad"
+    r"|disliked?|fail(ed|ure)?|- .+|<.+"
+)
 # Past this, float32 has no place for every whole number.
 EXACT_IN_FLOAT32 = 2**24
 
@@ -131,8 +134,8 @@ def _by_meaning(name: str, counts: Counter[str]) -> LabelGuess | None:
         is_negation = re.fullmatch(
             rf"(un|dis|non|not|no){re.escape(folded(positive))}", folded(negative)
         )
-        is_passive = _PASSIVE.fullmatch(negative.casefold())
-        is_clear = (zero == 0 and one != 0) or (one == 1 and zero is None and is_passive)
+        may_be_zero = _OFTEN_NEGATIVE.fullmatch(negative.casefold())
+        is_clear = (zero == 0 and one != 0) or (one == 1 and zero is None and may_be_zero)
         if is_negation or is_clear or (folded(positive) == folded(name) and zero != 1):
             reason = f"{positive[:30]!r} is 1 and {negative[:30]!r} is 0"
             return LabelGuess({"positive": [positive], "negative": [negative]}, reason)

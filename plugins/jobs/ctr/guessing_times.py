@@ -19,6 +19,11 @@ _TIME_NAME = re.compile(r"time|date|hour|\b(ts|at|day|dt)$")
 _MOMENT_NAME = re.compile(
     r"time ?stamp|\bdate|^((event|click|log|request) )?time$|^day$|\b(ts|at|dt)$"
 )
+# Such a name is that of the row's own time, where `signup_date` is not.
+EVENT_TIME_NAME = re.compile(
+    r"((event|click|log|request|impression) )?(time ?stamp|(date ?)?time|date|ts|dt|day|hour)"
+    r"|created at"
+)
 _FORMATS_BY_DIGITS = {8: ["%Y%m%d", "%y%m%d%H"], 9: ["unix"], 10: ["unix"], 13: ["unix_ms"]}
 
 

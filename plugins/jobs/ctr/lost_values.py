@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 
 from shardmill.engine.daily.journal import Finding
+from shardmill.engine.events.rules import Window
 from shardmill.engine.op import FittedOp, Kind
 from shardmill.engine.recipe.plan import OutputFeature
 from shardmill.engine.recipe.profile import FeatureProfile, Profile
 from shardmill.engine.recipe.state import Fitted
 
+_VALUE_KEEPING_OPS = ("fill", "clip", "split", "extract")
+
 
 def values_lost(fitted: Fitted, written: Profile, earlier: Profile) -> Iterator[Finding]:
     """What some rows lose. A loss that the `earlier` rows of the dataset have too is not news."""
     exact = [label.output_name for label in fitted.recipe.labels if label.kind == "number"]
-    exact += [output.name for output in fitted.plan.outputs if output.is_plain_number]
+    exact += [output.name for output in fitted.plan.outputs if _keeps_values(output)]
     for name in exact:
         now, before = (each.get(name, FeatureProfile()) for each in (written, earlier))
         if now.rounded and not before.rounded:
@@ -30,6 +33,13 @@ def values_lost(fitted: Fitted, written: Profile, earlier: Profile) -> Iterator[
                 "in the recipe with `fill: nan` to keep them apart, or with `fill` and a number"
             )
             yield Finding(check="fill", column=output.name, value=missing, limit=0, text=text)
+
+
+def _keeps_values(output: OutputFeature) -> bool:
+    """Whether a feature has the input's own numbers. Those that are computed may be rounded."""
+    rules = (node.look_back for node in output.node.item.lineage)
+    aggregates = any(isinstance(r, Window) and r.take not in ("min", "max") for r in rules)
+    return not aggregates and all(step.name in _VALUE_KEEPING_OPS for step in output.feature.ops)
 
 
 def _writes_missing_as_zero(output: OutputFeature) -> bool:

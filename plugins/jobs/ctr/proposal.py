@@ -15,7 +15,9 @@ from shardmill.engine.table import source
 from shardmill.plugins.jobs.ctr.guessing import BUCKETS, EMPTY, UNKNOWN, Guess, guess
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess, guess_label, likely_label
 from shardmill.plugins.jobs.ctr.guessing_leaks import leaks
+from shardmill.plugins.jobs.ctr.guessing_names import words_of
 from shardmill.plugins.jobs.ctr.guessing_splits import propose_split
+from shardmill.plugins.jobs.ctr.guessing_times import EVENT_TIME_NAME
 from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of
 
 DEFAULT_FORMAT = "tfrecord"
@@ -38,8 +40,13 @@ def propose(
     options: TableInput,
     labels: Sequence[str] = (),
     output_format: str | None = None,
+    *,
+    appends: bool = False,
 ) -> Proposal:
-    """Propose a recipe from the first rows of the files. Without `labels`, one is guessed."""
+    """Propose a recipe from the first rows of the files. Without `labels`, one is guessed.
+
+    With `appends` it names the rows' time too, so that each new day's times can be checked.
+    """
     sample = sample_of(files, options, labels)
     names = _recipe_names([*sample.columns, *sample.unreadable])
     targets = {name: guess_label(name, sample.columns[name]) for name in _labels(sample, labels)}
@@ -76,6 +83,7 @@ def propose(
     if reading := _reading(sample, options, both):
         lines += ["input:", *(f"  {key}: {dump_yaml(value)}" for key, value in reading.items())]
     lines += _label_lines({names[name]: each for name, each in targets.items()})
+    lines += _time_lines(sample, guesses, names) if appends else []
     lines += [*split.lines, "features:"]
     taken = set(names.values())
     for name, guessed in guesses.items():
@@ -219,6 +227,14 @@ def _label_lines(labels: dict[str, LabelGuess]) -> list[str]:
     if tests := [{"column": name, "present": True} for name, each in labels.items() if each.gaps]:
         lines.append(f"filter: {dump_yaml(tests)}")
     return lines
+
+
+def _time_lines(sample: Sample, guesses: dict[str, Guess], names: dict[str, str]) -> list[str]:
+    for name, guessed in guesses.items():
+        is_the_time = guessed.time_format and EVENT_TIME_NAME.fullmatch(words_of(name))
+        if is_the_time and all(v and v not in guessed.missing for v in sample.columns[name]):
+            return [f"time: {dump_yaml({'column': names[name], 'format': guessed.time_format})}"]
+    return []
 
 
 def _feature_lines(name: str, guessed: Guess, taken: set[str]) -> list[str]:

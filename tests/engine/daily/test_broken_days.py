@@ -54,6 +54,17 @@ def test_a_broken_day_is_held_until_it_is_mended(shop, kind):
     assert night(shop).manifest.inputs[-1].rows == len(traffic.rows_of(NIGHTS))
 
 
+def test_a_proposed_recipe_has_its_days_checked_too(tmp_path):
+    (tmp_path / "logs").mkdir()
+    for day in range(4):
+        traffic.write_day(tmp_path / "logs", day)
+        night(tmp_path, recipe=None, label="click")
+    for broken, message in traffic.BREAKS.values():
+        traffic.write_day(tmp_path / "logs", 4, broken(4))
+        with pytest.raises(ShardmillError, match=message):
+            night(tmp_path, recipe=None)
+
+
 def test_a_skipped_day_does_not_make_the_next_broken_one_look_usual(shop):
     cents = traffic.BREAKS["cents"][0]
     traffic.write_day(shop / "logs", 9, cents(9))

@@ -83,6 +83,23 @@ def test_the_first_day_with_a_missing_value_beside_zeros_is_held(tmp_path):
         days.run()
 
 
+@pytest.mark.parametrize(
+    "feature",
+    [
+        {"ops": {"clip": {"min": 0}}},
+        {"history": {"by": "shop", "last": 2}},
+        {"window": {"by": "shop", "take": "max"}},
+    ],
+    ids=str,
+)
+def test_whole_numbers_of_the_input_are_not_rounded_unasked(written, feature):
+    table = "shop,stock\na,16777217\na,16777217\n"
+
+    with pytest.raises(BadInput, match="float32 would change"):
+        written(table, **feature)
+    assert np.ravel(written(table, type="float64", **feature)[1]) == [16777217]
+
+
 def test_a_number_beyond_its_type_is_a_bad_row(written):
     with pytest.raises(BadInput, match=r"line 3, column stock: -4e\+38 is too large for float32"):
         written("shop,stock\na,1.5\nb,-4e38\n")

@@ -34,6 +34,10 @@ def test_a_last_row_that_adds_up_the_others_is_left_out_and_counted(totals, rows
         assert (found.columns, found.dropped["of totals"]) == (CLEAN, 1)
 
 
+def test_a_table_in_a_markdown_fence_is_read_without_it():
+    assert encode(f"```csv\n{HEADER}{BODY}```\n", RECIPE).columns == CLEAN
+
+
 def test_totals_are_found_at_the_end_of_a_long_file():
     found = encode(HEADER + BODY * 5000 + "Total,50000,217500\n", RECIPE, rows_per_shard=3000)
 

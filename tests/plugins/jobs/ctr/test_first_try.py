@@ -133,7 +133,9 @@ def test_a_label_is_read_by_its_meaning_whichever_value_is_rarer(encoded, one, z
         assert encoded("outcome", outcome=words, click=SHOPS)["outcome"] == labels
 
 
-@pytest.mark.parametrize("words", [["cat", "dog"], ["a", "b", "c", "d", "e"]], ids=len)
+@pytest.mark.parametrize(
+    "words", [["cat", "dog"], ["m", "f"], ["failure", "normal"], list("abcde")], ids=str
+)
 def test_a_label_whose_words_do_not_say_which_is_1_is_refused(encoded, words):
     with pytest.raises(BadInput, match="`positive` for 1 and `negative` for 0"):
         encoded("kind", kind=drawn(words))
