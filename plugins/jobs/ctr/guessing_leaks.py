@@ -108,7 +108,10 @@ def _leak_of_number(name: str, cells: list[str], labels: Array) -> str | None:
     if np.isfinite(numbers).mean() > 1 - WRONG_SHARE and len(np.unique(numbers)) > 2:
         usable = np.isfinite(numbers)
         ranks = [np.unique(each[usable], return_inverse=True)[1] for each in (numbers, labels)]
-        if all(np.ptp(each) for each in ranks) and abs(np.min(np.corrcoef(np.stack(ranks)))) > 0.9999:
+        if (
+            all(np.ptp(each) for each in ranks)
+            and abs(np.min(np.corrcoef(np.stack(ranks)))) > 0.9999
+        ):
             return "its value"
     if _cuts_in_ranges(is_present.astype(np.int64), labels):
         return "being present or not"

@@ -33,8 +33,15 @@ def tally_sizes(batch: Batch, plan: Plan, profile: Profile) -> None:
         if source.type.kind is Kind.NUMBER and source.column not in as_tokens:
             if not is_list(column := batch.value(source)):
                 _tally_amounts(counts, values_of(column), step)
-        elif output.type.kind is Kind.ID and source.type.kind is Kind.TEXT:
-            _tally_range(counts, values_of(batch.value(output.node))[::step])
+
+
+def tally_id_ranges(batch: Batch, plan: Plan, profile: Profile) -> None:
+    """Add to a block's profile whether its tokens vary."""
+    for output in plan.outputs:
+        has_lists = any(node.type.shape for node in output.node.lineage)
+        is_token = output.type.kind is Kind.ID and output.node.origin.type.kind is Kind.TEXT
+        if is_token and not has_lists and output.name in profile:
+            _tally_range(profile[output.name], values_of(batch.value(output.node)))
 
 
 def _tally_amounts(counts: FeatureProfile, values: Array, step: int) -> None:

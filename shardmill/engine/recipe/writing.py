@@ -14,7 +14,7 @@ from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.daily.hours import rows_by_hour
 from shardmill.engine.daily.row_sample import RowSample, merge_samples
-from shardmill.engine.daily.tallies import sample_of_rows, tally_sizes
+from shardmill.engine.daily.tallies import sample_of_rows, tally_id_ranges, tally_sizes
 from shardmill.engine.daily.used_ids import USED_IDS, UsedIds
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.format import Features
@@ -118,6 +118,8 @@ class TransformPass:
             plan, sampled = job.fitted.plan, job.records.sampled_features
             features, counts = encode(batch, job.fitted, job.mode)
             tally_sizes(batch, plan, counts)
+            if job.records.profile_by_input:
+                tally_id_ranges(batch, plan, counts)
             if not job.mode.in_fit:
                 require_fitted_spelling(batch, job.fitted, counts)
             if batch.splits is None:
