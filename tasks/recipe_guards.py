@@ -39,7 +39,7 @@ def require_suitable_inputs(run: Run, setup: RunSetup, tables: Tables) -> None:
     if setup.mode.samples:
         _require_test_files_apart(setup, tables)
     if setup.mode.in_fit:
-        require_known_order(setup.recipe, tables.shards[0].file)
+        require_known_order(setup.recipe, tables.shards[0])
     if not setup.published and setup.fitted_inputs:
         _require_later_data(setup, tables)
     _require_forgotten_columns(run, setup)

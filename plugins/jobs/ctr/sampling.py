@@ -44,7 +44,6 @@ def sample_of(
     files: Sequence[FileRef],
     options: TableInput,
     known_names: Sequence[str] = (),
-    most_rows: int = SAMPLE_ROWS,
 ) -> Sample:
     """A sample of all files. `known_names` are columns that the user named, and show the header."""
     count = min(len(files), MAX_FILES)
@@ -54,7 +53,7 @@ def sample_of(
         layout = _layout_of(file, options, known_names)
         names = [name for name in layout.columns if name]
         source.require_columns(file, layout, names)
-        rows = max(min(most_rows, SAMPLE_CELLS // max(len(names), 1)) // count, FEWEST_ROWS)
+        rows = max(min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(names), 1)) // count, FEWEST_ROWS)
         if names and (shard := source.first_shard(file, layout, options, rows)):
             sample = _read(shard, options, names, [])
             sample = sample._replace(is_whole=shard.rows < rows and count == len(files))
@@ -64,6 +63,15 @@ def sample_of(
             str(total.rejects[0]) if total and total.rejects else f"No rows in {files[0].shown}."
         )
     return total
+
+
+def first_values(
+    file: FileRef, layout: Layout, options: TableInput, rows: int
+) -> dict[str, list[Any]]:
+    """The first rows of a file whose layout is known, by column."""
+    names = list(dict.fromkeys(filter(None, layout.columns)))
+    shard = source.first_shard(file, layout, options, rows)
+    return _read(shard, options, names, []).columns if shard else {}
 
 
 def _layout_of(file: FileRef, options: TableInput, known_names: Sequence[str]) -> Layout:

@@ -31,7 +31,8 @@ def tally_sizes(batch: Batch, plan: Plan, profile: Profile) -> None:
         if not counts or not source.column or any(node.type.shape for node in output.node.lineage):
             continue
         if source.type.kind is Kind.NUMBER and source.column not in as_tokens:
-            if not is_list(column := batch.value(source)):
+            column = batch.value(source)
+            if not is_list(column):
                 _tally_amounts(counts, values_of(column), step)
 
 

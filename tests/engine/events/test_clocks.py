@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, date, datetime
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -106,5 +107,19 @@ def test_a_rule_that_needs_an_order_is_told_it_where_the_table_has_times(tmp_pat
 
     with pytest.raises(BadInput, match=r"`time: ts`, or `order: input`"):
         run_job(log, tmp_path / "out", recipe=recipe)
-    log.write_text("user,item\nann,a\nann,b\n")
+    log.write_text("user,item,note,note\nann,a,x,y\nann,b,y,z\n")
     assert run_job(log, tmp_path / "out", recipe=recipe).rows
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_times_that_no_feature_reads_are_found_in_any_format(tmp_path, suffix):
+    frame = pd.DataFrame({"user": ["ann", "ann"], "seen": MARCH[1::-1], "tags": [[1], [2, 3]]})
+    log = tmp_path / f"log.{suffix}"
+    if suffix == "parquet":
+        frame.to_parquet(log)
+    else:
+        frame.to_json(log, orient="records", lines=True, date_format="iso")
+    window = {"columns": "user", "names": "n", "window": {"by": "user", "take": "count"}}
+
+    with pytest.raises(BadInput, match="`time: seen`"):
+        run_job(log, tmp_path / "out", recipe={"features": [window]})
