@@ -3,11 +3,11 @@
 from shardmill.core.manifest import Manifest
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.jobs.bag.report import bag_sections
-from shardmill.tasks.bag import count, draw, write_sides
-from shardmill.tasks.bag_source import split_source
+from shardmill.stages.bag import count, draw, write_sides
+from shardmill.stages.bag_source import split_source
+from shardmill.stages.publish import publish
+from shardmill.stages.run import Run
 from shardmill.tasks.job_flow import job_flow
-from shardmill.tasks.publish import publish
-from shardmill.tasks.run import Run
 
 
 @job_flow(BagOptions)

@@ -6,9 +6,9 @@ from shardmill.core.replaced import replaced_copies
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.forgetting.keys import read_keys
 from shardmill.options.forget import ForgetOptions
-from shardmill.tasks.forget import Forgetting, of_copy
+from shardmill.stages.ctr.forget import Forgetting, of_copy
+from shardmill.stages.run import Run
 from shardmill.tasks.job_flow import job_flow
-from shardmill.tasks.run import Run
 
 
 @job_flow(ForgetOptions)

@@ -5,9 +5,8 @@ from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.jobs.ood_text.diphones import pool_size
 from shardmill.plugins.jobs.ood_text.sample import next_window
-from shardmill.tasks.job_flow import job_flow
-from shardmill.tasks.ood_source import pin_dataset
-from shardmill.tasks.ood_text import (
+from shardmill.stages.ood_source import pin_dataset
+from shardmill.stages.ood_text import (
     count_kept,
     draw_rows,
     fetch_texts,
@@ -15,7 +14,8 @@ from shardmill.tasks.ood_text import (
     publish_lines,
     write_lines,
 )
-from shardmill.tasks.run import Run
+from shardmill.stages.run import Run
+from shardmill.tasks.job_flow import job_flow
 
 
 @job_flow(OodTextOptions)

@@ -2,9 +2,9 @@
 
 from shardmill.core.manifest import Manifest
 from shardmill.options.seqfile import SeqfileOptions
+from shardmill.stages.run import Run
+from shardmill.stages.seqfile import check_source, convert, publish_records
 from shardmill.tasks.job_flow import job_flow
-from shardmill.tasks.run import Run
-from shardmill.tasks.seqfile import check_source, convert, publish_records
 
 
 @job_flow(SeqfileOptions)

@@ -2,9 +2,9 @@
 
 from shardmill.core.manifest import Manifest
 from shardmill.options.seqfile_pack import SeqfilePackOptions
+from shardmill.stages.run import Run
+from shardmill.stages.seqfile_pack import list_images, pack_files, publish_images
 from shardmill.tasks.job_flow import job_flow
-from shardmill.tasks.run import Run
-from shardmill.tasks.seqfile_pack import list_images, pack_files, publish_images
 
 
 @job_flow(SeqfilePackOptions)

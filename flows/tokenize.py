@@ -2,13 +2,13 @@
 
 from shardmill.core.manifest import Manifest
 from shardmill.options.tokenize import TokenizeOptions
-from shardmill.tasks.inputs import list_inputs
+from shardmill.stages.inputs import list_inputs
+from shardmill.stages.publish import publish
+from shardmill.stages.run import Run
+from shardmill.stages.split import split_tables
+from shardmill.stages.tokenize import encode, write_documents
+from shardmill.stages.tokenize_coder import adopt, fit, plan_columns
 from shardmill.tasks.job_flow import job_flow
-from shardmill.tasks.publish import publish
-from shardmill.tasks.run import Run
-from shardmill.tasks.split import split_tables
-from shardmill.tasks.tokenize import encode, write_documents
-from shardmill.tasks.tokenize_coder import adopt, fit, plan_columns
 
 
 @job_flow(TokenizeOptions)

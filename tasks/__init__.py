@@ -1,4 +1,4 @@
-"""Prefect tasks, named for their stage, and the machinery that runs them."""
+"""The Prefect adapter: how the tasks of a stage are cached, retried, placed and shown."""
 
 from shardmill.core.telemetry import switch_off_telemetry
 

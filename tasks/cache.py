@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
 
 from prefect.cache_policies import CachePolicy
 from prefect.filesystems import WritableFileSystem
@@ -19,12 +19,10 @@ from pydantic import BaseModel, Json
 from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.manifest import StoredFile, TaskResult, verify
+from shardmill.stages.task import Result
 from shardmill.tasks.credentials import Credentials
 
 SERIALIZER = JSONSerializer()
-
-
-Result = TypeVar("Result", bound=TaskResult)
 
 
 class Record(Model, Generic[Result]):

@@ -15,10 +15,10 @@ from shardmill.core.errors import readable
 from shardmill.core.workspace import Workspace
 from shardmill.options.base import JobOptions
 from shardmill.options.form import flow_signature, form_signature
+from shardmill.stages.given_inputs import Options, saver_of
 from shardmill.tasks.connection import ServerLost, connected, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
 from shardmill.tasks.lifecycle import Body, called_at, last_ending, run_body, workspace_of
-from shardmill.tasks.sources import Options, saver_of
 
 # Prefect refuses parameters past 512 KiB, which a shell's glob can reach.
 RECORDED_ITEMS = 100

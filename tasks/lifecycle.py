@@ -31,14 +31,15 @@ from shardmill.options.base import JobOptions
 from shardmill.options.form import in_form_terms
 from shardmill.plugins.jobs.ctr.built_in import SAVED_RECIPE
 from shardmill.server.open_runs import OpenRun
+from shardmill.stages.given_inputs import Options, with_demo_data
+from shardmill.stages.publish import report_latest_warnings
+from shardmill.stages.run import Run
 from shardmill.tasks.connection import ServerLost, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
-from shardmill.tasks.publish import report_latest_warnings
-from shardmill.tasks.run import Run
+from shardmill.tasks.executors import executor_for, pool_for
 from shardmill.tasks.run_page import RunPage
-from shardmill.tasks.runners import executor_for, pool_for
+from shardmill.tasks.runner import PrefectRunner
 from shardmill.tasks.shard_task import RunConfig
-from shardmill.tasks.sources import Options, with_demo_data
 from shardmill.tasks.watch import Watch
 
 Body = Callable[[Run, Options], Manifest]
@@ -121,8 +122,8 @@ def _outcome(
         manifest=manifest,
         report=report,
         notes=page.notes,
-        ran=run.ran,
-        cached=run.cached,
+        ran=run.runner.ran,
+        cached=run.runner.cached,
         seconds=time.monotonic() - (called_at.get() or started),
         run_url=run_url,
     )
@@ -166,7 +167,7 @@ def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Itera
                 closing(pool),
                 executor_for(options, pool, run_id) as executor,
             ):
-                run = Run(job, workspace, pool, executor, page, config)
+                run = Run(job, workspace, PrefectRunner(pool, executor, page.watch, config), page)
                 if note := workspace.recover():
                     run.remark(note)
                 if executor.cluster_size == 0:
@@ -190,7 +191,7 @@ def _discard_proposal(workspace: Workspace, error: str) -> None:
     """Remove the recipe that the run proposed, unless the user is told to edit it, or has."""
     uri = store.join(workspace.root, SAVED_RECIPE)
     if store.exists(uri) and uri not in error:
-        from shardmill.tasks.recipe_choice import remove_if_unedited
+        from shardmill.stages.ctr.recipe_choice import remove_if_unedited
 
         remove_if_unedited(uri)
 

@@ -14,19 +14,19 @@ from shardmill.core.progress import listener
 from shardmill.engine.report.markdown import as_markdown, has_markup, markdown_table, slug
 from shardmill.engine.report.model import Notes, Section, Table
 from shardmill.engine.report.outcome import losses, totals
+from shardmill.stages.page import Page
 from shardmill.tasks.watch import DONE, Watch
 
 # A state's message is a line or two above the log, which has every note.
 NOTES_IN_MESSAGE = 3
 
 
-class RunPage:
+class RunPage(Page):
     """A run's page in the UI. `reword` puts a message in its reader's terms: flags or form."""
 
     def __init__(self, job: str, watch: Watch, reword: Callable[[str], str]) -> None:
+        super().__init__()
         self.watch = watch
-        self.notes: list[str] = []
-        self.sections: Sequence[Section] = ()
         self.is_server_lost = False
         self._information: list[str] = []
         self._job = job

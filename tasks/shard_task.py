@@ -1,19 +1,16 @@
-"""The one place that knows about retries, cache keys and results."""
+"""Calls as a Prefect task: the one place that knows about retries, cache keys and results."""
 
 import errno
 import logging
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, get_type_hints
+from typing import Any, NamedTuple
 
 from prefect import Task
 
 from shardmill.core import store
-from shardmill.core.errors import ShardmillError, readable
+from shardmill.core.errors import ShardmillError
 from shardmill.core.identity import digest
 from shardmill.core.manifest import TaskResult
 from shardmill.core.memory import MemoryBound
@@ -21,17 +18,15 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
 from shardmill.options import FLOWS
+from shardmill.stages.task import Call
 from shardmill.tasks.cache import (
     SERIALIZER,
     IntactFiles,
     RemoteRecords,
-    Result,
     record_type,
 )
 from shardmill.tasks.code_version import code_version
 from shardmill.tasks.credentials import Credentials
-
-Arguments = ParamSpec("Arguments")
 
 RETRY_DELAYS = [0.5, 1, 2, 4, 4, 4]
 _LASTING_ERRORS = (
@@ -39,67 +34,6 @@ _LASTING_ERRORS = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
 )
 _LASTING_ERROR_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG)
-
-
-class ShardTask(Generic[Arguments, Result]):
-    """A function of a `TaskContext` and small references, which runs as a task of one stage."""
-
-    def __init__(
-        self, stage: str, function: Callable[Concatenate[TaskContext, Arguments], Result]
-    ) -> None:
-        self.stage = stage
-        self.function = function
-        self.module = function.__module__
-        self.name = f"{self.module}:{function.__qualname__}"
-        # A record is read as the result that the function declares, whatever the record says.
-        self.result_type: type[Result] = get_type_hints(function)["return"]
-
-    def on(
-        self, label: str | list[str], /, *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> "Call[Result]":
-        """A call for `Run.all`, with a label for each shard. The arguments are its cache key."""
-        labels = [label] if isinstance(label, str) else label
-        file = getattr(args[0], "file", args[0]) if args else None
-        size = file.size if isinstance(file, store.FileRef) else sys.maxsize
-        return Call(self, [readable(f"{self.stage} {each}") for each in labels], args, kwargs, size)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _task_named, (self.stage, self.name)
-
-
-def shard_task(
-    stage: str,
-) -> Callable[
-    [Callable[Concatenate[TaskContext, Arguments], Result]], ShardTask[Arguments, Result]
-]:
-    """A decorator that makes a `ShardTask`."""
-    return lambda function: ShardTask(stage, function)
-
-
-def _task_named(stage: str, name: str) -> ShardTask[..., Any]:
-    found = resolve_name(name)
-    return found if isinstance(found, ShardTask) else ShardTask(stage, found)
-
-
-@dataclass(frozen=True)
-class Call(Generic[Result]):
-    """A task with its arguments, and the names under which a run reports it."""
-
-    task: ShardTask[..., Result]
-    names: list[str]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    # The size of the input file that it works on, by which calls on small files share tasks.
-    file_bytes: int
-
-    def reading(self, file_bytes: int) -> Self:
-        """The call with its input's size, where its first argument is no file or part of one."""
-        return replace(self, file_bytes=file_bytes)
-
-    def run(self, task: TaskContext) -> Result:
-        """Make the call, and list the files that it made in its result."""
-        result = self.task.function(task, *self.args, **self.kwargs)
-        return result.model_copy(update={"files": task.files})
 
 
 class RunConfig(NamedTuple):
@@ -116,7 +50,7 @@ class PlacedCall:
     def __init__(
         self,
         calls: Sequence[Call[Any]],
-        abreast: bool,
+        single_threaded: bool,
         prefix: str,
         workspace: Workspace,
         config: RunConfig,
@@ -124,7 +58,7 @@ class PlacedCall:
         advance: Callable[[float], None],
     ) -> None:
         self.calls = calls
-        self.abreast = abreast
+        self.single_threaded = single_threaded
         self.task = calls[0].task
         first, *others = self.names = [name for call in calls for name in call.names]
         self.name = f"{first} and {len(others)} more" if others else first
@@ -155,7 +89,7 @@ class PlacedCall:
         pool.check()
         store.remove(store.join(root, folder))
         places = range(len(self.calls))
-        results = list(pool.map(make, places) if self.abreast else map(make, places))
+        results = list(pool.map(make, places) if self.single_threaded else map(make, places))
         pool.require_room(0)
         return results
 

@@ -14,9 +14,9 @@ from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.schema import arrow_schema
 from shardmill.plugins.jobs.ctr.loading import load_recipe
-from shardmill.tasks.fit import fit
-from shardmill.tasks.split import split_tables
-from shardmill.tasks.write import write
+from shardmill.stages.ctr.fit import fit
+from shardmill.stages.ctr.write import write
+from shardmill.stages.split import split_tables
 from tests.direct_run import DirectRun
 
 
@@ -43,9 +43,9 @@ def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_ro
         try:
             wanted = plan.wanted(labelled=True)
             tables = split_tables(run, files, recipe.input, wanted, rows_per_shard)
-            fitted, leftovers = fit(run, plan, tables.shards, mode)
+            fitted, artifacts = fit(run, plan, tables.shards, mode)
             fitted = fitted.with_slots(0)
-            results = write(run, tables.shards, fitted, mode, rows_per_shard, leftovers=leftovers)
+            results = write(run, tables.shards, fitted, mode, rows_per_shard, artifacts=artifacts)
         finally:
             run.close()
         return Encoded(

@@ -2,40 +2,30 @@
 
 import tempfile
 from pathlib import Path
-from uuid import uuid4
 
-from shardmill.core.identity import digest
 from shardmill.core.pool import WorkerPool
-from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
-from shardmill.tasks.run import Run
-from shardmill.tasks.run_page import RunPage
-from shardmill.tasks.runners import Executor
-from shardmill.tasks.shard_task import RunConfig
-from shardmill.tasks.watch import Watch
+from shardmill.stages.run import Run
+from shardmill.stages.runner import InlineRunner
 
 
 class DirectRun(Run):
     def __init__(self, folder, workers=1):
         workspace = Workspace(tempfile.mkdtemp(dir=folder))
-        page = RunPage("test", Watch(uuid4()), str)
-        super().__init__("test", workspace, WorkerPool(workers), Executor(None), page, RunConfig())
+        super().__init__("test", workspace, InlineRunner(WorkerPool(workers)))
+        self.notes = self.page.notes
 
-    def remark(self, note):
-        self.notes.append(note)
-
-    info = remark
-
-    def all(self, calls, abreast=False):
-        results = []
-        for call in calls:
-            key = digest([call.task.name, call.args, call.kwargs])
-            result = call.run(TaskContext(self.workspace.root, key, self._pool))
-            results.append(call.task.result_type.model_validate_json(result.model_dump_json()))
-        return results
+    def all(self, calls, single_threaded=False):
+        """Each result goes through JSON, as it does on its way into Prefect's cache."""
+        calls = list(calls)
+        results = super().all(calls, single_threaded=single_threaded)
+        return [
+            call.task.result_type.model_validate_json(result.model_dump_json())
+            for call, result in zip(calls, results, strict=True)
+        ]
 
     def close(self):
-        self._pool.close()
+        self.runner.pool.close()
 
     def paths(self, results):
         """The files that would be published, by name."""

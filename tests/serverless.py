@@ -20,9 +20,9 @@ from shardmill.flows.ctr import ctr
 from shardmill.flows.forget import forget
 from shardmill.options.ctr import CtrOptions
 from shardmill.options.forget import ForgetOptions
-from shardmill.tasks import cache, publish
-from shardmill.tasks.run import Run
-from shardmill.tasks.runners import Executor
+from shardmill.stages.run import Run
+from shardmill.tasks import cache, runner
+from shardmill.tasks.executors import Executor
 from shardmill.tasks.shard_task import RunConfig
 
 CHANGES_TO_DISK = {"os.rename", "os.remove", "os.link", "os.mkdir", "os.rmdir"}
@@ -68,17 +68,18 @@ def _run(flow, options):
     with (
         workspace.locked(),
         closing(WorkerPool(options.workers or 1)) as pool,
-        mock.patch.object(publish, "Task", lambda function, **settings: function),
+        mock.patch.object(runner, "Task", lambda function, **settings: function),
     ):
         workspace.recover()
-        run = Run(flow.name, workspace, pool, Executor(InProcess()), page, RunConfig())
+        tasks = runner.PrefectRunner(pool, Executor(InProcess()), page.watch, RunConfig())
+        run = Run(flow.name, workspace, tasks, page)
         manifest = body(run, options)
     return SimpleNamespace(
         manifest=manifest,
         rows=manifest.rows,
         notes=[call.args[0] for call in page.method_calls if call[0] in ("say", "inform")],
         events=[call.args for call in page.emit.call_args_list],
-        ran=run.ran,
+        ran=tasks.ran,
     )
 
 

@@ -23,9 +23,9 @@ from shardmill.dataset.transform import Transformer
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.state import load_fitted
-from shardmill.tasks.fit import fit
-from shardmill.tasks.split import split_tables
-from shardmill.tasks.write import write
+from shardmill.stages.ctr.fit import fit
+from shardmill.stages.ctr.write import write
+from shardmill.stages.split import split_tables
 from tests.direct import read_back
 from tests.direct_run import DirectRun
 from tests.random_recipes import SIDE, random_recipe, random_rows

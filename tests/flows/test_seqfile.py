@@ -12,7 +12,7 @@ from shardmill.cli.main import run
 from shardmill.flows.seqfile import seqfile
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile.demo import write_demo
-from shardmill.tasks import seqfile as stages
+from shardmill.stages import seqfile as stages
 
 pytestmark = pytest.mark.usefixtures("server")
 

@@ -2,7 +2,7 @@
 
 import time
 
-from shardmill.tasks import vocabulary
+from shardmill.stages.ctr import vocabulary
 from tests.clicks import published, stage, write_log
 from tests.cluster.test_buckets import data_of, in_bucket
 

@@ -7,11 +7,11 @@ import pytest
 
 from tests.outside_package import ROOT, install, python
 
-MODULES = ["split", "fit", "write", "tokenize", "bag", "seqfile", "ood_text"]
+MODULES = ["split", "ctr.fit", "ctr.write", "tokenize", "bag", "seqfile", "ood_text"]
 VERSIONS = f"""
 import json
 from shardmill.tasks.code_version import code_version
-print(json.dumps({{name: code_version("shardmill.tasks." + name) for name in {MODULES}}}))
+print(json.dumps({{name: code_version("shardmill.stages." + name) for name in {MODULES}}}))
 """
 
 
@@ -37,7 +37,7 @@ def changed_by(tmp_path_factory):
     ("name", "modules"),
     [
         ("plugins/jobs/ood_text/rules.py", {"ood_text"}),
-        ("tasks/ood_text.py", {"ood_text"}),
+        ("stages/ood_text.py", {"ood_text"}),
         ("plugins/formats/sequencefile/codecs.py", {"seqfile"}),
         ("plugins/jobs/tokenize/tabular_tokens/digits.py", {"tokenize"}),
         ("core/store.py", set(MODULES)),
@@ -51,10 +51,10 @@ def test_an_edit_reaches_only_the_tasks_that_use_the_code(changed_by, name, modu
 @pytest.mark.parametrize(
     ("name", "modules"),
     [
-        ("shardmill/plugins/ops/hash.py", {"fit", "write"}),
-        ("shardmill/kernels/delimited.py", {"split", "fit", "write", "tokenize", "bag"}),
-        ("site-packages/ledgers/folding.py", {"fit", "write"}),
-        ("site-packages/ledgers/formats.py", {"split", "write", "tokenize", "bag", "seqfile"}),
+        ("shardmill/plugins/ops/hash.py", {"ctr.fit", "ctr.write"}),
+        ("shardmill/kernels/delimited.py", {"split", "ctr.fit", "ctr.write", "tokenize", "bag"}),
+        ("site-packages/ledgers/folding.py", {"ctr.fit", "ctr.write"}),
+        ("site-packages/ledgers/formats.py", {"split", "ctr.write", "tokenize", "bag", "seqfile"}),
     ],
 )
 def test_an_edit_to_a_plugin_or_its_helper_reaches_the_tasks_that_may_run_it(

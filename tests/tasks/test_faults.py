@@ -18,8 +18,8 @@ from shardmill.core.errors import Stopped
 from shardmill.core.manifest import read_manifest, verify
 from shardmill.core.output_file import OutputFile
 from shardmill.core.workspace import Workspace
-from shardmill.tasks.fit import gather_statistics
-from shardmill.tasks.write import write_shards
+from shardmill.stages.ctr.fit import gather_statistics
+from shardmill.stages.ctr.write import write_shards
 from tests.api import client, wait_for
 from tests.clicks import click_rows, published, stage, write_log
 

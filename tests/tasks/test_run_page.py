@@ -23,8 +23,8 @@ from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
 from shardmill.options.form import in_form_terms
 from shardmill.server import control
-from shardmill.tasks.fit import gather_statistics
-from shardmill.tasks.run import Run
+from shardmill.stages.ctr.fit import gather_statistics
+from shardmill.stages.run import Run
 from shardmill.tasks.watch import poll_schedule
 from tests.api import artifacts_of, client, logs_of, progress_of, run_id_in, wait_for
 from tests.clicks import click_rows, published, write_log

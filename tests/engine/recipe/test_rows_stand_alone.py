@@ -17,9 +17,9 @@ from shardmill.dataset.transform import Transformer
 from shardmill.engine.recipe.batch import Mode
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.registry import READERS
-from shardmill.tasks.fit import fit
-from shardmill.tasks.split import split_tables
-from shardmill.tasks.write import write
+from shardmill.stages.ctr.fit import fit
+from shardmill.stages.ctr.write import write
+from shardmill.stages.split import split_tables
 from tests import table_writers
 from tests.direct import read_back
 from tests.direct_run import DirectRun

@@ -1,0 +1,1 @@
+"""The stages of every job: which tasks they make, and in what order. A `Runner` runs those."""

@@ -1,0 +1,179 @@
+"""Fitting a recipe: statistics per shard, then a merge in input order, once per fit phase."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from shardmill.core import store
+from shardmill.core.errors import BadInput
+from shardmill.core.grouping import packed
+from shardmill.core.manifest import StoredFile
+from shardmill.core.store import FileRef
+from shardmill.core.table import Shard
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.daily.forgotten import Forgotten, forgotten_files
+from shardmill.engine.daily.growth import Growth
+from shardmill.engine.op import GrowingOp
+from shardmill.engine.recipe import fitting, merging, side_table
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.fitting import FitPhase
+from shardmill.engine.recipe.parse_cache import can_cache_parsing
+from shardmill.engine.recipe.plan import Plan, Step
+from shardmill.engine.recipe.row_rules import Join
+from shardmill.engine.recipe.state import Fitted, StateResult, save_table
+from shardmill.engine.table.rejects import require_few
+from shardmill.stages.ctr.vocabulary import FitArtifacts, build_large, gather_from
+from shardmill.stages.run import Run
+from shardmill.stages.task import shard_task
+
+MERGE_BYTES = 64 << 20
+# Fewer rows are parsed again sooner than the parse cache's kernels are loaded.
+PARSE_CACHE_ROWS = 100_000
+
+
+gather_statistics = shard_task("fit")(fitting.gather)
+merge_statistics = shard_task("merge")(merging.merge)
+
+
+@shard_task("join")
+def store_side_table(
+    task: TaskContext,
+    index: int,
+    join: Join,
+    file: FileRef,
+    numeric: list[str],
+    time_format: str,
+    forgotten: list[StoredFile],
+) -> StateResult:
+    """Keep a copy of a side table with the fitted state, without the rows of forgotten keys."""
+    table = side_table.read_side_table(task, join, file, set(numeric), time_format)
+    if forgotten:
+        table = side_table.without_keys(table, join, Forgotten.load(task.root, forgotten))
+    save_table(task, side_table.side_table_name(index), table)
+    return StateResult()
+
+
+def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> tuple[Fitted, FitArtifacts]:
+    """Compile the plan for these shards' files, and fit its state to their rows."""
+    return fit_steps(run, unfitted(run, plan, shards), shards, mode)
+
+
+def unfitted(
+    run: Run, plan: Plan, shards: Sequence[Shard], forgotten: Sequence[StoredFile] = ()
+) -> Fitted:
+    """The plan compiled for these shards' files, with its side tables and no other state yet."""
+    files = {file.name: file for file in forgotten}
+    return with_side_tables(run, Fitted(compiled(plan, shards), run.workspace.root, files=files))
+
+
+def fit_steps(
+    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode, *, appends: bool = False
+) -> tuple[Fitted, FitArtifacts]:
+    """Fit the steps of a compiled plan that have no state yet, level by level."""
+    plan, artifacts, is_first_fit = fitted.plan, FitArtifacts(), not fitted.steps
+    for level in range(1, plan.phases + 1):
+        caches = level == 1 and is_first_fit and _is_worth_caching(run, plan, shards)
+        steps = [s for s in plan.steps.values() if s.level == level and s.name not in fitted.steps]
+        for phase in _phases(fitted, steps, mode, appends):
+            phase = replace(phase, fitted=fitted, caches_parsing=caches)
+            fitted, left = _fit_phase(run, phase, shards, None)
+            # What is counted over other rows than are written cannot serve the write.
+            artifacts = artifacts.merge(left) if phase.mode == mode else artifacts
+    return fitted, artifacts
+
+
+def _phases(fitted: Fitted, steps: Sequence[Step], mode: Mode, appends: bool) -> list[FitPhase]:
+    """Some steps, grouped by the rows that they learn from."""
+    plan, recipe = fitted.plan, fitted.recipe
+    drops_for_past = any(each.history and each.history.at_least for each in recipe.features)
+    changes_events = drops_for_past or recipe.downsample or recipe.negatives or recipe.group
+    in_histories = {node.step for each in plan.look_backs for node in each.item.lineage}
+    groups: dict[tuple[bool, bool], list[Step]] = {}
+    for step in steps:
+        # The steps of histories learn from every event, once.
+        on_events = bool(changes_events and (step.name in in_histories or recipe.group))
+        # Rows that `latest` holds out tonight are trained on later, so their tokens need ids.
+        # And a feature that is added to a dataset may have no other rows to learn from.
+        turns_over = appends and recipe.split and recipe.split.latest
+        on_all_splits = bool(turns_over) and (isinstance(step.op, GrowingOp) or not mode.in_fit)
+        groups.setdefault((on_events, on_all_splits), []).append(step)
+    return [
+        FitPhase(fitted, tuple(own), replace(mode, events=on_events), every_split=on_all_splits)
+        for (on_events, on_all_splits), own in sorted(groups.items())
+    ]
+
+
+def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
+    """The plan, typed for the files of these shards and for the recipe's side tables."""
+    layouts = list({shard.file.uri: shard.layout for shard in shards}.values())
+    joins = [join for join in plan.recipe.join if store.exists(join.path)]
+    return plan.for_input([*layouts, *map(side_table.layout_of, joins)])
+
+
+def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode, growth: Growth) -> Fitted:
+    """Give ids to new tokens, and move nothing else."""
+    steps = [fitted.plan.steps[name] for name in growth.steps(fitted)] if shards else []
+    for phase in _phases(fitted, steps, mode, appends=True):
+        fitted = _fit_phase(run, replace(phase, fitted=fitted), shards, growth)[0]
+    return fitted
+
+
+def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) -> Fitted:
+    """Store each side table as it is now. With `copies_serve`, one that is gone stays as it was."""
+    numeric, time = fitted.plan.float_columns, fitted.recipe.time
+    time_format = time.format if time else "iso"
+    calls, forgotten = [], forgotten_files(fitted.files.values())
+    for index, join in enumerate(fitted.recipe.join):
+        if store.exists(join.path):
+            name, file = store.name(join.path), store.stat(join.path)
+            calls.append(
+                store_side_table.on(name, index, join, file, numeric, time_format, forgotten)
+            )
+        elif copies_serve and side_table.side_table_name(index) in fitted.files:
+            run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
+        else:
+            raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")
+    return reduce(Fitted.with_state, run.all(calls), fitted)
+
+
+def _fit_phase(
+    run: Run, phase: FitPhase, shards: Sequence[Shard], growth: Growth | None
+) -> tuple[Fitted, FitArtifacts]:
+    fitted = phase.fitted
+    gathered = gather_from(run, gather_statistics, shards, phase) if phase.statistics else []
+    require_few(sum(each.bad_rows for each in gathered), phase.mode.max_bad_rows)
+    if gathered and not growth and not any(each.rows for each in gathered):
+        raise BadInput("No rows to fit on: all are bad, filtered out or outside the train split.")
+    large, artifacts = ([], FitArtifacts()) if growth else build_large(run, phase, gathered)
+    built = {name for result in large for name in result.steps}
+    # On threads, one task has every core. A cluster needs several, each worth its overhead.
+    limit = sys.maxsize if run.runner.cluster_size is None else MERGE_BYTES
+    rest = [step for step in phase.steps if step.name not in built]
+    groups = packed(rest, lambda step: merging.statistic_bytes(step, gathered), limit)
+    calls = []
+    for steps in groups:
+        label = steps[0].name if len(groups) > 1 else "state"
+        settings = (
+            [(s.name, s.op, list(map(_given_file, s.op.files))) for s in steps],
+            fitted if growth else None,
+        )
+        part = replace(phase, steps=tuple(steps))
+        calls.append(merge_statistics.on(label, part, settings, gathered, growth))
+    merged = run.all(calls)
+    caches = merging.parse_caches(fitted.root, gathered, merged)
+    fitted = reduce(Fitted.with_state, [*large, *merged], fitted)
+    return fitted, replace(artifacts, parse_caches=caches)
+
+
+def _given_file(uri: str) -> FileRef:
+    if not store.exists(uri):
+        raise BadInput(f"{uri} does not exist. Check the path in the recipe.")
+    return store.stat(uri)
+
+
+def _is_worth_caching(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:
+    """Whether a parse cache pays. In a bucket or on a shared disk it costs more than parsing."""
+    is_large = sum(shard.rows for shard in shards) >= PARSE_CACHE_ROWS
+    is_near = run.runner.is_local and store.is_local(run.workspace.root)
+    return is_large and is_near and can_cache_parsing(plan)

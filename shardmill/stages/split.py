@@ -1,0 +1,159 @@
+"""Planning shards: runs of a table's rows, which are never copied."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from shardmill.core import store
+from shardmill.core.contents import Contents
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import InputFile, TaskResult
+from shardmill.core.store import FileRef
+from shardmill.core.table import Layout, Scan, Shard, TableInput, require_few_shards
+from shardmill.core.task_context import TaskContext
+from shardmill.engine.format import Wanted
+from shardmill.engine.table import source
+from shardmill.stages.inputs import first_of_each
+from shardmill.stages.run import Run
+from shardmill.stages.task import shard_task
+
+
+class Tables(NamedTuple):
+    """The shards of a run's new inputs."""
+
+    shards: list[Shard]
+    inputs: list[InputFile]
+    # What each input's shards are named after.
+    stems: list[str]
+    # Lines that are not rows, such as blank ones, by reason.
+    dropped: dict[str, int]
+    # The published inputs that one of these begins with, since it has grown.
+    contained: list[InputFile]
+    # By stem, each input's share of `dropped`.
+    dropped_by_stem: dict[str, dict[str, int]]
+    # The new inputs that were left out as asked.
+    skipped: Sequence[InputFile] = ()
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+
+class Scanned(TaskResult):
+    """One input file, and how it divides into blocks."""
+
+    source: FileRef
+    layout: Layout
+    scan: Scan
+
+    @property
+    def input(self) -> InputFile:
+        file, scan = self.source, self.scan
+        return InputFile(uri=file.shown, bytes=file.size, rows=scan.rows, checksum=scan.checksum)
+
+
+class StartChecksum(TaskResult):
+    """The checksum that a file had when it was shorter, if it can have been a whole file."""
+
+    checksum: str | None
+
+
+@shard_task("split")
+def scan_table(
+    task: TaskContext, file: FileRef, options: TableInput, wanted: Wanted, rows_per_shard: int
+) -> Scanned:
+    """Find a file's layout and blocks."""
+    layout = source.describe(file, options, wanted)
+    scan = source.scan(file, layout, options, rows_per_shard, task.pool)
+    return Scanned(rows=scan.rows, source=file, layout=layout, scan=scan)
+
+
+@shard_task("split")
+def sum_start(
+    task: TaskContext, file: FileRef, size: int, layout: Layout, options: TableInput
+) -> StartChecksum:
+    """Find the checksum of a file's first `size` bytes."""
+    return StartChecksum(checksum=source.checksum_of_start(file, size, layout, options, task.pool))
+
+
+def scan_tables(
+    run: Run, files: Sequence[FileRef], options: TableInput, wanted: Wanted, rows_per_shard: int
+) -> list[Scanned]:
+    """Run the stage that scans each file."""
+    return run.all(
+        scan_table.on(store.name(file.shown), file, options, wanted, rows_per_shard)
+        for file in files
+    )
+
+
+def split_tables(
+    run: Run,
+    files: Sequence[FileRef],
+    options: TableInput,
+    wanted: Wanted,
+    rows_per_shard: int,
+    *,
+    number_rows: bool = True,
+    rows_per_block: int | None = None,
+) -> Tables:
+    """Scan files and cut them into shards, for a dataset that replaces any earlier one."""
+    scanned = scan_tables(run, files, options, wanted, rows_per_block or rows_per_shard)
+    fresh = set(first_of_each(run, [each.input for each in scanned]))
+    scanned = [each for each in scanned if each.input in fresh]
+    tables = cut_tables(run, scanned, rows_per_shard, rows_before=0 if number_rows else None)
+    if not tables.rows:
+        more = f" or the {len(files) - 1} other files" if len(files) > 1 else ""
+        raise BadInput(f"No rows in {files[0].shown}{more}.")
+    return tables._replace(contained=_grown_inputs(run, scanned, options))
+
+
+def cut_tables(
+    run: Run,
+    scanned: Sequence[Scanned],
+    rows_per_shard: int,
+    *,
+    rows_before: int | None,
+    taken: Collection[str] = (),
+) -> Tables:
+    """Cut scanned files into shards, named after stems that are not `taken`.
+
+    Rows are numbered on from `rows_before`. With None, each file's are numbered from 0, so that
+    its shards stay cached when other files change.
+    """
+    stems = source.distinct_stems([source.naming_uri(each.source) for each in scanned], taken)
+    shards, dropped = [], Counter[str]()
+    for each, stem in zip(scanned, stems, strict=True):
+        file, layout, scan = each.source, each.layout, each.scan
+        for note in layout.notes:
+            run.note(note)
+        if not scan.rows and len(scanned) > 1:
+            run.note(f"{file.shown} has no rows.")
+        shards += source.cut_into_shards(stem, file, layout, scan, rows_per_shard, rows_before or 0)
+        dropped += scan.dropped
+        if rows_before is not None:
+            rows_before += scan.rows
+    require_few_shards(len(shards))
+    by_stem = {stem: dict(each.scan.dropped) for each, stem in zip(scanned, stems, strict=True)}
+    return Tables(shards, [each.input for each in scanned], stems, dict(dropped), [], by_stem)
+
+
+def _grown_inputs(run: Run, scanned: Sequence[Scanned], options: TableInput) -> list[InputFile]:
+    """The published inputs that have only had rows added at their ends."""
+    published = run.workspace.published()
+    now = {each.source.shown: each for each in scanned}
+    shorter = [
+        (old, now[old.uri])
+        for old in (published.inputs if published else ())
+        if old.uri in now and old.rows and old.rows < now[old.uri].scan.rows
+    ]
+    results = run.all(
+        sum_start.on(
+            f"{store.name(old.uri)} as it was", new.source, old.bytes or 0, new.layout, options
+        )
+        for old, new in shorter
+    )
+    return [
+        old
+        for (old, _), result in zip(shorter, results, strict=True)
+        if Contents([old.model_copy(update={"checksum": result.checksum})]).find(old)
+    ]

@@ -1,0 +1,84 @@
+"""The runner of flows, which makes each call a Prefect task that is cached and retried."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+
+from shardmill.core.grouping import packed, sharing_tasks
+from shardmill.core.pool import WorkerPool
+from shardmill.core.workspace import Workspace
+from shardmill.stages.runner import Outcome, Runner
+from shardmill.stages.task import Call, Result
+from shardmill.tasks.cache import record_type
+from shardmill.tasks.executors import Executor
+from shardmill.tasks.shard_task import RETRIES, PlacedCall, RunConfig, prefect_task
+from shardmill.tasks.watch import Watch
+
+
+class PrefectRunner(Runner):
+    """Submits tasks to an executor, and reports their progress to a watch."""
+
+    def __init__(
+        self, pool: WorkerPool, executor: Executor, watch: Watch, config: RunConfig
+    ) -> None:
+        super().__init__(pool)
+        self.cluster_size = executor.cluster_size
+        self.is_local = executor.is_local
+        self.memory = config.memory
+        self._submit = executor.runner.submit
+        self._watch = watch
+        self._config = config
+        self._stages: Counter[str] = Counter()
+
+    def run_stage(
+        self, calls: Sequence[Call[Result]], workspace: Workspace, *, single_threaded: bool
+    ) -> list[Result]:
+        """Calls on many small files share tasks, and so do as many single-threaded ones as fit."""
+        if single_threaded:
+            groups = packed(calls, lambda call: 1, self.pool.workers)
+        else:
+            groups = sharing_tasks(calls, lambda call: call.file_bytes)
+        stage, records = calls[0].task.stage, record_type(calls[0].task.result_type)
+        self._stages[stage] += 1
+        prefix = f"{stage}.{self._stages[stage]}."
+        shares = self._watch.begin_stage(stage, len(groups))
+        place = prefix, workspace, self._config, self.pool
+        placed = [
+            PlacedCall(group, single_threaded, *place, _adding_to(shares, index))
+            for index, group in enumerate(groups)
+        ]
+        # Equal calls would share a folder, so they run once.
+        distinct = {call.key: call for call in placed}
+        self.keys.update(distinct)
+        workspace.prune(self.keys, prefix)
+        task = prefect_task(stage, workspace.records_uri, self._config.credentials)
+        futures = {key: self._submit(task, {"call": call}) for key, call in distinct.items()}
+        results = []
+        for index, call in enumerate(placed):
+            future = futures[call.key]
+            results += records.model_validate_json(future.result()).located(workspace.root)
+            (self.cached if future.state.name == "Cached" else self.ran).extend(call.names)
+            shares[index] = 1
+        return results
+
+    def run_uncached(self, stage: str, action: Callable[[], Outcome]) -> Outcome:
+        self._watch.begin_stage(stage, 1)
+        task = Task(
+            action,
+            name=stage,
+            task_run_name=stage,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            **RETRIES,
+        )
+        outcome: Outcome = task()
+        return outcome
+
+
+def _adding_to(shares: list[float], index: int) -> Callable[[float], None]:
+    def advance(share: float) -> None:
+        shares[index] = min(shares[index] + share, 1)
+
+    return advance
