@@ -14,7 +14,7 @@ from shardmill.stages.ctr.write import write, write_shards
 from shardmill.stages.split import split_tables
 from tests.clicks import click_rows, modelled, published, read_all, stage, write_log
 from tests.direct_run import DirectRun
-from tests.tasks.test_vocabulary import SETTINGS
+from tests.stages.test_vocabulary import SETTINGS
 
 RULES = [
     {},

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from shardmill import BadInput, ColumnCodes, TabularTokenizer
 from shardmill.plugins.formats import lines
 from shardmill.plugins.jobs.tokenize.decode import Sequences, TableDecoder
-from tests.tasks.test_tokenize import rows_of, tokenize
+from tests.stages.test_tokenize import rows_of, tokenize
 
 
 def decoded(found):

@@ -18,8 +18,8 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.units import amounts_in_unit
 from shardmill.stages.split import split_tables
 from shardmill.stages.tokenize_coder import fit, plan_columns
 from tests.direct_run import DirectRun
-from tests.tasks.test_tokenize import rows_of, tokenize
-from tests.tasks.test_tokenize_documents import decoded
+from tests.stages.test_tokenize import rows_of, tokenize
+from tests.stages.test_tokenize_documents import decoded
 
 sizes = st.floats(1e-12, 1e17)
 doubles = sizes | sizes.map(lambda size: -size) | st.just(0.0)
