@@ -12,6 +12,7 @@ NAMES = (
     "events",
     "year",
     "serving",
+    "encoder",
     "loader",
     "side_by_side",
     "scale",

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from shardmill.core.errors import ShardmillError as ShardmillError
     from shardmill.dataset.dataset import Dataset as Dataset
     from shardmill.dataset.dataset import load as load
+    from shardmill.encoder.estimator import Encoder as Encoder
     from shardmill.engine.recipe.model import Recipe as Recipe
     from shardmill.plugins.formats.sequencefile import (
         read_labelled_records as read_labelled_records,
@@ -29,6 +30,7 @@ _MODULE_OF = {
     "ShardmillError": "core.errors",
     "Dataset": "dataset.dataset",
     "load": "dataset.dataset",
+    "Encoder": "encoder.estimator",
     "Recipe": "engine.recipe.model",
     "BaggingProvider": "plugins.jobs.bag.bagging",
     "RankingBaggingProvider": "plugins.jobs.bag.bagging",

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core import store
+from shardmill.core import in_memory, store
 from shardmill.core.store import FileRef
-from shardmill.core.table import TableInput
+from shardmill.core.table import Block, Layout, Scan, TableInput
 from shardmill.plugins.formats.columnar import BatchReader
 
 
@@ -28,8 +28,16 @@ class ArrowReader(BatchReader):
             return map(reader.get_batch, range(reader.num_record_batches))
         return reader  # type: ignore[no-any-return]
 
+    def scan_start(self, file: FileRef, layout: Layout, rows: int) -> Scan:
+        if not in_memory.holds(file.uri):
+            return super().scan_start(file, layout, rows)
+        rows = min(rows, len(in_memory.get(file.uri)))
+        return Scan(checksum="", blocks=(Block(0, rows, 0, rows, 0),) if rows else ())
+
 
 def _open(uri: str) -> Any:
+    if in_memory.holds(uri):
+        return in_memory.get(uri).to_reader()
     source = pa.memory_map(uri) if store.is_local(uri) else store.open_read(uri)
     magic = source.read(6)
     source.seek(0)

@@ -3,6 +3,7 @@
 import io
 from typing import Any
 
+from shardmill.core import in_memory
 from shardmill.core.blocks import BlockRecorder
 from shardmill.core.manifest import checksum_of, checksum_text, new_checksum
 
@@ -11,7 +12,10 @@ class OutputFile(io.BufferedWriter):
     """Sums its bytes on their way out. Set `rows` before it closes."""
 
     def __init__(self, path: str, stays_cached: bool = True) -> None:
-        super().__init__(io.FileIO(path, "w") if stays_cached else uncached_file(path))
+        if in_memory.holds(path):
+            super().__init__(in_memory.NewFile(path))  # type: ignore[arg-type]
+        else:
+            super().__init__(io.FileIO(path, "w") if stays_cached else uncached_file(path))
         self.rows: int | None = None
         # Set by the writer of a format that has blocks.
         self.blocks: BlockRecorder | None = None

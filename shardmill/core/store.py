@@ -15,6 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from shardmill.core import in_memory
 from shardmill.core.errors import BadInput
 from shardmill.core.remote import RangedFile, Refused, ask, locate, read_range, with_retries
 from shardmill.core.remote import filesystem as filesystem
@@ -89,6 +90,8 @@ def is_folder(uri: str) -> bool:
 
 
 def stat(uri: str) -> FileRef:
+    if in_memory.holds(uri):
+        return FileRef(uri=uri, size=len(in_memory.get(uri)), fingerprint="")
     if is_local(uri):
         status = os.stat(uri)
         # The change time catches an edit that kept the size and put the old mtime back.
@@ -121,6 +124,8 @@ def open_read(uri: str) -> BinaryIO:
 
 
 def read_bytes(uri: str) -> bytes:
+    if in_memory.holds(uri):
+        return bytes(in_memory.get(uri))
     if not is_local(uri):
         return bytes(ask(uri, "cat_file"))
     with open(uri, "rb") as file:

@@ -6,9 +6,9 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from shardmill.core import store
+from shardmill.core import in_memory, store
 from shardmill.core.manifest import Role, StoredFile
 from shardmill.core.output_file import OutputFile, uncached_file
 from shardmill.core.pool import Item, Result, WorkerPool
@@ -46,7 +46,7 @@ class TaskContext:
             stored = StoredFile(
                 name=name,
                 role=role,
-                bytes=os.path.getsize(path),
+                bytes=store.stat(path).size,
                 checksum=file.checksum(),
                 rows=file.rows,
                 split=split,
@@ -69,6 +69,18 @@ class TaskContext:
         with self.create(name, role) as file:
             file.write(content)
 
+    def hold(self, name: str, role: Role, table: Any) -> None:
+        """In a folder in memory, make a file that is an Arrow table as it stands."""
+        staged_at = store.join(self._folder, name)
+        in_memory.put(store.join(self.root, staged_at), table)
+        size, rows = table.get_total_buffer_size(), len(table)
+        # Its place tells it from every other file, which is all that a run asks of a checksum.
+        self._files.append(
+            StoredFile(
+                name=name, role=role, bytes=size, checksum=staged_at, rows=rows, staged_at=staged_at
+            )
+        )
+
     def copy(self, name: str, role: Role, source: str) -> None:
         """Make a copy of a file."""
         with store.open_read(source) as original, self.create(name, role) as file:
@@ -90,6 +102,9 @@ class TaskContext:
 
 @contextmanager
 def _local_path(uri: str) -> Iterator[str]:
+    if in_memory.holds(uri):
+        yield uri
+        return
     if store.is_local(uri):
         os.makedirs(store.parent(uri), exist_ok=True)
         yield uri

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from shardmill.core import store
+from shardmill.core.extras import import_extra
 from shardmill.core.manifest import manifest_uri, read_manifest
 from shardmill.dataset.batches import one_array
 from shardmill.dataset.loading.feed import Feed, Place
@@ -131,6 +132,48 @@ class Dataset:
         """
         feed = Feed(self._root, self._manifest, split, batch_size, bags=bags, bag=bag, side=side)
         return feed.read(Place(0, 0), one_array)
+
+    def to_pandas(self, split: str | None = None) -> Any:
+        """Read a whole split into a pandas DataFrame, with a column for each feature.
+
+        Args:
+            split: The split to read. By default, `train`.
+
+        Returns:
+            Its rows in order. A feature of several values has an array in each cell.
+
+        Example:
+            ```python
+            frame = dataset.to_pandas("train")
+            ```
+        """
+        from shardmill.dataset.shards import read_split
+
+        import_extra("pandas", "pandas")
+        return read_split(self._root, self._manifest, split).to_pandas()
+
+    def tokens(self, feature: str, ids: Any) -> Array:
+        """Give the token that each id of a feature stands for.
+
+        Args:
+            feature: A feature that has a vocabulary. Of a pack, name the feature within it.
+            ids: Ids as the shards hold them: an array of any shape, or lists of them.
+
+        Returns:
+            An array of text in the same shape. It has None for missing, unseen and padding.
+
+        Raises:
+            BadInput: If the feature has no vocabulary, or an id is not one of its own.
+
+        Example:
+            ```python
+            best_items = dataset.tokens("item", [2, 0, 1])
+            ```
+        """
+        from shardmill.dataset.tokens import tokens_of
+        from shardmill.engine.recipe.state import load_fitted
+
+        return tokens_of(load_fitted(self._root, self._manifest), feature, ids)
 
     def loader(
         self,

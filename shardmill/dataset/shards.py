@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.manifest import Manifest, StoredFile
+from shardmill.core.manifest import Manifest, StoredFile, require_intact
 from shardmill.engine.format import WRITERS, Writer, features_of
 from shardmill.engine.preview import preview
 from shardmill.engine.schema import Schema, arrow_schema
@@ -70,6 +70,15 @@ def read_shard(root: str, manifest: Manifest, shard: PublishedShard) -> Iterator
     uris = [file.uri(root) for file in shard.files]
     batches = writer_of(manifest).read(uris, stored_schema(schema, shard.absent))
     return (with_absent(batch, schema, shard.absent) for batch in batches)
+
+
+def read_split(root: str, manifest: Manifest, split: str | None) -> pa.Table:
+    """All rows of a split. Each file is checked against the manifest first."""
+    shards = shards_of(manifest, chosen_split(manifest, split))
+    require_intact((file for shard in shards for file in shard.files), root)
+    schema = arrow_schema(manifest.details["schema"])
+    batches = (batch for shard in shards for batch in read_shard(root, manifest, shard))
+    return pa.Table.from_batches([batch.cast(schema) for batch in batches], schema)
 
 
 def stored_schema(schema: Schema, absent: Mapping[str, Any]) -> pa.Schema:

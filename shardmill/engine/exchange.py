@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
+from shardmill.core import in_memory, store
 from shardmill.core.base import Model
 from shardmill.core.grouping import packed
 from shardmill.core.manifest import StoredFile
@@ -40,8 +40,11 @@ class ByteRange(NamedTuple):
 
     def read(self, root: str) -> pa.Table:
         """Fetch the table."""
-        content = pa.allocate_buffer(self.size)
-        store.read_into(self.file.uri(root), self.offset, memoryview(content))
+        if in_memory.holds(uri := self.file.uri(root)):
+            content = pa.py_buffer(in_memory.get(uri)).slice(self.offset, self.size)
+        else:
+            content = pa.allocate_buffer(self.size)
+            store.read_into(uri, self.offset, memoryview(content))
         return pa.ipc.open_stream(content).read_all()
 
 

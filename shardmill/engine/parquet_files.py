@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.core import store
+from shardmill.core import in_memory, store
 from shardmill.core.output_file import OutputFile
 
 
@@ -16,6 +16,11 @@ def open_parquet(uri: str, buffer_size: int = 1 << 20) -> pq.ParquetFile:
     return pq.ParquetFile(
         source, buffer_size=buffer_size, pre_buffer=False, coerce_int96_timestamp_unit="us"
     )
+
+
+def read_table(uri: str) -> pa.Table:
+    """A whole table of fitted state."""
+    return in_memory.get(uri) if in_memory.holds(uri) else open_parquet(uri).read(use_threads=False)
 
 
 def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:

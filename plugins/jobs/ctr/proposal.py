@@ -42,14 +42,16 @@ def propose(
     output_format: str | None = None,
     *,
     appends: bool = False,
+    guesses_label: bool = True,
 ) -> Proposal:
-    """Propose a recipe from the first rows of the files. Without `labels`, one is guessed.
+    """Propose a recipe from the first rows of the files. Without `labels`, one may be guessed.
 
     With `appends` it names the rows' time too, so that each new day's times can be checked.
     """
     sample = sample_of(files, options, labels)
     names = _recipe_names([*sample.columns, *sample.unreadable])
-    targets = {name: guess_label(name, sample.columns[name]) for name in _labels(sample, labels)}
+    found = _labels(sample, labels) if labels or guesses_label else []
+    targets = {name: guess_label(name, sample.columns[name]) for name in found}
     guesses = _guesses(sample, options, targets)
     split = propose_split(files, sample, guesses, names)
     if split.column:

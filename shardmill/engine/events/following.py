@@ -15,7 +15,7 @@ from shardmill.engine.events.sending import partition_of
 from shardmill.engine.events.trackers import Events
 from shardmill.engine.events.tracks import HistoryTrack, Track
 from shardmill.engine.exchange import Partition, Scattered, Scatterer, read_sorted
-from shardmill.engine.parquet_files import open_parquet
+from shardmill.engine.parquet_files import read_table
 from shardmill.engine.rebatch import rebatch
 from shardmill.engine.recipe.batch import Engine
 from shardmill.engine.recipe.state import Fitted, save_table
@@ -169,7 +169,7 @@ def _load_past(
 ) -> Events | None:
     tables = []
     for file in files:
-        table = open_parquet(file.uri(root)).read(use_threads=False)
+        table = read_table(file.uri(root))
         is_ours = partition_of(table[KEY].combine_chunks(), partitions) == number
         tables.append(table.take(column_of(np.flatnonzero(is_ours))))
     return pasts.from_table(pa.concat_tables(tables), keys) if tables else None

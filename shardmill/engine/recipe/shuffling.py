@@ -19,6 +19,7 @@ from shardmill.engine.exchange import Partition, Scattered
 from shardmill.engine.format import Features, features_of
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.recipe.writing import (
+    RowPlaces,
     TransformPass,
     TransformResult,
     TransformTask,
@@ -64,8 +65,8 @@ def scatter_rows(task: TaskContext, jobs: Sequence[TransformTask], ranges: int) 
     transform_pass, contents = TransformPass(task), ShardContents()
     small = _small_id_features(jobs[0].fitted)
 
-    def keyed(features: Features, row_numbers: Array) -> tuple[pa.Table, Array, Schema]:
-        keys = scrambled(row_numbers, shuffle.seed, "shuffle")
+    def keyed(features: Features, places: RowPlaces) -> tuple[pa.Table, Array, Schema]:
+        keys = scrambled(places.numbers, shuffle.seed, "shuffle")
         table = _sendable(features, small).append_column(_KEY, column_of(keys))
         range_of = (keys >> np.uint64(32)) * np.uint64(ranges) >> np.uint64(32)
         return table, range_of, schema_of(features)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from shardmill.core import store
+from shardmill.core import in_memory, store
 from shardmill.core.base import Model, explain, require_readable
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile, TaskResult, require_intact
@@ -22,7 +22,7 @@ from shardmill.core.workspace import Workspace
 from shardmill.engine.daily.forgotten import forgotten_files
 from shardmill.engine.exchange import ByteRange
 from shardmill.engine.op import GrowingOp, IdSpace, Op, State
-from shardmill.engine.parquet_files import open_parquet, parquet_writer
+from shardmill.engine.parquet_files import parquet_writer, read_table
 from shardmill.engine.recipe.model import Feature, Recipe
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
 from shardmill.engine.schema import Schema
@@ -145,7 +145,7 @@ class Fitted:
         return all(checksums.get(name) == file.checksum for name, file in self.files.items())
 
     def table(self, name: str) -> pa.Table:
-        return open_parquet(self.files[name].uri(self.root)).read(use_threads=False)
+        return read_table(self.files[name].uri(self.root))
 
     def state(self, step: str) -> State:
         stored = self.steps[step]
@@ -259,6 +259,9 @@ def table_name(name: str) -> str:
 
 def save_table(task: TaskContext, name: str, table: pa.Table, compression: str = "none") -> None:
     """Write a table of the fitted state."""
+    if in_memory.holds(task.root):
+        task.hold(name, "state", table)
+        return
     with (
         task.create(name, "state") as file,
         parquet_writer(file, table.schema, compression) as writer,

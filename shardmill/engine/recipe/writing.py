@@ -84,6 +84,18 @@ class TransformResult(WriteResult):
     inputs: dict[str, InputTotals] = {}
 
 
+class RowPlaces(NamedTuple):
+    """Where some encoded rows come from."""
+
+    # Each row's own number, which rises through the input.
+    numbers: Array
+    # The input row that it was made from, which `explode` and `negatives` give several rows.
+    input_rows: Array
+
+    def take(self, rows: Array) -> "RowPlaces":
+        return RowPlaces(self.numbers[rows], self.input_rows[rows])
+
+
 class _Findings(NamedTuple):
     """What the transform of a block gives beside its features."""
 
@@ -106,7 +118,7 @@ class TransformPass:
         self._claimed: set[str] = set()
 
     def blocks(
-        self, job: TransformTask, shard: Shard, prepare: Callable[[Features, Array], Prepared]
+        self, job: TransformTask, shard: Shard, prepare: Callable[[Features, RowPlaces], Prepared]
     ) -> Iterator[tuple[str, Prepared]]:
         """Give each block's part of each split, in order, as `prepare` made it on some core."""
         names = split_names(job.fitted, job.mode)
@@ -114,7 +126,7 @@ class TransformPass:
             self._used_ids = self._used_ids or UsedIds.none_of(job.fitted)
 
         def transform(batch: Batch) -> tuple[dict[str, Prepared], _Findings]:
-            numbers = batch.rows.row_numbers
+            places = RowPlaces(batch.rows.row_numbers, batch.rows.input_row_numbers)
             plan, sampled = job.fitted.plan, job.records.sampled_features
             features, counts = encode(batch, job.fitted, job.mode)
             tally_sizes(batch, plan, counts)
@@ -123,18 +135,18 @@ class TransformPass:
             if not job.mode.in_fit:
                 require_fitted_spelling(batch, job.fitted, counts)
             if batch.splits is None:
-                parts = {names[0]: prepare(features, numbers)}
+                parts = {names[0]: prepare(features, places)}
             else:
                 chosen = (np.flatnonzero(batch.splits == place) for place in range(len(names)))
                 parts = {
-                    name: prepare(_taken(features, at), numbers[at])
+                    name: prepare(_taken(features, at), places.take(at))
                     for name, at in zip(names, chosen, strict=True)
                     if len(at)
                 }
             if self._used_ids:
                 self._used_ids.mark_features(batch, plan)
             totals = InputTotals.model_construct(
-                rows=len(numbers),
+                rows=len(batch.rows),
                 dropped=batch.dropped,
                 rows_by_hour=rows_by_hour(batch.times),
                 row_sample={} if sampled is None else sample_of_rows(batch, plan, sampled),

@@ -8,6 +8,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.engine.table.rows import Reject
 
 BAD_ROWS = "bad"
+SKIPPING_ADVICE = "To set such rows aside, use --on-bad-row skip."
 
 
 class Rejects:
@@ -24,7 +25,7 @@ class Rejects:
         """Set rows aside, or refuse them if they pass the limit."""
         self._rejects += rejects
         if self._rejects and not self._limit:
-            raise BadInput(f"{self._rejects[0]} To set such rows aside, use --on-bad-row skip.")
+            raise BadInput(f"{self._rejects[0]} {SKIPPING_ADVICE}")
         require_few(len(self), self._limit, f"The first: {self._rejects[0]}" if self else "")
 
     def save(self, task: TaskContext, shard_name: str) -> None:

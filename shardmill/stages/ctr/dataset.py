@@ -117,7 +117,8 @@ def _details(root: str, dataset: RecipeDataset, files: list[StoredFile]) -> dict
         details[ABSENT] = absent
     details["schema"] = [each | _padding_of(each["name"], fitted) for each in details["schema"]]
     draft = _draft(files, details)
-    if not details["first_rows"] or len(draft.shards) < len(_draft(dataset.files, {}).shards):
+    has_lost_shards = len(draft.shards) < len(_draft(dataset.files, {}).shards)
+    if draft.shards and (has_lost_shards or not details["first_rows"]):
         details["first_rows"] = first_rows_of(root, draft, PREVIEW_ROWS)
     return {
         **details,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import NamedTuple
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
@@ -32,6 +33,14 @@ from shardmill.stages.run import Run
 from shardmill.stages.split import Tables
 
 
+class NewRows(NamedTuple):
+    """The days that a run adds, with the profile of each one and of them all."""
+
+    days: list[Day]
+    by_day: dict[str, profile.Profile]
+    profile: profile.Profile
+
+
 def needs_publish(setup: RunSetup, tables: Tables, fitted: Fitted) -> bool:
     """Whether an appending run has anything to publish."""
     assert setup.published is not None
@@ -41,19 +50,18 @@ def needs_publish(setup: RunSetup, tables: Tables, fitted: Fitted) -> bool:
     )
 
 
-def publish_recipe(
+def checked_rows(
     run: Run,
     setup: RunSetup,
     tables: Tables,
     fitted: Fitted,
     written: Sequence[WriteResult],
     streams: KeyedStreams,
-) -> Manifest:
-    """Check the new days, expire old ones, and publish."""
-    published, root = setup.published, run.workspace.root
+) -> NewRows:
+    """What a run has encoded. Rows that are wrong are refused, and a broken day is held."""
     rows = setup.journal.rows + sum(result.rows for result in written)
     require_good_rows(rows, bad_rows_in(written), setup.mode.max_bad_rows, "filtered out")
-    by_day = _profiles_by_day(root, written)
+    by_day = _profiles_by_day(run.workspace.root, written)
     latest = merged_by_name(deepcopy(each) for each in by_day.values())  # merging uses them up
     _note_doubts(run, setup, tables, fitted, latest)
     totals = merged_by_name(each.inputs for each in written if isinstance(each, TransformResult))
@@ -66,7 +74,20 @@ def publish_recipe(
     require_right_rows(setup, fitted, new, latest)
     if setup.options.append:
         days = checked_days(run, setup, fitted, new)
+    return NewRows(days, by_day, latest)
 
+
+def publish_recipe(
+    run: Run,
+    setup: RunSetup,
+    tables: Tables,
+    fitted: Fitted,
+    written: Sequence[WriteResult],
+    streams: KeyedStreams,
+) -> Manifest:
+    """Check the new days, expire old ones, and publish."""
+    published, root = setup.published, run.workspace.root
+    days, by_day, latest = checked_rows(run, setup, tables, fitted, written, streams)
     new_files = [file for result in written for file in result.files if file.role != "work"]
     publication = _publication(run, setup, tables, fitted, days, new_files, latest)
     numbered = max(

@@ -23,7 +23,7 @@ class OutOfBag(NamedTuple):
     models: list[Any]
 
 
-def out_of_bag_score(model: Any, X: Any, y: Any, bags: Any, *, groups: Any = None) -> OutOfBag:  # noqa: N803
+def out_of_bag_score(model: Any, X: Any, y: Any, bags: Any, *, groups: Any = None) -> OutOfBag:
     """Train a copy of a model on each bag, and score each row by the copies that left it out.
 
     Args:

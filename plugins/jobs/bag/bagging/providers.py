@@ -116,13 +116,13 @@ class BaggingProvider:
         """
         return np.asarray(leaves, np.float64) * (1.0 / cls.get_bag_count(num_trees, bag_size))
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:  # noqa: N803
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """The number of bags, as scikit-learn asks for it."""
         return self._n_splits
 
     def split(
         self,
-        X: Any = None,  # noqa: N803
+        X: Any = None,
         y: Any = None,
         groups: Any = None,
     ) -> Iterator[tuple[Indices, Indices]]:

@@ -53,13 +53,13 @@ class BagSplitter:
         self._fraction, self._seed = checked_fraction("fraction", fraction), checked_seed(seed)
         self._replace, self._stratify = bool(replace), bool(stratify)
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:  # noqa: N803
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """The number of bags, as scikit-learn asks for it."""
         return self._bags
 
     def split(
         self,
-        X: Any,  # noqa: N803
+        X: Any,
         y: Any = None,
         groups: Any = None,
     ) -> Iterator[tuple[Indices, Indices]]:

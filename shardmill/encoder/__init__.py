@@ -1,0 +1,1 @@
+"""A recipe as a scikit-learn transformer, which fits a table in memory."""

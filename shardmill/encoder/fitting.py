@@ -1,0 +1,111 @@
+"""Fitting a recipe to a table in memory, and encoding later tables with what it has learnt."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
+import xxhash
+
+from shardmill.core.errors import BadInput
+from shardmill.core.names import positions
+from shardmill.core.yaml_file import parse_value
+from shardmill.encoder import running
+from shardmill.encoder.learnt import Learnt
+from shardmill.encoder.running import TABLE_NAME, EncodedRows, as_input, run_in_memory
+from shardmill.engine.daily.journal import Journal
+from shardmill.engine.events import pasts
+from shardmill.engine.events.clock import time_text
+from shardmill.engine.recipe.batch import Mode
+from shardmill.engine.recipe.model import Recipe, looks_across_rows
+from shardmill.engine.recipe.plan import Plan
+from shardmill.engine.report.outcome import counted
+from shardmill.options.ctr import CtrOptions
+from shardmill.plugins.jobs.ctr.ordering import require_known_order
+from shardmill.plugins.jobs.ctr.proposal import propose
+from shardmill.stages.ctr import pipeline
+from shardmill.stages.ctr.events import KeyedStreams
+from shardmill.stages.ctr.setup import WHOLE_FILE, RunSetup
+
+_DEFAULTS = CtrOptions.model_construct(out="")
+
+
+class Fit(NamedTuple):
+    """What a fit has learnt, its own rows encoded, and its warnings."""
+
+    learnt: Learnt
+    rows: EncodedRows
+    warnings: list[str]
+
+
+def proposed_recipe(table: pa.Table, labels: list[str]) -> tuple[Recipe, list[str]]:
+    """The recipe that `--label` would propose, and its doubts. No label is guessed."""
+    with run_in_memory(len(table)) as run:
+        files = [as_input(run, table)]
+        proposal = propose(files, running.READING, labels, "parquet", guesses_label=False)
+    written = parse_value(proposal.text)
+    del written["input"]["format"]  # a saved recipe reads files of any format
+    return Recipe.model_validate(written), proposal.doubts
+
+
+def fit(table: pa.Table, recipe: Recipe) -> Fit:
+    """Fit a recipe, as a run does."""
+    setup = RunSetup(_DEFAULTS, Plan(recipe), Mode(), WHOLE_FILE, None, None, {}, Journal())
+    with run_in_memory(len(table)) as run:
+        shards = running.split(setup, as_input(run, table))
+        require_known_order(recipe, shards.tables.shards[0])
+        fitted = pipeline.fit(run, shards)
+        rows = running.encode(run, fitted)
+        digest = _digest_of(table, fitted.state.plan)
+        return Fit(Learnt.of(fitted.state, rows.schema, rows.profile, digest), rows, run.warnings)
+
+
+def transform(table: pa.Table, learnt: Learnt) -> EncodedRows:
+    """Encode later rows, as a run with `fitted` does. None is dropped if that can be helped."""
+    plan, recipe = learnt.state.plan, learnt.state.recipe
+    is_same_table = learnt.rows_digest is not None and _digest_of(table, plan) == learnt.rows_digest
+    if is_same_table:  # its rows are their own past
+        own = {name: each for name, each in learnt.tables.items() if not _is_past(name)}
+        learnt = replace(learnt, tables=own, state=replace(learnt.state, last_time=None))
+    elif learnt.rows_digest is not None and not recipe.time:
+        raise BadInput(
+            "Without a `time` in the recipe, it is not known whether these rows come after those "
+            "of the fit, whose events their histories and windows would see. Name a column of "
+            "times there. A row number will do."
+        )
+    # Rows that see each other need the row rules. Otherwise each stands alone, as a request does.
+    filters = looks_across_rows(recipe) or recipe.explode is not None
+    mode = Mode(filters=filters, samples=False, in_fit=False, events=not recipe.group)
+    with run_in_memory(len(table)) as run:
+        state = learnt.placed(run.workspace.root)
+        profiles = {"rows": learnt.profile}
+        setup = RunSetup(_DEFAULTS, plan, mode, WHOLE_FILE, None, state, profiles, Journal())
+        tables = running.split(setup, as_input(run, table)).tables
+        streams = KeyedStreams(run, tables.shards, mode)
+        streams.before_fit(state)
+        streams.after_fit(state)
+        if late := streams.late.get(TABLE_NAME):
+            assert state.last_time is not None
+            raise BadInput(
+                f"{TABLE_NAME} has {counted(int(late.value), 'row')} from before "
+                f"{time_text(state.last_time)}, where the fit's rows end, so histories and windows "
+                "would see the future. Split by time, as `TimeSeriesSplit` does on a sorted table."
+            )
+        return running.encode(run, pipeline.FittedInput(setup, tables, state, streams, None))
+
+
+def _is_past(name: str) -> bool:
+    return name.startswith(pasts.FOLDER)
+
+
+def _digest_of(table: pa.Table, plan: Plan) -> str | None:
+    """A digest of the columns that features read, for a recipe with histories or windows."""
+    if not plan.look_backs and not plan.recipe.sessions:
+        return None
+    found = positions(plan.wanted(labelled=False).required, table.column_names)
+    digest = xxhash.xxh3_128()
+    for name, places in sorted(found.items()):
+        for at in places:
+            # Concatenating makes a slice or a chunked column a plain array.
+            column = pa.concat_arrays(table.column(at).chunks)
+            digest.update(pa.record_batch([column], [name]).serialize())
+    return digest.hexdigest()
