@@ -10,5 +10,5 @@ deployments:
     concurrency_limit: {limit: 1, collision_strategy: ENQUEUE}
     parameters:
       out: /data/click-shards
-      column: user
+      column: [user]
       values: /data/users-to-forget.txt

@@ -1,9 +1,11 @@
-"""Erasing keys from a recipe's dataset, and from the copies that earlier runs set aside."""
+"""Erasing keys from a recipe's dataset, from the outputs inside it, and from its runs' pages."""
+
+from contextlib import ExitStack
 
 from shardmill.core import store
 from shardmill.core.manifest import Manifest
-from shardmill.core.replaced import replaced_copies
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.forgetting.exports import outputs_in
 from shardmill.engine.forgetting.keys import read_keys
 from shardmill.options.forget import ForgetOptions
 from shardmill.tasks.forget import Forgetting, of_copy
@@ -13,17 +15,22 @@ from shardmill.tasks.run import Run
 
 @job_flow(ForgetOptions)
 def forget(run: Run, options: ForgetOptions) -> Manifest:
-    """Plan for the dataset and all its copies, so that a refusal changes nothing. Then erase."""
+    """Prepare the dataset and all its copies, so that a refusal changes nothing. Then publish."""
     task = TaskContext(run.workspace.root, run.workspace.task_folder("keys"))
     keys = read_keys(task, store.stat(options.values), options.column, options.encoding)
     own = Forgetting(run, options, keys)
-    copies = [of_copy(run, copy, options, keys) for copy in replaced_copies(run.workspace)]
-    for copy in copies:
-        with copy.run.workspace.locked():
-            copy.carry_out()
+    with ExitStack() as locks:
+        copies = []
+        for copy in outputs_in(run.workspace):
+            locks.enter_context(copy.locked())
+            copies.append(of_copy(run, copy, options, keys))
+        for each in copies:
+            each.carry_out()
     manifest = own.carry_out()
+    roots = [each.run.workspace.root for each in (own, *copies)]
+    run.page.erase_from_earlier_runs(roots, own.mentions.found_in)
     run.remark(
-        "The inputs are untouched, and so are copies made elsewhere and earlier runs' pages in "
-        "Prefect: erase the keys there yourself."
+        "The inputs are untouched, and so are copies made elsewhere: erase the keys there "
+        "yourself. An input that only loses their rows is not taken for a new day."
     )
     return manifest

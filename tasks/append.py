@@ -1,7 +1,7 @@
 """Appending: which of a run's files are new to the published dataset."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from shardmill.core import store
@@ -10,11 +10,12 @@ from shardmill.core.errors import BadInput
 from shardmill.core.identity import digest
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.store import FileRef
-from shardmill.engine.daily.journal import Journal
+from shardmill.engine.daily.journal import Day, Journal
 from shardmill.engine.report.outcome import counted
 from shardmill.tasks.inputs import first_of_each
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
+from shardmill.tasks.scrubbed import scrubbed_inputs
 from shardmill.tasks.split import Tables, cut_tables, scan_tables
 
 # Each input's size, fingerprint and checksum when it was last read. They vary by machine, so the
@@ -27,15 +28,21 @@ def split_new_tables(
 ) -> Tables:
     """Cut the files into shards whose content is neither published, expired nor skipped."""
     journal, options = setup.journal, setup.options
-    _refuse_rewritten_tables(files, published)
-    settled = [
-        day.input
+    assert setup.earlier is not None
+    days = [
+        day
         for day in journal.days
         if not (day.status == "skipped" and is_named(day.input.uri, options.accept))
     ]
+    settled = [day.input for day in days]
     known = _unchanged(run, files, settled)
     unread = [file for file in files if file.shown not in known]
     scanned = scan_tables(run, unread, setup.recipe.input, setup.wanted, setup.rows_per_block)
+    for uri, was in scrubbed_inputs(run, scanned, days, journal, setup.earlier).items():
+        run.info(f"Not added again: {uri} is {was.uri} without rows of forgotten keys.")
+        known[uri] = was.model_copy(update={"uri": uri})
+    scanned = [each for each in scanned if each.input.uri not in known]
+    _refuse_rewritten_tables(files, published, _accounted_for(days, known.values()))
     inputs = [each.input for each in scanned]
     fresh = [file for file in first_of_each(run, inputs, settled) if file.rows]
     skipped = [file for file in fresh if is_named(file.uri, options.skip)]
@@ -114,11 +121,19 @@ def _unchanged(
     return {file.uri: file for file in found if contents.find(file)}
 
 
-def _refuse_rewritten_tables(files: Sequence[FileRef], published: Manifest) -> None:
+def _accounted_for(days: Sequence[Day], known: Iterable[InputFile]) -> set[str | None]:
+    """The checksums of the inputs whose rows are all on offer still, or forgotten."""
+    emptied = (day.input for day in days if day.scrubbed and not day.scrubbed.rows)
+    return {file.checksum for file in (*known, *emptied) if file.checksum}
+
+
+def _refuse_rewritten_tables(
+    files: Sequence[FileRef], published: Manifest, accounted_for: set[str | None]
+) -> None:
     """Refuse a snapshot that lacks a published file, whose rows may be back in a new one."""
     for table in dict.fromkeys(file.table for file in files if file.table):
         current = {store.name(file.shown) for file in files if file.table == table}
-        for old in published.inputs:
+        for old in (each for each in published.inputs if each.checksum not in accounted_for):
             place = place_of(old)
             is_its = place.get(TABLE_KEY) == table.id or old.uri.startswith(f"{table.root}/")
             if is_its and old.rows and place.get(FILE_KEY, store.name(old.uri)) not in current:
@@ -139,5 +154,5 @@ def _refuse_changes(fresh: set[InputFile], offered: list[InputFile], journal: Jo
             raise BadInput(
                 f"{uri} has changed since its rows were published, and appending never rewrites "
                 "shards. Put new rows in a new file, or run without append to start over. To keep "
-                f"the rows as they were published, as after `forget`, give --skip {uri}."
+                f"the rows as they were published, give --skip {uri}."
             )

@@ -14,6 +14,7 @@ from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.daily.forgotten import Forgotten, forgotten_files
 from shardmill.engine.daily.growth import Growth
+from shardmill.engine.forgetting import rewriting
 from shardmill.engine.op import GrowingOp
 from shardmill.engine.recipe import fitting, merging, side_table
 from shardmill.engine.recipe.batch import Mode
@@ -33,6 +34,7 @@ PARSE_CACHE_ROWS = 100_000
 
 
 gather_statistics = shard_task("fit")(fitting.gather)
+erase_from_later_joins = shard_task("join")(rewriting.erase_from_later_joins)
 merge_statistics = shard_task("merge")(merging.merge)
 
 
@@ -134,7 +136,11 @@ def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) ->
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
         else:
             raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")
-    return reduce(Fitted.with_state, run.all(calls), fitted)
+    fitted = reduce(Fitted.with_state, run.all(calls), fitted)
+    joined_keys = (key.source.join for keys in fitted.plan.columns.join_keys for key in keys)
+    if forgotten and any(join is not None for join in joined_keys):
+        fitted = fitted.with_state(run.one(erase_from_later_joins.on("keys", fitted)))
+    return fitted
 
 
 def _fit_phase(

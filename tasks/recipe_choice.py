@@ -17,6 +17,7 @@ from shardmill.core.manifest import Manifest
 from shardmill.core.names import bare, folded
 from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
+from shardmill.engine.daily.forgotten import forgotten_files
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.state import load_fitted
 from shardmill.options.ctr import CtrOptions
@@ -81,10 +82,14 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
     run.page.log(readable(f"Proposed a recipe, which is saved as {uri}. {listed}."))
     if proposal.about_split:
         run.info(proposal.about_split)
-    text = readable(proposal.text).encode() + b"\n"
+    decisions, written = proposal.decisions, proposal.text
+    if (present := run.workspace.published()) and forgotten_files(present.files):
+        decisions = [each | {"why": without_examples(each["why"])} for each in decisions]
+        written = without_examples(written)
+    text = readable(written).encode() + b"\n"
     if saved != _sealed(text):
         run.workspace.write_durably(uri, _sealed(text))
-    return Choice(load_recipe(uri), proposal.decisions, files=files)
+    return Choice(load_recipe(uri), decisions, files=files)
 
 
 def without_examples(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from shardmill.core.contents import Contents
 from shardmill.core.errors import BadInput
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.engine.daily.forgotten import Forgotten
+from shardmill.engine.daily.forgotten import Forgotten, is_same_column
 from shardmill.engine.daily.journal import Day, Finding
 from shardmill.engine.events.tracks import look_back_tracks
 from shardmill.engine.recipe.profile import Profile
@@ -138,7 +138,7 @@ def _require_forgotten_columns(run: Run, setup: RunSetup) -> None:
     """Refuse a recipe that cannot tell which rows have a forgotten key."""
     read = {*setup.plan.wanted(labelled=True).required, *(r.result for r in setup.recipe.derive)}
     for name in Forgotten.load(run.workspace.root, setup.forgotten).hashes:
-        if name not in read:
+        if not any(is_same_column(name, each) for each in read):
             raise BadInput(
                 f"Keys of the column {name} were forgotten in {run.workspace.root}, and this "
                 "recipe does not read it, so their rows would come back. Add a feature or a "

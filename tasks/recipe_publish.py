@@ -29,6 +29,7 @@ from shardmill.tasks.recipe_dataset import RecipeDataset, files_of_days, publish
 from shardmill.tasks.recipe_guards import require_right_rows, unmatched_inputs
 from shardmill.tasks.recipe_plan import RunSetup
 from shardmill.tasks.run import Run
+from shardmill.tasks.scrubbed import with_latest_digests
 from shardmill.tasks.split import Tables
 
 
@@ -75,6 +76,7 @@ def publish_recipe(
     whole = setup.journal.adding(publication).model_copy(
         update={"numbered": numbered, "sampled_features": setup.sampled_features}
     )
+    whole = with_latest_digests(run, whole, fitted, [shard.file for shard in tables.shards])
     journal = _within_window(run, setup, whole)
 
     old_files = files_of_days(published) if published else []

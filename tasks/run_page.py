@@ -13,7 +13,8 @@ from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
 from shardmill.engine.report.markdown import as_markdown, has_markup, markdown_table, slug
 from shardmill.engine.report.model import Notes, Section, Table
-from shardmill.engine.report.outcome import losses, totals
+from shardmill.engine.report.outcome import counted, losses, totals
+from shardmill.tasks.earlier_runs import erase_from_runs
 from shardmill.tasks.watch import DONE, Watch
 
 # A state's message is a line or two above the log, which has every note.
@@ -57,6 +58,15 @@ class RunPage:
         resource = {"prefect.resource.id": readable(f"shardmill.dataset.{dataset}")}
         message = self._reword(payload["message"])
         emit_event(event, resource, payload=payload | {"message": message, "dataset": dataset})
+
+    def erase_from_earlier_runs(self, roots: Sequence[str], has_key: Callable[[str], bool]) -> None:
+        """Take forgotten keys off the pages of the runs that wrote to some folders."""
+        artifacts, runs = erase_from_runs(roots, has_key)
+        if artifacts or runs:
+            self.inform(
+                f"Deleted from Prefect, as they may have shown the keys: "
+                f"{counted(artifacts, 'artifact')} and {counted(runs, 'run')}."
+            )
 
     def show_result(self, manifest: Manifest, out: str, report: str) -> str:
         """Show what was published, and give the message of the run's final state."""

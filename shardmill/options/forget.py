@@ -1,10 +1,11 @@
 """The options of `forget`."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from shardmill.options.base import JobOptions, Location
+from shardmill.options.locations import as_list
 
 
 class ForgetOptions(JobOptions):
@@ -18,9 +19,11 @@ class ForgetOptions(JobOptions):
     paths: ClassVar[tuple[str, ...]] = ("out", "values")
 
     out: Location = Field(description="The dataset's folder.")
-    column: str = Field(description="The input column that holds the keys.")
+    column: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        min_length=1, description="The input column that holds the keys, or several."
+    )
     values: Location = Field(
-        description="A file with one key on each line, or a table that has the column."
+        description="A file with one key on each line, or a table that has the columns."
     )
     encoding: str = Field("utf-8", description="That file's text encoding, such as utf-16.")
     also_unseen: bool = Field(

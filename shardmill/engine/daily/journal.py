@@ -50,6 +50,17 @@ class Finding(Model):
         return (self.check, self.column) == (other.check, other.column)
 
 
+class RowsDigest(Model):
+    """The count and checksum of an input's rows, less those of forgotten keys."""
+
+    rows: int = 0
+    checksum: int = 0
+
+    def merge(self, later: "RowsDigest") -> "RowsDigest":
+        checksum = (self.checksum + later.checksum) % 2**63
+        return RowsDigest(rows=self.rows + later.rows, checksum=checksum)
+
+
 class Day(Model):
     """One input, and its share of the dataset."""
 
@@ -69,6 +80,8 @@ class Day(Model):
     findings: tuple[Finding, ...] = ()
     # See `row_sample`. Empty for a day that was added without append, or under version 1.
     row_sample: str = ""
+    # Once keys are forgotten: what its input holds if their rows are taken out of it.
+    scrubbed: RowsDigest | None = None
 
 
 class Publication(Model):
@@ -113,6 +126,8 @@ class Journal(Model):
     numbered: int = 0
     # The features that the days' samples of rows are made of. Those added later are not.
     sampled_features: tuple[str, ...] | None = None
+    # The input columns that the days' `scrubbed` digests are made of.
+    digested_columns: tuple[str, ...] = ()
 
     @property
     def number(self) -> int:

@@ -6,7 +6,6 @@ import pyarrow as pa
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput, nearest_name
 from shardmill.engine.events.rules import Negatives
-from shardmill.engine.recipe.model import columns_following
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.table.rows import Rows
 from shardmill.kernels import buffers
@@ -75,7 +74,7 @@ def candidates(plan: Plan) -> tuple[str, ...]:
     own_row = (output.node for output in plan.outputs if output.node.item is output.node)
     used = [node.column for each in own_row for node in each.lineage if node.column]
     used += [key for join in recipe.join for key in join.keys] + plan.keys_over_time
-    settled = {*columns_following(recipe, rule.column), *plan.added_columns, *rule.by}
+    settled = {*plan.columns.following(rule.column), *plan.added_columns, *rule.by}
     settled |= {label.column for label in recipe.labels}
     settled |= {recipe.time.column} if recipe.time else set()
     found = [name for name in dict.fromkeys(used) if name not in settled]

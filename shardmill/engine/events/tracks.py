@@ -30,7 +30,7 @@ from shardmill.engine.events.trackers import (
 )
 from shardmill.engine.exchange import ByteRange
 from shardmill.engine.recipe.batch import Batch, Engine, evaluate
-from shardmill.engine.recipe.model import Recipe, columns_following
+from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.plan import Node, Plan
 from shardmill.engine.recipe.side_table import key_of
 from shardmill.engine.table.values import as_text
@@ -288,7 +288,7 @@ def negatives_tracks(
     """
     rule = plan.recipe.negatives
     assert rule is not None
-    following = columns_following(plan.recipe, rule.column, *item_columns)
+    following = plan.columns.following(rule.column, *item_columns)
     spelling, listed = None, list[Node]()
     for step in plan.steps.values():
         given = [node.inputs[0] for node in step.nodes if step.level == 1]
@@ -334,7 +334,7 @@ def require_no_past_of_drawn_items(plan: Plan, item_columns: Iterable[str] = ())
     """Refuse a history or window that a negative row would take from the item that it replaces."""
     if not plan.recipe.negatives:
         return
-    following = columns_following(plan.recipe, plan.recipe.negatives.column, *item_columns)
+    following = plan.columns.following(plan.recipe.negatives.column, *item_columns)
     if keys := following & set(plan.keys_over_time):
         raise BadInput(
             f"`negatives` draws other values of {min(keys)} after histories and windows are "

@@ -1,9 +1,9 @@
-"""The keys that a user asks to have forgotten, and whether some text mentions one."""
+"""The keys that a user asks to have forgotten."""
 
-import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,27 +11,46 @@ from shardmill.core.errors import BadInput
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, TableInput
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.daily.forgotten import Forgotten
+from shardmill.engine.forgetting.uses import name_in
 from shardmill.engine.format import RawRows, Wanted
-from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.preparing import derive
 from shardmill.engine.recipe.side_table import key_of
 from shardmill.engine.table import source
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import PLAIN, as_text
-from shardmill.kernels.buffers import Array, text_of
-from shardmill.kernels.fingerprint import fingerprints
 
 # Distinct texts, none of them empty.
 Keys: TypeAlias = pa.Array
 MAX_KEYS = 10_000_000
-_WORD = re.compile(r"[^\W_]+")
 _ONE_LIST = "Give one key on each line, or a table with a column named {}."
 
 
-def read_keys(task: TaskContext, file: FileRef, column: str, encoding: str) -> Keys:
-    """The distinct keys in a table's column of that name, or in a list without a header."""
-    reading, layout = _described(file, column, encoding)
+def read_keys(
+    task: TaskContext, file: FileRef, columns: Sequence[str], encoding: str
+) -> dict[str, Keys]:
+    """Each column's keys: those in a table's column of that name, or else the file's one list."""
+    reading, found = TableInput(encoding=encoding), {}
+    for column in columns:
+        with suppress(BadInput):
+            found[column] = source.describe(file, reading, Wanted([column]))
+    if len(found) > 1:
+        if lacking := [column for column in columns if column not in found]:
+            raise BadInput(f"{file.uri} has no column {lacking[0]!r}. Add it, or give one list.")
+        keys = {name: _keys_in(task, file, name, reading, own) for name, own in found.items()}
+    else:
+        column = next(iter(found or columns))
+        keys = dict.fromkeys(
+            columns, _keys_in(task, file, column, *_described(file, column, encoding))
+        )
+    if not any(map(len, keys.values())):
+        raise BadInput(f"{file.uri} has no keys. {_ONE_LIST.format(columns[0])}")
+    return keys
+
+
+def _keys_in(
+    task: TaskContext, file: FileRef, column: str, reading: TableInput, layout: Layout
+) -> Keys:
     found = source.scan(file, layout, reading, MAX_KEYS, task.pool)
     if found.rows > MAX_KEYS:
         raise BadInput(f"{file.uri} has over {MAX_KEYS:,} keys. Forget them in several runs.")
@@ -44,9 +63,7 @@ def read_keys(task: TaskContext, file: FileRef, column: str, encoding: str) -> K
     keys = pc.unique(pa.concat_arrays(parts).fill_null(""))
     if pc.any(pc.match_substring(keys, "\t")).as_py():
         raise BadInput(f"{file.uri} has several columns. {_ONE_LIST.format(column)}")
-    if not len(keys := keys.filter(pc.not_equal(keys, ""))):
-        raise BadInput(f"{file.uri} has no keys. {_ONE_LIST.format(column)}")
-    return keys
+    return keys.filter(pc.not_equal(keys, ""))
 
 
 def _described(file: FileRef, column: str, encoding: str) -> tuple[TableInput, Layout]:
@@ -65,48 +82,16 @@ def _described(file: FileRef, column: str, encoding: str) -> tuple[TableInput, L
         raise BadInput(f"{error} {_ONE_LIST.format(column)}") from None
 
 
-def keys_to_erase(
-    keys: Keys, column: str, recipe: Recipe, earlier: Forgotten
-) -> tuple[Keys, "Mentions"]:
-    """The keys as a dataset spells them, less those it has forgotten, and a test for any form."""
-    derived = _as_derived(keys, column, recipe)
-    mentions = Mentions(pa.concat_arrays([keys, derived]))
-    return derived.filter(~earlier.holds(column, derived)), mentions
-
-
-def _as_derived(keys: Keys, column: str, recipe: Recipe) -> Keys:
-    """Keys as the recipe rewrites their column. One that is in that form already stays."""
-    block = Block(0, len(keys), 0, len(keys), 0)
-    rows = Rows("The keys", RawRows(block, {column: keys}), PLAIN)
-    for rule in recipe.derive:
-        if rule.column == rule.result == column:
+def as_derived(keys: Mapping[str, Keys], plan: Plan) -> dict[str, Keys]:
+    """The keys under the recipe's names for their columns, and as it rewrites those columns."""
+    found: dict[str, list[Keys]] = {}
+    for given, own in keys.items():
+        name, block = name_in(plan, given), Block(0, len(own), 0, len(own), 0)
+        column = plan.columns[name]
+        rows = Rows("The keys", RawRows(block, {column.source.name: own}), PLAIN)
+        for rule in plan.columns.derivations_of(column):
             derive(rows, rule)
-    derived = as_text(rows.text(column)).cast(pa.string())
-    return pc.unique(pc.if_else(pc.equal(derived, ""), keys, derived))
-
-
-class Mentions:
-    """A test of free text for some keys. It errs toward yes, and holds only hashes."""
-
-    def __init__(self, keys: Keys) -> None:
-        # However a key is quoted or escaped, its longest word is still there.
-        longest = [max(_words(key), key=len, default="") for key in keys.to_pylist()]
-        self._hashes = np.unique(_hashed(longest))
-
-    @property
-    def cache_identity(self) -> object:
-        return self._hashes.tobytes().hex()
-
-    def found_in(self, text: str) -> bool:
-        """Whether a text may hold one of the keys."""
-        hashes = _hashed(["", *_words(text)])
-        places = np.searchsorted(self._hashes, hashes) % len(self._hashes)
-        return bool((self._hashes[places] == hashes).any())
-
-
-def _words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
-
-
-def _hashed(words: list[str]) -> Array:
-    return fingerprints(text_of(pa.array(words, pa.string())))
+        derived = as_text(rows.text(name)).cast(pa.string())
+        # One that is in that form already stays.
+        found.setdefault(name, []).append(pc.if_else(pc.equal(derived, ""), own, derived))
+    return {name: pc.unique(pa.concat_arrays(parts)) for name, parts in found.items()}

@@ -1,31 +1,39 @@
 """Writing a dataset's files again without some keys. A file that has none of them is left alone."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile, TaskResult, verify
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.daily.forgotten import FORGOTTEN_FOLDER, WITHHELD, Forgotten
-from shardmill.engine.forgetting.erasure import Erasure, holding
-from shardmill.engine.forgetting.keys import Mentions
-from shardmill.engine.forgetting.uses import TextUse
+from shardmill.engine.forgetting.erasure import Erasure, Ids, TableRows
+from shardmill.engine.forgetting.mentions import Mentions
+from shardmill.engine.forgetting.traces import NO, Traces
+from shardmill.engine.forgetting.uses import KeyColumns
 from shardmill.engine.format import WRITERS, features_of
 from shardmill.engine.parquet_files import open_parquet
-from shardmill.engine.recipe.state import save_table
+from shardmill.engine.recipe.side_table import side_table_name
+from shardmill.engine.recipe.state import Fitted, StateResult, save_table
 from shardmill.engine.schema import Schema, arrow_schema
 from shardmill.engine.shard_files import shard_files
+from shardmill.kernels.buffers import Array, is_list, items_of, list_column
 
 
 class Erased(TaskResult):
     """The result of erasing from one shard or table: the rows that went, and any new files."""
 
     erased: int = 0
+
+
+class Used(TaskResult):
+    """By feature, some ids that a shard has."""
+
+    ids: dict[str, list[int]] = {}
 
 
 def erase_from_shard(
@@ -55,38 +63,74 @@ def erase_from_shard(
     return Erased(erased=erased)
 
 
+def find_used(
+    task: TaskContext,
+    files: list[StoredFile],
+    format_name: str,
+    schema: Schema,
+    rows: list[Ids],
+    wanted: dict[str, Ids],
+) -> Used:
+    """Find which of some features' ids a shard has outside the keys' rows."""
+    _require_intact(task, files)
+    used: dict[str, set[int]] = {name: set() for name in wanted}
+    uris = [file.uri(task.root) for file in files]
+    for whole in WRITERS.find(format_name)().read(uris, arrow_schema(schema)):
+        batch = _without(whole, Erasure(rows, []))
+        for name, ids in wanted.items():
+            if ids.column in batch.schema.names:
+                items, is_wanted = _found(batch[ids.column], ids)
+                used[name].update(np.unique(items[is_wanted]).tolist())
+    return Used(ids={name: sorted(ids) for name, ids in used.items()})
+
+
+def _found(column: pa.Array, ids: Ids) -> tuple[Array, Array]:
+    """A column's values or its lists' items, and a mask of those that are among some ids."""
+    items = (items_of(column)[1] if is_list(column) else column).to_numpy()
+    found = np.isin(items, ids.ids)
+    if ids.places and len(column):
+        places = np.arange(len(items)) % (len(items) // len(column))
+        found &= (ids.places[0] <= places) & (places < ids.places[1])
+    return items, found
+
+
 def _without(batch: pa.RecordBatch, erasure: Erasure) -> pa.RecordBatch:
     """The batch after an erasure. It is the same object if nothing changes."""
-    goes = np.isin(batch[erasure.feature].to_numpy(), erasure.ids)
-    batch = batch.filter(~goes) if goes.any() else batch
-    for name, (ids, unseen) in erasure.replaced.items():
-        if name not in batch.schema.names:
+    for ids in erasure.rows:
+        if (goes := _found(batch[ids.column], ids)[1]).any():
+            batch = batch.filter(~goes.reshape(len(batch), -1).any(axis=1))
+    for ids, unseen in erasure.replaced:
+        if ids.column not in batch.schema.names:
             continue
-        lists = batch[name]
-        items = lists.values.to_numpy()
-        if (is_key := np.isin(items, ids)).any():
+        lists = batch[ids.column]
+        items, is_key = _found(lists, ids)
+        if is_key.any():
             values = pa.array(np.where(is_key, unseen, items), lists.type.value_type)
-            own = lists.buffers()[: lists.type.num_buffers]
-            changed = pa.Array.from_buffers(
-                lists.type, len(lists), own, offset=lists.offset, children=[values]
-            )
-            batch = batch.set_column(batch.schema.get_field_index(name), name, changed)
+            changed = list_column(items_of(lists)[0], values).cast(lists.type)
+            batch = batch.set_column(batch.schema.get_field_index(ids.column), ids.column, changed)
     return batch
 
 
-def erase_from_table(
-    task: TaskContext, file: StoredFile, uses: Sequence[TextUse], forgotten: Forgotten
-) -> Erased:
-    """Drop the rows of the keys from a vocabulary, a side table or a stored past."""
+def erase_from_table(task: TaskContext, file: StoredFile, rows: TableRows) -> Erased:
+    """Drop some rows from a vocabulary, a side table or a stored past."""
     stored = open_parquet(file.uri(task.root))
     table = stored.read(use_threads=False)
-    if lacking := [use.field for use in uses if use.field not in table.column_names]:
-        raise BadInput(f"{file.name} has no column {lacking[0]!r} to find the keys in.")
-    goes = np.any([holding(table, use, forgotten) for use in uses], axis=0)
-    if goes.any():
-        compression = stored.metadata.row_group(0).column(0).compression
-        save_table(task, file.name, table.filter(pc.invert(goes)), _codec(compression))
-    return Erased(erased=int(goes.sum()))
+    stays = np.ones(len(table), np.bool_)
+    stays[rows.numbers] = False
+    compression = stored.metadata.row_group(0).column(0).compression
+    save_table(task, file.name, table.filter(stays), _codec(compression))
+    return Erased(erased=len(rows.numbers))
+
+
+def erase_from_later_joins(task: TaskContext, fitted: Fitted) -> StateResult:
+    """Drop the rows of side tables that only a forgotten key's joined values lead to."""
+    forgotten = Forgotten.load(fitted.root, fitted.files.values())
+    traces = Traces(fitted, KeyColumns(fitted.plan, forgotten.hashes), forgotten)
+    for index in range(1, len(fitted.recipe.join)):
+        table, verdicts = traces.side_table(index)
+        if verdicts.any():
+            save_table(task, side_table_name(index), table.filter(verdicts == NO))
+    return StateResult()
 
 
 def _codec(compression: str) -> str:
@@ -97,7 +141,12 @@ def erase_from_rejects(task: TaskContext, file: StoredFile, mentions: Mentions) 
     """Withhold the text of the rejects that mention a key. Their places in the input stay."""
     _require_intact(task, [file])
     records = [json.loads(line) for line in store.read_bytes(file.uri(task.root)).splitlines()]
-    found = [each for each in records if mentions.found_in(f"{each['cause']} {each['text']}")]
+    found = [
+        each
+        for each in records
+        if (each["cause"], each["text"]) != (WITHHELD, WITHHELD)
+        if mentions.is_any_spelling or mentions.found_in(f"{each['cause']} {each['text']}")
+    ]
     for record in found:
         record |= {"cause": WITHHELD, "text": WITHHELD}
     if found:

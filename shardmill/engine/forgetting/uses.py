@@ -1,155 +1,262 @@
-"""Where a plan puts a column's values, and whether they can all be taken out again."""
+"""Where a plan puts the values of some key columns, and whether they can all be taken out again."""
 
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, NoReturn, TypeAlias
 
 from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.names import positions
+from shardmill.engine.daily.forgotten import is_same_column
 from shardmill.engine.events.names import KEY
 from shardmill.engine.events.tracks import HistoryTrack, look_back_tracks, session_tracks
 from shardmill.engine.recipe.batch import CROSS_SEPARATOR
-from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.columns import Column
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
-from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
+from shardmill.engine.recipe.side_table import KEY_SEPARATOR
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.types import Kind
 from shardmill.engine.vocabulary import VocabularyOp
 
 
-class TextUse(NamedTuple):
-    """A table's column of text that is made of some columns' values, joined."""
+class Value(NamedTuple):
+    """Text that is a column's value, or what a node's ops make of that."""
 
-    field: str
-    columns: tuple[str, ...]
-    separator: str = KEY_SEPARATOR
+    column: Column
+    node: Node | None = None
+
+    @property
+    def is_joined(self) -> bool:
+        return self.column.source.join is not None
+
+
+class Parts(NamedTuple):
+    """Text that is several values, joined. None stands for one that no key decides."""
+
+    parts: tuple["Spelling | None", ...]
+    separator: str
+
+
+class Session(NamedTuple):
+    """Text that is a key, then # and a number."""
+
+    key: "Spelling"
+
+
+# How some stored text is made of values that a key decides.
+Spelling: TypeAlias = Value | Parts | Session
+
+
+def values_in(spelling: Spelling | None) -> Iterator[Value]:
+    """The values that some text is made of."""
+    if isinstance(spelling, Value):
+        yield spelling
+    elif spelling:
+        for part in spelling.parts if isinstance(spelling, Parts) else [spelling.key]:
+            yield from values_in(part)
+
+
+class KeyColumns:
+    """The columns that hold keys, and the spelling of any text that a plan makes from them."""
+
+    def __init__(self, plan: Plan, names: Iterable[str]) -> None:
+        self.plan = plan
+        self.columns = {name: plan.columns[name] for name in names}
+
+    @property
+    def are_rewritten(self) -> bool:
+        """Whether `derive` changes more of a key than its letter case."""
+        rules = (r for key in self.columns.values() for r in self.plan.columns.derivations_of(key))
+        return any(step.name != "lower" for rule in rules for step in rule.ops)
+
+    def name_of(self, column: Column) -> str | None:
+        """The key column that a column is, however the recipe spells it."""
+        for name, key in sorted(self.columns.items(), key=lambda pair: pair[1] != column):
+            are_inputs = not key.parents and not column.parents
+            if key == column or (are_inputs and is_same_column(name, column.name)):
+                return name
+        return None
+
+    def behind(self, spelling: Spelling | None) -> set[str]:
+        """The key columns that decide some text."""
+        return {name for value in values_in(spelling) for name in self._behind(value.column)}
+
+    def of_columns(self, names: Sequence[str]) -> Spelling | None:
+        """The spelling of a key of one column or several."""
+        return _joined([self._of_name(name) for name in names], KEY_SEPARATOR)
+
+    def of_join(self, index: int) -> Spelling | None:
+        """The spelling of a side table's keys."""
+        keys = self.plan.columns.join_keys[index]
+        return _joined([self._of_column(key) for key in keys], KEY_SEPARATOR)
+
+    def of_node(self, node: Node) -> Spelling | None:
+        """The spelling of a node's values."""
+        if node.look_back or node.label:
+            return None
+        if not node.column and not node.op:
+            return _joined([self.of_node(part) for part in node.inputs], CROSS_SEPARATOR)
+        given = self._of_name(node.column) if node.column else self.of_node(node.inputs[0])
+        if not given or (node.column and node.type.kind is Kind.TEXT):
+            return given
+        if node.type.kind is Kind.ID and all(each.is_joined for each in values_in(given)):
+            return None
+        if not isinstance(given, Value):
+            refuse(self.behind(given), "an op changes a cross or a session that holds them")
+        return Value(given.column, node)
+
+    def require_known_form(self, spelling: Spelling | None) -> None:
+        """Refuse text from a key column as it was before `derive` rewrote it."""
+
+        def check(column: Column) -> None:
+            if self.name_of(column):
+                return
+            if not column.parents and (names := self._behind(column)):
+                refuse(names, f"the recipe reads {column.name} both before and after `derive`")
+            for parent in column.parents:
+                check(parent)
+
+        for value in values_in(spelling):
+            check(value.column)
+
+    def _of_name(self, name: str) -> Spelling | None:
+        rule = self.plan.recipe.sessions
+        if not rule or name != rule.name:
+            return self._of_column(self.plan.columns[name])
+        keys = [self._of_column(self.plan.columns[each]) for each in rule.by]
+        return Session(key) if (key := _joined(keys, KEY_SEPARATOR)) else None
+
+    def _of_column(self, column: Column) -> Value | None:
+        return Value(column) if self._behind(column) else None
+
+    def _behind(self, column: Column) -> set[str]:
+        inputs = [each.name for each in column.lineage if not each.parents]
+        return {name for name in self.columns if any(is_same_column(name, n) for n in inputs)}
 
 
 class Uses(NamedTuple):
-    """All that a dataset holds of one column."""
+    """All that a dataset holds of some key columns."""
 
-    # The feature by whose ids a key's rows are known.
-    feature: OutputFeature
-    # The histories in which other keys' rows have its values.
+    keys: KeyColumns
+    # By key column, the feature by whose ids a key's rows are known.
+    features: dict[str, OutputFeature]
+    # The histories in which other keys' rows have values that a key decides.
     histories: list[OutputFeature]
-    # By step, by side table and by track: the text that may hold its values.
-    steps: dict[str, TextUse]
-    side_tables: dict[str, TextUse]
-    tracks: dict[str, list[TextUse]]
+    # By step, the spellings of its tokens, and by track, those of its past's columns.
+    steps: dict[str, list[Spelling]]
+    tracks: dict[str, dict[str, Spelling]]
 
 
-def uses_of(fitted: Fitted, column: str) -> Uses:
-    """Follow a column through a plan. It is refused if its keys cannot be erased exactly."""
+def uses_of(fitted: Fitted, columns: Sequence[str]) -> Uses:
+    """Follow columns through a plan. They are refused if their keys cannot be erased exactly."""
     plan = fitted.plan
-    _require_own_column(plan, column)
-    feature = _key_feature(plan, column)
-    steps = {}
-    for name, step in plan.steps.items():
-        operands = [node.inputs[0] for node in step.nodes]
-        if fitted.steps[name].table and any(_holds(node, plan.recipe, column) for node in operands):
-            steps[name] = _use_of_step(fitted, name, operands, column)
-    histories = [
-        output
-        for output in plan.outputs
-        if output.node.look_back and output.node.item is not output.node
-        if not _stand_for(output.node.look_back.by, plan.recipe, column)
-        if _holds(output.node.item, plan.recipe, column)
-    ]
-    for output in histories:
-        item = output.node.item
-        if item.step not in steps or not isinstance(item.op, VocabularyOp):
-            _refuse(column, f"the history {output.name} holds it without a vocabulary")
-    side_tables = {
-        side_table_name(index): TextUse(KEY_SEPARATOR.join(join.keys), tuple(join.keys))
-        for index, join in enumerate(plan.recipe.join)
-        if column in join.keys
-    }
-    return Uses(feature, histories, steps, side_tables, _uses_in_pasts(plan, column))
+    features = dict(_key_feature(plan, column) for column in columns)
+    keys = KeyColumns(plan, features)
+    steps = {name: _uses_in_step(keys, name) for name in plan.steps if fitted.steps[name].table}
+    steps = {name: spellings for name, spellings in steps.items() if spellings}
+    histories = [each for each in plan.outputs if _shows_others(keys, each, steps)]
+    tracks = _uses_in_pasts(keys)
+    for own in (*steps.values(), *(each.values() for each in tracks.values())):
+        for spelling in own:
+            keys.require_known_form(spelling)
+    for index in range(len(plan.recipe.join)):
+        keys.require_known_form(keys.of_join(index))
+    return Uses(keys, features, histories, steps, tracks)
 
 
-def _require_own_column(plan: Plan, column: str) -> None:
-    recipe = plan.recipe
+def name_in(plan: Plan, column: str) -> str:
+    """A column's name as a recipe spells it."""
+    return _key_feature(plan, column)[0]
+
+
+def _key_feature(plan: Plan, column: str) -> tuple[str, OutputFeature]:
+    """The recipe's name for a column, and the feature that gives each of its values an id."""
     known = sorted({node.column for node in plan.nodes if node.column} | {*plan.keys_over_time})
-    if column not in known:
+    if not (alike := [name for name in known if is_same_column(name, column)]):
         raise BadInput(
             f"No feature is made from a column {column!r}. {nearest_name(column, known)}"
         )
-    for rule in recipe.derive:
-        if rule.result == column != rule.column:
-            _refuse(column, f"it is derived from {rule.column}, which would stay in the rejects")
-        if rule.column == column != rule.result:
-            _refuse(column, f"the recipe derives {rule.result} from it")
-    if not plan.sources_of([column]):
-        _refuse(column, "it is not one of the input's own columns")
-
-
-def _key_feature(plan: Plan, column: str) -> OutputFeature:
-    features = [
-        output
-        for output in plan.outputs
+    features = {
+        name: output
+        for output in reversed(plan.outputs)
         if isinstance(output.node.op, VocabularyOp) and not output.node.type.shape
-        if output.node.inputs[0].column == column
-    ]
+        if (name := output.node.inputs[0].column or "") in alike
+    }
     if not features:
-        _refuse(
-            column,
+        refuse(
+            [column],
             "no feature gives each of its values an id of its own. That takes one value a row, "
             "and `categorify` as the only op. Hashed ids and buckets are shared",
         )
-    return features[0]
+    name = [*features][(positions([column], features)[column] or [0])[0]]
+    if not plan.sources_of([name]):
+        refuse([column], "it is not one of the input's own columns")
+    if not is_same_column(source := plan.columns[name].source.name, name):
+        refuse([column], f"it is derived from {source}, which would stay in the rejects")
+    return name, features[name]
 
 
-def _use_of_step(fitted: Fitted, name: str, operands: list[Node], column: str) -> TextUse:
-    step, recipe = fitted.plan.steps[name], fitted.recipe
-    uses = {_use_of(node, "token", recipe) for node in operands}
-    if len(uses) > 1:
-        _refuse(column, f"other columns share its table {name}, and may hold the same keys")
-    if not (use := uses.pop()) or not step.op.statistic() or step.op.takes is not Kind.TEXT:
-        _refuse(column, f"the table of {name} holds its values in another form")
-    return use
+def _uses_in_step(keys: KeyColumns, name: str) -> list[Spelling]:
+    step = keys.plan.steps[name]
+    found = [keys.of_node(node.inputs[0]) for node in step.nodes]
+    if not (spellings := list(dict.fromkeys(each for each in found if each))):
+        return []
+    columns = {column for each in spellings for column in keys.behind(each)}
+    is_joined = all(value.is_joined for each in spellings for value in values_in(each))
+    if step.op.takes is not Kind.TEXT or not step.op.statistic():
+        if is_joined:  # figures over many rows, or a vocabulary that the user wrote
+            return []
+        refuse(columns, f"the table of {name} holds its values in another form")
+    if None in found and not is_joined:
+        others = sorted({node.origin.column or "" for node in step.nodes} - columns)
+        flags = "".join(f" --column {other}" for other in others)
+        raise BadInput(
+            f"Keys of {', '.join(sorted(columns))} cannot be erased exactly: other columns share "
+            f"its table {name}, and may hold the same keys. Nothing was changed. To erase the "
+            f"keys from those too, add{flags}."
+        )
+    return spellings
 
 
-def _use_of(node: Node, field: str, recipe: Recipe) -> TextUse | None:
-    """How a node's text is made of the input's values. None if an op has changed them."""
-    if node.column:
-        return TextUse(field, _spelt_out((node.column,), recipe))
-    names = tuple(part.column or "" for part in node.inputs)
-    if node.op or node.look_back or not all(names) or _spelt_out(names, recipe) != names:
-        return None
-    return TextUse(field, names, CROSS_SEPARATOR)
+def _shows_others(
+    keys: KeyColumns, output: OutputFeature, steps: dict[str, list[Spelling]]
+) -> bool:
+    """Whether a history has ids that a key decides in the rows of other keys."""
+    item, rule = output.node.item, output.node.look_back
+    if not rule or item is output.node:
+        return False
+    held = keys.of_columns([node.column for node in item.lineage if node.column])
+    own = {keys.name_of(value.column) for value in values_in(keys.of_columns(rule.by))}
+    if keys.behind(held) <= own:
+        return False
+    if item.step in steps and isinstance(item.op, VocabularyOp):
+        return True
+    if item.type.kind is Kind.TEXT or not all(value.is_joined for value in values_in(held)):
+        refuse(keys.behind(held), f"the history {output.name} holds it without a vocabulary")
+    return False
 
 
-def _uses_in_pasts(plan: Plan, column: str) -> dict[str, list[TextUse]]:
-    early, late = look_back_tracks(plan)
+def _uses_in_pasts(keys: KeyColumns) -> dict[str, dict[str, Spelling]]:
+    early, late = look_back_tracks(keys.plan)
     tracks = {}
-    for track in (*session_tracks(plan.recipe), *early, *late):
-        uses = [TextUse(KEY, _spelt_out(track.by, plan.recipe))]
-        if isinstance(track, HistoryTrack):
-            for at, node in enumerate(track.sources):
-                uses.append(TextUse(str(at), _spelt_out((node.column or "",), plan.recipe)))
-        if uses := [use for use in uses if {column, column + "#"} & set(use.columns)]:
+    for track in (*session_tracks(keys.plan.recipe), *early, *late):
+        found = {KEY: keys.of_columns(track.by)}
+        for at, node in enumerate(track.sources if isinstance(track, HistoryTrack) else ()):
+            spelling = keys.of_node(node)
+            is_joined = all(value.is_joined for value in values_in(spelling))
+            found[str(at)] = None if is_joined and node.type.kind is Kind.NUMBER else spelling
+        if uses := {field: spelling for field, spelling in found.items() if spelling}:
             tracks[track.name] = uses
     return tracks
 
 
-def _spelt_out(columns: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
-    """Columns, with a session as those that its text is made of. The last of them ends in #."""
-    rule, names = recipe.sessions, []
-    for name in columns:
-        is_session = rule and name == rule.name
-        names += [*rule.by[:-1], rule.by[-1] + "#"] if rule and is_session else [name]
-    return tuple(names)
+def _joined(parts: Sequence[Spelling | None], separator: str) -> Spelling | None:
+    if not any(parts):
+        return None
+    return parts[0] if len(parts) == 1 else Parts(tuple(parts), separator)
 
 
-def _stand_for(columns: tuple[str, ...], recipe: Recipe, column: str) -> bool:
-    """Whether the text of some columns has a column's value in it."""
-    return bool({column, column + "#"} & set(_spelt_out(columns, recipe)))
-
-
-def _holds(node: Node, recipe: Recipe, column: str) -> bool:
-    """Whether a node's values are made from a column's."""
-    return _stand_for(tuple(each.column for each in node.lineage if each.column), recipe, column)
-
-
-def _refuse(column: str, why: str) -> NoReturn:
+def refuse(columns: Iterable[str], why: str) -> NoReturn:
+    """Refuse to erase keys from some columns, and name the way out."""
     raise BadInput(
-        f"Keys of {column} cannot be erased exactly: {why}. Nothing was changed. Take their rows "
-        "out of the inputs, and run `ctr` into a new folder."
+        f"Keys of {', '.join(sorted(columns))} cannot be erased exactly: {why}. Nothing was "
+        "changed. Take their rows out of the inputs, and run `ctr` into a new folder."
     )

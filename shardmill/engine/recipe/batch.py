@@ -21,7 +21,7 @@ from shardmill.engine.events.rules import MAX_NEGATIVES, History, Window
 from shardmill.engine.events.trackers import refuse_unsummable, take_lists
 from shardmill.engine.format import RawRows
 from shardmill.engine.op import Context, IdSpace, Kind, Op, Transform
-from shardmill.engine.recipe.model import ADDED_LABEL, columns_following
+from shardmill.engine.recipe.model import ADDED_LABEL
 from shardmill.engine.recipe.plan import Node
 from shardmill.engine.recipe.preparing import converted_for, derive, explode
 from shardmill.engine.recipe.row_rules import refuse_beyond_float32, single
@@ -240,11 +240,18 @@ class Batch:
     def _drop_forgotten(self) -> list[Reject]:
         """Drop the rows of forgotten keys. Gives the rows that are too bad to tell their key."""
         forgotten, rows = self._engine.forgotten, self.rows
-        if not (names := [name for name in forgotten.hashes if name in rows.columns]):
+        if not (names := forgotten.columns_among(rows.columns)):
             return []
         found = [forgotten.holds(name, key_of(rows, [name])) for name in names]
         rejects = self._filter(~np.any(found, axis=0), FORGOTTEN)
-        return [reject._replace(text=WITHHELD) for reject in rejects]
+        # The cause quotes its column's value.
+        keys = {
+            each.name for name in names for each in self._engine.fitted.plan.columns[name].lineage
+        }
+        return [
+            each._replace(text=WITHHELD, cause=WITHHELD if each.column in keys else each.cause)
+            for each in rejects
+        ]
 
     def _read_times(self) -> None:
         if (rule := self._engine.fitted.recipe.time) and self.times is None:
@@ -332,7 +339,7 @@ class Batch:
         places = np.where(copies == 0, originals, count + offsets[originals] + copies - 1)
         for name, column in values.items():
             rows.put(name, column.take(column_of(places)))
-        following = columns_following(recipe, *drawn)
+        following = self._engine.fitted.plan.columns.following(*drawn)
         for rule in recipe.derive:
             if rule.column in following and rule.result not in drawn:
                 derive(rows, rule)
@@ -453,3 +460,8 @@ def evaluate(engine: Engine, node: Node, sources: dict[Node, pa.Array]) -> pa.Ar
     column = batch.value(node)
     batch.require_no_late_refusal()
     return column
+
+
+def evaluate_rows(engine: Engine, node: Node, rows: Rows) -> pa.Array:
+    """Compute a node for rows that have its columns. No row is dropped, not even a bad one."""
+    return _Given(engine, rows, Mode(in_fit=False)).value(node)

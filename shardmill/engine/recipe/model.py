@@ -314,16 +314,6 @@ def rule_over_all_rows(recipe: Recipe) -> str | None:
     return next((name for name, rule in rules.items() if rule), None)
 
 
-def columns_following(recipe: Recipe, *columns: str) -> set[str]:
-    """Some columns, and those that are derived from them or joined by them."""
-    found = set(columns)
-    for rule in recipe.derive:
-        found |= {rule.result} if rule.column in found else set()
-    for join in recipe.join:
-        found |= set(join.columns) if found & set(join.keys) else set()
-    return found
-
-
 def most_block_rows(recipe: Recipe) -> int | None:
     """A bound on the rows of a block, for a recipe under which a row grows into many values."""
     values = 0

@@ -15,6 +15,7 @@ from shardmill.core.table import Layout, Shape
 from shardmill.engine.events.rules import Group, History, LookBack, Window
 from shardmill.engine.format import Wanted
 from shardmill.engine.op import BaseOp, FittedOp, Op
+from shardmill.engine.recipe.columns import Columns
 from shardmill.engine.recipe.model import (
     Derive,
     Feature,
@@ -126,6 +127,7 @@ class Plan:
     def __init__(self, recipe: Recipe, schema: InputSchema | None = None) -> None:
         self.recipe = recipe
         self.schema = schema or InputSchema()
+        self.columns = Columns(recipe)
         self.steps: dict[str, Step] = {}
         self.outputs: list[OutputFeature] = []
         self._nodes: dict[str, Node] = {}

@@ -1,0 +1,99 @@
+"""Taking forgotten keys out of what Prefect keeps of a dataset's earlier runs."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, LogFilter
+from prefect.client.schemas.objects import Artifact, FlowRun
+from prefect.client.schemas.sorting import ArtifactSort, FlowRunSort
+from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
+
+from shardmill.core import store
+from shardmill.core.errors import ShardmillError, readable
+from shardmill.tasks.connection import brief
+
+Item = TypeVar("Item")
+Test = Callable[[str], bool]
+
+_JOBS = FlowFilter.model_validate({"name": {"any_": ["ctr", "forget"]}})
+# These tables cut the values that they quote, so no test could clear them.
+_QUOTING = ("-rejected-rows", "-proposed-recipe")
+# How a message gives a value: in quotes, or as one of two spellings.
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1|has (?:both|the key|\S+ where) .{,200}""")
+
+
+def erase_from_runs(roots: Collection[str], has_key: Test) -> tuple[int, int]:
+    """Delete the artifacts of some outputs' runs that may hold a key. Gives both counts.
+
+    Prefect deletes a log only with its run, so a run goes too if its log quotes a key.
+    """
+    places, artifacts, runs = set(map(_place, roots)), 0, 0
+    try:
+        with get_client(sync_client=True) as client:
+            read = partial(client.read_flow_runs, flow_filter=_JOBS, sort=FlowRunSort.ID_DESC)
+            for run in [each for each in _all(read) if _is_earlier_run(each, places)]:
+                for artifact in _artifacts_of(client, run.id):
+                    if _may_hold(artifact, has_key):
+                        artifacts += 1
+                        with suppress(ObjectNotFound):
+                            client.delete_artifact(artifact.id)
+                if _quotes_a_key(client, run, has_key):
+                    runs += 1
+                    with suppress(ObjectNotFound):
+                        client.delete_flow_run(run.id)
+    except httpx.HTTPError as error:
+        raise ShardmillError(
+            f"The keys have left the dataset, but earlier runs' pages in Prefect may still show "
+            f"them ({brief(error)}). Run the command again once the server answers."
+        ) from None
+    return artifacts, runs
+
+
+def _is_earlier_run(run: FlowRun, places: set[str]) -> bool:
+    out = run.parameters.get("out")
+    return isinstance(out, str) and str(run.id) != flow_run.id and _place(out) in places
+
+
+def _place(out: str) -> str:
+    """One spelling for all the ways to name a folder."""
+    out = readable(store.public(out))
+    return os.path.realpath(os.path.expanduser(out)) if store.is_local(out) else out.rstrip("/")
+
+
+def _artifacts_of(client: SyncPrefectClient, run_id: UUID) -> list[Artifact]:
+    own = ArtifactFilter.model_validate({"flow_run_id": {"any_": [run_id]}})
+    read = partial(client.read_artifacts, artifact_filter=own, sort=ArtifactSort.ID_DESC)
+    return [each for each in _all(read) if each.type != "progress"]
+
+
+def _may_hold(artifact: Artifact, has_key: Test) -> bool:
+    data: Any = artifact.data
+    text = data if isinstance(data, str) else json.dumps(data)
+    return (artifact.key or "").endswith(_QUOTING) or has_key(f"{artifact.description} {text}")
+
+
+def _quotes_a_key(client: SyncPrefectClient, run: FlowRun, has_key: Test) -> bool:
+    own = LogFilter.model_validate({"flow_run_id": {"any_": [run.id]}})
+    lines = [log.message for log in _all(partial(client.read_logs, own))]
+    lines.append((run.state and run.state.message) or "")
+    # Prefect's last line quotes the state's whole message.
+    said = (line for line in lines if not line.startswith("Finished in state"))
+    quoted = [match[0] for line in said for match in _QUOTED.finditer(line)]
+    return bool(quoted) and has_key(" ".join(quoted))
+
+
+def _all(read: Callable[..., Sequence[Item]]) -> Iterator[Item]:
+    """Every page of a listing. The server chooses their size."""
+    offset = 0
+    while page := read(offset=offset):
+        yield from page
+        offset += len(page)

@@ -1,0 +1,121 @@
+"""Inputs from which the user takes the rows of forgotten keys. They stay the days they were."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from shardmill.core import store
+from shardmill.core.contents import Contents
+from shardmill.core.errors import BadInput
+from shardmill.core.manifest import InputFile
+from shardmill.core.partitions import partition_of
+from shardmill.core.store import FileRef
+from shardmill.engine.daily.forgotten import Forgotten
+from shardmill.engine.daily.journal import Day, Journal, Publication
+from shardmill.engine.forgetting import scrubbing
+from shardmill.engine.forgetting.scrubbing import Digested
+from shardmill.engine.recipe.state import Fitted
+from shardmill.plugins.formats.copies import Copies
+from shardmill.plugins.formats.table_files import Selection, table_files
+from shardmill.tasks.run import Run
+from shardmill.tasks.shard_task import shard_task
+from shardmill.tasks.split import Scanned
+
+digest_rows = shard_task("digest")(scrubbing.digest_rows)
+
+
+def with_digests(
+    run: Run, journal: Journal, fitted: Fitted, earlier: Forgotten, now: Forgotten
+) -> Journal:
+    """The journal with what each day's input would hold without the keys that are forgotten now.
+
+    An input that is gone, or that has other rows than were published, keeps the digest it had.
+    """
+    journal = _with_columns(journal, fitted)
+    files = _files_at(run, [day.input.uri for day in journal.days if day.input.rows], fitted)
+    results = _digest(run, files, journal, fitted, [earlier, now])
+
+    def of_day(day: Day) -> Day:
+        found = results.get(day.input.uri)
+        if not found or not found.input:
+            return day
+        if Contents([day.input]).find(found.input) or day.scrubbed == found.digests[0]:
+            return day.model_copy(update={"scrubbed": found.digests[1]})
+        return day
+
+    return journal.changing(lambda each: {"days": tuple(map(of_day, each.days))})
+
+
+def with_latest_digests(
+    run: Run, journal: Journal, fitted: Fitted, files: Sequence[FileRef]
+) -> Journal:
+    """The journal with the digests of the days that a run has added, if any key is forgotten."""
+    if not (forgotten := Forgotten.load(fitted.root, fitted.files.values())).hashes:
+        return journal
+    journal = _with_columns(journal, fitted)
+    results = _digest(run, files, journal, fitted, [forgotten])
+    digests = {uri: found.digests[0] for uri, found in results.items() if found.digests}
+
+    def change(each: Publication) -> dict[str, Any]:
+        days = (d.model_copy(update={"scrubbed": digests.get(d.input.uri)}) for d in each.days)
+        return {"days": tuple(days)} if each.number == journal.number else {}
+
+    return journal.changing(change)
+
+
+def scrubbed_inputs(
+    run: Run, scanned: Sequence[Scanned], days: Sequence[Day], journal: Journal, fitted: Fitted
+) -> dict[str, InputFile]:
+    """By path, the files that are one of some days without forgotten keys, and that day's input."""
+
+    def candidates(file: InputFile) -> list[Day]:
+        return [
+            day
+            for day in days
+            if day.scrubbed and 0 < (file.rows or 0) <= (day.input.rows or 0)
+            if fitted.recipe.explode or day.scrubbed.rows <= (file.rows or 0)
+            if partition_of(day.input.uri) == partition_of(file.uri)
+        ]
+
+    contents = Contents(day.input for day in days)
+    changed = [each for each in scanned if not contents.find(each.input) and candidates(each.input)]
+    if not changed:
+        return {}
+    forgotten = Forgotten.load(fitted.root, fitted.files.values())
+    results = _digest(run, [each.source for each in changed], journal, fitted, [forgotten])
+    return {
+        each.input.uri: day.input
+        for each in changed
+        for day in candidates(each.input)
+        if [day.scrubbed] == results[each.input.uri].digests
+    }
+
+
+def _with_columns(journal: Journal, fitted: Fitted) -> Journal:
+    """The columns stay those of the first digest, though the recipe may gain features."""
+    wanted = fitted.plan.wanted(labelled=True)
+    columns = journal.digested_columns or (*wanted.required, *wanted.optional)
+    return journal.model_copy(update={"digested_columns": columns})
+
+
+def _files_at(run: Run, uris: Sequence[str], fitted: Fitted) -> list[FileRef]:
+    """Those of some earlier inputs that can still be read at their paths."""
+    copies, files = Copies(run.workspace.work_uri("copies")), []
+    for uri in dict.fromkeys(uris):
+        with suppress(BadInput, OSError):
+            if store.exists(uri):
+                files += table_files(
+                    [uri], fitted.recipe.input, Selection(), copies, settle_seconds=0
+                )[0]
+    return files
+
+
+def _digest(
+    run: Run, files: Sequence[FileRef], journal: Journal, fitted: Fitted, without: list[Forgotten]
+) -> dict[str, Digested]:
+    columns, distinct = journal.digested_columns, {file.shown: file for file in files}
+    results = run.all(
+        digest_rows.on(store.name(uri), file, fitted.recipe, columns, without)
+        for uri, file in distinct.items()
+    )
+    return dict(zip(distinct, results, strict=True))
