@@ -138,8 +138,10 @@ class Erasures:
         """The ids by which the keys' rows are known, in the shard that has this file."""
         found = []
         for column, feature in self._uses.features.items():
-            unseen = self._unseen_ids(feature) if file_name in self._doubtful[column] else []
-            found.append(self._written(feature, np.r_[self._ids[column], unseen]))
+            ids = self._ids[column]
+            if file_name in self._doubtful[column]:
+                ids = np.r_[ids, self._unseen_ids(feature)]
+            found.append(self._written(feature, ids))
         return found
 
     def in_doubt(self) -> dict[str, Ids]:

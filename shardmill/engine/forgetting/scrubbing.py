@@ -1,6 +1,6 @@
 """Recognizing an input from which the rows of forgotten keys have been taken out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 
 import numpy as np
@@ -67,7 +67,7 @@ def digest_rows(
 
 
 def _digests(
-    rows: Rows, plan: Plan, constants: Sequence[str], without: Sequence[Forgotten]
+    rows: Rows, plan: Plan, constants: Collection[str], without: Sequence[Forgotten]
 ) -> list[RowsDigest]:
     if plan.recipe.explode and rows.columns.keys() >= set(plan.recipe.explode.columns):
         explode(rows, plan.recipe.explode)

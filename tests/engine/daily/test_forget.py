@@ -154,8 +154,8 @@ def test_a_proposed_recipe_quotes_no_key_afterwards(tmp_path):
         ([{"columns": "user", "ops": ["lower", "categorify"]}], "as the only op"),
         ([{"columns": ["user", "item"], "ops": CATEGORIFY}], "other columns share"),
         (
-            [*FEATURES, {"columns": "user", "names": "low", "ops": ["lower", "categorify"]}],
-            "in another form",
+            [*FEATURES, {"cross": ["user", "item"], "ops": ["lower", "categorify"]}],
+            "an op changes a cross",
         ),
         ([{"columns": "item", "ops": "categorify"}], "No feature is made from"),
     ],
