@@ -13,7 +13,7 @@ class OutputFile(io.BufferedWriter):
 
     def __init__(self, path: str, stays_cached: bool = True) -> None:
         if in_memory.holds(path):
-            super().__init__(in_memory.NewFile(path))  # type: ignore[arg-type]
+            super().__init__(in_memory.NewFile(path))
         else:
             super().__init__(io.FileIO(path, "w") if stays_cached else uncached_file(path))
         self.rows: int | None = None

@@ -26,7 +26,7 @@ from shardmill.stages.ctr import pipeline
 from shardmill.stages.ctr.events import KeyedStreams
 from shardmill.stages.ctr.setup import WHOLE_FILE, RunSetup
 
-_DEFAULTS = CtrOptions.model_construct(out="")
+_DEFAULTS = CtrOptions.model_construct(inputs=[], out="")
 
 
 class Fit(NamedTuple):

@@ -17,6 +17,7 @@ from shardmill.core.workspace import Workspace
 from shardmill.engine.daily.journal import Journal, Publication, journal_of
 from shardmill.engine.daily.recording import facts_of
 from shardmill.engine.recipe import profile
+from shardmill.engine.recipe.profile import Profile
 from shardmill.engine.recipe.state import Fitted, fitted_from_json, save_table
 from shardmill.engine.schema import Schema
 from shardmill.stages.ctr.dataset import JOB, RecipeDataset, publish_dataset
@@ -34,14 +35,12 @@ class Learnt:
     state: Fitted
     tables: dict[str, pa.Table]
     schema: Schema
-    profile: profile.Profile
+    profile: Profile
     # A digest of those rows, if the recipe has histories or windows, whose past counts them.
     rows_digest: str | None
 
     @classmethod
-    def of(
-        cls, fitted: Fitted, schema: Schema, rows: profile.Profile, rows_digest: str | None
-    ) -> Self:
+    def of(cls, fitted: Fitted, schema: Schema, rows: Profile, rows_digest: str | None) -> Self:
         """Take a run's state out of its folder in memory."""
         tables = {name: in_memory.get(file.uri(fitted.root)) for name, file in fitted.files.items()}
         return cls(replace(fitted, root="", files={}), tables, schema, rows, rows_digest)

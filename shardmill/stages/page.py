@@ -1,6 +1,6 @@
 """What a run has to say. Under Prefect, a subclass also shows it in the terminal and the UI."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardmill.engine.report.model import Section
@@ -28,3 +28,6 @@ class Page:
 
     def emit(self, event: str, dataset: str, payload: dict[str, Any]) -> None:
         """Tell the run's automations, if it has any, of something that happened to a dataset."""
+
+    def erase_from_earlier_runs(self, roots: Sequence[str], has_key: Callable[[str], bool]) -> None:
+        """Take forgotten keys out of the pages of some outputs' earlier runs, if any are kept."""

@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import re
 
 import pandas as pd
 import polars as pl
@@ -101,17 +102,22 @@ def test_fit_transform_gives_each_splits_rows_under_every_row_rule(rule, tmp_pat
     )
 
 
+GIVE_NO_AMOUNTS = {"categorify", "bucketize", "hash", "text", "count_encode", "target_encode"}
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_recipes_fit_transform_pickle_and_save_as_a_run_does(seed, tmp_path):
     side = tmp_path / "side.jsonl"
     side.write_text("".join(json.dumps(row) + "\n" for row in SIDE))
     recipe = random_recipe(seed, side)
-    for feature in recipe["features"]:
-        if feature.get("type") == "float64" or feature.get("pack") == "floats":
-            feature["ops"] = [*feature["ops"], {"fill": -7}]
-    recipe["features"] = [each for each in recipe["features"] if "ops" in each]
+    for feature in recipe["features"]:  # say what a run would otherwise ask
+        names = {next(iter(op)) if isinstance(op, dict) else op for op in feature.get("ops", ())}
+        if not names & GIVE_NO_AMOUNTS and feature.get("type") != "int64":
+            feature["ops"], feature["type"] = [*feature["ops"], {"fill": -7}], "float64"
     mark = recipe["input"]["decimal"]
-    train, test = (pa.Table.from_pylist(random_rows(seed + at, 150, mark)) for at in (0, 100))
+    texts = (json.dumps(random_rows(seed + at, 150, mark)) for at in (0, 100))
+    spelt_once = (re.sub(r'(?<=["|])7\.0(?=["|])', "7", text) for text in texts)
+    train, test = (pa.Table.from_pylist(json.loads(text)) for text in spelt_once)
     run_job(parquet(train, tmp_path / "a.parquet"), tmp_path / "fit", recipe=recipe)
     run_job(parquet(test, tmp_path / "b.parquet"), tmp_path / "later", fitted=tmp_path / "fit")
     expected = without(rows_in(tmp_path / "later"), "y")

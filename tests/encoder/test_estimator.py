@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 from shardmill import BadInput, Encoder, Recipe
 from tests.encoder.test_against_shards import CLICKS, ITEM, events
@@ -27,9 +27,13 @@ def frame():
     return events(600).to_pandas().drop(columns="seen").sort_values("time")
 
 
-@parametrize_with_checks([Encoder()])
-def test_the_checks_of_scikit_learn(estimator, check):
-    check(estimator)
+def test_the_checks_of_scikit_learn():
+    results = check_estimator(Encoder(), on_skip=None)
+
+    # That one runs only where SciPy was started for other array libraries.
+    others = [each["check_name"] for each in results if each["status"] != "passed"]
+    assert others == ["check_array_api_input"]
+    assert len(results) > 40
 
 
 def test_a_pipeline_learns_the_signal_and_never_sees_the_label(frame):

@@ -88,7 +88,10 @@ def is_numeric(column: pa.Array) -> bool:
 def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
     """A column as text. A whole number loses its fraction, so 3 and 3.0 are one token."""
     if isinstance(column, pa.DictionaryArray):
-        column = column.dictionary_decode()
+        words = column.dictionary
+        # Polars has its categories as views, from which Arrow cannot take.
+        words = words.cast(pa.large_string()) if words.type == pa.string_view() else words
+        column = words.take(column.indices)
     if is_numeric(column):
         column = format_numbers(column)
     elif isinstance(column.type, pa.UuidType):

@@ -28,6 +28,7 @@ from shardmill.stages.ctr.checks import NewDays, checked_days
 from shardmill.stages.ctr.dataset import RecipeDataset, files_of_days, publish_dataset
 from shardmill.stages.ctr.events import KeyedStreams
 from shardmill.stages.ctr.guards import require_right_rows, unmatched_inputs
+from shardmill.stages.ctr.scrubbed import with_latest_digests
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run
 from shardmill.stages.split import Tables
@@ -96,6 +97,7 @@ def publish_recipe(
     whole = setup.journal.adding(publication).model_copy(
         update={"numbered": numbered, "sampled_features": setup.sampled_features}
     )
+    whole = with_latest_digests(run, whole, fitted, [shard.file for shard in tables.shards])
     journal = _within_window(run, setup, whole)
 
     old_files = files_of_days(published) if published else []
