@@ -45,9 +45,12 @@ def store_side_table(
     numeric: list[str],
     time_format: str,
     forgotten: list[StoredFile],
+    plain_values: bool,
 ) -> StateResult:
     """Keep a copy of a side table with the fitted state, without the rows of forgotten keys."""
-    table = side_table.read_side_table(task, join, file, set(numeric), time_format)
+    table = side_table.read_side_table(
+        task, join, file, set(numeric), time_format, plain_values=plain_values
+    )
     if forgotten:
         table = side_table.without_keys(table, join, Forgotten.load(task.root, forgotten))
     save_table(task, side_table.side_table_name(index), table)
@@ -124,11 +127,12 @@ def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) ->
     numeric, time = fitted.plan.float_columns, fitted.recipe.time
     time_format = time.format if time else "iso"
     calls, forgotten = [], forgotten_files(fitted.files.values())
+    plain = fitted.plan.schema.plain_values
     for index, join in enumerate(fitted.recipe.join):
         if store.exists(join.path):
             name, file = store.name(join.path), store.stat(join.path)
             calls.append(
-                store_side_table.on(name, index, join, file, numeric, time_format, forgotten)
+                store_side_table.on(name, index, join, file, numeric, time_format, forgotten, plain)
             )
         elif copies_serve and side_table.side_table_name(index) in fitted.files:
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")

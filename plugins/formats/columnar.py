@@ -20,6 +20,7 @@ from shardmill.core.table import Block, Layout, Scan, Shard, require_few_cuts
 from shardmill.engine.format import RawRows, Reader, Wanted, require_all_rows, shapes_of
 from shardmill.engine.rebatch import rebatch
 from shardmill.engine.table.nested import leaves, values_at
+from shardmill.engine.table.stored import stored_types
 from shardmill.plugins.formats.table_schema import TableSchema, unpacked_schema
 
 BLOCK_ROWS = 32_768
@@ -63,10 +64,12 @@ class BatchReader(Reader):
                 dialect["table"] = digest(file.table_schema)
         columns = list(leaves(schema))
         paths = {leaf.name: leaf.path for leaf in columns if len(leaf.path) > 1}
+        types = {leaf.name: leaf.type for leaf in columns}
         return Layout(
             columns=tuple(leaf.name for leaf in columns),
             dialect=dialect | ({"paths": paths, "stored": schema.names} if paths else {}),
-            shapes=shapes_of({leaf.name: leaf.type for leaf in columns}),
+            shapes=shapes_of(types),
+            types=stored_types(types),
         )
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:

@@ -13,6 +13,13 @@ from shardmill.kernels.times import seconds_of, why_not_a_time
 Part = Literal["year", "month", "day", "weekday", "weekend", "hour", "minute"]
 DAY = 86_400
 THURSDAY = 4
+# The ISO 8601 that exported models read. Its groups are the year, month, day, hour, minute, second,
+# and the hours and minutes of the offset. TensorFlow can refer to no more than nine.
+_HOUR, _SIXTY = r"(?:[01]\d|2[0-3])", r"[0-5]\d"
+ISO = (
+    rf"(\d{{4}})-(0[1-9]|1[0-2])-(\d\d)(?:[T ]({_HOUR})(?::({_SIXTY})(?::({_SIXTY})(?:[.,]\d+)?)?)?"
+    rf"(?: ?Z| UTC| ?([-+]{_HOUR})(?::?({_SIXTY}))?)?)?"
+)
 
 
 class DatePart(TakesText, Op):

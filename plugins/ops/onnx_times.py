@@ -4,12 +4,10 @@ import numpy as np
 
 from shardmill.dataset.exporting import Inexact
 from shardmill.dataset.onnx.graph import INTEGER, NUMBER, Tensor
-from shardmill.dataset.onnx.values import as_integers, as_numbers, parts, truncated
+from shardmill.dataset.onnx.values import as_integers, as_numbers, parts, trimmed, truncated
 from shardmill.kernels.times import EARLIEST, EXCEL, EXCEL_EPOCH, LATEST, UNIX_UNITS
-from shardmill.plugins.ops.date_part import DAY, THURSDAY, DatePart
+from shardmill.plugins.ops.date_part import DAY, ISO, THURSDAY, DatePart
 
-_CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
-ISO = rf"\d{{4}}-(0[1-9]|1[0-2])-\d\d([T ]{_CLOCK}(:[0-5]\d(\.\d+)?)?(Z|[-+]{_CLOCK})?)?"
 # The calendar repeats after 400 years. These are the days on which one such cycle's months begin.
 FIRST_YEAR, CYCLE_YEARS, CYCLE_DAYS = 1970, 400, 146_097
 MONTH_STARTS = np.arange(12 * CYCLE_YEARS + 1).astype("datetime64[M]").astype("datetime64[D]")
@@ -49,9 +47,9 @@ def date_part(op: DatePart, text: Tensor) -> Tensor:
 def _from_iso(text: Tensor) -> Tensor:
     """Whole seconds since 1970."""
     text = text.requiring(text.matches(ISO), "expected a time in ISO 8601")
-    before_t, after_t = parts(text, "T", 2)
+    before_t, after_t = parts(parts(parts(text, "U", 2)[0], "Z", 2)[0], "T", 2)
     date, after_space = parts(before_t, " ", 2)
-    clock, east = parts(parts(after_t + after_space, "Z", 2)[0], "+", 2)
+    clock, east = parts(after_t + after_space, "+", 2)
     clock, west = parts(clock, "-", 2)
     year, month, day = map(as_integers, parts(date, "-", 3))
     months = (year - FIRST_YEAR) % CYCLE_YEARS * 12 + month - 1
@@ -59,7 +57,16 @@ def _from_iso(text: Tensor) -> Tensor:
     exists = (year > 0) & (day > 0) & (in_cycle < (months + 1).picks(MONTH_STARTS, INTEGER))
     days = in_cycle.requiring(exists, "expected a date that exists")
     days = days + (year - FIRST_YEAR) // CYCLE_YEARS * CYCLE_DAYS
-    return days * DAY + _seconds(parts(clock, ".", 2)[0]) - _seconds(east) + _seconds(west)
+    clock = parts(parts(trimmed(clock), ".", 2)[0], ",", 2)[0]
+    return days * DAY + _seconds(clock) - _offset(east) + _offset(west)
+
+
+def _offset(zone: Tensor) -> Tensor:
+    """The seconds of an offset that is written 05, 0530 or 05:30."""
+    hours, minutes = parts(zone, ":", 2)
+    digits = as_integers(hours + minutes)
+    digits = digits.unless(zone.matches(".."), digits * 100)
+    return digits // 100 * 3600 + digits % 100 * 60
 
 
 def _seconds(clock: Tensor) -> Tensor:

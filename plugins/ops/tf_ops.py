@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.dataset.keras_values import clipped, edges_reached
 from shardmill.dataset.lowering import Lookup, Lowering, lowering_of, number, tf, trimmed
 from shardmill.engine.op import State
 from shardmill.plugins.ops.arithmetic import Clip, Log, LogSquare
@@ -31,7 +32,7 @@ def _where_present(function: Lowering) -> Lowering:
 @lowering_of.register
 def _clip(op: Clip, state: State, lookup: Lookup) -> Lowering:
     low, high = -math.inf if op.min is None else op.min, math.inf if op.max is None else op.max
-    return _where_present(lambda x: tf.clip_by_value(x, number(low), number(high)))
+    return lambda x: clipped(x, low, high)
 
 
 @lowering_of.register
@@ -72,7 +73,7 @@ def _bucketize(op: Bucketize, state: State, lookup: Lookup) -> Lowering:
             x = tf.where(tf.math.is_nan(x), number(op.missing_as), x)
         if op.uniform:
             x += number(1e-8) + number(1e-5) * tf.abs(x)
-        ids = tf.searchsorted(number(edges), x, side="right", out_type=tf.int64)
+        ids = edges_reached(edges, x)
         return tf.where(tf.math.is_nan(x), tf.constant(len(edges) + 1, tf.int64), ids)
 
     return apply

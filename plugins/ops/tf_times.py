@@ -9,17 +9,24 @@ import numpy as np
 
 from shardmill.core.extras import import_extra
 from shardmill.dataset.exporting import Inexact
-from shardmill.kernels.times import EXCEL, EXCEL_EPOCH, UNIX_UNITS
-from shardmill.plugins.ops.date_part import DAY, THURSDAY, DatePart
+from shardmill.dataset.keras_values import as_numbers, requiring
+from shardmill.kernels.times import EARLIEST, EXCEL, EXCEL_EPOCH, LATEST, UNIX_UNITS
+from shardmill.plugins.ops.date_part import DAY, ISO, THURSDAY, DatePart
 
 tf = import_extra("tensorflow", "tensorflow")
 
-ISO = (
-    r"(\d{4})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:\.\d+)?)?)?"
-    r"(?:Z|([-+]\d\d):?(\d\d)?)?"
-)
-# The day on which each month of the years 1 to 9999 begins.
-MONTH_STARTS = np.arange("0001-01", "10000-01", dtype="datetime64[M]").astype("datetime64[D]")
+# The day on which each month begins, from the year 0 to 10000, which an offset can reach.
+MONTH_STARTS = np.arange("0000-01", "10001-01", dtype="datetime64[M]").astype("datetime64[D]")
+# As `strptime` has them. Their order decides how 2024131 is read.
+FIELDS = {
+    "Y": r"\d{4}",
+    "y": r"\d\d",
+    "m": r"1[0-2]|0[1-9]|[1-9]",
+    "d": r"3[01]|[12]\d|0[1-9]|[1-9]",
+    "H": r"2[0-3]|[01]\d|\d",
+    "M": r"[0-5]\d|\d",
+    "S": r"[0-5]\d|\d",
+}
 
 
 def date_part(op: DatePart) -> Callable[[Any], Any]:
@@ -28,11 +35,12 @@ def date_part(op: DatePart) -> Callable[[Any], Any]:
     def apply(text: Any) -> Any:
         starts = tf.constant(MONTH_STARTS.astype(np.int64))
         if op.format in (*UNIX_UNITS, EXCEL):
-            exact = tf.strings.to_number(tf.where(text == "", "0", text), tf.float64)
+            exact = as_numbers(tf.where(text == "", "0", text))
             if op.format == EXCEL:
                 exact = (exact - EXCEL_EPOCH) * DAY + 0.5
             else:
                 exact = exact / UNIX_UNITS[op.format]
+            exact = requiring(exact, (exact >= EARLIEST) & (exact <= LATEST), "not a time")
             seconds = tf.cast(tf.floor(exact), tf.int64)
         else:
             seconds = _seconds(text, pattern, fields, starts)
@@ -44,18 +52,16 @@ def date_part(op: DatePart) -> Callable[[Any], Any]:
 
 def _as_pattern(time_format: str) -> tuple[str, str]:
     fields = "".join(re.findall("%(.)", time_format))
-    if set(fields) - set("YymdHMS"):
+    if set(fields) - set(FIELDS):
         raise Inexact(f"only %Y %y %m %d %H %M %S are read there, not {time_format!r}")
-    digits = {"%Y": r"(\d{4})", "%y": r"(\d\d)"}
     parts = re.split("(%.)", time_format)
-    pattern = (digits.get(p, r"(\d\d?)") if at % 2 else re.escape(p) for at, p in enumerate(parts))
+    pattern = (f"({FIELDS[p[1]]})" if at % 2 else re.escape(p) for at, p in enumerate(parts))
     return "".join(pattern), fields
 
 
 def _seconds(text: Any, pattern: str, fields: str, month_starts: Any) -> Any:
     is_time = tf.strings.regex_full_match(text, pattern) | (text == "")
-    with tf.control_dependencies([tf.Assert(tf.reduce_all(is_time), ["not a time", text])]):
-        text = tf.identity(text)
+    text = requiring(text, is_time, "not a time")
 
     def spelt(letter: str) -> Any:
         group = f"\\{fields.index(letter) + 1}" if letter in fields else ""
@@ -66,7 +72,10 @@ def _seconds(text: Any, pattern: str, fields: str, month_starts: Any) -> Any:
         return tf.strings.to_number(tf.where(digits == "", str(default), digits), tf.int64)
 
     year = (field("y") + 31) % 100 + 1969 if "y" in fields else field("Y", 1900)
-    days = tf.gather(month_starts, (year - 1) * 12 + field("m", 1) - 1) + field("d", 1) - 1
+    month, day = year * 12 + field("m", 1) - 1, field("d", 1)
+    days = tf.gather(month_starts, month) + day - 1
+    exists = (year > 0) & (day > 0) & (days < tf.gather(month_starts, month + 1))
+    days = requiring(days, exists, "not a date that exists")
     is_west = tf.cast(tf.strings.regex_full_match(spelt("z"), "-.*"), tf.int64)
     zone = (field("z") * 60 + field("Z")) * (1 - 2 * is_west)
     return days * DAY + field("H") * 3600 + (field("M") - zone) * 60 + field("S")
@@ -77,7 +86,7 @@ def _part_of(part: str, seconds: Any, month_starts: Any) -> Any:
     weekday = (days + THURSDAY) % 7
     month = tf.searchsorted(month_starts, days, side="right", out_type=tf.int64) - 1
     parts = {
-        "year": lambda: month // 12 + 1,
+        "year": lambda: month // 12,
         "month": lambda: month % 12 + 1,
         "day": lambda: days - tf.gather(month_starts, month) + 1,
         "weekday": lambda: weekday,

@@ -48,6 +48,8 @@ Escape = Annotated[str, AfterValidator(_escape)]
 
 # A column's values a row: any number, exactly so many, or unknown since every value is null.
 Shape = Literal["list", "unknown"] | int
+# What a column holds, if not free text. The last three are text with only those two words.
+StoredType = Literal["number", "float32", "boolean", "true/false", "True/False", "TRUE/FALSE"]
 
 
 class TableInput(Model):
@@ -85,6 +87,8 @@ class Layout(Model):
     guesses: tuple[str, ...] = ()
     # The columns that do not hold one value a row. None leaves it to a look at the first block.
     shapes: dict[str, Shape] | None = None
+    # The columns that the file stores as numbers or booleans. The first block tells, with `shapes`.
+    types: dict[str, StoredType] = {}
     # The last columns, which are not stored in the file, with the value of each.
     constants: dict[str, str | None] = {}
 

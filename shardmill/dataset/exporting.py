@@ -13,8 +13,15 @@ from shardmill.engine.recipe.batch import Engine, evaluate
 from shardmill.engine.recipe.model import Recipe
 from shardmill.engine.recipe.plan import Node
 from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.table.values import MAX_MAGNITUDE
+from shardmill.engine.table.stored import NUMBER
+from shardmill.engine.table.values import MAX_MAGNITUDE, as_text
 from shardmill.kernels.buffers import Array, column_of, values_of
+
+# A fraction is spelt as a count of units of its last decimal, which a float64 must hold exactly.
+MOST_DECIMALS, MOST_UNITS = 18, 1e15
+# A whole number with more digits than a float64 is sure to hold, and perhaps a fraction of zeros.
+LONG_WHOLE = r"[-+]?\d{16,}(\.0*)?"
+LONG_FRACTION = "a number is too long to be spelt as a token here"
 
 
 class Inexact(BadInput):
@@ -51,9 +58,12 @@ def require_no_past(recipe: Recipe, nodes: Iterable[Node], subject: str) -> None
         raise BadInput(f"{subject} keep no past, which the {rule} needs. Use `transform`.")
 
 
-def whole_markers(markers: Iterable[str]) -> list[int]:
-    """The markers of missing values that a computed number can be spelt as."""
-    return [int(marker) for marker in markers if re.fullmatch("0|-?[1-9][0-9]*", marker)]
+def computed_markers(markers: Iterable[str]) -> list[float]:
+    """The computed numbers that are spelt as a marker of missing values."""
+    written = [marker for marker in markers if re.fullmatch(NUMBER, marker, re.ASCII)]
+    numbers = np.array([*map(float, written)], np.float64)
+    spelt = as_text(column_of(numbers)).to_pylist()
+    return [float(marker) for marker, own in zip(written, spelt, strict=True) if marker == own]
 
 
 def thresholds_of(fitted: Fitted, node: Node) -> Thresholds | None:

@@ -5,10 +5,11 @@ import json
 import math
 import re
 import tempfile
+import unicodedata
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +18,20 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import StoredFile
+from shardmill.core.table import StoredType
+from shardmill.dataset import keras_values
 from shardmill.dataset.exporting import (
+    LONG_WHOLE,
     Inexact,
     Thresholds,
+    computed_markers,
     op_name,
     require_no_past,
     thresholds_of,
-    whole_markers,
 )
+from shardmill.dataset.keras_values import as_integers, as_numbers, as_text
 from shardmill.dataset.lowering import BUILT_IN, Lowering, lowering_of, number, trimmed
+from shardmill.dataset.serving.booleans import with_boolean_words
 from shardmill.dataset.serving.reading import serving_notation
 from shardmill.dataset.tf_data import dtype_of, tf
 from shardmill.engine.op import BaseOp, Kind, State
@@ -34,14 +40,17 @@ from shardmill.engine.recipe.plan import Node, OutputFeature
 from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
 from shardmill.engine.recipe.state import Fitted, Slot, fitted_from_json
 from shardmill.engine.schema import Schema
+from shardmill.engine.table.stored import BOOLEAN_DIGITS, number_markers, token_markers
 
 keras = import_extra("keras", "tensorflow")
 import_module(BUILT_IN)
+_INPUT_NAME = "[A-Za-z0-9][A-Za-z0-9_]*"
 
 
 def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     """A Keras model from raw columns, as text, to the features of a fitted recipe."""
     require_no_past(fitted.recipe, fitted.plan.nodes, "Keras layers")
+    fitted = with_boolean_words(fitted)
     names = fitted.plan.served_features
     features = [feature for feature in schema if feature["name"] in names]
     tables = {
@@ -51,12 +60,24 @@ def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     layer = RecipeLayer(fitted.to_json().decode(), tables, json.dumps(features))
     listed = fitted.plan.schema.shapes
     inputs = {
-        name: keras.Input(
-            [None] if name in listed else [], dtype="string", name=re.sub(r"\W", "_", name)
-        )
-        for name in fitted.plan.served_columns
+        column: keras.Input([None] if column in listed else [], dtype="string", name=name)
+        for column, name in _input_names(fitted.plan.served_columns).items()
     }
     return keras.Model(inputs, layer(inputs), name="preprocessor")
+
+
+def _input_names(columns: list[str]) -> dict[str, str]:
+    """For each column, a distinct name that a SavedModel's signature can have."""
+    names = {column: column for column in columns if re.fullmatch(_INPUT_NAME, column)}
+    for column in columns:
+        if column not in names:
+            letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", column))
+            name = re.sub(r"\W", "_", letters, flags=re.ASCII)
+            name = name if re.fullmatch(_INPUT_NAME, name) else f"x{name}"
+            while name in names.values():
+                name += "_"
+            names[column] = name
+    return {column: names[column] for column in columns}
 
 
 @keras.saving.register_keras_serializable("shardmill")
@@ -86,6 +107,13 @@ class RecipeLayer(keras.layers.Layer):  # type: ignore[misc, name-defined]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._config()}
+
+
+class _Column(NamedTuple):
+    """A column before it is read. Only an input has a stored type."""
+
+    values: Any
+    stored: StoredType | None = None
 
 
 class _Program:
@@ -121,18 +149,27 @@ class _Program:
         ]
 
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        columns = {name: self._cleaned(column) for name, column in inputs.items()}
+        types = self._fitted.plan.schema.types
+        # Lists come as a matrix padded with "".
+        columns = {
+            name: _Column(
+                tf.RaggedTensor.from_tensor(text, padding="") if text.shape.rank == 2 else text,
+                types.get(name),
+            )
+            for name, text in inputs.items()
+        }
         for rule, steps in self._derivations:
-            if (column := columns.get(rule.column)) is not None:
-                for at, (op, lowering) in enumerate(steps):
-                    parse = _as_numbers if at else self._parsed
-                    column = lowering((_as_text if op.takes is Kind.TEXT else parse)(column))
-                columns[rule.result] = _each(self._cleaned, column)
+            if rule.column in columns:
+                takes = steps[0][0].takes if steps else Kind.TEXT
+                column = self._read(columns[rule.column], takes)
+                for op, lowering in steps:
+                    column = lowering((as_text if op.takes is Kind.TEXT else as_numbers)(column))
+                columns[rule.result] = _Column(column)
         for join, (side, find) in zip(self._fitted.recipe.join, self._sides, strict=True):
-            key = tf.strings.join([_as_text(columns[name]) for name in join.keys], KEY_SEPARATOR)
-            rows = find(key) % (len(side) + 1)
+            parts = [self._read(columns[name], Kind.TEXT) for name in join.keys]
+            rows = find(tf.strings.join(parts, KEY_SEPARATOR)) % (len(side) + 1)
             columns |= {
-                name: _each(self._cleaned, tf.gather(_constant(side[name]), rows))
+                name: _Column(tf.gather(_constant(side[name]), rows))
                 for name in side.column_names[1:]
             }
         values: dict[Node, Any] = {}
@@ -166,55 +203,48 @@ class _Program:
         self._kept_tables.append(table)
         return lambda text: table.lookup(text)
 
-    def _cleaned(self, text: Any) -> Any:
-        """Trim a column and empty its missing values. Lists come as a matrix padded with ""."""
-        options = self._fitted.recipe.input
-        if text.dtype != tf.string:  # a derived or joined column
-            return _without_markers(text, whole_markers(options.missing))
-        if text.shape.rank == 2:
-            return _each(self._cleaned, tf.RaggedTensor.from_tensor(text, padding=""))
-        text = trimmed(text) if options.trim else text
-        for marker in options.missing:
-            text = tf.where(text == marker, "", text)
-        return text
+    def _read(self, column: _Column, kind: Kind) -> Any:
+        """A column as a kind, with its missing values empty or NaN."""
+        return _each(partial(self._converted, column.stored, kind), column.values)
 
-    def _value(self, node: Node, columns: dict[str, Any], operands: list[Any]) -> Any:
+    def _converted(self, stored: StoredType | None, kind: Kind, flat: Any) -> Any:
+        notation = serving_notation(self._fitted.plan)
+        markers = notation.missing
+        if flat.dtype != tf.string:  # a derived or joined column
+            flat = keras_values.without_markers(flat, computed_markers(markers))
+        else:
+            flat = trimmed(flat) if notation.trim else flat
+            if stored and (kind is not Kind.NUMBER or stored == "boolean"):
+                flat, markers = keras_values.respelt(flat, stored), token_markers(markers, stored)
+            for marker in markers:
+                flat = tf.where(flat == marker, "", flat)
+        if kind is Kind.TEXT:
+            return as_text(flat)
+        if stored == "boolean":
+            flat = keras_values.replaced(flat, BOOLEAN_DIGITS)
+        if kind is Kind.NUMBER:
+            flat = as_numbers(flat, notation)
+            flat = keras_values.nearest_float32(flat) if stored == "float32" else flat
+            return keras_values.without_markers(flat, number_markers(markers, stored))
+        if kind is Kind.INTEGER and flat.dtype == tf.string:  # whose digits a float might not hold
+            is_long = tf.strings.regex_full_match(flat, LONG_WHOLE)
+            flat = tf.where(is_long, keras_values.without_zeros(flat), flat)
+        numerals = keras_values.as_numerals(flat, notation)
+        return as_integers(numerals) if kind is Kind.INTEGER else numerals
+
+    def _value(self, node: Node, columns: dict[str, _Column], operands: list[Any]) -> Any:
         if node.column:
-            read = {
-                Kind.NUMBER: self._parsed,
-                Kind.INTEGER: lambda flat: _as_integers(self._numerals(flat)),
-                Kind.NUMERAL: self._numerals,
-            }.get(node.type.kind or Kind.TEXT, _as_text)
-            column = columns[node.column]
+            column, stored = columns[node.column]
             if isinstance(length := node.type.shape, int):
                 column = tf.RaggedTensor.from_tensor(
                     column.to_tensor(_missing(column), shape=[None, length])
                 )
-            return _each(read, column)
+            return self._read(_Column(column, stored), node.type.kind or Kind.TEXT)
         if not node.op:
-            return tf.strings.join(list(map(_as_text, operands)), CROSS_SEPARATOR)
-        convert = _as_text if node.op.takes is Kind.TEXT else _as_numbers
+            return tf.strings.join(list(map(as_text, operands)), CROSS_SEPARATOR)
+        convert = as_text if node.op.takes is Kind.TEXT else as_numbers
         result = _each(lambda flat: self._lowerings[node](convert(flat)), operands[0])
         return result.merge_dims(1, 2) if result.shape.rank == 3 else result
-
-    def _parsed(self, column: Any) -> Any:
-        notation = serving_notation(self._fitted.plan)
-        if column.dtype != tf.string:
-            return _as_numbers(column)
-        if notation.grouping:
-            # A mark in any other place stays, and the text is then refused as no number.
-            number, mark = notation.grouping
-            is_grouped = tf.strings.regex_full_match(column, number)
-            column = tf.where(is_grouped, tf.strings.regex_replace(column, mark, ""), column)
-        if notation.decimal != ".":
-            column = tf.strings.regex_replace(column, notation.stray_points, r"\1?\2")
-        return _as_numbers(tf.strings.regex_replace(column, f"[{notation.decimal}]", "."))
-
-    def _numerals(self, column: Any) -> Any:
-        if column.dtype != tf.string:
-            return _as_text(column)
-        is_digits = tf.strings.regex_full_match(column, r"-?\d+")
-        return tf.where(is_digits, column, _as_text(self._parsed(tf.where(is_digits, "", column))))
 
     def _finished(self, output: OutputFeature, column: Any) -> Any:
         padding = 0
@@ -224,7 +254,7 @@ class _Program:
             )
             padding = slot.placed_id(slot.padding or 0)
         elif output.feature.type == "int64":
-            column = _each(_as_integers, column)
+            column = _each(as_integers, column)
         elif column.dtype != tf.string:
             column = _each(partial(_floats, output), column)
         if not isinstance(length := output.type.shape, int):
@@ -253,7 +283,7 @@ def _each(function: Lowering, column: Any) -> Any:
 
 
 def _reached(steps: Thresholds, numbers: Any) -> Any:
-    ids = tf.searchsorted(number(steps.edges), numbers, side="right", out_type=tf.int64)
+    ids = keras_values.edges_reached(steps.edges, numbers)
     missing = tf.constant(steps.missing, tf.int64)
     return tf.where(tf.math.is_nan(numbers), missing, ids + steps.lowest)
 
@@ -266,12 +296,6 @@ def _placed(slot: Slot, ids: Any) -> Any:
     return ids + tf.gather(shifts, tf.searchsorted(firsts, ids, side="right") - 1)
 
 
-def _without_markers(numbers: Any, markers: list[int]) -> Any:
-    for marker in markers if numbers.dtype == tf.float64 else ():
-        numbers = tf.where(numbers == number(marker), number(math.nan), numbers)
-    return numbers
-
-
 def _constant(column: pa.ChunkedArray) -> Any:
     """A side table's column, and then the missing value of a key that it lacks."""
     if pa.types.is_list(column.type):
@@ -280,32 +304,6 @@ def _constant(column: pa.ChunkedArray) -> Any:
     if pa.types.is_floating(column.type):
         return number([*column.to_numpy(), math.nan])
     return tf.constant([*column.to_pylist(), ""], tf.string)
-
-
-def _as_numbers(column: Any) -> Any:
-    if column.dtype != tf.string:
-        return tf.cast(column, tf.float64)
-    return tf.strings.to_number(tf.where(column == "", "nan", column), tf.float64)
-
-
-def _as_text(column: Any) -> Any:
-    """Whole numbers as text. A fraction is refused, since TensorFlow spells it otherwise."""
-    if column.dtype == tf.string:
-        return column
-    if column.dtype.is_integer:
-        return tf.strings.as_string(column)
-    numbers = tf.cast(column, tf.float64)
-    is_missing = tf.math.is_nan(numbers)
-    is_whole = tf.reduce_all(is_missing | (numbers == tf.floor(numbers)))
-    with tf.control_dependencies([tf.Assert(is_whole, ["a fraction is used as a token", numbers])]):
-        return tf.where(is_missing, "", tf.strings.as_string(tf.cast(numbers, tf.int64)))
-
-
-def _as_integers(column: Any) -> Any:
-    if column.dtype == tf.int64:
-        return column
-    text = _as_text(column)
-    return tf.strings.to_number(tf.where(text == "", "0", text), tf.int64)
 
 
 def _missing(column: Any) -> Any:
@@ -317,5 +315,7 @@ def _floats(output: OutputFeature, column: Any) -> Any:
     largest = float(np.finfo(dtype).max)
     column = tf.cast(column, tf.float64)
     missing = number(math.nan if output.keeps_nan else 0)
-    bounded = tf.clip_by_value(column, number(-largest), number(largest))
-    return tf.cast(tf.where(tf.math.is_nan(column), missing, bounded), dtype)
+    column = tf.where(
+        tf.math.is_nan(column), missing, keras_values.clipped(column, -largest, largest)
+    )
+    return keras_values.as_float32(column) if dtype == "float32" else column

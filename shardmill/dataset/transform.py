@@ -87,11 +87,12 @@ class Transformer:
             ```
         """
         loaded = self._current.loaded
-        rows = Request(ROWS, rows, has_only_lists=loaded.has_only_lists)
+        lists, plain = loaded.has_only_lists, loaded.fitted.plan.schema.plain_values
+        rows = Request(ROWS, rows, has_only_lists=lists, plain_values=plain)
         if context is not None:
-            context = _context_of(context)
+            context = _context_of(context, plain_values=plain)
         if events is not None:
-            events = Request(EVENTS, events, has_only_lists=loaded.has_only_lists)
+            events = Request(EVENTS, events, has_only_lists=lists, plain_values=plain)
         if self._on_bad == "missing":
             return _forgiving(loaded, rows, context, events, report)
         try:
@@ -179,10 +180,12 @@ def _origin_of(journal: Journal) -> tuple[int, list[str | None]]:
     return first.number, [day.input.checksum for day in first.days if day.status != "skipped"]
 
 
-def _context_of(given: Any) -> Request:
+def _context_of(given: Any, *, plain_values: bool) -> Request:
     if not hasattr(given, "keys") or hasattr(given, "columns"):
         raise BadInput(f"Give the context as one dict, not {type(given)}.")
-    return Request(CONTEXT, given if type(given) is dict else dict(given))
+    return Request(
+        CONTEXT, given if type(given) is dict else dict(given), plain_values=plain_values
+    )
 
 
 def _forgiving(

@@ -5,7 +5,9 @@ from enum import Enum
 from typing import Literal
 
 from shardmill.core.base import Model
-from shardmill.core.table import Layout, Shape
+from shardmill.core.names import positions
+from shardmill.core.table import Layout, Shape, StoredType
+from shardmill.engine.table.stored import common_type
 
 
 class Kind(Enum):
@@ -45,6 +47,11 @@ class InputSchema(Model):
     decimal: Literal[".", ","] = "."
     # False for state of version 1, whose tokens for times and filled numbers were spelt otherwise.
     exact_tokens: bool = True
+    # The columns that the files stored as numbers or booleans. Text in them is read as such values.
+    types: dict[str, StoredType] = {}
+    # False for state of versions 1 and 2, which has no `types`. There a decimal's token keeps its
+    # scale, a float's may have an exponent, and a float32 is read with all its binary digits.
+    plain_values: bool = True
 
 
 def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
@@ -53,6 +60,16 @@ def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
     if not known:
         return "unknown"
     return known.pop() if len(known) == 1 else "list"
+
+
+def types_in(layouts: Sequence[Layout], names: Sequence[str]) -> dict[str, StoredType]:
+    """The stored types of some columns, over the files that have values in them."""
+    found: dict[str, set[StoredType | None]] = {name: set() for name in names}
+    for layout in layouts if any(each.types for each in layouts) else ():
+        for name, places in positions(names, layout.columns).items():
+            if shape_in(layout, places) != "unknown":
+                found[name].add(layout.types.get(layout.columns[places[0]]))
+    return {name: stored for name, types in found.items() if (stored := common_type(types))}
 
 
 def shape_in(layout: Layout, places: Sequence[int]) -> Shape | None:

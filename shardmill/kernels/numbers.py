@@ -13,6 +13,19 @@ ZEROS = U(0x3030303030303030)
 POWERS_OF_TEN = 10.0 ** np.arange(13)
 # Integers from here on have too many digits to lie inside a view.
 SHORT_INTEGER = 10**11
+POINT = ord(".")
+# What a column's tokens are: plain numbers, those of a float32, or true and false in some case.
+ANY_NUMBER, SHORT_NUMBER, LOWER_CASE, CAPITALIZED, UPPER_CASE = range(1, 6)
+# Six digits and a point, which always come back from a float32 as they were.
+FLOAT32_CHARACTERS = 7
+# For each case, the views of its two words.
+_BOOLEAN_VIEWS = np.frombuffer(
+    b"".join(
+        len(word).to_bytes(4, "little") + word.ljust(12, b"\0")
+        for word in b"true false True False TRUE FALSE".split()
+    ),
+    np.uint64,
+).copy()
 
 
 @inlined
@@ -92,6 +105,45 @@ def format_integers(values: Array, views: Array) -> bool:
         views[2 * row] = length | low << U(32)
         views[2 * row + 1] = low >> U(32) | high << U(32)
     return True
+
+
+@inlined
+def _is_plain_number(first: np.uint64, second: np.uint64, heap: Array, rule: int) -> bool:
+    length, start = np.int64(first & LENGTH), np.int64(second >> U(32))
+    signs = points = strays = byte = 0
+    for index in range(length):
+        byte = np.int64(heap[start + index]) if length > 12 else _short_byte(first, second, index)
+        if byte == MINUS and index == 0:
+            signs = 1
+        elif byte == POINT and index > signs:
+            points += 1
+        elif not DIGIT_ZERO <= byte <= DIGIT_ZERO + 9:
+            strays += 1
+    if points:
+        fits = rule == ANY_NUMBER or length - signs <= FLOAT32_CHARACTERS
+        return strays == 0 and points == 1 and byte > DIGIT_ZERO and fits
+    return strays == 0 and not (signs and length == 2 and byte == DIGIT_ZERO)
+
+
+@kernel
+def mark_other_spellings(views: Array, heap: Array, rules: Array, is_other: Array) -> int:
+    """Mark and count the texts that break their column's rule. The columns lie end to end."""
+    rows, count = len(is_other) // len(rules), 0
+    for column in range(len(rules)):
+        rule = rules[column]
+        for row in range(column * rows, (column + 1) * rows):
+            first, second = views[2 * row], views[2 * row + 1]
+            if rule == 0 or first & LENGTH == 0:
+                is_token = True
+            elif rule < LOWER_CASE:
+                is_token = _is_plain_number(first, second, heap, rule)
+            else:
+                at = 4 * (rule - LOWER_CASE)
+                is_false = first == _BOOLEAN_VIEWS[at + 2] and second == _BOOLEAN_VIEWS[at + 3]
+                is_token = is_false or first == _BOOLEAN_VIEWS[at]
+            is_other[row] = not is_token
+            count += not is_token
+    return count
 
 
 @kernel

@@ -50,6 +50,16 @@ def cut_fields(data: Array, columns: int, trim: bool, views: Array) -> bool:
 
 
 @kernel
+def round_to_float32(values: Array, is_narrow: Array) -> None:
+    """Round the marked columns to float32, but for numbers that are too large for it."""
+    rows = len(values) // len(is_narrow)
+    for column in range(len(is_narrow)):
+        for at in range(column * rows, (column + 1) * rows if is_narrow[column] else 0):
+            narrow = np.float64(np.float32(values[at]))
+            values[at] = select(abs(narrow) == np.inf, values[at], narrow)
+
+
+@kernel
 def finite_floats(values: Array, largest: float, out: Array) -> None:
     """Write 0 for NaN, and keep the rest within `largest` either way."""
     for at in range(len(values)):

@@ -164,3 +164,52 @@ def test_a_model_keeps_its_branches_and_its_own_functions(tmp_path, export, kind
     [scores] = results(export(fitted(tmp_path), "--model", tmp_path / "model.onnx"), **ROWS)
 
     np.testing.assert_allclose(scores, 2 * np.log1p([1, 2.5, 0, 40]), rtol=1e-6)
+
+
+def write_graph(path, nodes, outputs, *domains):
+    price = helper.make_tensor_value_info("price", TensorProto.FLOAT, ["n", 1])
+    opsets = [helper.make_opsetid("", 20), *(helper.make_opsetid(name, 1) for name in domains)]
+    graph = helper.make_graph(nodes, "model", [price], outputs)
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
+    return path
+
+
+def test_a_model_may_give_maps_and_an_output_that_it_also_uses(tmp_path, export):
+    number = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+    maps = helper.make_sequence_type_proto(helper.make_map_type_proto(TensorProto.STRING, number))
+    nodes = [
+        helper.make_node("Neg", ["price"], ["loss"]),
+        helper.make_node(
+            "ZipMap", ["loss"], ["named"], "", "", "ai.onnx.ml", classlabels_strings=["k"]
+        ),
+    ]
+    loss = helper.make_tensor_value_info("loss", TensorProto.FLOAT, ["n", 1])
+    outputs = [loss, helper.make_value_info("named", maps)]
+    model = write_graph(tmp_path / "model.onnx", nodes, outputs, "ai.onnx.ml")
+
+    session = export(fitted(tmp_path, [{"columns": "price"}]), "--model", model)
+
+    assert session.run(["named"], {"price": np.array(["2.5"], object)}) == [[{"k": -2.5}]]
+
+
+def test_a_model_that_the_runtime_cannot_load_is_not_written(tmp_path, export):
+    # Valid ONNX, for which ONNX Runtime has no kernel.
+    nodes = [
+        helper.make_node("Cast", ["price"], ["wide"], to=TensorProto.DOUBLE),
+        helper.make_node("Selu", ["wide"], ["selu"]),
+        helper.make_node("Hardmax", ["selu"], ["score"]),
+    ]
+    score = helper.make_tensor_value_info("score", TensorProto.DOUBLE, ["n", 1])
+    model = write_graph(tmp_path / "model.onnx", nodes, [score])
+
+    assert "cannot load the joined model" in export(fitted(tmp_path), "--model", model)
+    assert not (tmp_path / "joined.onnx").exists()
+
+
+def test_a_model_with_an_operator_of_its_own_is_written(tmp_path):
+    nodes = [helper.make_node("Rank", ["price"], ["score"], domain="com.example")]
+    score = helper.make_tensor_value_info("score", TensorProto.FLOAT, ["n", 1])
+    model = write_graph(tmp_path / "model.onnx", nodes, [score], "com.example")
+    flags = ["--model", str(model), "--to", str(tmp_path / "joined.onnx")]
+
+    assert run(["export", str(fitted(tmp_path)), *flags]) == 0

@@ -183,6 +183,20 @@ def test_an_index_that_was_cut_short_is_made_again_and_a_damaged_table_is_refuse
         shardmill.load(out).transformer()
 
 
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9, 1])
+def test_an_index_with_one_changed_byte_is_made_again(out, share):
+    shardmill.load(out).transformer()
+    whole = {file: file.read_bytes() for file in derived(out)}
+    for file, content in whole.items():
+        at = int(share * (len(content) - 1))
+        file.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+
+    shardmill.load(out).transformer()
+
+    assert len(whole) == 4
+    assert {file: file.read_bytes() for file in derived(out)} == whole
+
+
 def test_an_output_that_cannot_be_written_is_indexed_in_the_home(out, tmp_path, caplog):
     # A file in the folder's place, since permissions do not bind root.
     (out / ".shardmill/serving").write_text("")

@@ -1,7 +1,8 @@
 """An ONNX graph that is built by writing expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class Graph:
         # The least that the tokens will take, to refuse a model before all of it is built.
         self.token_bytes = 0
         self._known: dict[object, Tensor] = {}
+        self._numbers = count()
 
     def add(
         self,
@@ -51,7 +53,7 @@ class Graph:
         **settings: Any,
     ) -> "Tensor":
         """Add a node, and give its first result."""
-        number = len(self.nodes)
+        number = next(self._numbers)
         outputs = [f"shardmill/{number}"]
         if operator == "StringSplit":
             outputs.append(f"shardmill/{number}.counts")
@@ -67,6 +69,14 @@ class Graph:
             self._known[key] = Tensor(self, f"shardmill/constant.{len(self.constants)}", dtype)
             self.constants.append(onnx.numpy_helper.from_array(array, self._known[key].name))
         return self._known[key]
+
+    def branch(self, compute: Callable[[], "Tensor"]) -> Any:
+        """The nodes that a function adds, taken out as a graph of their own for an If."""
+        start = len(self.nodes)
+        result = compute().then("Identity")
+        nodes, self.nodes[start:] = self.nodes[start:], []
+        output = onnx.helper.make_tensor_value_info(result.name, element_type(result.dtype), None)
+        return onnx.helper.make_graph(nodes, result.name, [], [output])
 
     def name(self, tensor: "Tensor", name: str) -> None:
         """Give a tensor a name by which it is known outside."""
@@ -148,6 +158,18 @@ class Tensor:
         """This tensor, but `other` where the condition holds."""
         return self.graph.add("Where", [condition, self._like(other), self], self.dtype)
 
+    def if_any(self, mask: "Tensor", other: Callable[[], "Tensor"]) -> "Tensor":
+        """This tensor, or if a flat mask has a true value, another that is only then computed."""
+        return mask.choose(other, lambda: self, self.dtype)
+
+    def choose(
+        self, if_any: Callable[[], "Tensor"], if_none: Callable[[], "Tensor"], dtype: str
+    ) -> "Tensor":
+        """Compute one of two tensors, by whether this flat mask has a true value."""
+        is_any = self.cast(INTEGER).then("ReduceSum", keepdims=0).cast(BOOL)
+        first, second = self.graph.branch(if_any), self.graph.branch(if_none)
+        return is_any.then("If", dtype=dtype, then_branch=first, else_branch=second)
+
     def requiring(self, is_good: "Tensor", problem: str) -> "Tensor":
         """This tensor, once a flat mask is all true. If it is not, the run fails.
 
@@ -194,17 +216,17 @@ class Tensor:
         if not len(edges):
             return self.spread(0, INTEGER)
 
-        def count(some: Array | Tensor) -> Tensor:
+        def reached(some: Array | Tensor) -> Tensor:
             is_reached = self.upright().then("GreaterOrEqual", some, dtype=BOOL)
             return is_reached.cast(INTEGER).at("ReduceSum", [1], keepdims=0)
 
         if len(edges) <= 64:
-            return count(edges)
+            return reached(edges)
         # In two steps: among the first edges of blocks, and then within one block.
         width = int(np.sqrt(len(edges))) + 1
         blocks = np.r_[edges, np.full(-len(edges) % width, np.nan)].reshape(-1, width)
-        block = count(blocks[1:, 0])
-        return block * width + count(block.picks(blocks, NUMBER))
+        block = reached(blocks[1:, 0])
+        return block * width + reached(block.picks(blocks, NUMBER))
 
     def _like(self, value: Any) -> "Tensor":
         return value if isinstance(value, Tensor) else self.graph.constant(value, self.dtype)

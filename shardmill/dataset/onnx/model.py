@@ -4,6 +4,7 @@ from typing import Any
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.extras import import_extra
 from shardmill.core.manifest import Manifest
 from shardmill.dataset.onnx.graph import (
     IR_VERSION,
@@ -28,6 +29,8 @@ OUTPUT_PREFIX = "features."
 MODEL_PREFIX = "model/"
 # The types that a model may ask for in place of a feature's own, since they lose nothing.
 WIDER = {("int32", "int64"), ("float32", "float64")}
+RUNTIME_DOMAINS = {"", "ai.onnx", ML_DOMAIN, "com.microsoft"}
+FATAL_ONLY = 4
 Shape = list[int | str]
 
 
@@ -40,11 +43,28 @@ def export(fitted: Fitted, manifest: Manifest | None = None, model_uri: str | No
         if model.ByteSize() > MOST_BYTES:
             raise BadInput(TOO_LARGE)
         onnx.checker.check_model(model)
+        _require_loadable(model)
     except EncodeError:  # which any copy of a part that is too large raises
         raise BadInput(TOO_LARGE) from None
     except onnx.checker.ValidationError as error:
         raise BadInput(f"The joined model is not valid ONNX: {error}") from None
     return model
+
+
+def _require_loadable(model: Any) -> None:
+    """Refuse a model that ONNX Runtime cannot load. The checker knows nothing of its kernels."""
+    runtime = import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    try:
+        runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no base class of their own
+        # An operator of the user's own needs their library, which only their server has.
+        own = {each.domain for each in model.opset_import} - RUNTIME_DOMAINS
+        if not any(f"{domain}:" in str(error) for domain in own):
+            raise BadInput(
+                f"ONNX Runtime {runtime.__version__} cannot load the joined model: {error}"
+            ) from None
 
 
 def _built(fitted: Fitted, manifest: Manifest | None, model_uri: str | None) -> Any:
@@ -167,9 +187,26 @@ def _feed(model: Any, uri: str, plan: PlanGraph, features: dict[str, list[Output
             )
         plan.graph.name(fitting, MODEL_PREFIX + name)
     del graph.input[:]
+    made = {name for node in graph.node for name in node.output}
     for output, name in zip(graph.output, outputs, strict=True):
-        graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
-        output.name = name
+        # Identity takes no map, such as a classifier's ZipMap gives, so its maker is renamed.
+        if output.name in made:
+            _rename(graph, output.name, name)
+        else:
+            graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
+            output.name = name
+
+
+def _rename(graph: Any, old: str, new: str) -> None:
+    """Rename a value wherever a graph or its branches have it."""
+    for value in (*graph.output, *graph.value_info):
+        value.name = new if value.name == old else value.name
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
+        for setting in node.attribute:
+            for branch in (*setting.graphs, *([setting.g] if setting.HasField("g") else ())):
+                _rename(branch, old, new)
 
 
 def _as_declared(tensor: Tensor, shape: Shape, declared: Any) -> Tensor | None:

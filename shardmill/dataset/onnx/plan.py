@@ -8,17 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
+from shardmill.core.table import StoredType
 from shardmill.dataset.exporting import (
+    LONG_WHOLE,
     Inexact,
+    computed_markers,
     op_name,
     require_no_past,
     thresholds_of,
-    whole_markers,
 )
-from shardmill.dataset.onnx import values
+from shardmill.dataset.onnx import stored, values
 from shardmill.dataset.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
 from shardmill.dataset.onnx.lowering import BUILT_IN, in_onnx
 from shardmill.dataset.onnx.values import Column, as_integers, as_numbers, as_numerals, as_text
+from shardmill.dataset.serving.booleans import with_boolean_words
 from shardmill.dataset.serving.reading import serving_notation
 from shardmill.engine.op import BaseOp, Kind, State
 from shardmill.engine.recipe.batch import CROSS_SEPARATOR
@@ -27,6 +30,7 @@ from shardmill.engine.recipe.plan import Node, OutputFeature
 from shardmill.engine.recipe.row_rules import Join
 from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
 from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.table.stored import BOOLEAN_DIGITS, number_markers, token_markers
 from shardmill.engine.types import ColumnType
 from shardmill.kernels import buffers
 
@@ -39,13 +43,14 @@ class PlanGraph:
 
     def __init__(self, fitted: Fitted) -> None:
         import_module(BUILT_IN)
+        fitted = with_boolean_words(fitted)
         self.graph = Graph()
         # The raw columns that are read, and whether each holds lists.
         self.inputs: dict[str, bool] = {}
         self._fitted, self._plan = fitted, fitted.plan
         self._notation = serving_notation(fitted.plan)
         self._nodes: dict[Node, Column] = {}
-        self._columns: dict[tuple[str, int], Column] = {}
+        self._columns: dict[tuple[str, int, bool], Column] = {}
         self._sides: dict[int, tuple[pa.Table, Tensor]] = {}
         # Each of these may replace a column, or add one.
         self._rules: list[Derive | Join] = [*fitted.plan.served_derivations, *fitted.recipe.join]
@@ -127,7 +132,8 @@ class PlanGraph:
         return Column(result, column.rows)
 
     def _read(self, node: Node) -> Column:
-        flat, rows = self._column(node.column or "", len(self._rules))
+        kind, name = node.type.kind, node.column or ""
+        flat, rows = self._column(name, len(self._rules), for_numbers=kind is Kind.NUMBER)
         self.graph.subject = f"column {node.column}"
         if node.type.shape and rows is None:  # one value, where other rows may have several
             flat, rows = values.items_where(flat.upright(), ~flat.is_missing().upright())
@@ -137,31 +143,49 @@ class PlanGraph:
             lengths = lengths.requiring(fits, f"expected {width} values")
             matrix = values.padded(Column(flat, rows), lengths, width, values.missing_value(flat))
             flat, rows = values.items_where(matrix, matrix.spread(True, "bool"))
-        if node.type.kind is Kind.NUMBER:
+        if kind is Kind.NUMBER:
             return Column(as_numbers(flat, self._notation), rows)
-        if node.type.kind is Kind.TEXT:
+        if kind is Kind.TEXT:
             return Column(as_text(flat), rows)
+        is_made = any(name in _made_by(rule) for rule in self._rules)
+        if not is_made and self._plan.schema.types.get(name) == "boolean":
+            flat = stored.replaced(flat, BOOLEAN_DIGITS)
+        if kind is Kind.INTEGER and flat.dtype == TEXT:  # whose digits a float might not hold
+            is_long = flat.matches(LONG_WHOLE)
+            flat = flat.if_any(is_long, lambda: flat.unless(is_long, stored.without_zeros(flat)))
         numerals = as_numerals(flat, self._notation)
-        return Column(as_integers(numerals) if node.type.kind is Kind.INTEGER else numerals, rows)
+        return Column(as_integers(numerals) if kind is Kind.INTEGER else numerals, rows)
 
-    def _column(self, name: str, rules: int) -> Column:
+    def _column(self, name: str, rules: int, *, for_numbers: bool = False) -> Column:
         """A column as it stands after so many of the derivations and joins."""
         while rules and name not in _made_by(self._rules[rules - 1]):
             rules -= 1
-        if (name, rules) not in self._columns:
+        kind = None if rules else self._plan.schema.types.get(name)
+        key = name, rules, for_numbers and bool(kind)
+        if key not in self._columns:
             flat, rows = self._made(name, rules - 1) if rules else self._input(name)
-            self._columns[name, rules] = Column(self._cleaned(flat), rows)
-        return self._columns[name, rules]
+            flat = self._as_stored(flat, kind, for_numbers) if kind else self._cleaned(flat)
+            self._columns[key] = Column(flat, rows)
+        return self._columns[key]
+
+    def _as_stored(self, text: Tensor, kind: StoredType, for_numbers: bool) -> Tensor:
+        """An input column that has a stored type, as its numbers or its tokens."""
+        markers = self._notation.missing
+        if for_numbers and kind != "boolean":
+            numbers = as_numbers(self._cleaned(text), self._notation)
+            numbers = stored.nearest_float32(numbers) if kind == "float32" else numbers
+            return _without(numbers, number_markers(markers, kind))
+        text = stored.respelt(values.trimmed(text) if self._notation.trim else text, kind)
+        text = _without(text, token_markers(markers, kind))
+        return stored.replaced(text, BOOLEAN_DIGITS) if for_numbers else text
 
     def _cleaned(self, flat: Tensor) -> Tensor:
         """Trim text, and make missing what the input's markers stand for."""
         if flat.dtype == NUMBER:
-            for number in whole_markers(self._notation.missing):
-                flat = flat.unless(flat.equals(number), math.nan)
-        elif flat.dtype == TEXT:
+            return _without(flat, computed_markers(self._notation.missing))
+        if flat.dtype == TEXT:
             flat = values.trimmed(flat) if self._notation.trim else flat
-            for marker in self._notation.missing:
-                flat = flat.unless(flat.equals(marker), "")
+            return _without(flat, self._notation.missing)
         return flat
 
     def _input(self, name: str) -> Column:
@@ -177,8 +201,9 @@ class PlanGraph:
     def _made(self, name: str, at: int) -> Column:
         rule = self._rules[at]
         if isinstance(rule, Derive):
-            flat, rows = self._column(rule.column, at)
-            if rule.ops and rule.ops[0].op.takes is Kind.NUMBER:
+            takes_numbers = bool(rule.ops) and rule.ops[0].op.takes is Kind.NUMBER
+            flat, rows = self._column(rule.column, at, for_numbers=takes_numbers)
+            if takes_numbers:
                 flat = as_numbers(flat, self._notation)
             column = Column(flat, rows)
             for step in rule.ops:
@@ -196,6 +221,12 @@ class PlanGraph:
 
 def _made_by(rule: Derive | Join) -> Sequence[str]:
     return [rule.result] if isinstance(rule, Derive) else rule.columns
+
+
+def _without(flat: Tensor, markers: Sequence[object]) -> Tensor:
+    for marker in markers:
+        flat = flat.unless(flat.equals(marker), values.missing_value(flat))
+    return flat
 
 
 def _joined(parts: Sequence[Tensor], separator: str) -> Tensor:

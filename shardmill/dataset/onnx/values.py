@@ -1,11 +1,12 @@
 """Text, numbers and lists in ONNX. Its operators split and join text, but cannot look inside it."""
 
 import math
+import sys
 from typing import NamedTuple
 
 from shardmill.dataset.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
+from shardmill.engine.table.stored import NUMBER as NUMBER_PATTERN
 from shardmill.engine.table.values import EXACT_IN_FLOAT, MAX_MAGNITUDE, PLAIN, Notation
-from shardmill.engine.table.values import NUMBER as NUMBER_PATTERN
 
 # Enough for any number that fits int64.
 MOST_GROUPS = 7
@@ -35,10 +36,30 @@ def as_numbers(values: Tensor, notation: Notation = PLAIN) -> Tensor:
     """Any values as float64. Text that is no plain number in the notation fails the run."""
     if values.dtype != TEXT:
         return values.cast(NUMBER)
-    text = trimmed(values) if not notation.trim else values
-    if notation.thousands and notation.grouping:
-        first, *groups = parts(text, notation.thousands, MOST_GROUPS)
-        text = text.unless(text.matches(notation.grouping[0]), sum(groups, first))
+    largest = _largest(values.graph)
+    numbers = (~values.matches(notation.usual_number)).choose(
+        lambda: _unusual_numbers(values, notation),
+        lambda: values.unless(values.is_missing(), "NaN").cast(NUMBER),
+        NUMBER,
+    )
+    return numbers.requiring(~(abs(numbers) > largest), "expected a finite number")
+
+
+def _unusual_numbers(text: Tensor, notation: Notation) -> Tensor:
+    text = trimmed(text)
+    digits = parts(text, "\N{MINUS SIGN}", 2)[1]
+    text = text.unless(text.matches("\N{MINUS SIGN}.*"), text.spread("-", TEXT) + digits)
+    if notation.grouping:
+        grouped, is_grouped = text, text.matches(notation.grouping[0])
+
+        def without_marks() -> Tensor:
+            joined = grouped
+            for mark in notation.group_marks:
+                first, *groups = parts(joined, mark, MOST_GROUPS)
+                joined = sum(groups, first)
+            return grouped.unless(is_grouped, joined)
+
+        text = text.if_any(is_grouped, without_marks)
     if notation.decimal != ".":
         is_stray = text.matches(f".*{notation.stray_points}.*")
         whole, fraction = parts(text, notation.decimal, 2)
@@ -46,8 +67,19 @@ def as_numbers(values: Tensor, notation: Notation = PLAIN) -> Tensor:
         text = text.unless(has_mark, whole + "." + fraction).unless(is_stray, "?")
     text = text.unless(text.is_missing(), "NaN")
     is_number = text.matches(f"{NUMBER_PATTERN}|^(?i:nan)$")
-    numbers = text.requiring(is_number, "expected a number").cast(NUMBER)
-    return numbers.requiring(~(abs(numbers) > _largest(values.graph)), "expected a finite number")
+    text = text.requiring(is_number, "expected a number")
+    may_be_tiny = text.matches(r".*[eE]-0*[1-9]\d\d+")
+    return may_be_tiny.choose(lambda: _tiny(text, may_be_tiny), lambda: text.cast(NUMBER), NUMBER)
+
+
+def _tiny(text: Tensor, may_be_tiny: Tensor) -> Tensor:
+    """Numbers, of which some may be below 1e-308. ONNX Runtime refuses to parse those."""
+    before, after = parts(text.unless(~may_be_tiny, "1e0"), "E", 2)
+    digits, exponent = parts(before.unless(~after.is_missing(), before + "e" + after), "e", 2)
+    raised = exponent.cast(INTEGER) + 300
+    scaled = (digits + "e" + raised.unless(raised < -200, -200).cast(TEXT)).cast(NUMBER)
+    is_tiny = abs(scaled) < sys.float_info.min * 1e300
+    return text.unless(is_tiny, "0").cast(NUMBER).unless(is_tiny, scaled * 1e-300)
 
 
 def _largest(graph: Graph) -> Tensor:

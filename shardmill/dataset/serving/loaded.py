@@ -12,6 +12,7 @@ from shardmill.core.manifest import require_intact
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
 from shardmill.dataset.batches import array_of
+from shardmill.dataset.serving.booleans import with_boolean_words
 from shardmill.dataset.serving.mapped import Indexes
 from shardmill.dataset.serving.program import Program, can_stack
 from shardmill.dataset.serving.reading import Unusual, serving_notation
@@ -114,7 +115,8 @@ class Loaded:
     """Fitted state, ready for requests. It never changes, so any number of threads may share it."""
 
     def __init__(self, fitted: Fitted) -> None:
-        self.fitted, plan = fitted, fitted.plan
+        self.fitted = fitted = with_boolean_words(fitted)
+        plan = fitted.plan
         self.indexes = Indexes(fitted.root)
         self.columns = plan.served_columns
         self.has_only_lists = plan.schema.shapes.keys() >= set(self.columns)

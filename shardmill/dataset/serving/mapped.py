@@ -2,6 +2,7 @@
 
 Each is an Arrow IPC file of one row, with a list for each of its arrays. It is named by the
 checksums of the tables that it was made from, so it can be neither stale nor another dataset's.
+A checksum of its own follows it, and a file that does not match that is made again.
 """
 
 import fcntl
@@ -17,12 +18,14 @@ from shardmill.core import store
 from shardmill.core.errors import ShardmillError
 from shardmill.core.home import home
 from shardmill.core.identity import digest
-from shardmill.core.manifest import StoredFile, require_intact
+from shardmill.core.manifest import StoredFile, new_checksum, require_intact
 from shardmill.core.workspace import Workspace
 from shardmill.kernels.buffers import column_of
 
 # Part of each file's name. Raise it when a layout changes, that of `TokenTable` included.
-INDEX_VERSION = 1
+INDEX_VERSION = 2
+CHECKSUM_BYTES = 8
+READ_BYTES = 1 << 18
 # Tables that are stored in fewer bytes are indexed in memory, which is quicker than a file.
 SMALLEST_MAPPED = 1 << 16
 Arrays = dict[str, pa.Array]
@@ -123,6 +126,8 @@ def _made_once(folder: str, name: str, make: Callable[[], Arrays]) -> Arrays:
             with open(draft, "wb") as file:
                 _write(file, make())
                 file.flush()
+                file.write(_checksum(draft, file.tell()))
+                file.flush()
                 os.fsync(file.fileno())
             os.replace(draft, path)
         finally:
@@ -143,13 +148,24 @@ def _write(file: object, arrays: Arrays) -> None:
 
 def _read(path: str) -> Arrays:
     with pa.memory_map(path) as file:
-        batch = pa.ipc.open_file(file).get_batch(0)
+        content = file.read_buffer(file.size() - CHECKSUM_BYTES)
+    batch = pa.ipc.open_file(content).get_batch(0)
     return {name: batch[name].values for name in batch.schema.names}
 
 
+def _checksum(path: str, size: int) -> bytes:
+    """The checksum of a file's first bytes. Mapping them would make all of them resident."""
+    checksum = new_checksum()
+    with open(path, "rb", buffering=0) as file:
+        for start in range(0, size, READ_BYTES):
+            checksum.update(file.read(min(READ_BYTES, size - start)))
+    return checksum.digest()
+
+
 def _mapped(path: str) -> Arrays | None:
-    """A file's arrays, or None if it is absent or cut short."""
-    try:
-        return _read(path)
-    except (OSError, pa.ArrowInvalid):
-        return None
+    """A file's arrays, or None if it is absent or damaged."""
+    with suppress(OSError, pa.ArrowInvalid), open(path, "rb") as file:
+        size = file.seek(-CHECKSUM_BYTES, os.SEEK_END)
+        if file.read() == _checksum(path, size):
+            return _read(path)
+    return None

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from shardmill.core.identity import digest
 from shardmill.dataset.batches import array_of
-from shardmill.dataset.serving.reading import ColumnsReader, Unusual, serving_notation
+from shardmill.dataset.serving.reading import ColumnsReader, Unusual
 from shardmill.dataset.serving.request import Request
 from shardmill.dataset.serving.steps import Form
 from shardmill.engine.op import Context, Kind, Op, Transform
@@ -150,7 +150,7 @@ class Program:
 
     def _reading(self, stack: _Stack) -> Callable[[_Run], Values]:
         names, kind = [node.column or "" for node in stack.nodes], stack.nodes[0].type.kind
-        reader = ColumnsReader(names, kind, serving_notation(self._fitted.plan))
+        reader = ColumnsReader(names, kind, self._fitted.plan)
         part = int(stack.is_context)
 
         def read_lists(run: _Run) -> Values:

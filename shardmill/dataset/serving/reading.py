@@ -13,16 +13,16 @@ from shardmill.dataset.serving.request import Request
 from shardmill.engine.op import Kind
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.table.source import notation_of
+from shardmill.engine.table.stored import NUMBER, number_markers, spelling_rule, token_of
 from shardmill.engine.table.values import (
     EXACT_IN_FLOAT,
     MAX_MAGNITUDE,
-    NUMBER,
     Notation,
     as_numbers,
 )
 from shardmill.kernels.buffers import MAX_HEAP_BYTES, Array, Text, frozen, text_column, text_of
-from shardmill.kernels.numbers import parse_numbers
-from shardmill.kernels.requests import FIELD_END, TAIL, cut_fields
+from shardmill.kernels.numbers import mark_other_spellings, parse_numbers
+from shardmill.kernels.requests import FIELD_END, TAIL, cut_fields, round_to_float32
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 
 # Typed columns of more rows are quicker in the batch engine than as Python objects.
@@ -51,7 +51,8 @@ def serving_notation(plan: Plan) -> Notation:
 class ColumnsReader:
     """Reads some columns as text or as numbers, one column after another."""
 
-    def __init__(self, names: Sequence[str], kind: Kind | None, notation: Notation) -> None:
+    def __init__(self, names: Sequence[str], kind: Kind | None, plan: Plan) -> None:
+        notation = serving_notation(plan)
         self._names, self._notation = names, notation
         self._values_of = itemgetter(*names)
         self._gives_numbers = kind is Kind.NUMBER
@@ -65,6 +66,17 @@ class ColumnsReader:
             markers = TokenTable()
             markers.add(text_of(pa.array(notation.missing)))
             self._markers = TokenIndex(markers.arrays())
+        types = [plan.schema.types.get(name) for name in names]
+        self._rules = frozen(np.array([*map(spelling_rule, types)])) if any(types) else None
+        self._is_narrow = frozen(np.array(types) == "float32") if "float32" in types else None
+        # A value that is one of these, but is not spelt as its marker, is the batch engine's.
+        self._marked_numbers = {n for t in types for n in number_markers(notation.missing, t)}
+        # Markers apply to tokens. Where one is no token, text cannot be compared with it as it is.
+        self._has_other_markers = any(
+            token_of(marker, stored) not in (marker, "")
+            for stored in set(types)
+            for marker in notation.missing
+        )
 
     def scalars(self, request: Request) -> Text | Array:
         """Columns with one value a row."""
@@ -128,13 +140,23 @@ class ColumnsReader:
         ):
             raise Unusual
         if self._markers:
+            if self._has_other_markers:
+                raise Unusual
             views *= (self._markers.find(Text(frozen(views.view()), data)) < 0).repeat(2)
         views.setflags(write=False)
         if not self._gives_numbers:
+            if self._rules is not None and mark_other_spellings(
+                views, data, self._rules, np.empty(count, np.bool_)
+            ):
+                raise Unusual
             return Text(views, data)
         values = np.empty(count)
         if parse_numbers(views, self._point, values):
             self._parse_rest(Text(views, data), values)
+        if self._is_narrow is not None:
+            round_to_float32(values, self._is_narrow)
+        if self._marked_numbers and not self._marked_numbers.isdisjoint(values.tolist()):
+            raise Unusual
         values.setflags(write=False)
         return values
 

@@ -12,16 +12,23 @@ from shardmill.engine.table.values import Notation, as_text
 
 ROWS, CONTEXT, EVENTS = "The rows to transform", "The context", "The events"
 _EXACT = Notation(trim=False, plain_times=True)
+_BY_VALUE = _EXACT._replace(plain_values=True)
 
 
 class Request:
     """The rows, the context or the events of one call. What the caller gave is never changed."""
 
-    __slots__ = ("_columns", "_given", "_keys", "count", "records", "source")
+    __slots__ = ("_columns", "_given", "_keys", "count", "plain_values", "records", "source")
 
-    def __init__(self, source: str, given: Any, *, has_only_lists: bool = False) -> None:
-        """`has_only_lists` says that each column holds lists, so that lists may be one row."""
+    def __init__(
+        self, source: str, given: Any, *, has_only_lists: bool = False, plain_values: bool = True
+    ) -> None:
+        """`has_only_lists` says that each column holds lists, so that lists may be one row.
+
+        `plain_values` is that of the dataset's `InputSchema`.
+        """
         self.source = source
+        self.plain_values = plain_values
         # The rows as dicts, if they came so and no value has been blanked since.
         self.records: Sequence[Any] | None = None
         self._columns: dict[str, Any] = {}
@@ -126,14 +133,20 @@ class Request:
     def _arrow(self, name: str, values: Any) -> pa.Array:
         if isinstance(values, pa.Array | pa.ChunkedArray):
             column = values
-        elif isinstance(values, list) and bool in set(map(type, values)):
-            column = self._as_text(name, values)  # beside a float, Arrow would make True 1.0
+        elif isinstance(values, list) and self._would_be_widened(values):
+            column = self._as_text(name, values)
         else:
             try:
                 column = pa.array(values, from_pandas=True)
             except (pa.ArrowException, OverflowError):  # numbers among text, or past 64 bits
                 column = self._as_text(name, values)
         return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+    def _would_be_widened(self, values: list[Any]) -> bool:
+        """Whether Arrow could change a value: beside a float, True is 1.0 and a float32 grows."""
+        types = set(map(type, values))
+        has_float32 = self.plain_values and np.float32 in types
+        return bool in types or (has_float32 and len(types - {type(None)}) > 1)
 
     def _as_text(self, name: str, values: Any) -> pa.Array:
         """Values of mixed types, each spelt as it would be alone."""
@@ -153,7 +166,10 @@ class Request:
         if value is None or type(value) in (str, int):
             return value if value is None else str(value)
         try:
-            return str(as_text(pa.array([value], from_pandas=True), _EXACT)[0].as_py()) or None
+            column = pa.array([value], from_pandas=True)
+            return (
+                str(as_text(column, _BY_VALUE if self.plain_values else _EXACT)[0].as_py()) or None
+            )
         except pa.ArrowException:
             raise BadInput(
                 f"{self.source}, column {name}: {value!r} is not text or a number."

@@ -54,7 +54,12 @@ def with_new_features(fitted: Fitted, plan: Plan) -> Fitted:
     old = fitted.plan
     known = {node.column for node in old.nodes}
     shapes = {name: shape for name, shape in plan.schema.shapes.items() if name not in known}
-    plan = Plan(plan.recipe, old.schema.model_copy(update={"shapes": old.schema.shapes | shapes}))
+    wanted = old.wanted(labelled=True)
+    read = {*wanted.required, *wanted.optional}
+    types = {name: stored for name, stored in plan.schema.types.items() if name not in read}
+    added = {"shapes": old.schema.shapes | shapes}
+    added_types = {"types": old.schema.types | types} if old.schema.plain_values else {}
+    plan = Plan(plan.recipe, old.schema.model_copy(update={**added, **added_types}))
     nodes = {output.name: output.node.cache_identity for output in plan.outputs}
     for output in old.outputs:
         if nodes[output.name] != output.node.cache_identity:

@@ -99,7 +99,7 @@ class Batch:
         # What the other rows of its keys say of each row, by the name of the track.
         self.annotations: dict[str, pa.Array] = {}
         self._annotate = annotate
-        rows.notation = rows.notation._replace(plain_times=engine.fitted.plan.schema.exact_tokens)
+        rows.read_as(engine.fitted.plan.schema, is_request=not mode.filters)
         self.dropped: Counter[str] = Counter()
         # The labels that the input has, and any other columns that ops learn from, by name.
         self.labels: dict[str, Array] = {}

@@ -67,7 +67,7 @@ class FitPhase:
         rows = self.mode, self.every_split
         return (
             reading,
-            fitted.plan.schema.exact_tokens,
+            fitted.plan.schema.model_dump(include={"exact_tokens", "plain_values", "types"}),
             fitted.plan.checks,
             fitted.plan.float32_sources,
             list(self.statistics),

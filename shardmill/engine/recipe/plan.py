@@ -22,7 +22,7 @@ from shardmill.engine.recipe.model import (
     looks_across_rows,
 )
 from shardmill.engine.recipe.row_rules import Filter, Label
-from shardmill.engine.types import ColumnType, InputSchema, Kind, common_shape, shape_in
+from shardmill.engine.types import ColumnType, InputSchema, Kind, common_shape, shape_in, types_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,10 @@ class Plan:
             elif shape and shape != "unknown":
                 shapes[name] = shape
         has_commas = any(layout.decimal == "," for layout in layouts)
-        plan = Plan(self.recipe, InputSchema(shapes=shapes, decimal="," if has_commas else "."))
+        wanted = self.wanted(labelled=True)
+        types = types_in(layouts, [*wanted.required, *wanted.optional])
+        schema = InputSchema(shapes=shapes, decimal="," if has_commas else ".", types=types)
+        plan = Plan(self.recipe, schema)
         plan._check_types()
         return plan
 

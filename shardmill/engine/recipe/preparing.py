@@ -61,6 +61,7 @@ def derive(rows: Rows, rule: Derive) -> None:
         context = Context(rows.row_numbers, None, None, refuse)
         whole = step.op.apply(converted_for(step.op, given, refuse), context)
     rows.put(rule.result, whole)
+    rows.forget_type(rule.result)
 
 
 def converted_for(op: BaseOp, column: pa.Array, refuse: Refuse) -> pa.Array:

@@ -89,7 +89,7 @@ class Label(Model):
         if self.is_numeric:
             values, expected = values_of(rows.numbers(self.column)), "a number"
         else:
-            values, expected = self._binary(text)
+            values, expected = self._binary(rows, text)
         is_bad = np.isnan(values)
         if self.type == "int64":
             is_bad |= (values != np.trunc(values)) | (np.abs(values) >= EXACT_IN_FLOAT)
@@ -100,9 +100,12 @@ class Label(Model):
             rows.refuse(is_bad, self.column, text, lambda v: f"expected {expected}, found {v!r}")
         return values if self.at_least is None else (values >= self.at_least).astype(float)
 
-    def _binary(self, text: pa.Array) -> tuple[Array, str]:
+    def _binary(self, rows: Rows, text: pa.Array) -> tuple[Array, str]:
         yes, no = (self.positive, self.negative) if self.positive else (YES, NO)
         known = {v.casefold(): label for label, values in enumerate((no, yes)) for v in values}
+        if self.positive:
+            tokens = rows.tokens_for(self.column, [*known]).to_pylist()
+            known = dict(zip(tokens, known.values(), strict=True)) | known
         values = by_token(text, lambda token: known.get(token.casefold(), math.nan))
         if self.positive:
             return values, f"a label among {[*yes, *no]}"
@@ -186,7 +189,7 @@ class Filter(Model):
         for values, is_wanted in ((self.one_of, True), (self.not_in, False)):
             if values is not None:
                 listed = TokenTable()
-                listed.add(text_of(pa.array(values, pa.string())))
+                listed.add(text_of(rows.tokens_for(self.column, values)))
                 passes &= (listed.find(text) >= 0) == is_wanted
         for test, limit in self.bounds:
             passes &= test(values_of(rows.numbers(self.column)), limit)

@@ -57,7 +57,13 @@ def layout_of(join: Join) -> Layout:
 
 
 def read_side_table(
-    task: TaskContext, join: Join, file: FileRef, numeric: set[str], time_format: str
+    task: TaskContext,
+    join: Join,
+    file: FileRef,
+    numeric: set[str],
+    time_format: str,
+    *,
+    plain_values: bool,
 ) -> pa.Table:
     """Read the key and the joined columns. Without `as_of`, each key may occur only once."""
     names = [*join.side_keys, *join.columns, *filter(None, [join.as_of])]
@@ -70,6 +76,7 @@ def read_side_table(
     [shard] = source.cut_into_shards("side", file, layout, found, MAX_SIDE_ROWS, 0)
     keys, batches, own_format = TokenTable(), [], join.time_format
     for rows in source.map_rows(task, shard, join.input, names, lambda rows: rows):
+        rows.notation = rows.notation._replace(plain_values=plain_values)
         key, first_new = key_of(rows, join.side_keys), len(keys)
         is_repeat = keys.add(buffers.text_of(key)) != first_new + np.arange(len(rows))
         why = "the key {!r} occurs twice. Keep one".format
@@ -181,6 +188,7 @@ class SideTable:
         places = pa.array(found, mask=found < 0)
         for name, column in self._columns.items():
             rows.put(name, column.take(places))
+            rows.forget_type(name)
         return len(places) - int(places.null_count)
 
     def _require_same_clock(self, rows: Rows, times: Array | None) -> None:

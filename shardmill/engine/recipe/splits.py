@@ -146,7 +146,8 @@ class Split(Model):
         spellings = self.values or USUAL_NAMES
         places = {TRAIN: 0} if TRAIN not in spellings else {}
         for name, values in spellings.items():
-            places |= {value.casefold(): self.names.index(name) for value in values}
+            tokens = [*values, *rows.tokens_for(column, values).to_pylist()]
+            places |= {token.casefold(): self.names.index(name) for token in tokens}
         text = single(rows, column, rows.text(column))
         found = by_token(text, lambda token: places.get(token.casefold(), math.nan))
         why = "{!r} names no split. Say which it is under the split's `values`".format

@@ -306,6 +306,8 @@ def fitted_from_json(
         raise BadInput(f"{uri}: {explain(error)}") from None
     recipe = state.recipe if state.format_version > 2 else _recipe_of_version_2(state.recipe)
     schema = state.plan.input if state.plan else _schema_of_version_1(recipe, written)
+    if state.format_version < 3:
+        schema = schema.model_copy(update={"plain_values": False})
     return Fitted(Plan(recipe, schema), root, state.steps, files, state.slots, state.last_time)
 
 

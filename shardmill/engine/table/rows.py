@@ -1,16 +1,18 @@
 """One block of a table, with each bad row set aside and explained."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.errors import BadInput
-from shardmill.core.table import MAX_QUOTED_CHARACTERS
+from shardmill.core.table import MAX_QUOTED_CHARACTERS, StoredType
 from shardmill.engine.format import RawRows
+from shardmill.engine.table.stored import NUMERIC, stored_type, token_of
 from shardmill.engine.table.values import (
+    PLAIN,
     Notation,
     as_integers,
     as_numbers,
@@ -18,11 +20,14 @@ from shardmill.engine.table.values import (
     as_text,
     each_item,
 )
+from shardmill.engine.types import InputSchema
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of
 
 # The most rows that `explode` makes of one.
 MAX_ITEMS = 1 << 20
+# Up to this, float32 holds every whole number.
+EXACT_IN_FLOAT32 = 2**24
 
 
 class Reject(NamedTuple):
@@ -58,6 +63,9 @@ class Rows:
         self._parents: Array | None = None
         self.notation = notation._replace(trim=notation.trim and not raw.is_trimmed)
         self._typed: dict[tuple[str, str], pa.Array] = {}
+        self._stored: Mapping[str, StoredType] = {}
+        self._made: set[str] = set()
+        self._is_request = False
         self._faults: dict[int, tuple[str | None, str]] = {
             row: (None, cause) for row, cause in raw.faults.items()
         }
@@ -74,6 +82,22 @@ class Rows:
     def row_numbers(self) -> Array:
         """A rising number that is each row's alone, whatever the shards. Draws depend on it."""
         return self.input_row_numbers if self._numbers is None else self._numbers[self.indices]
+
+    def read_as(self, schema: InputSchema, *, is_request: bool) -> None:
+        """Read values as those of the fitted files were read."""
+        self.notation = self.notation._replace(
+            plain_times=schema.exact_tokens, plain_values=schema.plain_values
+        )
+        self._stored, self._is_request = schema.types, is_request
+
+    def forget_type(self, name: str) -> None:
+        """Stop reading a column by a stored type, since it now holds what a rule has made."""
+        self._made.add(name)
+
+    def tokens_for(self, name: str, values: Sequence[str]) -> pa.Array:
+        """Values that a recipe lists for a column, as `text` would give them."""
+        stored = self._notation_of(name).stored
+        return pa.array([token_of(each, stored) for each in values], pa.string())
 
     def repeat(self, counts: Array, most: int) -> Array:
         """Repeat each row, at most `most` times. Gives each new row's place among its copies."""
@@ -108,18 +132,27 @@ class Rows:
 
     def text(self, name: str) -> pa.Array:
         """A column as text."""
-        return self._convert(name, "text", lambda items: as_text(items, self.notation))
+        return self._convert(name, "text", lambda items: as_text(items, self._notation_of(name)))
 
     def numbers(self, name: str) -> pa.Array:
         """A column as floats. Rows that hold something else than a number are refused."""
-        return self._convert(name, "numbers", lambda items: column_of(self._floats(name, items)))
+
+        def convert(items: pa.Array) -> pa.Array:
+            notation = self._notation_of(name)
+            floats = self._floats(name, items, notation)
+            if notation.stored == "float32" and not self._is_request:
+                self._refuse_rounded(name, items, floats)
+            return column_of(floats)
+
+        return self._convert(name, "numbers", convert)
 
     def integers(self, name: str) -> pa.Array:
         """A column as exact int64, null where missing. Rows with any other value are refused."""
 
         def convert(items: pa.Array) -> pa.Array:
-            floats = self._floats(name, items)
-            values, too_large = as_integers(items, floats, self.notation)
+            items, notation = self._with_exact_digits(name, items)
+            floats = self._floats(name, items, notation)
+            values, too_large = as_integers(items, floats, notation)
             is_bad = too_large | (np.modf(floats)[0] != 0) & ~np.isnan(floats)
             why = "expected a whole number that fits int64, found {!r}".format
             self.refuse(is_bad, name, self._column(name), why)
@@ -131,7 +164,8 @@ class Rows:
         """A column of numbers as tokens. Rows that hold something else are refused."""
 
         def convert(items: pa.Array) -> pa.Array:
-            return as_numerals(items, self._floats(name, items), self.notation)
+            items, notation = self._with_exact_digits(name, items)
+            return as_numerals(items, self._floats(name, items, notation), notation)
 
         return self._convert(name, "numerals", convert)
 
@@ -166,8 +200,34 @@ class Rows:
     def _input_indices(self) -> Array:
         return self.indices if self._parents is None else self._parents[self.indices]
 
-    def _floats(self, name: str, items: pa.Array) -> Array:
-        values, are_usable = as_numbers(items, self.notation)
+    def _notation_of(self, name: str) -> Notation:
+        if name in self._made:
+            return self.notation.as_written
+        stored = self._stored.get(name)
+        return self.notation._replace(stored=stored) if stored else self.notation
+
+    def _with_exact_digits(self, name: str, items: pa.Array) -> tuple[pa.Array, Notation]:
+        """Values for `integers` and `numerals`, and their notation. None goes through a float."""
+        notation = self._notation_of(name)
+        if notation.stored not in NUMERIC:
+            return items, notation
+        if pa.types.is_integer(items.type):
+            return items, notation._replace(stored="number")
+        return as_text(items, notation), PLAIN if stored_type(items.type) else notation.as_written
+
+    def _refuse_rounded(self, name: str, items: pa.Array, floats: Array) -> None:
+        """Refuse the whole numbers of a later, wider file that the fit's float32 would change."""
+        if items.type == pa.float32() or not (np.abs(floats) >= EXACT_IN_FLOAT32).any():
+            return
+        given = as_numbers(items, self.notation)[0]
+        with np.errstate(over="ignore"):
+            printed = column_of(floats.astype(np.float32)).cast(pa.string()).cast(pa.float64())
+        is_changed = (given == np.floor(given)) & (given != floats) & (given != printed.to_numpy())
+        why = "{} does not fit float32, which the column was fitted as. Fit again".format
+        self.refuse(is_changed & ~np.isnan(floats), name, self._column(name), why)
+
+    def _floats(self, name: str, items: pa.Array, notation: Notation) -> Array:
+        values, are_usable = as_numbers(items, notation)
         if are_usable:
             return values
         self.refuse(np.isinf(values), name, self._column(name), why_not_a_number)

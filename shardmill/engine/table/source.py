@@ -16,6 +16,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.engine.format import READERS, RawRows, Reader, Wanted, shapes_of
 from shardmill.engine.table.file_reader import FileReader, named_by_origin
 from shardmill.engine.table.rows import Rows
+from shardmill.engine.table.stored import stored_types
 from shardmill.engine.table.values import Notation
 
 Result = TypeVar("Result")
@@ -70,7 +71,7 @@ def describe(file: FileRef, options: TableInput, wanted: Wanted) -> Layout:
         places = _places(names or layout.columns, layout)
         first = next(iter(reader_of(layout.format, options).read(shard, places)))()
         types = {layout.columns[at]: first.columns[name].type for name, at in places.items()}
-    return layout.model_copy(update={"shapes": shapes_of(types)})
+    return layout.model_copy(update={"shapes": shapes_of(types), "types": stored_types(types)})
 
 
 def require_columns(

@@ -11,6 +11,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.table import StoredType
+from shardmill.engine.table.stored import (
+    NUMBER,
+    nearest_float32,
+    number_markers,
+    respelt,
+    stored_type,
+    token_markers,
+)
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.numbers import format_integers, parse_numbers
@@ -21,7 +30,6 @@ from shardmill.kernels.views import can_view, viewed
 MAX_MAGNITUDE = 1e150
 # Below this, float64 holds every whole number.
 EXACT_IN_FLOAT = 2**53
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 class Notation(NamedTuple):
@@ -37,6 +45,30 @@ class Notation(NamedTuple):
     plain_times: bool = False
     # Without `thousands`, still read groups of digits that can mean nothing else, as in 1,234.75.
     evident_groups: bool = True
+    # Read a typed number by its value alone: a decimal has no scale, and a float32 4.99 is 4.99.
+    plain_values: bool = False
+    # How the fitted files stored the column, whose values are then read as of that type.
+    stored: StoredType | None = None
+
+    @property
+    def as_written(self) -> "Notation":
+        """The notation without its rules for stored types."""
+        if self.plain_values or self.stored:
+            return self._replace(plain_values=False, stored=None)
+        return self
+
+    @property
+    def usual_number(self) -> str:
+        """A pattern for empty text, and for the numbers that any parser reads as they stand."""
+        has_points = self.decimal == "." and self.thousands != "."
+        return r"(-?\d{1,99}(\.\d{1,99})?)?" if has_points else r"(-?\d{1,99})?"
+
+    @property
+    def group_marks(self) -> str:
+        """The marks that may stand between groups of digits."""
+        if self.thousands:
+            return " \t\xa0\u202f" if self.thousands == " " else self.thousands
+        return ("," if self.decimal == "." else ".") + "'\u2019\xa0\u202f"
 
     @property
     def grouping(self) -> tuple[str, str] | None:
@@ -89,6 +121,12 @@ def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
     """A column as text. A whole number loses its fraction, so 3 and 3.0 are one token."""
     if isinstance(column, pa.DictionaryArray):
         column = column.dictionary_decode()
+    own = stored_type(column.type) if notation.plain_values else None
+    if stored := notation.stored or own:
+        text = as_text(column, Notation(notation.trim, plain_times=notation.plain_times))
+        if not (pa.types.is_integer(column.type) and stored == "number"):
+            text = respelt(text, stored, from_float32=own == "float32")
+        return as_text(text, Notation(False, token_markers(notation.missing, stored)))
     if is_numeric(column):
         column = format_numbers(column)
     elif isinstance(column.type, pa.UuidType):
@@ -114,6 +152,23 @@ def as_text(column: pa.Array, notation: Notation = PLAIN) -> pa.Array:
 
 def as_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Array, bool]:
     """A column as floats, infinite where it has no usable number, and whether all are usable."""
+    own = stored_type(column.type) if notation.plain_values else None
+    if not (stored := notation.stored or own):
+        return _written_numbers(column, notation.as_written)
+    if stored == "boolean" and own != "boolean":
+        return _written_numbers(respelt(as_text(column, notation), "number"), PLAIN)
+    if own == "float32" and notation.stored != "float32":  # by its fewest digits, as text has it
+        column, notation = as_text(column), PLAIN._replace(missing=notation.missing)
+        stored = "number"
+    values, are_usable = _written_numbers(column, notation.as_written)
+    if stored == "float32" and (column.type != pa.float32() or notation.missing):
+        values = nearest_float32(values)
+    if markers := number_markers(notation.missing, stored):
+        values = np.where(np.isin(values, markers), np.nan, values)
+    return values, are_usable
+
+
+def _written_numbers(column: pa.Array, notation: Notation) -> tuple[Array, bool]:
     if (is_numeric(column) and not notation.missing) or pa.types.is_boolean(column.type):
         floats = column.cast(pa.float64(), safe=False)
         values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
