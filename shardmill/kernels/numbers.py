@@ -112,7 +112,9 @@ def _is_plain_number(first: np.uint64, second: np.uint64, heap: Array, rule: int
     length, start = np.int64(first & LENGTH), np.int64(second >> U(32))
     signs = points = strays = byte = 0
     for index in range(length):
-        byte = np.int64(heap[start + index]) if length > 12 else _short_byte(first, second, index)
+        byte = int(
+            np.int64(heap[start + index]) if length > 12 else _short_byte(first, second, index)
+        )
         if byte == MINUS and index == 0:
             signs = 1
         elif byte == POINT and index > signs:
@@ -121,7 +123,7 @@ def _is_plain_number(first: np.uint64, second: np.uint64, heap: Array, rule: int
             strays += 1
     if points:
         fits = rule == ANY_NUMBER or length - signs <= FLOAT32_CHARACTERS
-        return strays == 0 and points == 1 and byte > DIGIT_ZERO and fits
+        return strays == 0 and points == 1 and byte > DIGIT_ZERO and bool(fits)
     return strays == 0 and not (signs and length == 2 and byte == DIGIT_ZERO)
 
 

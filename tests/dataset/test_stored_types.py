@@ -318,7 +318,8 @@ def refuses(back_end, row):
     except (BadInput, tf.errors.InvalidArgumentError):
         return True
     except Exception as error:
-        assert "onnxruntime" in type(error).__module__
+        if "onnxruntime" not in type(error).__module__:
+            raise
         return True
     return False
 

@@ -162,6 +162,6 @@ def _fewest_digits(number: float, stored: StoredType | None) -> str | None:
     value = np.float32(number) if is_narrow else np.float64(number)
     if not math.isfinite(value):
         return None
-    if value.is_integer() and abs(value) < 2.0**63:
+    if value.is_integer() and abs(float(value)) < 2.0**63:
         return str(int(value))
     return np.format_float_positional(value, trim="-")
