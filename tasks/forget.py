@@ -49,7 +49,7 @@ class Forgetting:
         self._journal = continued_journal(manifest, self._fitted, self._profiles["rows"])
         self._uses = uses_of(self._fitted, column)
         self._earlier = Forgotten.load(root, manifest.files)
-        self._keys, self._mentions = keys_to_erase(keys, column, self._fitted.recipe, self._earlier)
+        self._keys, self._mentions = keys_to_erase(keys, column, self._fitted.plan, self._earlier)
         self._erasures = Erasures(self._fitted, self._journal, self._uses, self._keys, column)
         self._erasures.require_exact(manifest, also_unseen=options.also_unseen)
 

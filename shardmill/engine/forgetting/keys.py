@@ -13,7 +13,7 @@ from shardmill.core.table import Block, Layout, TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.daily.forgotten import Forgotten
 from shardmill.engine.format import RawRows, Wanted
-from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.preparing import derive
 from shardmill.engine.recipe.side_table import key_of
 from shardmill.engine.table import source
@@ -66,19 +66,20 @@ def _described(file: FileRef, column: str, encoding: str) -> tuple[TableInput, L
 
 
 def keys_to_erase(
-    keys: Keys, column: str, recipe: Recipe, earlier: Forgotten
+    keys: Keys, column: str, plan: Plan, earlier: Forgotten
 ) -> tuple[Keys, "Mentions"]:
     """The keys as a dataset spells them, less those it has forgotten, and a test for any form."""
-    derived = _as_derived(keys, column, recipe)
+    derived = _as_derived(keys, column, plan)
     mentions = Mentions(pa.concat_arrays([keys, derived]))
     return derived.filter(~earlier.holds(column, derived)), mentions
 
 
-def _as_derived(keys: Keys, column: str, recipe: Recipe) -> Keys:
+def _as_derived(keys: Keys, column: str, plan: Plan) -> Keys:
     """Keys as the recipe rewrites their column. One that is in that form already stays."""
     block = Block(0, len(keys), 0, len(keys), 0)
     rows = Rows("The keys", RawRows(block, {column: keys}), PLAIN)
-    for rule in recipe.derive:
+    rows.read_as(plan.schema, is_request=True)
+    for rule in plan.recipe.derive:
         if rule.column == rule.result == column:
             derive(rows, rule)
     derived = as_text(rows.text(column)).cast(pa.string())
