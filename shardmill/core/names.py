@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, Any
 
 import xxhash
@@ -42,11 +43,13 @@ def as_one_name(column: str) -> str:
     return column.replace("..", " .. ") if _RANGE.fullmatch(column) else column
 
 
+@lru_cache(maxsize=1 << 14)
 def folded(name: str) -> str:
     """A name without the differences that typing or a spreadsheet brings."""
     return re.sub(r"[\s_-]+", "", name.casefold())
 
 
+@lru_cache(maxsize=1 << 14)
 def bare(name: str) -> str:
     """A header's name without NumPy's `# ` before it, or RecBole's type, as `:float`, after it."""
     return _DECORATION.sub("", name) or name

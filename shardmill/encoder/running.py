@@ -17,7 +17,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
 from shardmill.engine.format import Features
 from shardmill.engine.recipe.profile import Profile
-from shardmill.engine.recipe.writing import RowPlaces, TransformPass, TransformTask
+from shardmill.engine.recipe.writing import ALL_ROWS, RowPlaces, TransformPass, TransformTask
 from shardmill.engine.schema import Schema, schema_of
 from shardmill.engine.shard_files import ShardContents
 from shardmill.engine.table import source
@@ -27,7 +27,7 @@ from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
 from shardmill.stages.ctr.dataset import JOB
 from shardmill.stages.ctr.pipeline import FittedInput, SplitInput
-from shardmill.stages.ctr.publish import checked_rows
+from shardmill.stages.ctr.publish import NewRows, checked_new_days
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run
 from shardmill.stages.runner import InlineRunner
@@ -98,20 +98,20 @@ def encode(run: Run, fitted: FittedInput) -> EncodedRows:
     job = TransformTask([shard], fitted.state, None, fitted.setup.mode)
     transform_pass = TransformPass(task)
     named_parts = list(transform_pass.blocks(job, shard, _part_of))
-    result = transform_pass.result(ShardContents()).model_copy(update={"files": task.files})
-    setup, tables, state, streams, _ = fitted
-    checked = checked_rows(run, setup, tables, state, [result], streams)
+    profile = transform_pass.profiles[ALL_ROWS]
+    new = NewRows([transform_pass.totals(ShardContents())], {}, profile)
+    checked_new_days(run, fitted.setup, fitted.tables, fitted.state, fitted.streams, new)
     names, parts = zip(*named_parts, strict=True)
     table = pa.Table.from_batches([part.rows for part in parts])
     input_rows = np.concatenate([part.places.input_rows for part in parts])
     if not any(names):
-        return EncodedRows(table, parts[0].schema, input_rows, None, checked.profile)
+        return EncodedRows(table, parts[0].schema, input_rows, None, profile)
     order = np.argsort(np.concatenate([part.places.numbers for part in parts]), kind="stable")
     splits = _split_names(fitted, names).take(
         column_of(np.arange(len(parts)).repeat([len(part.rows) for part in parts])[order])
     )
     ordered = table.take(column_of(order))
-    return EncodedRows(ordered, parts[0].schema, input_rows[order], splits, checked.profile)
+    return EncodedRows(ordered, parts[0].schema, input_rows[order], splits, profile)
 
 
 def _part_of(features: Features, places: RowPlaces) -> _Part:

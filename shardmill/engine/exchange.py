@@ -22,6 +22,7 @@ from shardmill.kernels.buffers import Array, column_of
 
 # About the most bytes of rows that a scatter holds, and that are sorted in one go.
 SCATTER_BYTES, SORT_BYTES = 64 << 20, 256 << 20
+SMALL_TABLE_BYTES = 1 << 18
 SORTED_BLOCK_ROWS = 32_768
 CACHED_ROWS, PIECE_ROWS = 32_768, 1024
 
@@ -228,8 +229,13 @@ def merge_sorted(
 
 def _append(file: BinaryIO, table: pa.Table) -> Span:
     start = file.tell()
-    with pa.ipc.new_stream(file, table.schema) as stream:
+    # Arrow writes each buffer and its padding apart, which a small table does not repay.
+    is_small = table.get_total_buffer_size() < SMALL_TABLE_BYTES
+    sink = pa.BufferOutputStream() if is_small else file
+    with pa.ipc.new_stream(sink, table.schema) as stream:
         stream.write_table(table)
+    if is_small:
+        file.write(sink.getvalue())  # type: ignore[union-attr]
     return start, file.tell() - start
 
 

@@ -182,9 +182,9 @@ def vocabulary_index(state: State) -> TokenTable:
 
 def token_columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
     """The tokens of a table of counts, their counts, and which of them stands for missing."""
-    tokens = gathered["token"].combine_chunks()
+    tokens = buffers.unchunked(gathered["token"])
     is_missing = np.diff(buffers.strings_of(tokens)[0]) == 0
-    return tokens, values_of(gathered["count"].combine_chunks()), is_missing
+    return tokens, values_of(buffers.unchunked(gathered["count"])), is_missing
 
 
 def _two_spellings(vocabulary: pa.Table) -> str | None:

@@ -26,6 +26,7 @@ _ARROW_TYPES = {
 }
 _NUMPY_TYPES = {arrow.id: dtype for dtype, arrow in _ARROW_TYPES.items()}
 _STRING_VIEW = pa.string_view()
+_LARGE_STRINGS = pa.large_string(), pa.large_binary()
 _LISTS = pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray
 
 
@@ -61,6 +62,11 @@ def values_of(column: pa.Array) -> Array:
         return frozen(column.to_numpy(zero_copy_only=False))
     offset = column.offset * dtype.itemsize
     return frozen(np.frombuffer(column.buffers()[1], dtype, len(column), offset))
+
+
+def unchunked(column: pa.ChunkedArray) -> pa.Array:
+    """A table's column as one array. Unlike `combine_chunks`, this does not copy a lone chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def column_of(values: Array) -> pa.Array:
@@ -101,7 +107,8 @@ def text_column(views: Array, heap: Array = NO_BYTES) -> pa.Array:
 
 def strings_of(column: pa.Array) -> tuple[Array, Array]:
     """The int64 offsets and the bytes of a text or binary column that has no nulls."""
-    column = column.cast(pa.large_binary())
+    if column.type not in _LARGE_STRINGS:  # even a cast that changes nothing takes its time
+        column = column.cast(pa.large_binary())
     if not len(column):
         return frozen(np.zeros(1, np.int64)), NO_BYTES
     _, offsets, data = column.buffers()

@@ -113,7 +113,7 @@ class TransformPass:
         self._inputs: dict[str, InputTotals] = {}
         # By input, how many rows each join found in its side table.
         self._matches: dict[str, list[int]] = {}
-        self._profiles: dict[str, profile.Profile] = {}
+        self.profiles: dict[str, profile.Profile] = {}
         self._used_ids: UsedIds | None = None
         self._claimed: set[str] = set()
 
@@ -161,7 +161,7 @@ class TransformPass:
             self._add(shard, findings.totals)
             found = self._matches.setdefault(shard.file.shown, [0] * len(findings.matches))
             found[:] = map(sum, zip(found, findings.matches, strict=True))
-            self._profiles[name] = merged_by_name([self._profiles.get(name, {}), findings.profile])
+            self.profiles[name] = merged_by_name([self.profiles.get(name, {}), findings.profile])
         if job.parse_cache:
             # Freeing a large file can keep the caller waiting for the disk.
             threading.Thread(target=store.remove, args=[job.parse_cache.uri]).start()
@@ -176,9 +176,13 @@ class TransformPass:
 
     def result(self, contents: ShardContents) -> TransformResult:
         """Write the profiles and the used ids to work files, and give the totals."""
-        self._task.write(profile.PROFILE_FILE, "work", profile.to_json(**self._profiles))
+        self._task.write(profile.PROFILE_FILE, "work", profile.to_json(**self.profiles))
         if self._used_ids:
             self._task.write(USED_IDS, "work", self._used_ids.to_bytes())
+        return self.totals(contents)
+
+    def totals(self, contents: ShardContents) -> TransformResult:
+        """What has become of the rows so far."""
         total = merged([InputTotals(), *self._inputs.values()])
         return TransformResult(
             rows=total.rows,

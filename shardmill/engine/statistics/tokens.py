@@ -19,6 +19,7 @@ from shardmill.kernels.buffers import (
 )
 from shardmill.kernels.fingerprint import scrambled
 from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, count_codes, grown
+from shardmill.kernels.views import can_view, viewed
 
 _BATCH_ROWS = 1 << 16
 # Labels are summed as whole millionths, because a sum of floats depends on its order.
@@ -32,14 +33,21 @@ def token_batches(table: pa.Table) -> Iterator[tuple[Text, pa.RecordBatch]]:
     """Give a token table in batches that stay in the CPU's cache, each with its tokens."""
     for batch in table.to_batches(_BATCH_ROWS):
         for part in _viewable_parts(batch):
-            yield text_of(part["token"]), part
+            tokens = part["token"]
+            yield text_of(viewed(tokens, trim=False) if can_view(tokens) else tokens), part
 
 
 def _viewable_parts(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
-    if len(batch) <= 1 or batch["token"].nbytes <= MAX_HEAP_BYTES:
+    if len(batch) <= 1 or _text_bytes(batch["token"]) <= MAX_HEAP_BYTES:
         return [batch]
     half = len(batch) // 2
     return _viewable_parts(batch[:half]) + _viewable_parts(batch[half:])
+
+
+def _text_bytes(tokens: pa.Array) -> int:
+    """At least the size of some tokens. The exact one, which is slower, only where it matters."""
+    most = tokens.get_total_buffer_size()
+    return int(most if most <= MAX_HEAP_BYTES else tokens.nbytes)
 
 
 def find_tokens(index: TokenTable, table: pa.Table) -> Array:

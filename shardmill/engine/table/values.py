@@ -173,8 +173,8 @@ def as_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Array, boo
 
 def _written_numbers(column: pa.Array, notation: Notation) -> tuple[Array, bool]:
     if (is_numeric(column) and not notation.missing) or pa.types.is_boolean(column.type):
-        floats = column.cast(pa.float64(), safe=False)
-        values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
+        floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
+        values = _with_nan_for_null(floats)
     else:
         is_typed = is_numeric(column) or pa.types.is_decimal(column.type)
         notation = notation._replace(decimal=".", thousands=None) if is_typed else notation
@@ -186,6 +186,15 @@ def _written_numbers(column: pa.Array, notation: Notation) -> tuple[Array, bool]
         values[unusual] = _parse_unusual(buffers.take(text, unusual), notation)
     too_large = np.abs(values) > MAX_MAGNITUDE
     return (np.where(too_large, np.inf, values), False) if too_large.any() else (values, True)
+
+
+def _with_nan_for_null(floats: pa.Array) -> Array:
+    values = buffers.values_of(floats)
+    if not floats.null_count:
+        return values
+    bits = np.unpackbits(np.frombuffer(floats.buffers()[0], np.uint8), bitorder="little")
+    is_valid = bits[floats.offset : floats.offset + len(floats)].view(np.bool_)
+    return buffers.frozen(np.where(is_valid, values, np.nan))
 
 
 def as_integers(column: pa.Array, floats: Array, notation: Notation = PLAIN) -> tuple[Array, Array]:

@@ -35,11 +35,11 @@ from shardmill.stages.split import Tables
 
 
 class NewRows(NamedTuple):
-    """The days that a run adds, with the profile of each one and of them all."""
+    """What a run has encoded, with the profile of each day and of them all."""
 
-    days: list[Day]
+    written: Sequence[WriteResult]
     by_day: dict[str, profile.Profile]
-    profile: profile.Profile
+    latest: profile.Profile
 
 
 def needs_publish(setup: RunSetup, tables: Tables, fitted: Fitted) -> bool:
@@ -51,31 +51,23 @@ def needs_publish(setup: RunSetup, tables: Tables, fitted: Fitted) -> bool:
     )
 
 
-def checked_rows(
-    run: Run,
-    setup: RunSetup,
-    tables: Tables,
-    fitted: Fitted,
-    written: Sequence[WriteResult],
-    streams: KeyedStreams,
-) -> NewRows:
-    """What a run has encoded. Rows that are wrong are refused, and a broken day is held."""
+def checked_new_days(
+    run: Run, setup: RunSetup, tables: Tables, fitted: Fitted, streams: KeyedStreams, new: NewRows
+) -> list[Day]:
+    """The days that a run adds. Rows that are wrong are refused, and a broken day is held."""
+    written, by_day, latest = new
     rows = setup.journal.rows + sum(result.rows for result in written)
     require_good_rows(rows, bad_rows_in(written), setup.mode.max_bad_rows, "filtered out")
-    by_day = _profiles_by_day(run.workspace.root, written)
-    latest = merged_by_name(deepcopy(each) for each in by_day.values())  # merging uses them up
     _note_doubts(run, setup, tables, fitted, latest)
     totals = merged_by_name(each.inputs for each in written if isinstance(each, TransformResult))
     days = _days_of(tables, totals)
-    new = NewDays(
+    found = NewDays(
         [ProfiledDay(day, by_day.get(profile.of_day(day.stem), {})) for day in days],
         {stem: each.rows_by_hour for stem, each in totals.items()},
         [*streams.late.items(), *unmatched_inputs(setup, days, written)],
     )
-    require_right_rows(setup, fitted, new, latest)
-    if setup.options.append:
-        days = checked_days(run, setup, fitted, new)
-    return NewRows(days, by_day, latest)
+    require_right_rows(setup, fitted, found, latest)
+    return checked_days(run, setup, fitted, found) if setup.options.append else days
 
 
 def publish_recipe(
@@ -88,7 +80,9 @@ def publish_recipe(
 ) -> Manifest:
     """Check the new days, expire old ones, and publish."""
     published, root = setup.published, run.workspace.root
-    days, by_day, latest = checked_rows(run, setup, tables, fitted, written, streams)
+    by_day = _profiles_by_day(root, written)
+    latest = merged_by_name(deepcopy(each) for each in by_day.values())  # merging uses them up
+    days = checked_new_days(run, setup, tables, fitted, streams, NewRows(written, by_day, latest))
     new_files = [file for result in written for file in result.files if file.role != "work"]
     publication = _publication(run, setup, tables, fitted, days, new_files, latest)
     numbered = max(
