@@ -8,7 +8,6 @@ import xxhash
 
 from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
-from shardmill.core.yaml_file import parse_value
 from shardmill.encoder import running
 from shardmill.encoder.learnt import Learnt
 from shardmill.encoder.running import TABLE_NAME, EncodedRows, as_input, run_in_memory
@@ -42,9 +41,8 @@ def proposed_recipe(table: pa.Table, labels: list[str]) -> tuple[Recipe, list[st
     with run_in_memory(len(table)) as run:
         files = [as_input(run, table)]
         proposal = propose(files, running.READING, labels, "parquet", guesses_label=False)
-    written = parse_value(proposal.text)
-    del written["input"]["format"]  # a saved recipe reads files of any format
-    return Recipe.model_validate(written), proposal.doubts
+    del proposal.keys["input"]["format"]  # a saved recipe reads files of any format
+    return Recipe.model_validate(proposal.keys), proposal.doubts
 
 
 def fit(table: pa.Table, recipe: Recipe) -> Fit:

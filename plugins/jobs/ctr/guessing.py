@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from shardmill.plugins.jobs.ctr.guessing_names import (
     words_of,
 )
 from shardmill.plugins.jobs.ctr.guessing_times import time_formats
+from shardmill.plugins.jobs.ctr.sampling import holds_lists
 
 FEW_VALUES = 12
 MANY_VALUES = 100
@@ -68,18 +70,19 @@ def guess(
     `id_ranges` has the largest item of each list of ids in the same table.
     """
     declared, words = declared_type(name), words_of(name)
-    if any(isinstance(value, list) for value in values):
+    if holds_lists(values):
         items = list(dict.fromkeys(item for value in values for item in value or () if item))
         found = _as_lists(words, declared, Lists([], "", items), notation)
         return found._replace(most_items=max(len(value or ()) for value in values))
-    counts = Counter(value for value in values if value)
+    counts = Counter(filter(None, values))
     markers = frozenset(value for value in counts if value.lower() in MISSING_NUMBERS)
     tokens = [value for value in counts if value not in markers]
     if not tokens:  # `none` and `unknown` may still tell rows apart
         return _as_tokens(counts, is_id=False) if len(counts) > 1 else EMPTY
     if folded(bare(name)) in _ROW_NAMES and len(tokens) > 0.9 * counts.total():
         return Guess(None, "it names the row")
-    present = [value for value in values if value and value not in markers]
+    present = list(filterfalse({"", None, *markers}.__contains__, values))
+    present_counts = Counter({token: counts[token] for token in tokens}) if markers else counts
     is_id = declared == "token" or (not declared and names_an_id(words))
     if declared in (None, "float") and not is_id:
         typed = _as_time(words, present) or _as_number(
@@ -87,23 +90,23 @@ def guess(
         )
         if typed:
             return typed._replace(missing=markers)
-    if not all(token.isdigit() for token in tokens):
+    if markers and not all(map(str.isdigit, tokens)):
         markers = frozenset(value for value in markers if value.lower() in MISSING_MARKERS)
     if declared not in ("token", "float"):
         is_declared = declared is not None
-        if lists := lists_in(Counter(present), is_declared=is_declared):
+        if lists := lists_in(present_counts, is_declared=is_declared):
             separator = next(op["split"] for op in lists.ops if "split" in op)
             most_items = 1 + max(value.count(separator) for value in counts)
             found = _as_lists(words, declared, lists, notation)
             return found._replace(missing=markers, most_items=most_items)
-    return _as_tokens(Counter(present), is_id=is_id)._replace(missing=markers)
+    return _as_tokens(present_counts, is_id=is_id)._replace(missing=markers)
 
 
 def _categorify(tokens: Collection[str]) -> list[Any]:
     """The ops that give each token an id."""
     last = {"categorify": {"order": "frequency"}} if len(tokens) > MANY_VALUES else "categorify"
     # pandas writes 17 as 17.0 in any file in which the column has a gap.
-    whole = sum(bool(WHOLE_NUMBER.fullmatch(token)) for token in tokens)
+    whole = sum(map(bool, map(WHOLE_NUMBER.fullmatch, tokens)))
     return ["whole_number", last] if 2 * whole >= len(tokens) else [last]
 
 

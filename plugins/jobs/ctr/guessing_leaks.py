@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from shardmill.kernels.buffers import Array
 from shardmill.plugins.jobs.ctr.guessing import FEW_VALUES, Guess
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess
 from shardmill.plugins.jobs.ctr.guessing_names import names_an_id, words_of
+from shardmill.plugins.jobs.ctr.sampling import holds_lists
 
 # With more values than this, a column that tells the classes apart may just be a good feature.
 MOST_OUTCOMES = 5
@@ -31,14 +32,17 @@ def leaks(
     """Each feature's column that gives a label away, with the reason."""
     for label, (values, reading) in labels.items():
         targets = _targets(values, reading)
-        known = np.flatnonzero(np.isfinite(targets))
-        for name, column in columns.items():
-            if (guessed := guesses[name]).ops is None or len(np.unique(targets[known])) < 2:
+        is_known = np.isfinite(targets)
+        targets, is_row_used = targets[is_known], is_known.tolist()
+        for name, column in columns.items() if len(np.unique(targets)) > 1 else ():
+            if (guessed := guesses[name]).ops is None:
                 continue
-            cells = [str(column[at] or "") for at in known.tolist()]
-            cells = ["" if cell in guessed.missing else cell for cell in cells]
+            cells = list(compress(column, is_row_used))
+            if guessed.is_list or guessed.missing or holds_lists(cells):
+                cells = [str(cell or "") for cell in cells]
+                cells = ["" if cell in guessed.missing else cell for cell in cells]
             judge = _leak_of_number if "kind" in reading.settings else _leak_of_class
-            if way := judge(name, cells, targets[known]):
+            if way := judge(name, cells, targets):
                 yield name, f"it gives the label {label} away by {way}"
 
 
@@ -63,14 +67,14 @@ def _numbers(cells: Sequence[str]) -> Array:
 
 def _leak_of_class(name: str, cells: list[str], labels: Array) -> str | None:
     is_rare = labels == (labels.mean() <= 0.5)
-    is_present = np.fromiter(map(bool, cells), np.bool_)
+    is_present = np.frombuffer(bytes(map(bool, cells)), np.bool_)
     if _tells_apart(is_present.astype(np.int64), is_rare) or _implies(is_present, is_rare):
         return "being present or not"
-    if len(distinct := set(cells)) > FEW_VALUES or (
-        names_an_id(words_of(name)) and len(distinct) > 2
-    ):
+    most = 2 if names_an_id(words_of(name)) else FEW_VALUES
+    if len(set(cells[:1000])) > most or len(distinct := sorted(set(cells))) > most:
         return None
-    codes = np.unique(cells, return_inverse=True)[1]
+    code_of = {value: code for code, value in enumerate(distinct)}
+    codes = np.fromiter(map(code_of.__getitem__, cells), np.int64)
     if len(distinct) <= MOST_OUTCOMES and _tells_apart(codes, is_rare):
         return "its value"
     if len(distinct) == 2 and any(_implies(codes == code, is_rare) for code in (0, 1)):
@@ -103,7 +107,7 @@ def _implies(holds: Array, is_rare: Array) -> bool:
 def _leak_of_number(name: str, cells: list[str], labels: Array) -> str | None:
     if len(labels) < 20:
         return None
-    is_present = np.fromiter(map(bool, cells), np.bool_)
+    is_present = np.frombuffer(bytes(map(bool, cells)), np.bool_)
     numbers = _numbers(cells)
     if np.isfinite(numbers).mean() > 1 - WRONG_SHARE and len(np.unique(numbers)) > 2:
         usable = np.isfinite(numbers)

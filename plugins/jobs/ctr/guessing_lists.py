@@ -24,10 +24,9 @@ def lists_in(counts: Counter[str], *, is_declared: bool = False) -> Lists | None
     """The lists in a column, given how often each value occurs. None if it holds single values."""
     if all(map(_BRACKETED.fullmatch, counts)):
         return _bracketed([value[1:-1] for value in counts])
-    for separator in RARE_SEPARATORS + COMMON_SEPARATORS:
+    all_text = "".join(counts)
+    for separator in filter(all_text.__contains__, RARE_SEPARATORS + COMMON_SEPARATORS):
         rows_with_it = sum(count for value, count in counts.items() if separator in value)
-        if not rows_with_it:
-            continue
         lists = [_items(value, separator) for value in counts]
         items = list(dict.fromkeys(item for each in lists for item in each))
         is_usual = rows_with_it > 0.1 * counts.total()

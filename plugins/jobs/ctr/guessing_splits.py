@@ -1,7 +1,7 @@
 """The split that a proposed recipe has, or offers."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,8 @@ class SplitGuess(NamedTuple):
     note: str | None = None
     # The column that names each row's split.
     column: str | None = None
+    # The recipe's `split`, unless it is only offered.
+    rule: dict[str, Any] | None = None
 
 
 def propose_split(
@@ -31,15 +33,20 @@ def propose_split(
 ) -> SplitGuess:
     """The split that the data names, or else an offer. `names` has each column's in the recipe."""
     for name in filter(sample.columns.__contains__, guesses):
-        values = {str(value).casefold() for value in sample.columns[name]}
+        column = sample.columns[name]
+        if not names_splits(column[:1]):  # which rules out most columns at once
+            continue
+        values = {str(value).casefold() for value in column}
         # The first rows of a long table may all be for training.
         is_telling = len(values) > 1 or not sample.is_whole
         if is_telling and values & {"train", "training"} and names_splits(values):
             note = f"The column {names[name]} says which split each row is in."
-            return SplitGuess([f"split: {dump_yaml({'column': names[name]})}"], note, name)
+            rule = {"column": names[name]}
+            return SplitGuess([f"split: {dump_yaml(rule)}"], note, name, rule)
     if patterns := file_patterns([file.shown for file in files]):
         note = f"The files' names say which are held out: {dump_yaml(patterns)}."
-        return SplitGuess([f"split: {dump_yaml({'files': patterns})}"], note)
+        by_file = {"files": patterns}
+        return SplitGuess([f"split: {dump_yaml(by_file)}"], note, rule=by_file)
     for name, guessed in guesses.items():
         if guessed.time_format and all(sample.columns[name]):
             return _by_time(sample, name, names[name], guessed.time_format)

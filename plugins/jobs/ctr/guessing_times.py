@@ -24,6 +24,8 @@ EVENT_TIME_NAME = re.compile(
     r"((event|click|log|request|impression) )?(time ?stamp|(date ?)?time|date|ts|dt|day|hour)"
     r"|created at"
 )
+_SERIAL_DATE, _LONG_NUMBER = re.compile(r"\d{5}(\.\d+)?"), re.compile(r"\d{8,13}(\.\d+)?")
+_WRITTEN_DATE = re.compile(r"\d[-/. ]\w+[-/., ]+\d")
 _FORMATS_BY_DIGITS = {8: ["%Y%m%d", "%y%m%d%H"], 9: ["unix"], 10: ["unix"], 13: ["unix_ms"]}
 
 
@@ -35,17 +37,19 @@ def time_formats(words: str, values: Sequence[str]) -> list[str]:
         return are_few(len(fits) - sum(map(bool, fits)), len(fits))
 
     formats: list[str] = []
-    if nearly_all([re.fullmatch(r"\d{5}(\.\d+)?", value) for value in sample]):
+    if nearly_all(list(map(_SERIAL_DATE.fullmatch, sample))):
         if _MOMENT_NAME.search(words) and nearly_all(_within(sample, *USUAL_SERIAL_DATES)):
             formats = [EXCEL]
-    elif nearly_all([re.fullmatch(r"\d{8,13}(\.\d+)?", value) for value in sample]):
+    elif nearly_all(list(map(_LONG_NUMBER.fullmatch, sample))):
         if _TIME_NAME.search(words):
             digits = sorted(len(value.partition(".")[0]) for value in sample)[len(sample) // 2]
             formats = _FORMATS_BY_DIGITS.get(digits, [])[:: -1 if "hour" in words else 1]
         elif words.startswith("column ") and all(_within(sample, *USUAL_UNIX_TIMES)):
             formats = ["unix"]
-    elif nearly_all([re.search(r"\d[-/. ]\w+[-/., ]+\d", value) for value in sample]):
+    elif nearly_all(list(map(_WRITTEN_DATE.search, sample))):
         formats = [*TIME_PATTERNS, "iso"]
+    if not formats:
+        return []
     text = as_text(pa.array(values))
     strays = {
         each: int(np.isinf(seconds_of(text, each)).sum())

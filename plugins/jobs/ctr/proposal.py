@@ -29,6 +29,8 @@ class Proposal(NamedTuple):
     """A recipe's YAML, what it does with each column and why, and what the user should check."""
 
     text: str
+    # The same recipe as the keys that the YAML has.
+    keys: dict[str, Any]
     decisions: list[dict[str, str]]
     doubts: list[str]
     # What it does about splits, or could do.
@@ -80,24 +82,40 @@ def propose(
     if targets and not labels:
         doubts.append(f"The label is guessed to be {names[next(iter(targets))]}. See --label.")
 
+    targets_by_name = {names[name]: each for name, each in targets.items()}
+    taken = set(names.values())
+    features = {
+        name: _features(names[name], guessed, taken, padded.get(name))
+        for name, guessed in guesses.items()
+    }
+    keys: dict[str, Any] = {
+        "input": _reading(sample, options, both),
+        "label": [{"column": name} | each.settings for name, each in targets_by_name.items()],
+        "filter": [{"column": n, "present": True} for n, g in targets_by_name.items() if g.gaps],
+        "time": _time_rule(sample, guesses, names) if appends else None,
+        "split": split.rule,
+        "features": [feature for own in features.values() for feature in own],
+        "output": {"format": output_format},
+    }
+    keys = {key: value for key, value in keys.items() if value}
+
     lines = [_comment(f"Proposed from the first {sample.rows:,} rows. Check each guess.")]
     lines += [*(_comment(f"Check: {doubt}") for doubt in doubts), "version: 1"]
-    if reading := _reading(sample, options, both):
-        lines += ["input:", *(f"  {key}: {dump_yaml(value)}" for key, value in reading.items())]
-    lines += _label_lines({names[name]: each for name, each in targets.items()})
-    lines += _time_lines(sample, guesses, names) if appends else []
+    if "input" in keys:
+        lines += ["input:", *(f"  {key}: {dump_yaml(each)}" for key, each in keys["input"].items())]
+    lines += _label_lines(keys.get("label", []), [each.reason for each in targets.values()])
+    lines += [f"{key}: {dump_yaml(keys[key])}" for key in ("filter", "time") if key in keys]
     lines += [*split.lines, "features:"]
-    taken = set(names.values())
     for name, guessed in guesses.items():
-        lines += _feature_lines(names[name], guessed, taken)
-        if name in padded:
-            lines.append(f"    pad_to: {padded[name]}")
+        lines += _feature_lines(names[name], guessed, features[name])
     lines += ["output:", f"  format: {dump_yaml(output_format)}"]
+    if len(targets) == 1:
+        [keys["label"]] = keys["label"]
     decisions = [
         {"column": names[name], "use": _use_of(each), "why": each.reason}
         for name, each in both.items()
     ]
-    return Proposal("\n".join(lines), decisions, doubts, split.note)
+    return Proposal("\n".join(lines), keys, decisions, doubts, split.note)
 
 
 def _recipe_names(columns: list[str]) -> dict[str, str]:
@@ -216,35 +234,36 @@ def _reading(
     return reading
 
 
-def _label_lines(labels: dict[str, LabelGuess]) -> list[str]:
+def _label_lines(labels: list[dict[str, Any]], reasons: list[str]) -> list[str]:
     if not labels:
         return ["# No label was found. Name one with --label.", "# label: COLUMN"]
     written = [
-        f"{dump_yaml({'column': name} | each.settings)}  {_comment(each.reason)}"
-        for name, each in labels.items()
+        f"{dump_yaml(label)}  {_comment(reason)}"
+        for label, reason in zip(labels, reasons, strict=True)
     ]
-    lines = [f"label: {written[0]}"]
-    if len(written) > 1:
-        lines = ["label:", *(f"  - {label}" for label in written)]
-    if tests := [{"column": name, "present": True} for name, each in labels.items() if each.gaps]:
-        lines.append(f"filter: {dump_yaml(tests)}")
-    return lines
+    if len(written) == 1:
+        return [f"label: {written[0]}"]
+    return ["label:", *(f"  - {label}" for label in written)]
 
 
-def _time_lines(sample: Sample, guesses: dict[str, Guess], names: dict[str, str]) -> list[str]:
+def _time_rule(
+    sample: Sample, guesses: dict[str, Guess], names: dict[str, str]
+) -> dict[str, Any] | None:
     for name, guessed in guesses.items():
         is_the_time = guessed.time_format and EVENT_TIME_NAME.fullmatch(words_of(name))
         if is_the_time and all(v and v not in guessed.missing for v in sample.columns[name]):
-            return [f"time: {dump_yaml({'column': names[name], 'format': guessed.time_format})}"]
-    return []
+            return {"column": names[name], "format": guessed.time_format}
+    return None
 
 
-def _feature_lines(name: str, guessed: Guess, taken: set[str]) -> list[str]:
+def _features(
+    name: str, guessed: Guess, taken: set[str], pad_to: int | None
+) -> list[dict[str, Any]]:
+    """The features that are made of one column."""
     if guessed.ops is None:
-        return ["  " + _comment(f"{name} is left out: {guessed.reason}.")]
-    lines, column = ["  " + _comment(guessed.reason)], f"  - columns: {dump_yaml(name)}"
-    if not guessed.time_format:
-        lines += [column, f"    ops: {dump_yaml(guessed.ops)}"]
+        return []
+    own = {"columns": name, "ops": guessed.ops} | ({"pad_to": pad_to} if pad_to else {})
+    features = [] if guessed.time_format else [own]
     further: dict[str, list[Any]] = {"bucket": BUCKETS} if guessed.has_buckets_too else {}
     for part in guessed.time_parts:
         further[part] = [{"date_part": {"part": part, "format": guessed.time_format}}, *guessed.ops]
@@ -252,7 +271,17 @@ def _feature_lines(name: str, guessed: Guess, taken: set[str]) -> list[str]:
         feature = f"{name}_{suffix}"
         while feature in taken:
             feature += "_"
-        lines += [column, f"    names: {dump_yaml(feature)}", f"    ops: {dump_yaml(ops)}"]
+        features.append({"columns": name, "names": feature, "ops": ops})
+    return features
+
+
+def _feature_lines(name: str, guessed: Guess, features: list[dict[str, Any]]) -> list[str]:
+    if not features:
+        return ["  " + _comment(f"{name} is left out: {guessed.reason}.")]
+    lines = ["  " + _comment(guessed.reason)]
+    for feature in features:
+        for at, (key, value) in enumerate(feature.items()):
+            lines.append(f"  {' ' if at else '-'} {key}: {dump_yaml(value)}")
     return lines
 
 

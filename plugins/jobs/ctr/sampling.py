@@ -40,6 +40,11 @@ class Sample(NamedTuple):
     later_columns: Mapping[str, str] = MappingProxyType({})
 
 
+def holds_lists(values: Sequence[Any]) -> bool:
+    """Whether a sampled column has lists. Any other has text alone."""
+    return list in map(type, values)
+
+
 def sample_of(
     files: Sequence[FileRef],
     options: TableInput,
