@@ -4,6 +4,7 @@ site_dir: build/site
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
+  support_table.py
   __pycache__/
 not_in_nav: /source/
 watch: [README.md, CHANGELOG.md]
@@ -22,6 +23,7 @@ nav:
   - The main job:
       - ctr.md
       - recipes.md
+      - expressions.md
       - events.md
       - encoder.md
       - daily.md

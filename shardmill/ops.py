@@ -16,3 +16,6 @@ from shardmill.engine.statistics.tokens import TokenCounts as TokenCounts
 from shardmill.engine.types import ColumnType as ColumnType
 from shardmill.engine.types import Kind as Kind
 from shardmill.engine.vocabulary import VocabularyOp as VocabularyOp
+from shardmill.plan.expr import Expr as Expr
+from shardmill.plan.expr import concat as concat
+from shardmill.plan.expr import where as where

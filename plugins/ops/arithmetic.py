@@ -2,22 +2,13 @@
 
 from typing import ClassVar, Self
 
-import numpy as np
-import pyarrow as pa
 from pydantic import model_validator
 
-from shardmill.engine.op import Context, Op
-from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.engine.op import Op
+from shardmill.plan.expr import Expr, call, where
 
 
-class Arithmetic(Op):
-    """An op from numbers to numbers."""
-
-    gives: ClassVar[Kind] = Kind.NUMBER
-
-
-class Clip(Arithmetic):
+class Clip(Op):
     """Raise values to `min`, and lower them to `max`."""
 
     keeps_order: ClassVar[bool] = True
@@ -32,11 +23,11 @@ class Clip(Arithmetic):
             raise ValueError("`min` is above `max`")
         return self
 
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        return column_of(np.clip(values_of(column), self.min, self.max))
+    def lower(self, x: Expr) -> Expr:
+        return x.clip(self.min, self.max)
 
 
-class Log(Arithmetic):
+class Log(Op):
     """ln(max(x, floor) + offset)."""
 
     shorthand: ClassVar[str] = "offset"
@@ -51,18 +42,15 @@ class Log(Arithmetic):
             raise ValueError("`floor` + `offset` must be above 0, or the logarithm is not finite")
         return self
 
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        values = np.maximum(values_of(column), self.floor)
-        values += self.offset
-        return column_of(np.log(values, out=values))
+    def lower(self, x: Expr) -> Expr:
+        return (x.clip(self.floor) + self.offset).log()
 
 
-class LogSquare(Arithmetic):
+class LogSquare(Op):
     """floor(ln(x)²) above 2, and otherwise x without its fraction. Follow it with `categorify`."""
 
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        return column_of(log_square(values_of(column)))
-
-
-def log_square(values: Array) -> Array:
-    return np.trunc(np.where(values > 2, np.log(np.fmax(values, 2)) ** 2, values))
+    def lower(self, x: Expr) -> Expr:
+        logarithm = x.clip(2).log()
+        # Exported models then find the steps by x itself, for every count that 64 bits can hold.
+        steps = call("steps", x, (logarithm * logarithm).trunc(), above=2.0, up_to=2.0**64)
+        return where(x > 2, steps, x.trunc())

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.engine.op import Context, FittedOp, IdSpace, State, Statistic, Transform
+from shardmill.engine.op import FittedOp, IdSpace, State, Statistic
 from shardmill.engine.statistics.numbers import Range, ValueCounts
 from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import Array, column_of, values_of
-from shardmill.kernels.histograms import uniform_buckets
+from shardmill.kernels.buffers import Array
+from shardmill.plan.expr import Expr
 from shardmill.plugins.ops.normalize import CONSTANT, EMPTY
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
@@ -71,20 +71,9 @@ class Bucketize(FittedOp):
             return np.full(self.uniform + 1, np.inf)
         return np.linspace(state.facts["min"], state.facts["max"], self.uniform + 1)
 
-    def bind(self, state: State) -> Transform:
+    def lower(self, x: Expr, state: State) -> Expr:
         edges = self.edges_of(state)
-        missing_as = np.nan if self.missing_as is None else self.missing_as
-
-        def uniform(column: pa.Array, context: Context) -> pa.Array:
-            ids = np.empty(len(column), np.int64)
-            uniform_buckets(values_of(column), edges, missing_as, ids)
-            return column_of(ids)
-
-        def search(column: pa.Array, context: Context) -> pa.Array:
-            values = np.nan_to_num(values_of(column), nan=missing_as)
-            return column_of(np.searchsorted(edges, values, side="right") + np.isnan(values))
-
-        return uniform if self.uniform else search
+        return x.bucketize(edges, missing_as=self.missing_as, uniform=bool(self.uniform))
 
     def _ids(self, edges: int) -> IdSpace:
         if self.missing_as is None:

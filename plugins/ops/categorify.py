@@ -10,12 +10,13 @@ from pydantic import Field, PositiveInt, model_validator
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.names import Texts
-from shardmill.engine.op import BaseOp, FittedOp, IdSpace, State, TakesText, Transform
+from shardmill.engine.op import BaseOp, FittedOp, IdSpace, State, TakesText
 from shardmill.engine.recipe.paths import RecipePath
 from shardmill.engine.types import Kind
 from shardmill.engine.vocabulary import VOCABULARY, VocabularyOp
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import MAX_HEAP_BYTES, Array, strings_of, text_of, values_of
+from shardmill.plan.expr import Expr
 
 Part = Literal["padding", "missing", "unseen", "tokens"]
 
@@ -132,8 +133,8 @@ class GivenVocabulary(TakesText, FittedOp):
         table = pa.table([tokens, ids, np.zeros_like(ids)], schema=VOCABULARY)
         return State({"tokens": len(tokens)}, table, self.settings.id_space(len(tokens)))
 
-    def bind(self, state: State) -> Transform:
-        return self.settings.bind(state)
+    def lower(self, x: Expr, state: State) -> Expr:
+        return self.settings.lower(x, state)
 
 
 def _descending(tokens: pa.Array) -> Array:

@@ -5,10 +5,11 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.op import FittedOp, State, TakesText, Transform
-from shardmill.engine.statistics.tokens import TokenCounts, index_of
+from shardmill.engine.op import FittedOp, State, TakesText
+from shardmill.engine.statistics.tokens import TokenCounts
 from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import Array, column_of, text_of, values_of
+from shardmill.kernels.buffers import values_of
+from shardmill.plan.expr import Expr
 
 
 class CountEncode(TakesText, FittedOp):
@@ -23,12 +24,7 @@ class CountEncode(TakesText, FittedOp):
     def fit(self, gathered: pa.Table | None) -> State:
         return State(table=gathered)
 
-    def counts(self, state: State) -> Array:
-        """The count of each token in the state's table, and then 0 for unseen ones."""
-        assert state.table is not None
-        return np.append(values_of(state.table["count"].combine_chunks()), 0.0)
-
-    def bind(self, state: State) -> Transform:
-        index, counts = index_of(state.table), self.counts(state)
+    def lower(self, x: Expr, state: State) -> Expr:
+        rows = x.lookup(lambda: state.column("token"))
         # An unseen token is found at -1.
-        return lambda column, context: column_of(counts[index.find(text_of(column))])
+        return rows.gather(lambda: np.append(values_of(state.column("count").combine_chunks()), 0))

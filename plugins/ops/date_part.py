@@ -2,55 +2,53 @@
 
 from typing import ClassVar, Literal
 
-import numpy as np
-import pyarrow as pa
-
-from shardmill.engine.op import Context, Op, TakesText
-from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import Array, column_of
-from shardmill.kernels.times import seconds_of, why_not_a_time
+from shardmill.engine.op import Op, TakesText
+from shardmill.plan.expr import Expr, where
 
 Part = Literal["year", "month", "day", "weekday", "weekend", "hour", "minute"]
 DAY = 86_400
 THURSDAY = 4
-# The ISO 8601 that exported models read. Its groups are the year, month, day, hour, minute, second,
-# and the hours and minutes of the offset. TensorFlow can refer to no more than nine.
-_HOUR, _SIXTY = r"(?:[01]\d|2[0-3])", r"[0-5]\d"
-ISO = (
-    rf"(\d{{4}})-(0[1-9]|1[0-2])-(\d\d)(?:[T ]({_HOUR})(?::({_SIXTY})(?::({_SIXTY})(?:[.,]\d+)?)?)?"
-    rf"(?: ?Z| UTC| ?([-+]{_HOUR})(?::?({_SIXTY}))?)?)?"
-)
+# The calendar repeats after 400 years. One such era began this many days before 1970, on 1 March.
+ERA_DAYS, DAYS_BEFORE_1970 = 146_097, 719_468
 
 
 class DatePart(TakesText, Op):
     """One part of a time, in UTC, as a number. Sunday is weekday 0."""
 
     shorthand: ClassVar[str] = "part"
-    gives: ClassVar[Kind] = Kind.NUMBER
-    takes_views: ClassVar[bool] = True
     part: Part
     format: str = "iso"
 
-    @property
-    def may_refuse(self) -> bool:
-        return True
+    def lower(self, x: Expr) -> Expr:
+        seconds = x.to_seconds(self.format).floor()
+        if self.part == "minute":
+            return _divmod(_divmod(seconds, 60)[0], 60)[1]
+        if self.part == "hour":
+            return _divmod(_divmod(seconds, 3600)[0], 24)[1]
+        days = _divmod(seconds, DAY)[0]
+        if self.part not in ("weekday", "weekend"):
+            return _date_of(days)[self.part]
+        weekday = _divmod(days + THURSDAY, 7)[1]
+        if self.part == "weekday":
+            return weekday
+        return where(weekday.is_missing(), weekday, weekday.equals(0) | weekday.equals(6))
 
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        seconds = seconds_of(column, self.format)
-        context.refuse(np.isinf(seconds), lambda value: why_not_a_time(value, self.format))
-        is_known = np.isfinite(seconds)
-        whole = np.floor(np.where(is_known, seconds, 0)).astype(np.int64)
-        return column_of(np.where(is_known, self._part_of(whole), np.nan))
 
-    def _part_of(self, seconds: Array) -> Array:
-        if self.part in ("hour", "minute"):
-            return seconds // 3600 % 24 if self.part == "hour" else seconds // 60 % 60  # type: ignore[no-any-return]
-        if self.part in ("weekday", "weekend"):
-            weekday = (seconds // DAY + THURSDAY) % 7
-            return weekday if self.part == "weekday" else weekday % 6 == 0  # type: ignore[no-any-return]
-        days = (seconds // DAY).astype("datetime64[D]")
-        months = days.astype("datetime64[M]")
-        if self.part == "day":
-            return (days - months).astype(np.int64) + 1  # type: ignore[no-any-return]
-        count = months.astype(np.int64)
-        return count // 12 + 1970 if self.part == "year" else count % 12 + 1
+def _divmod(x: Expr, divisor: int) -> tuple[Expr, Expr]:
+    quotient = (x / divisor).floor()
+    return quotient, x - quotient * divisor
+
+
+def _date_of(days: Expr) -> dict[str, Expr]:
+    """The date of a day since 1970. Years are counted from March, so leap days come last."""
+    era, day_of_era = _divmod(days + DAYS_BEFORE_1970, ERA_DAYS)
+    century, quarter_days = _divmod(4 * day_of_era + 3, ERA_DAYS)
+    year, quarter_days = _divmod(4 * (quarter_days / 4).floor() + 3, 1461)
+    # From March on, every five months have 153 days.
+    month, fifths = _divmod(5 * (quarter_days / 4).floor() + 2, 153)
+    is_next_year = month > 9
+    return {
+        "year": 400 * era + 100 * century + year + is_next_year,
+        "month": month + where(is_next_year, -9, 3),
+        "day": (fifths / 5).floor() + 1,
+    }

@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 
 import pyarrow as pa
 
-from shardmill.engine.op import FittedOp, State, Transform
+from shardmill.engine.op import FittedOp, State
 from shardmill.engine.statistics.numbers import Moments, Range
 from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import column_of, values_of
+from shardmill.plan.expr import Expr
 
 EMPTY = "has no values"
 CONSTANT = "has the same value in every row"
@@ -20,9 +20,8 @@ class Affine(FittedOp):
     gives: ClassVar[Kind] = Kind.NUMBER
     keeps_order: ClassVar[bool] = True
 
-    def bind(self, state: State) -> Transform:
-        shift, scale = state.facts["shift"], state.facts["scale"]
-        return lambda column, context: column_of((values_of(column) - shift) / scale)
+    def lower(self, x: Expr, state: State) -> Expr:
+        return (x - float(state.facts["shift"])) / float(state.facts["scale"])
 
 
 def _state(shift: float, scale: float, has_values: bool) -> State:

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, NonNegativeFloat
 
-from shardmill.engine.op import Context, FittedOp, State, TakesText, Transform
-from shardmill.engine.statistics.tokens import CARRY_UNITS, LABEL_UNITS, TokenTargets, index_of
+from shardmill.engine.op import FittedOp, State, TakesText
+from shardmill.engine.statistics.tokens import CARRY_UNITS, LABEL_UNITS, TokenTargets
 from shardmill.engine.types import Kind
-from shardmill.kernels.buffers import Array, column_of, text_of
+from shardmill.kernels.buffers import Array, column_of
 from shardmill.kernels.matrices import matrix_of
+from shardmill.plan.expr import Expr
 
 
 class TargetEncode(TakesText, FittedOp):
@@ -58,16 +59,9 @@ class TargetEncode(TakesText, FittedOp):
         smoothed = (sums + self.smoothing * prior) / np.where(counts > 0, weights, 1)
         return np.where(counts > 0, smoothed, prior)  # type: ignore[no-any-return]
 
-    def bind(self, state: State) -> Transform:
-        index, means, statistic = index_of(state.table), self.means(state), self.statistic()
-
-        def encode(column: pa.Array, context: Context) -> pa.Array:
-            folds: Array | int = self.folds
-            if context.in_fit is not None:
-                folds = np.where(context.in_fit, statistic.fold_of(context.row_numbers), self.folds)
-            return column_of(means[index.find(text_of(column)), folds])
-
-        return encode
+    def lower(self, x: Expr, state: State) -> Expr:
+        rows = x.lookup(lambda: state.column("token"))
+        return rows.gather(lambda: self.means(state), fold_of=self.statistic().fold_of)
 
     def _by_fold(self, table: pa.Table, kind: str) -> Array:
         return matrix_of([table[f"{kind}_{n}"].combine_chunks() for n in range(self.folds)])

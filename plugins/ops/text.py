@@ -1,7 +1,5 @@
 """Ops from text to text."""
 
-import re
-import unicodedata
 from contextlib import suppress
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -10,23 +8,15 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from shardmill.core.base import mistake_at
-from shardmill.engine.op import Context, Op, TakesText
-from shardmill.engine.table.values import split_items
-from shardmill.engine.types import ColumnType, Kind
-from shardmill.kernels.buffers import strings_of
-
-# Those of Latin, Greek and Cyrillic letters. Other scripts' marks are vowels.
-_ACCENTS = re.compile("[\u0300-\u036f]")
+from shardmill.engine.op import Op, TakesText
+from shardmill.plan.expr import Expr, call
 
 
 class KeepText(TakesText, Op):
     """Keep a column as text, such as a row's id."""
 
-    gives: ClassVar[Kind] = Kind.TEXT
-    takes_views: ClassVar[bool] = True
-
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        return column
+    def lower(self, x: Expr) -> Expr:
+        return x
 
 
 class SplitText(TakesText, Op):
@@ -35,61 +25,39 @@ class SplitText(TakesText, Op):
     shorthand: ClassVar[str] = "separator"
     separator: Annotated[str, Field(min_length=1)] = "|"
 
-    def output_type(self, given: ColumnType) -> ColumnType:
-        return ColumnType(kind=Kind.TEXT, shape="list")
-
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        return split_items(column, self.separator)
+    def lower(self, x: Expr) -> Expr:
+        return x.split(self.separator)
 
 
-class TextToText(TakesText, Op):
-    """An op that rewrites each token."""
-
-    gives: ClassVar[Kind] = Kind.TEXT
-
-
-class Lower(TextToText):
+class Lower(TakesText, Op):
     """Put text in lower case."""
 
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        return pc.utf8_lower(column)
+    def lower(self, x: Expr) -> Expr:
+        return x.lower()
 
 
-class NormalizeText(TextToText):
+class NormalizeText(TakesText, Op):
     """Give text one Unicode form and single spaces, so that what looks alike is one token."""
 
     shorthand: ClassVar[str] = "form"
     form: Literal["NFC", "NFKC", "NFD", "NFKD"] = "NFKC"
     strip_accents: bool = False
 
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        distinct = column.dictionary_encode()
-        tokens = [self._normalized(token) for token in distinct.dictionary.to_pylist()]
-        return pa.array(tokens, pa.string()).take(distinct.indices)
-
-    def _normalized(self, token: str) -> str:
-        if self.strip_accents:
-            token = _ACCENTS.sub("", unicodedata.normalize("NFD", token))
-        return " ".join(unicodedata.normalize(self.form, token).split())
+    def lower(self, x: Expr) -> Expr:
+        return call("normalize", x, form=self.form, strip_accents=self.strip_accents)
 
 
-class WholeNumber(TextToText):
+class WholeNumber(TakesText, Op):
     """Spell whole numbers one way: `17.0` and `+17` become `17`. Other text stays as it is.
 
     pandas writes a column of ids so when it has gaps. `1.000` stays, since it may be a thousand.
     """
 
-    pattern: ClassVar[str] = r"^(?:\+|(-))?(\d+)(?:[.,]0{1,2}|\.0{4,})?$"
-
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        content = strings_of(column)[1]
-        # The marks +, comma and point all lie below the digits. Most columns of ids have none.
-        if content.min(initial=ord("0")) >= ord("0"):
-            return column
-        return pc.replace_substring_regex(column, self.pattern, r"\1\2")
+    def lower(self, x: Expr) -> Expr:
+        return call("trim_zeros", x, whole_only=True)
 
 
-class Extract(TextToText):
+class Extract(TakesText, Op):
     """Keep the first group of a pattern's first match, or the match if it has no group.
 
     Text with no match becomes missing. The syntax is RE2's, which takes linear time.
@@ -115,5 +83,5 @@ class Extract(TextToText):
             return whole, r"\2"
         return whole, r"\1"
 
-    def apply(self, column: pa.Array, context: Context) -> pa.Array:
-        return pc.replace_substring_regex(column, *self.substitution)
+    def lower(self, x: Expr) -> Expr:
+        return x.replace(*self.substitution)

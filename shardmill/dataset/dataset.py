@@ -1,7 +1,7 @@
 """The public face of a published dataset."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -353,12 +353,19 @@ class Dataset:
         """
         return self._transformer(rows, events)
 
-    def transformer(self, *, on_bad: Literal["error", "missing"] = "error") -> "Transformer":
+    def transformer(
+        self,
+        *,
+        on_bad: Literal["error", "missing"] = "error",
+        features: Sequence[str] | None = None,
+    ) -> "Transformer":
         """Load all that serving needs, so that no request waits for it.
 
         Args:
             on_bad: What to do with a value that cannot be read: raise an `error`, or count it as
                 `missing` and report it.
+            features: The features or packs to compute. A request then needs only the columns
+                that they come from. Default: all.
 
         Returns:
             A callable from raw rows to their features.
@@ -371,7 +378,7 @@ class Dataset:
         """
         from shardmill.dataset.transform import open_transformer
 
-        return open_transformer(self._root, self._manifest, on_bad)
+        return open_transformer(self._root, self._manifest, on_bad, features)
 
     def keras_preprocessor(self) -> Any:
         """Build the recipe from TensorFlow's operations, to save it with a model.

@@ -8,48 +8,59 @@ import tempfile
 import unicodedata
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.backends.keras import primitives
+from shardmill.backends.keras import values as keras_values
+from shardmill.backends.keras.values import as_integers, as_numbers, as_text, number, trimmed
+from shardmill.backends.program import Inexact
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import StoredFile
 from shardmill.core.table import StoredType
-from shardmill.dataset import keras_values
+from shardmill.dataset import keras_stored
 from shardmill.dataset.exporting import (
     LONG_WHOLE,
-    Inexact,
+    Rounding,
     Thresholds,
     computed_markers,
-    op_name,
+    described,
+    expr_of,
+    kinds_taken,
     require_no_past,
     thresholds_of,
 )
-from shardmill.dataset.keras_values import as_integers, as_numbers, as_text
-from shardmill.dataset.lowering import BUILT_IN, Lowering, lowering_of, number, trimmed
 from shardmill.dataset.serving.booleans import with_boolean_words
 from shardmill.dataset.serving.reading import serving_notation
 from shardmill.dataset.tf_data import dtype_of, tf
-from shardmill.engine.op import BaseOp, Kind, State
-from shardmill.engine.recipe.batch import CROSS_SEPARATOR
+from shardmill.engine.op import Kind
+from shardmill.engine.recipe.model import Derive
 from shardmill.engine.recipe.plan import Node, OutputFeature
 from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
 from shardmill.engine.recipe.state import Fitted, Slot, fitted_from_json
 from shardmill.engine.schema import Schema
 from shardmill.engine.table.stored import BOOLEAN_DIGITS, number_markers, token_markers
+from shardmill.plan.notation import Notation
 
 keras = import_extra("keras", "tensorflow")
-import_module(BUILT_IN)
 _INPUT_NAME = "[A-Za-z0-9][A-Za-z0-9_]*"
 
 
 def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     """A Keras model from raw columns, as text, to the features of a fitted recipe."""
-    require_no_past(fitted.recipe, fitted.plan.nodes, "Keras layers")
+    require_no_past(fitted.plan, fitted.plan.nodes, "Keras layers")
+    rounding = Rounding(fitted)
+    for output in fitted.plan.outputs:
+        try:
+            rounding.require_stable(output.node)
+        except Inexact as error:
+            raise BadInput(
+                f"Feature {output.name}: {error}. Change the recipe, or use `transformer`."
+            ) from None
     fitted = with_boolean_words(fitted)
     names = fitted.plan.served_features
     features = [feature for feature in schema if feature["name"] in names]
@@ -114,6 +125,8 @@ class _Column(NamedTuple):
 
     values: Any
     stored: StoredType | None = None
+    # Whether an expression made it, so that it has no spaces to trim and no markers.
+    is_exact: bool = False
 
 
 class _Program:
@@ -121,7 +134,8 @@ class _Program:
 
     def __init__(self, config: dict[str, Any], kept_tables: list[Any]) -> None:
         self._kept_tables = kept_tables
-        self._lowerings: dict[Node, Lowering] = {}
+        # By fitted step, and by any other node.
+        self._functions: dict[str | Node, Callable[[list[Any]], Any]] = {}
         schema = json.loads(config["features"])
         self._shapes = {each["name"]: each["shape"] for each in schema}
         with tempfile.TemporaryDirectory() as folder:
@@ -132,21 +146,20 @@ class _Program:
             self._fitted = fitted = fitted_from_json(
                 "The layer", config["state"], folder, files, schema
             )
-            by_step = {
-                name: self._lowered(step.op, fitted.state(name))
-                for name, step in fitted.plan.steps.items()
-            }
-            sides = [fitted.table(side_table_name(at)) for at in range(len(fitted.recipe.join))]
-        self._sides = [(side, self._lookup(side[0], np.arange(len(side)))) for side in sides]
-        self._thresholds = {node: thresholds_of(fitted, node) for node in fitted.plan.nodes}
-        for node in fitted.plan.nodes:
-            if node.op:
-                lowering = by_step[node.step] if node.step else self._lowered(node.op, State())
-                self._lowerings[node] = lowering
-        self._derivations = [
-            (rule, [(step.op, self._lowered(step.op, State())) for step in rule.ops])
-            for rule in fitted.plan.served_derivations
-        ]
+            plan = fitted.plan
+            self._stages = plan.request_columns.stages_for(n.column for n in plan.nodes if n.column)
+            self._thresholds = {node: thresholds_of(fitted, node) for node in plan.nodes}
+            self._sides, nodes = {}, plan.nodes
+            for stage in self._stages:
+                if isinstance(stage.rule, Derive):
+                    nodes += plan.derivations[stage.place].lineage
+                else:
+                    side = fitted.table(side_table_name(stage.number))
+                    find = primitives.token_finder(side[0], None, kept_tables)
+                    self._sides[stage.number] = side, find
+            for node in nodes:
+                if not node.column and (node.step or node) not in self._functions:
+                    self._functions[node.step or node] = self._compiled(node)
 
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]:
         types = self._fitted.plan.schema.types
@@ -158,92 +171,88 @@ class _Program:
             )
             for name, text in inputs.items()
         }
-        for rule, steps in self._derivations:
-            if rule.column in columns:
-                takes = steps[0][0].takes if steps else Kind.TEXT
-                column = self._read(columns[rule.column], takes)
-                for op, lowering in steps:
-                    column = lowering((as_text if op.takes is Kind.TEXT else as_numbers)(column))
-                columns[rule.result] = _Column(column)
-        for join, (side, find) in zip(self._fitted.recipe.join, self._sides, strict=True):
-            parts = [self._read(columns[name], Kind.TEXT) for name in join.keys]
+        for stage in self._stages:
+            if isinstance(rule := stage.rule, Derive):
+                made = self._value(self._fitted.plan.derivations[stage.place], columns, {})
+                columns[rule.result] = _Column(made, is_exact=bool(rule.expr))
+                continue
+            side, find = self._sides[stage.number]
+            parts = [self._read(columns[name], Kind.TEXT) for name in rule.keys]
             rows = find(tf.strings.join(parts, KEY_SEPARATOR)) % (len(side) + 1)
             columns |= {
                 name: _Column(tf.gather(_constant(side[name]), rows))
                 for name in side.column_names[1:]
             }
         values: dict[Node, Any] = {}
-        for node in self._fitted.plan.nodes:
-            if found := self._thresholds[node]:
-                values[node] = _each(partial(_reached, found), values[found.source])
-            else:
-                values[node] = self._value(node, columns, [values[part] for part in node.inputs])
         features: dict[str, list[Any]] = {}
         for output in self._fitted.plan.outputs:
-            finished = self._finished(output, values[output.node])
+            finished = self._finished(output, self._value(output.node, columns, values))
             features.setdefault(output.feature.pack or output.name, []).append(finished)
         return {name: self._packed(name, parts) for name, parts in features.items()}
 
-    def _lowered(self, op: BaseOp, state: State) -> Lowering:
+    def _compiled(self, node: Node) -> Callable[[list[Any]], Any]:
         try:
-            return lowering_of(op, state, self._lookup)
+            return primitives.compiled(expr_of(self._fitted, node), self._kept_tables)
         except Inexact as error:
-            name = op_name(self._fitted.recipe, op)
+            subject = described(self._fitted.recipe, node)
             raise BadInput(
-                f"The op `{name}` cannot be exact in Keras, since {error}. Use `transform`."
+                f"T{subject[1:]} cannot be exact in Keras, since {error}. Use `transform`."
             ) from None
-
-    def _lookup(self, tokens: pa.ChunkedArray, ids: Any) -> Lowering:
-        if not len(tokens):
-            return lambda text: -tf.ones_like(text, tf.int64)
-        keys = tf.constant(tokens.to_pylist(), tf.string)
-        with tf.init_scope():
-            pairs = tf.lookup.KeyValueTensorInitializer(keys, tf.constant(ids, tf.int64))
-            table = tf.lookup.StaticHashTable(pairs, -1)
-        self._kept_tables.append(table)
-        return lambda text: table.lookup(text)
 
     def _read(self, column: _Column, kind: Kind) -> Any:
         """A column as a kind, with its missing values empty or NaN."""
-        return _each(partial(self._converted, column.stored, kind), column.values)
-
-    def _converted(self, stored: StoredType | None, kind: Kind, flat: Any) -> Any:
         notation = serving_notation(self._fitted.plan)
+        notation = notation._replace(trim=False, missing=()) if column.is_exact else notation
+        return _each(partial(self._converted, notation, column.stored, kind), column.values)
+
+    def _converted(
+        self, notation: Notation, stored: StoredType | None, kind: Kind, flat: Any
+    ) -> Any:
         markers = notation.missing
         if flat.dtype != tf.string:  # a derived or joined column
-            flat = keras_values.without_markers(flat, computed_markers(markers))
+            flat = keras_stored.without_markers(flat, computed_markers(markers))
         else:
             flat = trimmed(flat) if notation.trim else flat
             if stored and (kind is not Kind.NUMBER or stored == "boolean"):
-                flat, markers = keras_values.respelt(flat, stored), token_markers(markers, stored)
+                flat, markers = keras_stored.respelt(flat, stored), token_markers(markers, stored)
             for marker in markers:
                 flat = tf.where(flat == marker, "", flat)
         if kind is Kind.TEXT:
             return as_text(flat)
         if stored == "boolean":
-            flat = keras_values.replaced(flat, BOOLEAN_DIGITS)
+            flat = keras_stored.replaced(flat, BOOLEAN_DIGITS)
         if kind is Kind.NUMBER:
             flat = as_numbers(flat, notation)
             flat = keras_values.nearest_float32(flat) if stored == "float32" else flat
-            return keras_values.without_markers(flat, number_markers(markers, stored))
+            return keras_stored.without_markers(flat, number_markers(markers, stored))
         if kind is Kind.INTEGER and flat.dtype == tf.string:  # whose digits a float might not hold
             is_long = tf.strings.regex_full_match(flat, LONG_WHOLE)
             flat = tf.where(is_long, keras_values.without_zeros(flat), flat)
         numerals = keras_values.as_numerals(flat, notation)
         return as_integers(numerals) if kind is Kind.INTEGER else numerals
 
-    def _value(self, node: Node, columns: dict[str, _Column], operands: list[Any]) -> Any:
+    def _value(self, node: Node, columns: dict[str, _Column], known: dict[Node, Any]) -> Any:
+        if node not in known:
+            known[node] = self._computed(node, columns, known)
+        return known[node]
+
+    def _computed(self, node: Node, columns: dict[str, _Column], known: dict[Node, Any]) -> Any:
         if node.column:
-            column, stored = columns[node.column]
+            column = columns[node.column]
             if isinstance(length := node.type.shape, int):
-                column = tf.RaggedTensor.from_tensor(
-                    column.to_tensor(_missing(column), shape=[None, length])
-                )
-            return self._read(_Column(column, stored), node.type.kind or Kind.TEXT)
+                matrix = column.values.to_tensor(_missing(column.values), shape=[None, length])
+                column = column._replace(values=tf.RaggedTensor.from_tensor(matrix))
+            return self._read(column, node.type.kind or Kind.TEXT)
+        if found := self._thresholds.get(node):
+            return _each(partial(_reached, found), self._value(found.source, columns, known))
+        operands = [
+            _each(as_text if kind is Kind.TEXT else as_numbers, self._value(part, columns, known))
+            for part, kind in zip(node.inputs, kinds_taken(node), strict=True)
+        ]
+        function = self._functions[node.step or node]
         if not node.op:
-            return tf.strings.join(list(map(as_text, operands)), CROSS_SEPARATOR)
-        convert = as_text if node.op.takes is Kind.TEXT else as_numbers
-        result = _each(lambda flat: self._lowerings[node](convert(flat)), operands[0])
+            return function(operands)
+        result = _each(lambda flat: function([flat]), operands[0])
         return result.merge_dims(1, 2) if result.shape.rank == 3 else result
 
     def _finished(self, output: OutputFeature, column: Any) -> Any:
@@ -276,7 +285,7 @@ class _Program:
         return tf.ensure_shape(tf.concat(matrices, axis=1), [None, *self._shapes[name]])
 
 
-def _each(function: Lowering, column: Any) -> Any:
+def _each(function: Callable[[Any], Any], column: Any) -> Any:
     if isinstance(column, tf.RaggedTensor):
         return column.with_values(function(column.values))
     return function(column)

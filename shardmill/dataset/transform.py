@@ -1,7 +1,7 @@
 """Raw rows to features at serving time, equal to those in the shards."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -50,13 +50,19 @@ class Transformer:
     """
 
     def __init__(
-        self, fitted: Fitted, on_bad: str = "error", manifest: Manifest | None = None
+        self,
+        fitted: Fitted,
+        on_bad: str = "error",
+        manifest: Manifest | None = None,
+        features: Sequence[str] | None = None,
     ) -> None:
         if on_bad not in ("error", "missing"):
             raise BadInput(f"`on_bad` must be 'error' or 'missing', not {on_bad!r}.")
         self._on_bad = on_bad
+        features = [features] if isinstance(features, str) else features
+        self._features = None if features is None else list(features)
         # One reference, which a request reads once, so that no lock is needed to replace it.
-        self._current = _load(fitted, manifest)
+        self._current = _load(fitted, manifest, self._features)
 
     def __call__(
         self,
@@ -137,23 +143,29 @@ class Transformer:
                 f"{root} has been fitted anew, so its ids are not those of publication "
                 f"{self.publication}. Switch together with a new model, by `allow_refit=True`."
             )
-        self._current = _load(load_fitted(root, latest, checks_tables=False), latest)
+        self._current = _load(
+            load_fitted(root, latest, checks_tables=False), latest, self._features
+        )
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
         loaded, manifest = self._current
         if not manifest:
-            return Transformer, (loaded.fitted, self._on_bad)
-        return open_transformer, (loaded.fitted.root, manifest, self._on_bad)
+            return Transformer, (loaded.fitted, self._on_bad, None, self._features)
+        return open_transformer, (loaded.fitted.root, manifest, self._on_bad, self._features)
 
 
-def open_transformer(root: str, manifest: Manifest, on_bad: str) -> Transformer:
+def open_transformer(
+    root: str, manifest: Manifest, on_bad: str, features: Sequence[str] | None = None
+) -> Transformer:
     """The transformer of a published dataset."""
-    return Transformer(load_fitted(root, manifest, checks_tables=False), on_bad, manifest)
+    return Transformer(load_fitted(root, manifest, checks_tables=False), on_bad, manifest, features)
 
 
-def _load(fitted: Fitted, manifest: Manifest | None) -> _Publication:
-    loaded = Loaded(fitted)
+def _load(
+    fitted: Fitted, manifest: Manifest | None, features: Sequence[str] | None
+) -> _Publication:
+    loaded = Loaded(fitted, features)
     # An empty row loads the kernels, which the first request would otherwise wait for.
     with suppress(Refused, BadInput):
         loaded.encode(Request(ROWS, [dict.fromkeys(loaded.columns)]), None, None)
@@ -216,9 +228,7 @@ def _forgiving(
             causes: dict[tuple[Request, str], list[tuple[int, str]]] = {}
             for part, reject in refused.rejects:
                 column = reject.column or ""
-                names = (
-                    plan.sources_of([column]) if part is events else [plan.served_source(column)]
-                )
+                names = plan.sources_of([column]) if part is events else plan.served_sources(column)
                 for name in names:
                     causes.setdefault((part, name), []).append((reject.line - 1, reject.cause))
             # A time cannot be missing, and a side table's value is not the request's to blank.

@@ -194,7 +194,7 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         names = own_names or _names_by_position(recipe, width)
         table = frames.as_table(given, names)
         if recipe:
-            table = _with_label(table, [label.column for label in recipe.labels], y)
+            table = _with_label(table, [each.column for each in recipe.labels if each.column], y)
         else:
             labels = [self.label] if isinstance(self.label, str) else list(self.label or ())
             recipe, doubts = fitting.proposed_recipe(table := _with_label(table, labels, y), labels)

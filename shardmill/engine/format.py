@@ -26,6 +26,8 @@ class Wanted(NamedTuple):
     required: Collection[str] = ()
     optional: Collection[str] = ()
     numeric: Collection[str] = ()
+    # Pairs of a required column and what to add to the error if it is not there.
+    hints: Collection[tuple[str, str]] = ()
 
 
 @dataclass

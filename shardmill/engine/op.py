@@ -3,15 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
+from shardmill.backends import batch
+from shardmill.backends.batch import Context as Context
 from shardmill.core.base import Model
+from shardmill.core.errors import BadInput
 from shardmill.engine.registry import OPS as OPS
 from shardmill.engine.types import ColumnType
 from shardmill.engine.types import Kind as Kind
 from shardmill.kernels.buffers import Array
+from shardmill.plan.expr import Expr, column
 
 
 class IdSpace(Model):
@@ -22,23 +27,6 @@ class IdSpace(Model):
     missing: int | None = None
     unseen: int | None = None
     unseen_buckets: int = 0
-
-
-@dataclass(frozen=True)
-class Context:
-    """What an op may know of each value's row.
-
-    Attributes:
-        row_numbers: Each row's number in the input.
-        labels: Each row's label, where there is one.
-        in_fit: Which rows the state was fitted on, or None if none of them was.
-        refuse: Marks values as bad, given a mask and a function from a value's text to the cause.
-    """
-
-    row_numbers: Array
-    labels: Array | None
-    in_fit: Array | None
-    refuse: Callable[[Array, Callable[[str], str]], None]
 
 
 Transform = Callable[[pa.Array, Context], pa.Array]
@@ -60,6 +48,11 @@ class State:
     ids: IdSpace | None = None
     warning: str | None = None
 
+    def column(self, name: str) -> pa.ChunkedArray:
+        """A column of the table."""
+        assert self.table is not None
+        return self.table[name]
+
 
 class BaseOp(Model):
     """An op's settings, and the types of what it takes and gives."""
@@ -68,7 +61,8 @@ class BaseOp(Model):
     shorthand: ClassVar[str | None] = None
     # The kind of the result. Without it, mistakes in a recipe show only once rows are read.
     gives: ClassVar[Kind | None] = None
-    # Whether text may come as `string_view`. That saves a copy, but few Arrow functions take it.
+    # Whether the op's own code, and its statistic, may be given text as `string_view`. That saves
+    # a copy, but few Arrow functions take it.
     takes_views: ClassVar[bool] = False
     # Whether a larger number never gives a smaller result.
     keeps_order: ClassVar[bool] = False
@@ -101,30 +95,41 @@ class BaseOp(Model):
 class Op(BaseOp, ABC):
     """An op that learns nothing. Its fields are its settings in a recipe.
 
-    Set the class attribute `gives` to the `Kind` of its result.
+    Define `lower`, and the op works in every back end. For what no `Expr` can say, define `apply`
+    instead, and set the class attribute `gives` to the `Kind` of its result.
 
     Example:
         ```python
         class Scale(Op):
-            gives = Kind.NUMBER
             by: float
 
-            def apply(self, column, context):
-                return pyarrow.compute.multiply(column, self.by)
+            def lower(self, x):
+                return x * self.by
         ```
     """
 
+    # Not defined at run time, so that an op with its own `apply` may have a setting `lower`.
+    if TYPE_CHECKING:
+
+        def lower(self, x: Expr) -> Expr:
+            """The op as an expression of its column: numbers, or under `TakesText`, text."""
+
     @property
     def may_refuse(self) -> bool:
-        """Whether `apply` may refuse values. If so, it runs before fitting too, to find them."""
-        return False
+        """Whether the op may refuse values. If so, it runs before fitting too, to find them."""
+        return lowered(self).may_refuse
 
     @property
     def ids(self) -> IdSpace | None:
         """The range of the result, for an op that gives int64 ids."""
         return None
 
-    @abstractmethod
+    def output_type(self, given: ColumnType) -> ColumnType:
+        if not lowering_class(self):
+            return super().output_type(given)
+        result = lowered(self)
+        return ColumnType(kind=result.kind, shape="list" if result.is_list else given.shape)
+
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
         """Transform a column. Many threads call this at once.
 
@@ -135,6 +140,7 @@ class Op(BaseOp, ABC):
         Returns:
             One result for each value, which must not depend on the others. A null is missing.
         """
+        return _as_transform(_from_lower(self, State(ids=self.ids)))(column, context)
 
 
 class Collector(ABC):
@@ -168,7 +174,16 @@ class Statistic(Model, ABC):
 
 
 class FittedOp(BaseOp, ABC):
-    """An op that learns from the training rows."""
+    """An op that learns from the training rows.
+
+    Define `statistic`, `fit` and `lower`. For what no `Expr` can say, define `bind` in place of
+    `lower`. Set the class attribute `gives` to the `Kind` of the result.
+    """
+
+    if TYPE_CHECKING:
+
+        def lower(self, x: Expr, state: State) -> Expr:
+            """The op as an expression of its column, with what `fit` gave."""
 
     @property
     def shared_name(self) -> str | None:
@@ -195,7 +210,6 @@ class FittedOp(BaseOp, ABC):
             The state, which is stored with the dataset.
         """
 
-    @abstractmethod
     def bind(self, state: State) -> Transform:
         """Prepare to apply a state, for shards and for requests.
 
@@ -205,6 +219,7 @@ class FittedOp(BaseOp, ABC):
         Returns:
             A function that is called as `Op.apply` is, by many threads at once.
         """
+        return _as_transform(_from_lower(self, state))
 
 
 class GrowingOp(FittedOp):
@@ -220,3 +235,62 @@ class TakesText(BaseOp):
     @property
     def takes(self) -> Kind:
         return Kind.TEXT
+
+
+def lowered(op: BaseOp, state: State | None = None) -> Expr:
+    """An op as an expression of one column. An op's own code is the primitive `opaque`."""
+    state = state or State(ids=op.ids if isinstance(op, Op) else None)
+    if lowering_class(op):
+        return _from_lower(op, state)
+    in_tensorflow = getattr(op, "in_tensorflow", None)
+    settings = {
+        "bind": partial(op.bind, state) if isinstance(op, FittedOp) else lambda: op.apply,  # type: ignore[attr-defined]
+        "in_tensorflow": in_tensorflow and partial(in_tensorflow, state),
+        "takes_views": op.takes_views,
+    }
+    return Expr("opaque", None, (column("x", op.takes),), settings)
+
+
+def lowering_class(op: BaseOp) -> type | None:
+    """The class whose `lower` defines an op. None if its own code comes first among its classes."""
+    own_code = "bind" if isinstance(op, FittedOp) else "apply"
+    for kind in type(op).__mro__:
+        if kind in (Op, FittedOp):
+            continue
+        if own_code in vars(kind):
+            return None
+        if callable(vars(kind).get("lower")):
+            return kind
+    raise BadInput(f"The op {type(op).__name__} needs a method `lower`, or else `{own_code}`.")
+
+
+def is_built_in(op: BaseOp | None) -> bool:
+    """Whether an op's expression is made by shardmill's own code, as a `VocabularyOp`'s is."""
+    kind = lowering_class(op) if op else None
+    return kind is not None and kind.__module__.startswith("shardmill.")
+
+
+def _from_lower(op: Any, state: State) -> Expr:
+    x = column("x", op.takes)
+    result: Expr = op.lower(x, state) if isinstance(op, FittedOp) else op.lower(x)
+    if not isinstance(result, Expr):
+        raise BadInput(f"The `lower` of {type(op).__name__} must return an Expr.")
+    if result.kind is Kind.BOOLEAN or (result.kind is Kind.ID and not state.ids):
+        result = result.to_number()
+    if (declared := Kind.ID if state.ids else op.gives) not in (None, result.kind):
+        raise BadInput(
+            f"The op {type(op).__name__} is to give {declared.name}, and its `lower` gives "
+            f"{result.kind and result.kind.name}. Ids come from `bucketize`, `hash` or `lookup`, "
+            "and need an `IdSpace`."
+        )
+    return result
+
+
+def _as_transform(expr: Expr) -> Transform:
+    program = batch.compiled(expr)
+
+    def transform(values: pa.Array, context: Context) -> pa.Array:
+        scope = batch.Scope(len(values), lambda: context)
+        return batch.to_arrow(program(scope, [batch.from_arrow(values)]))
+
+    return transform

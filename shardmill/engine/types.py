@@ -1,28 +1,13 @@
 """The types of columns, as a plan declares them before any row is read."""
 
 from collections.abc import Iterable, Sequence
-from enum import Enum
 from typing import Literal
 
 from shardmill.core.base import Model
 from shardmill.core.names import positions
 from shardmill.core.table import Layout, Shape, StoredType
 from shardmill.engine.table.stored import common_type
-
-
-class Kind(Enum):
-    """What each value of a column is. Ops take `TEXT` or `NUMBER`, and neither has nulls."""
-
-    # Empty when missing.
-    TEXT = "text"
-    # float64, and NaN when missing.
-    NUMBER = "number"
-    # int64, and null when missing.
-    INTEGER = "integer"
-    # Text that must be a number. Whole ones keep every digit, and their leading zeros.
-    NUMERAL = "numeral"
-    # int64, within the range that the op gives as its `IdSpace`.
-    ID = "id"
+from shardmill.plan.kinds import Kind as Kind
 
 
 class ColumnType(Model):
@@ -52,6 +37,8 @@ class InputSchema(Model):
     # False for state of versions 1 and 2, which has no `types`. There a decimal's token keeps its
     # scale, a float's may have an exponent, and a float32 is read with all its binary digits.
     plain_values: bool = True
+    # False for state of versions 1 and 2, in which `derive` always ran before every join.
+    derives_from_joins: bool = True
 
 
 def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:

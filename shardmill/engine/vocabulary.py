@@ -11,16 +11,15 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.op import Context, GrowingOp, IdSpace, State, TakesText, Transform
-from shardmill.engine.statistics.tokens import TokenCounts, find_tokens, index_of
+from shardmill.engine.op import GrowingOp, IdSpace, State, TakesText
+from shardmill.engine.statistics.tokens import TokenCounts
 from shardmill.engine.types import Kind
 from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array, Text, column_of, text_of, values_of
-from shardmill.kernels.fingerprint import fingerprints
-from shardmill.kernels.token_table import TokenTable
+from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.tokens import find_tokens, hashed_where_absent, index_of
+from shardmill.plan.expr import Expr
 
 VOCABULARY = pa.schema({"token": pa.large_string(), "id": pa.int64(), "count": pa.int64()})
-_EMPTY_TOKEN = Text(buffers.frozen(np.zeros(2, np.uint64)), buffers.NO_BYTES)
 # The column that a growing vocabulary gains: the publication in which each token got its id.
 SINCE = "publication"
 # A fact of a grown vocabulary: how many of the last run's tokens got no id for lack of room.
@@ -98,7 +97,7 @@ class VocabularyOp(TakesText, GrowingOp):
         ids[kept] = own_ids
         if space.missing is not None:
             ids[is_missing] = space.missing
-        return state, with_unseen(ids, tokens, space)
+        return state, hashed_where_absent(ids, tokens, space.unseen or 0, space.unseen_buckets)
 
     def state_of(self, tokens: int, counted: int, missing: int, values: int) -> State:
         """The state without its table, whose `tokens` stand for `counted` of the values."""
@@ -152,16 +151,15 @@ class VocabularyOp(TakesText, GrowingOp):
             facts, table, state.ids.model_copy(update={"size": size}), _two_spellings(table)
         )
 
-    def bind(self, state: State) -> Transform:
+    def lower(self, x: Expr, state: State) -> Expr:
         assert state.ids is not None
-        index, space = vocabulary_index(state), state.ids
-
-        def look_up(column: pa.Array, context: Context) -> pa.Array:
-            if space.unseen_buckets <= 1:
-                return column_of(index.find(text_of(column), space.unseen or 0))
-            return column_of(with_unseen(index.find(text_of(column)), column, space))
-
-        return look_up
+        return x.lookup(
+            lambda: state.column("token"),
+            lambda: state.column("id"),
+            missing=state.ids.missing,
+            absent=state.ids.unseen or 0,
+            absent_buckets=state.ids.unseen_buckets,
+        )
 
     def _choose(self, tokens: pa.Array, counts: Array, is_new: Array, room: int | None) -> Array:
         """The rows of the tokens that get ids, in the order of those ids."""
@@ -170,14 +168,6 @@ class VocabularyOp(TakesText, GrowingOp):
             return rows
         rows = self.rank(tokens, counts, rows)[:room]
         return rows if self.ids_follow_rank else np.sort(rows)
-
-
-def vocabulary_index(state: State) -> TokenTable:
-    """A table of each token's id, and of the id for missing if there is one."""
-    index = index_of(state.table, "id")
-    if state.ids and state.ids.missing is not None:
-        index.add(_EMPTY_TOKEN, buffers.frozen(np.array([state.ids.missing])))
-    return index
 
 
 def token_columns(gathered: pa.Table) -> tuple[pa.Array, Array, Array]:
@@ -202,16 +192,6 @@ def _two_spellings(vocabulary: pa.Table) -> str | None:
         return None
     both = f"{twice[0].as_py()} and {twice[0].as_py()}.0"
     return f"{TWO_SPELLINGS} {both}, as two tokens"
-
-
-def with_unseen(ids: Array, tokens: pa.Array, space: IdSpace) -> Array:
-    """Give the tokens that have no id yet an unseen one."""
-    new = np.flatnonzero(ids < 0)
-    ids[new] = first = space.unseen or 0
-    if space.unseen_buckets > 1:
-        hashes = fingerprints(text_of(buffers.take(tokens, new)))
-        ids[new] = first + hashes % np.uint64(space.unseen_buckets)
-    return ids
 
 
 def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, ids: Array) -> pa.Table:

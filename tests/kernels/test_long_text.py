@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from shardmill import BadInput
-from shardmill.engine.statistics.tokens import token_batches
 from shardmill.kernels.buffers import string_column, text_column, text_of
+from shardmill.kernels.tokens import token_batches
 
 GIB = 1 << 30
 LAST = "a token past the first 2 GiB"

@@ -8,6 +8,7 @@ from shardmill.engine.op import FittedOp, Kind
 from shardmill.engine.recipe.plan import OutputFeature
 from shardmill.engine.recipe.profile import FeatureProfile, Profile
 from shardmill.engine.recipe.state import Fitted
+from shardmill.plan.sql_values import SqlType
 
 _VALUE_KEEPING_OPS = ("fill", "clip", "split", "extract")
 
@@ -39,7 +40,13 @@ def _keeps_values(output: OutputFeature) -> bool:
     """Whether a feature has the input's own numbers. Those that are computed may be rounded."""
     rules = (node.look_back for node in output.node.item.lineage)
     aggregates = any(isinstance(r, Window) and r.take not in ("min", "max") for r in rules)
-    return not aggregates and all(step.name in _VALUE_KEEPING_OPS for step in output.feature.ops)
+    # `coalesce(a, b)` and its like only choose among the input's values.
+    computes = any(node.sql_type not in (None, SqlType.ANY) for node in output.node.item.lineage)
+    return (
+        not aggregates
+        and not computes
+        and all(step.name in _VALUE_KEEPING_OPS for step in output.feature.ops)
+    )
 
 
 def _writes_missing_as_zero(output: OutputFeature) -> bool:

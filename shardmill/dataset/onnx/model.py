@@ -2,11 +2,7 @@
 
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.extras import import_extra
-from shardmill.core.manifest import Manifest
-from shardmill.dataset.onnx.graph import (
+from shardmill.backends.onnx.graph import (
     IR_VERSION,
     ML_DOMAIN,
     ML_OPSET,
@@ -18,6 +14,10 @@ from shardmill.dataset.onnx.graph import (
     element_type,
     onnx,
 )
+from shardmill.core import store
+from shardmill.core.errors import BadInput, nearest_name
+from shardmill.core.extras import import_extra
+from shardmill.core.manifest import Manifest
 from shardmill.dataset.onnx.plan import LENGTHS, PlanGraph
 from shardmill.engine.daily.journal import journal_of
 from shardmill.engine.recipe.plan import OutputFeature

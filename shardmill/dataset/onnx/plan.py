@@ -1,37 +1,38 @@
 """The plan's ONNX back end: its nodes as a graph from raw columns, as text, to features."""
 
 import math
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.backends.onnx import values
+from shardmill.backends.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
+from shardmill.backends.onnx.primitives import add_to_graph
+from shardmill.backends.onnx.values import Column, as_integers, as_numbers, as_numerals, as_text
+from shardmill.backends.program import Inexact
 from shardmill.core.errors import BadInput
 from shardmill.core.table import StoredType
 from shardmill.dataset.exporting import (
     LONG_WHOLE,
-    Inexact,
+    Rounding,
     computed_markers,
-    op_name,
+    described,
+    expr_of,
+    kinds_taken,
     require_no_past,
     thresholds_of,
 )
-from shardmill.dataset.onnx import stored, values
-from shardmill.dataset.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
-from shardmill.dataset.onnx.lowering import BUILT_IN, in_onnx
-from shardmill.dataset.onnx.values import Column, as_integers, as_numbers, as_numerals, as_text
+from shardmill.dataset.onnx import stored
 from shardmill.dataset.serving.booleans import with_boolean_words
 from shardmill.dataset.serving.reading import serving_notation
-from shardmill.engine.op import BaseOp, Kind, State
-from shardmill.engine.recipe.batch import CROSS_SEPARATOR
+from shardmill.engine.op import Kind
+from shardmill.engine.recipe import columns as lineage
 from shardmill.engine.recipe.model import Derive
 from shardmill.engine.recipe.plan import Node, OutputFeature
-from shardmill.engine.recipe.row_rules import Join
 from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.stored import BOOLEAN_DIGITS, number_markers, token_markers
-from shardmill.engine.types import ColumnType
 from shardmill.kernels import buffers
 
 # After a feature's name: the tensor with the length of each of its lists.
@@ -42,7 +43,6 @@ class PlanGraph:
     """Adds to a graph the features that are asked for, and only what they need."""
 
     def __init__(self, fitted: Fitted) -> None:
-        import_module(BUILT_IN)
         fitted = with_boolean_words(fitted)
         self.graph = Graph()
         # The raw columns that are read, and whether each holds lists.
@@ -50,17 +50,17 @@ class PlanGraph:
         self._fitted, self._plan = fitted, fitted.plan
         self._notation = serving_notation(fitted.plan)
         self._nodes: dict[Node, Column] = {}
-        self._columns: dict[tuple[str, int, bool], Column] = {}
+        self._columns: dict[tuple[lineage.Column, bool], Column] = {}
         self._sides: dict[int, tuple[pa.Table, Tensor]] = {}
-        # Each of these may replace a column, or add one.
-        self._rules: list[Derive | Join] = [*fitted.plan.served_derivations, *fitted.recipe.join]
+        self._lineage, self._rounding = fitted.plan.request_columns, Rounding(fitted)
 
     def feature(self, name: str, outputs: Sequence[OutputFeature]) -> dict[str, Tensor]:
         """The tensors of a feature or pack: one, or for lists their items and their lengths."""
         columns = []
         for output in outputs:
-            require_no_past(self._fitted.recipe, output.node.lineage, "ONNX models")
+            require_no_past(self._plan, output.node.lineage, "ONNX models")
             try:
+                self._rounding.require_stable(output.node)
                 columns.append(self._finished(output))
             except Inexact as error:
                 raise BadInput(
@@ -77,10 +77,14 @@ class PlanGraph:
         return {name: columns[0].values, name + LENGTHS: self._lengths(columns[0])}
 
     def _lengths(self, column: Column) -> Tensor:
-        return values.lengths_of(column, Tensor(self.graph, next(iter(self.inputs)), TEXT))
+        return values.lengths_of(column, self._any_input())
+
+    def _any_input(self) -> Tensor:
+        """A tensor with one entry for each row."""
+        return Tensor(self.graph, next(iter(self.inputs)), TEXT)
 
     def _finished(self, output: OutputFeature) -> Column:
-        (flat, rows), feature, padding = self._value(output.node), output.feature, 0
+        (flat, rows), feature, padding = self._value(output.node, {}), output.feature, 0
         self.graph.subject = f"feature {output.name}"
         if slot := self._fitted.slots.get(output.name):
             firsts, shifts = slot.runs()
@@ -101,39 +105,46 @@ class PlanGraph:
         lengths = self._lengths(lists)
         return Column(values.padded(lists, lengths, width, padding, feature.keep, feature.pad_at))
 
-    def _value(self, node: Node) -> Column:
+    def _value(self, node: Node, reads: Mapping[str, lineage.Column]) -> Column:
+        """A node's values. For one in a derivation, `reads` has the columns that it finds."""
         if node not in self._nodes:
-            self._nodes[node] = self._computed(node)
+            self._nodes[node] = self._computed(node, reads)
         return self._nodes[node]
 
-    def _computed(self, node: Node) -> Column:
+    def _computed(self, node: Node, reads: Mapping[str, lineage.Column]) -> Column:
         if node.column:
-            return self._read(node)
+            return self._read(node, reads.get(node.column) or self._lineage[node.column])
         if steps := thresholds_of(self._fitted, node):
-            numbers, rows = self._value(steps.source)
+            numbers, rows = self._value(steps.source, reads)
             ids = numbers.edges_reached(steps.edges) + steps.lowest
             return Column(ids.unless(numbers.is_missing(), steps.missing), rows)
-        operands = [self._value(part) for part in node.inputs]
+        given = [self._value(part, reads) for part in node.inputs]
         self.graph.subject = f"column {node.origin.column}"
-        if not node.op:
-            return Column(_joined([part.values for part in operands], CROSS_SEPARATOR))
-        state = self._fitted.state(node.step) if node.step else State()
-        return self._applied(node.op, state, operands[0])
-
-    def _applied(self, op: BaseOp, state: State, column: Column) -> Column:
-        given = as_text(column.values) if op.takes is Kind.TEXT else as_numbers(column.values)
+        operands = [
+            Column(as_text(flat) if kind is Kind.TEXT else as_numbers(flat), rows)
+            for (flat, rows), kind in zip(given, kinds_taken(node), strict=True)
+        ]
         try:
-            result = in_onnx(op, state, given)
+            return self._applied(node, operands)
         except Inexact as error:
-            name = op_name(self._fitted.recipe, op)
-            raise Inexact(f"the op `{name}` cannot be exact in ONNX, since {error}") from None
-        if op.output_type(ColumnType()).shape:
-            return values.items_where(result, ~result.is_missing(), column.rows)
-        return Column(result, column.rows)
+            subject = described(self._fitted.recipe, node)
+            raise Inexact(f"{subject} cannot be exact in ONNX, since {error}") from None
 
-    def _read(self, node: Node) -> Column:
+    def _applied(self, node: Node, operands: list[Column]) -> Column:
+        expr = expr_of(self._fitted, node)
+        if node.op:  # which takes lists item by item
+            flat, rows = operands[0]
+            result = add_to_graph(expr, flat, [flat])
+        else:
+            columns = [each if each.rows else each.values for each in operands]
+            rows, result = None, add_to_graph(expr, self._any_input(), columns)
+        if isinstance(result, Tensor):
+            return Column(result, rows)
+        return Column(result.values, rows.at("Gather", result.rows)) if rows else result
+
+    def _read(self, node: Node, column: lineage.Column) -> Column:
         kind, name = node.type.kind, node.column or ""
-        flat, rows = self._column(name, len(self._rules), for_numbers=kind is Kind.NUMBER)
+        flat, rows = self._column(column, for_numbers=kind is Kind.NUMBER)
         self.graph.subject = f"column {node.column}"
         if node.type.shape and rows is None:  # one value, where other rows may have several
             flat, rows = values.items_where(flat.upright(), ~flat.is_missing().upright())
@@ -147,24 +158,25 @@ class PlanGraph:
             return Column(as_numbers(flat, self._notation), rows)
         if kind is Kind.TEXT:
             return Column(as_text(flat), rows)
-        is_made = any(name in _made_by(rule) for rule in self._rules)
-        if not is_made and self._plan.schema.types.get(name) == "boolean":
+        if column.place is None and self._plan.schema.types.get(name) == "boolean":
             flat = stored.replaced(flat, BOOLEAN_DIGITS)
         if kind is Kind.INTEGER and flat.dtype == TEXT:  # whose digits a float might not hold
             is_long = flat.matches(LONG_WHOLE)
-            flat = flat.if_any(is_long, lambda: flat.unless(is_long, stored.without_zeros(flat)))
+            flat = flat.if_any(is_long, lambda: flat.unless(is_long, values.without_zeros(flat)))
         numerals = as_numerals(flat, self._notation)
         return Column(as_integers(numerals) if kind is Kind.INTEGER else numerals, rows)
 
-    def _column(self, name: str, rules: int, *, for_numbers: bool = False) -> Column:
-        """A column as it stands after so many of the derivations and joins."""
-        while rules and name not in _made_by(self._rules[rules - 1]):
-            rules -= 1
-        kind = None if rules else self._plan.schema.types.get(name)
-        key = name, rules, for_numbers and bool(kind)
+    def _column(self, column: lineage.Column, *, for_numbers: bool = False) -> Column:
+        """An input column, or one that a derivation or a join makes."""
+        stage = self._lineage.stage_of(column)
+        kind = None if stage else self._plan.schema.types.get(column.name)
+        key = column, for_numbers and bool(kind)
         if key not in self._columns:
-            flat, rows = self._made(name, rules - 1) if rules else self._input(name)
-            flat = self._as_stored(flat, kind, for_numbers) if kind else self._cleaned(flat)
+            flat, rows = self._made(column, stage) if stage else self._input(column.name)
+            if kind:
+                flat = self._as_stored(flat, kind, for_numbers)
+            elif not (stage and isinstance(stage.rule, Derive) and stage.rule.expr):
+                flat = self._cleaned(flat)
             self._columns[key] = Column(flat, rows)
         return self._columns[key]
 
@@ -198,29 +210,18 @@ class PlanGraph:
         is_present = (~text.is_missing()).cast(INTEGER)
         return values.items_where(text, is_present.at("CumSum", 1, reverse=1) > 0)
 
-    def _made(self, name: str, at: int) -> Column:
-        rule = self._rules[at]
+    def _made(self, column: lineage.Column, stage: lineage.Stage) -> Column:
+        rule, number = stage.rule, stage.number
         if isinstance(rule, Derive):
-            takes_numbers = bool(rule.ops) and rule.ops[0].op.takes is Kind.NUMBER
-            flat, rows = self._column(rule.column, at, for_numbers=takes_numbers)
-            if takes_numbers:
-                flat = as_numbers(flat, self._notation)
-            column = Column(flat, rows)
-            for step in rule.ops:
-                column = self._applied(step.op, State(), column)
-            return column
-        if rule.as_of:
-            raise Inexact("ONNX models keep no past, which the `as_of` needs")
-        if at not in self._sides:
-            table = self._fitted.table(side_table_name(at - len(self._plan.served_derivations)))
-            key = _joined([self._column(key, at).values for key in rule.keys], KEY_SEPARATOR)
-            self._sides[at] = table, key.looked_up(table[0].to_pylist(), np.arange(len(table)))
-        table, found = self._sides[at]
-        return _side_values(table.column(1 + rule.columns.index(name)).combine_chunks(), found)
-
-
-def _made_by(rule: Derive | Join) -> Sequence[str]:
-    return [rule.result] if isinstance(rule, Derive) else rule.columns
+            return self._value(self._plan.derivations[stage.place], stage.reads)
+        if number not in self._sides:
+            table = self._fitted.table(side_table_name(number))
+            key = _joined([self._column(key).values for key in column.parents], KEY_SEPARATOR)
+            self._sides[number] = table, key.looked_up(table[0].to_pylist(), np.arange(len(table)))
+        table, found = self._sides[number]
+        return _side_values(
+            table.column(1 + rule.columns.index(column.name)).combine_chunks(), found
+        )
 
 
 def _without(flat: Tensor, markers: Sequence[object]) -> Tensor:

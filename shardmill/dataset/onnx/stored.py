@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from shardmill.backends.onnx.graph import INTEGER, NUMBER, TEXT, Tensor
+from shardmill.backends.onnx.values import as_numbers, parts, truncated, without_zeros
 from shardmill.core.table import StoredType
 from shardmill.dataset.exporting import LONG_FRACTION, MOST_DECIMALS, MOST_UNITS
-from shardmill.dataset.onnx.graph import INTEGER, NUMBER, TEXT, Tensor
-from shardmill.dataset.onnx.values import as_numbers, parts, truncated
 from shardmill.engine.table import stored as rules
 
 
@@ -38,18 +38,6 @@ def nearest_float32(numbers: Tensor) -> Tensor:
     """Each number as a float32 would hold it. One that is too large for that stays."""
     narrow = numbers.cast("float32").cast(NUMBER)
     return narrow.unless(abs(narrow).equals(np.inf), numbers)
-
-
-def without_zeros(text: Tensor) -> Tensor:
-    """Numbers with no exponent, less any plus sign and the zeros that end their fractions."""
-    before_plus, after_plus = parts(text, "+", 2)
-    whole, fraction = parts(before_plus + after_plus, ".", 2)
-    for count in (32, 16, 8, 4, 2, 1):
-        # The mark keeps the split at the end.
-        shorter = parts(fraction + "$", "0" * count + "$", 2)[0]
-        fraction = fraction.unless(fraction.matches(f".*0{{{count}}}"), shorter)
-    short = whole.unless(~fraction.is_missing(), whole + "." + fraction)
-    return text.unless(text.matches(rules.POSITIONAL), short)
 
 
 def _fewest_digits(numbers: Tensor, stored: StoredType) -> Tensor:

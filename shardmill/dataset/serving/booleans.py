@@ -15,7 +15,7 @@ MOST_BYTES = 4096
 def with_boolean_words(fitted: Fitted) -> Fitted:
     """The state for requests: a column whose only tokens are true and false takes any case."""
     schema, joined = fitted.plan.schema, fitted.plan.added_columns
-    made = joined | {rule.result for rule in fitted.recipe.derive} | {*schema.types}
+    made = joined | {*fitted.plan.columns.made, *schema.types}
     found: dict[str, StoredType] = {}
     for name, step in fitted.plan.steps.items() if schema.plain_values else ():
         columns = {node.inputs[0].column for node in step.nodes} - made

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.core.errors import BadInput
+from shardmill.backends import request as backend
+from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.manifest import require_intact
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
@@ -18,11 +19,11 @@ from shardmill.dataset.serving.program import Program, can_stack
 from shardmill.dataset.serving.reading import Unusual, serving_notation
 from shardmill.dataset.serving.recent_past import RecentPast
 from shardmill.dataset.serving.request import Request
-from shardmill.dataset.serving.steps import FittedStep, Form, form_of
 from shardmill.engine.daily.forgotten import forgotten_files
 from shardmill.engine.events import names
 from shardmill.engine.events.rules import Group
 from shardmill.engine.format import RawRows
+from shardmill.engine.op import FittedOp, is_built_in, lowered
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
 from shardmill.engine.recipe.encoding import finished
 from shardmill.engine.recipe.model import looks_across_rows
@@ -33,6 +34,7 @@ from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
+from shardmill.plan.expr import Expr
 
 EVERY_ROW = Mode(filters=False, samples=False, in_fit=False)
 EVENTS = Mode(samples=False, in_fit=False, events=True)
@@ -70,19 +72,18 @@ class _Needs:
                     elif (sessions := self.plan.recipe.sessions) and inner.column == sessions.name:
                         self.add_column(sessions.name)
 
-    def add_column(self, name: str, before_join: int | None = None) -> None:
+    def add_column(self, name: str) -> None:
         recipe = self.plan.recipe
-        if recipe.sessions and name == recipe.sessions.name and names.SESSION not in self.tracks:
-            self._add_track(names.SESSION, recipe.sessions.by)
-        for at, join in reversed(list(enumerate(recipe.join[:before_join]))):
-            if name in join.columns:
-                self.joins.add(at)
-                self.uses_time |= bool(join.as_of)
-                for key in join.keys:
-                    self.add_column(key, at)
-                return
-        if not (recipe.sessions and name == recipe.sessions.name):
-            self.columns[self.plan.served_source(name)] = None
+        if recipe.sessions and name == recipe.sessions.name:
+            if names.SESSION not in self.tracks:
+                self._add_track(names.SESSION, recipe.sessions.by)
+            return
+        for column in self.plan.request_columns[name].lineage:
+            if column.join is not None:
+                self.joins.add(column.join)
+                self.uses_time |= bool(recipe.join[column.join].as_of)
+            elif column.place is None:
+                self.columns[column.name] = None
 
     def _add_track(self, track: str, keys: Iterable[str]) -> None:
         self.tracks.add(track)
@@ -114,18 +115,21 @@ class _Route(NamedTuple):
 class Loaded:
     """Fitted state, ready for requests. It never changes, so any number of threads may share it."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, features: Sequence[str] | None = None) -> None:
+        """With `features`, only those are computed, and only their columns are read."""
         self.fitted = fitted = with_boolean_words(fitted)
         plan = fitted.plan
         self.indexes = Indexes(fitted.root)
-        self.columns = plan.served_columns
+        self._features = plan.served_features if features is None else _chosen(plan, features)
+        self._outputs = [output for outputs in self._features.values() for output in outputs]
+        self.columns, needs = plan.served_columns, self._needs(self._outputs)
+        if features is not None:
+            self.columns = [name for name in self.columns if name in needs.columns]
         self.has_only_lists = plan.schema.shapes.keys() >= set(self.columns)
         self._notation = serving_notation(plan)
         # A request with no time is one for now.
         self._times = plan.sources_of([plan.recipe.time.column] if plan.recipe.time else [])
-        self._features = plan.served_features
-        self._outputs = [output for outputs in self._features.values() for output in outputs]
-        self._forms: dict[str, Form] = {}
+        self._steps: dict[str, Expr] = {}
         self._engine = self._load_engine()
         self._past = None
         if looks_across_rows(fitted.recipe):
@@ -170,13 +174,21 @@ class Loaded:
         """The batch engine, on mapped tables."""
         fitted = self.fitted
         engine = Engine(fitted, WorkerPool(), steps=[], joins=False)
-        for name in fitted.plan.steps:
-            step = FittedStep(fitted, name, self.indexes)
-            if form := form_of(step):
-                self._forms[name] = form
-            engine.transforms[name] = form.transform(step.op.takes) if form else step.bound()
-        engine.side_tables = [self._side_table(at) for at in range(len(fitted.recipe.join))]
+        for name, step in fitted.plan.steps.items():
+            self._steps[name] = self._indexed(name, step.op)
+            engine.functions[name] = backend.compiled([self._steps[name]])
+        engine.side_tables = {at: self._side_table(at) for at in range(len(fitted.recipe.join))}
         return engine
+
+    def _indexed(self, name: str, op: FittedOp) -> Expr:
+        """A step's expression. Its table is read only if its index has yet to be derived."""
+        fitted, table = self.fitted, self.fitted.steps[name].table
+        files = [fitted.files[table]] if table else []
+        if not is_built_in(op):  # whose code may change, which no index's name could follow
+            require_intact(files, fitted.root)
+            return backend.indexed(lowered(op, fitted.state(name)), lambda key, make: make())
+        expr = lowered(op, fitted.lazy_state(name))
+        return backend.indexed(expr, lambda key, make: self.indexes.get(files, [op, key], make))
 
     def _side_table(self, number: int) -> SideTable:
         join, file = self.fitted.recipe.join[number], self.fitted.files[side_table_name(number)]
@@ -209,7 +221,7 @@ class Loaded:
         return _Route(
             context,
             [name for name in self.columns if name not in context],
-            Program(self._engine, self._forms, stacked, packs, context) if stacked else None,
+            Program(self.fitted, self._steps, stacked, packs, context) if stacked else None,
             self._shares([o for o in self._outputs if o.name not in covered], context),
             self._shares(self._outputs, context),
         )
@@ -234,7 +246,7 @@ class Loaded:
 
     def _with_joins(self, numbers: Iterable[int]) -> Engine:
         engine = copy.copy(self._engine)
-        engine.side_tables = [self._engine.side_tables[at] for at in sorted(numbers)]
+        engine.side_tables = {at: self._engine.side_tables[at] for at in numbers}
         return engine
 
     def _computed(
@@ -286,15 +298,27 @@ class Loaded:
                 columns[name] = part.arrow(name)
         raw = RawRows(Block(0, count, 0, count, 0), columns, source_text=lambda row: "")
         batch = Batch(engine, Rows(part.source, raw, self._notation), mode)
-        rejects = []
+        plan, rejects = self.fitted.plan, []
         for reject in batch.rejects:
-            if context and self.fitted.plan.served_source(reject.column or "") in in_context:
+            if context and in_context.issuperset(plan.served_sources(reject.column or "")):
                 rejects.append((context, reject._replace(file=context.source, line=1)))
             else:
                 rejects.append((part, reject))
         if rejects:
             raise Refused(list(dict.fromkeys(rejects)))
         return batch
+
+
+def _chosen(plan: Plan, names: Sequence[str]) -> dict[str, list[OutputFeature]]:
+    """Some of a request's features and packs, or single features out of a pack."""
+    known = plan.served_features
+    known = {each.name: [each] for outputs in known.values() for each in outputs} | known
+    if not names:
+        raise BadInput("`features` is empty. Name some, or leave it out for all.")
+    for name in names:
+        if name not in known:
+            raise BadInput(f"A request has no feature {name!r}. {nearest_name(str(name), known)}")
+    return {name: known[name] for name in names}
 
 
 def _packed(arrays: list[Array]) -> Array:

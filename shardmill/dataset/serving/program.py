@@ -1,9 +1,8 @@
-"""The plan's back end for requests, in which a call costs little more than its kernels.
+"""A plan's features for one request, by the request back end.
 
 The batch engine pays some microseconds for each node, which a block of rows never notices. Here
-nodes that do alike are stacked: their columns lie end to end, and one call takes them all. Ops and
-kernels are the batch engine's own. Whatever is not plain raises `Unusual` and goes to that engine,
-so that it alone decides what is bad, and how to say so.
+nodes that do alike are stacked, and one call takes them all. Whatever is not plain raises `Unusual`
+and goes to the batch engine, so that it alone decides what is bad, and how to say so.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -13,29 +12,29 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.backends import request as backend
+from shardmill.backends.batch import Scope, from_arrow, to_arrow
+from shardmill.backends.text import repeated
 from shardmill.core.identity import digest
 from shardmill.dataset.batches import array_of
 from shardmill.dataset.serving.reading import ColumnsReader, Unusual
 from shardmill.dataset.serving.request import Request
-from shardmill.dataset.serving.steps import Form
-from shardmill.engine.op import Context, Kind, Op, Transform
-from shardmill.engine.recipe.batch import CROSS_SEPARATOR, Engine
+from shardmill.engine.op import Context, Kind, Op, is_built_in, lowered
 from shardmill.engine.recipe.encoding import finished
 from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
-from shardmill.engine.recipe.preparing import converted_for
+from shardmill.engine.recipe.preparing import converted
 from shardmill.engine.recipe.profile import FeatureProfile
-from shardmill.engine.table.values import as_text
+from shardmill.engine.recipe.state import Fitted
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import (
     Array,
     Text,
-    column_of,
     frozen,
-    text_column,
     text_of,
     values_of,
 )
 from shardmill.kernels.requests import finite_floats
+from shardmill.plan.expr import Expr
 
 # More than any id, so that the ids of several slots can be searched as one sorted range.
 SLOT_STRIDE = 1 << 40
@@ -69,13 +68,12 @@ class _Stack:
 def can_stack(plan: Plan, output: OutputFeature) -> bool:
     """Whether a feature is made from the request's own columns alone, by declared types."""
     recipe = plan.recipe
-    made = {rule.result for rule in plan.served_derivations}
-    made |= {name for join in recipe.join for name in join.columns}
-    made |= {recipe.sessions.name} if recipe.sessions else set()
+    made = {*plan.request_columns.made, *([recipe.sessions.name] if recipe.sessions else ())}
     return all(
         node.type.kind in (Kind.TEXT, Kind.NUMBER, Kind.ID)
         and node.type.shape in (None, "list")
         and not (node.track or node.label or node.column in made)
+        and not (node.sql and any(part.type.shape for part in node.inputs))
         for node in output.node.lineage
     )
 
@@ -83,18 +81,19 @@ def can_stack(plan: Plan, output: OutputFeature) -> bool:
 class Program:
     """Computes some features, given which columns come from the context. Threads may share it.
 
-    `packs` lists the features that make up each matrix. Other features come under their own names.
+    `steps` has each fitted step's expression, with its tables indexed. `packs` lists the features
+    that make up each matrix. Other features come under their own names.
     """
 
     def __init__(
         self,
-        engine: Engine,
-        forms: Mapping[str, Form],
+        fitted: Fitted,
+        steps: Mapping[str, Expr],
         outputs: Sequence[OutputFeature],
         packs: Mapping[str, Sequence[OutputFeature]],
         context: Collection[str],
     ) -> None:
-        self._engine, self._fitted, self._forms = engine, engine.fitted, forms
+        self._fitted, self._steps = fitted, steps
         self._context = context
         self._stacks: dict[Node, _Stack] = {}
         self._stages: list[Callable[[_Run], Values]] = []
@@ -132,7 +131,7 @@ class Program:
         given = self._stacks[node.inputs[0]].number
         if not node.step:
             return given, digest(node.op)
-        return (given, type(self._forms[node.step])) if node.step in self._forms else node
+        return given, backend.likeness(self._steps[node.step])
 
     def _add_stack(self, nodes: list[Node]) -> None:
         first = nodes[0]
@@ -140,12 +139,8 @@ class Program:
         stack = _Stack(len(self._stages), nodes, is_context)
         if first.column:
             self._stages.append(self._reading(stack))
-        elif not first.op:
-            self._stages.append(self._crossing(stack))
-        elif first.step in self._forms:
-            self._stages.append(self._looking_up(stack))
         else:
-            self._stages.append(self._applying(stack))
+            self._stages.append(self._applying(stack) if first.op else self._computing(stack))
         self._stacks |= dict.fromkeys(nodes, stack)
 
     def _reading(self, stack: _Stack) -> Callable[[_Run], Values]:
@@ -184,78 +179,73 @@ class Program:
 
         return refuse
 
-    def _looking_up(self, stack: _Stack) -> Callable[[_Run], Values]:
-        """The stage of fitted steps that have a form."""
-        forms = [self._forms[node.step or ""] for node in stack.nodes]
-        function, first = forms[0].stacked(forms), stack.nodes[0]
-        operand, op = self._columns([node.inputs[0] for node in stack.nodes]), first.op
-        assert op is not None
-        given, refuse = self._stacks[first.inputs[0]].number, self._refusal(stack)
-        is_ready = first.inputs[0].type.kind is op.takes
-        if is_ready and not first.type.shape:
-            return lambda run: function(operand(run))
-        read = text_of if op.takes is Kind.TEXT else values_of
-
-        def stage(run: _Run) -> Values:
-            if first.type.shape:
-                run.offsets[stack.number] = run.offsets[given]
-            values = operand(run)
-            if not is_ready:
-                values = read(converted_for(op, _as_column(values), refuse))
-            return function(values)
-
-        return stage
+    def _operand(self, stack: _Stack, nodes: list[Node], kind: Kind) -> Callable[[_Run], Values]:
+        """A function that gives the values of some of a stack's inputs, as a kind."""
+        values, refuse = self._columns(nodes), self._refusal(stack)
+        if nodes[0].type.kind is kind:
+            return values
+        return lambda run: from_arrow(converted(kind, to_arrow(values(run)), refuse))
 
     def _applying(self, stack: _Stack) -> Callable[[_Run], Values]:
-        """The stage of any other op, which is called as the batch engine calls it."""
+        """The stage of ops that are alike."""
         first, width = stack.nodes[0], len(stack.nodes)
         op, ids = first.op, self._fitted.ids_of(first)
         assert op is not None
-        apply: Transform = (
-            op.apply if isinstance(op, Op) else self._engine.transforms[first.step or ""]
-        )
-        operand = self._columns([node.inputs[0] for node in stack.nodes])
-        given, refuse = self._stacks[first.inputs[0]].number, self._refusal(stack)
-        # Other numbers than these would need the batch engine's conversions.
-        number_type = pa.int64() if ids else pa.float64()
+        if isinstance(op, Op):
+            exprs = [backend.indexed(lowered(op), lambda key, make: make())] * width
+        else:
+            exprs = [self._steps[node.step or ""] for node in stack.nodes]
+        function, refuse = backend.compiled(exprs), self._refusal(stack)
+        operand = self._operand(stack, [node.inputs[0] for node in stack.nodes], op.takes)
+        given, part = self._stacks[first.inputs[0]].number, int(stack.is_context)
+        # A plugin's ids may lie outside their range, which the batch engine then reports.
+        sizes = [self._fitted.ids_of(node) for node in stack.nodes if not is_built_in(node.op)]
+        limits = np.array([[each.size] for each in sizes if each], np.uint64)
 
         def stage(run: _Run) -> Values:
-            column = converted_for(op, _as_column(operand(run)), refuse)
-            offsets = run.offsets.get(given)
-            rows = _row_numbers(run.parts[stack.is_context].count, width, offsets)
-            result = apply(column, Context(rows, None, None, refuse))
-            if len(result) != len(column):
-                raise Unusual
-            if buffers.is_list(result):
-                inner, result = buffers.items_of(result)
-                offsets = inner if offsets is None else inner[offsets]
-            if result.null_count or (offsets is None) != (first.type.shape is None):
+            values, offsets = operand(run), run.offsets.get(given)
+
+            def context() -> Context:
+                rows = _row_numbers(run.parts[part].count, width, offsets)
+                return Context(rows, None, None, refuse)
+
+            size = _size_of(values)
+            result = function(Scope(size, context), [values])
+            if isinstance(result, pa.Array):
+                result, inner = _plain_values(result, size, first, has_ids=bool(ids))
+                if inner is not None:
+                    offsets = inner if offsets is None else inner[offsets]
+            if (offsets is None) != (first.type.shape is None):
                 raise Unusual
             if offsets is not None:
                 run.offsets[stack.number] = offsets
-            if first.type.kind is Kind.TEXT and result.type in _TEXT_TYPES:
-                return text_of(result)
-            if first.type.kind is Kind.TEXT or result.type != number_type:
+            if len(limits) and (result.view(np.uint64).reshape(len(limits), -1) >= limits).any():
                 raise Unusual
-            values = values_of(result)
-            if ids and values.view(np.uint64).max(initial=0) >= ids.size:
-                raise Unusual
-            return values
+            return result  # type: ignore[no-any-return]
 
         return stage
 
-    def _crossing(self, stack: _Stack) -> Callable[[_Run], Values]:
-        import pyarrow.compute as pc
+    def _computing(self, stack: _Stack) -> Callable[[_Run], Values]:
+        """The stage of a cross or of SQL, whose inputs may come from the context or the rows."""
+        node, part = stack.nodes[0], int(stack.is_context)
+        assert node.expr is not None
+        function = backend.compiled([backend.indexed(node.expr, lambda key, make: make())])
+        operands = [
+            # A cross takes one value for all rows as it is.
+            (
+                self._operand(stack, [given], read.kind),
+                bool(node.sql) and self._stacks[given].is_context and not stack.is_context,
+            )
+            for given, read in zip(node.inputs, node.expr.columns, strict=True)
+        ]
 
-        parts = [(self._columns([node]), self._stacks[node]) for node in stack.nodes[0].inputs]
-        separator = pa.scalar(CROSS_SEPARATOR)
+        def context() -> Context:
+            raise Unusual  # only a refusal asks for it
 
         def stage(run: _Run) -> Values:
-            texts = []
-            for values, part in parts:
-                text = as_text(_as_column(values(run))).cast(pa.string())
-                texts.append(text[0] if part.is_context and not stack.is_context else text)
-            return text_of(pc.binary_join_element_wise(*texts, separator))
+            size = run.parts[part].count
+            columns = [_repeated(of(run), size) if is_one else of(run) for of, is_one in operands]
+            return function(Scope(size, context), columns)  # type: ignore[no-any-return]
 
         return stage
 
@@ -280,7 +270,7 @@ class Program:
         number = self._stacks[first.node].number
 
         def as_the_batch_engine(run: _Run) -> Array:
-            column = _as_column(values(run))
+            column = to_arrow(values(run))
             if number in run.offsets:
                 column = buffers.list_column(run.offsets[number], column)
             return array_of(finished(column, first, self._fitted, FeatureProfile(len(column))))
@@ -356,6 +346,26 @@ class Program:
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
+def _plain_values(
+    result: pa.Array, size: int, node: Node, *, has_ids: bool
+) -> tuple[Values, Array | None]:
+    """The values of lists, or of what a plugin's own code gave, and the offsets of any lists."""
+    if len(result) != size:
+        raise Unusual
+    offsets, result = buffers.items_of(result) if buffers.is_list(result) else (None, result)
+    # Other types than these would need the batch engine's conversions.
+    types = (
+        _TEXT_TYPES if node.type.kind is Kind.TEXT else [pa.int64() if has_ids else pa.float64()]
+    )
+    if result.null_count or result.type not in types:
+        raise Unusual
+    return text_of(result) if node.type.kind is Kind.TEXT else values_of(result), offsets
+
+
+def _repeated(value: Values, count: int) -> Values:
+    return repeated(value, count) if isinstance(value, Text) else value.repeat(count)
+
+
 def _is_one_number(output: OutputFeature) -> bool:
     return output.type.kind in (Kind.ID, Kind.NUMBER) and not output.type.shape
 
@@ -373,8 +383,8 @@ def _index(places: list[int]) -> slice | Array:
     return slice(span.start, span.stop) if places == list(span) else np.array(places)
 
 
-def _as_column(values: Values) -> pa.Array:
-    return text_column(*values) if isinstance(values, Text) else column_of(values)
+def _size_of(values: Values) -> int:
+    return len(values.views) // 2 if type(values) is Text else len(values)
 
 
 def _row_numbers(rows: int, width: int, offsets: Array | None) -> Array:

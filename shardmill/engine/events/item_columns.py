@@ -6,6 +6,7 @@ import pyarrow as pa
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput, nearest_name
 from shardmill.engine.events.rules import Negatives
+from shardmill.engine.recipe.columns import Column
 from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.table.rows import Rows
 from shardmill.kernels import buffers
@@ -74,13 +75,21 @@ def candidates(plan: Plan) -> tuple[str, ...]:
     own_row = (output.node for output in plan.outputs if output.node.item is output.node)
     used = [node.column for each in own_row for node in each.lineage if node.column]
     used += [key for join in recipe.join for key in join.keys] + plan.keys_over_time
+    used = [name for each in used for name in _drawable(plan.columns[each])]
     settled = {*plan.columns.following(rule.column), *plan.added_columns, *rule.by}
-    settled |= {label.column for label in recipe.labels}
+    settled |= {label.column for label in recipe.labels if label.column}
     settled |= {recipe.time.column} if recipe.time else set()
     found = [name for name in dict.fromkeys(used) if name not in settled]
     for name in set(rule.item_columns or ()) - {*found, *settled}:
         raise BadInput(f"No feature reads {name}, of `item_columns`. {nearest_name(name, found)}")
     return tuple(name for name in found if rule.item_columns is None or name in rule.item_columns)
+
+
+def _drawable(column: Column) -> list[str]:
+    """A column, or if it is computed from several, those: only some may go with the item."""
+    if len(column.sources) == 1:
+        return [column.name]
+    return [name for parent in column.parents for name in _drawable(parent)]
 
 
 def describes_item(name: str, rule: Negatives, by_item: Agreement, by_key: Agreement) -> bool:

@@ -274,7 +274,7 @@ class NegativesTrack(Track):
         tables = (each.read(engine.fitted.root) for each in self.items)
         items = pa.concat_tables(tables).sort_by("token").combine_chunks()
         tokens = items["token"].combine_chunks()
-        if self.listed and self.spelling and self.spelling.op:
+        if self.listed and self.spelling and not self.spelling.column:
             tokens = evaluate(engine, self.spelling, {self.spelling.origin: as_text(tokens)})
         return NegativesTracker(self.rule, items, self.gives, as_text(tokens))
 
@@ -292,9 +292,9 @@ def negatives_tracks(
     spelling, listed = None, list[Node]()
     for step in plan.steps.values():
         given = [node.inputs[0] for node in step.nodes if step.level == 1]
-        if own := [n for n in given if n.origin.column == rule.column and not n.type.shape]:
+        if own := [n for n in given if n.columns_as() == [rule.column] and not n.type.shape]:
             spelling = spelling or own[0]
-            listed += [node for node in given if node.origin.column not in following]
+            listed += [node for node in given if following.isdisjoint(node.columns_as())]
     gives = {names.NEGATIVES: "token"} | {names.drawn_with(c): at for c, at in item_columns.items()}
     return [
         NegativesTrack(name, rule.by, rule, items, column, tuple(listed), spelling)
@@ -348,7 +348,7 @@ def _sight(recipe: Recipe, rule: LookBack, span: str | None) -> Sight:
 
 
 def _passes(batch: Batch, rule: LookBack) -> Array:
-    tests = [test.passes(batch.rows) for test in rule.where]
+    tests = [batch.passes(test) for test in rule.where]
     return np.asarray(np.all([np.ones(len(batch.rows), np.bool_), *tests], axis=0))
 
 

@@ -13,8 +13,8 @@ from shardmill.core.table import Block, Layout, TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.forgetting.uses import name_in
 from shardmill.engine.format import RawRows, Wanted
+from shardmill.engine.recipe.batch import derive
 from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.preparing import derive
 from shardmill.engine.recipe.side_table import key_of
 from shardmill.engine.table import source
 from shardmill.engine.table.rows import Rows
@@ -89,9 +89,7 @@ def as_derived(keys: Mapping[str, Keys], plan: Plan) -> dict[str, Keys]:
         name, block = name_in(plan, given), Block(0, len(own), 0, len(own), 0)
         column = plan.columns[name]
         rows = Rows("The keys", RawRows(block, {column.source.name: own}), PLAIN)
-        rows.read_as(plan.schema, is_request=True)
-        for rule in plan.columns.derivations_of(column):
-            derive(rows, rule)
+        derive(plan, rows, plan.columns.derivations_of(column))
         derived = as_text(rows.text(name)).cast(pa.string())
         # One that is in that form already stays.
         found.setdefault(name, []).append(pc.if_else(pc.equal(derived, ""), own, derived))

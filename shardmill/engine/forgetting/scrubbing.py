@@ -13,9 +13,10 @@ from shardmill.engine.daily.forgotten import Forgotten
 from shardmill.engine.daily.journal import RowsDigest
 from shardmill.engine.events.item_columns import as_one_text
 from shardmill.engine.format import Wanted
+from shardmill.engine.recipe.batch import derive
 from shardmill.engine.recipe.model import Recipe, most_block_rows
 from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.preparing import derive, explode
+from shardmill.engine.recipe.preparing import explode
 from shardmill.engine.table import source
 from shardmill.engine.table.rows import Rows
 from shardmill.engine.table.values import as_numbers
@@ -77,9 +78,7 @@ def _digests(
         hashes = scrambled(hashes ^ _words(rows, name, is_float=name in floats), 0, name)
     # A line that cannot be cut into fields was never published, and may be a key's.
     is_good = ~np.isin(np.arange(len(rows)), rows.refused)
-    for rule in plan.recipe.derive:
-        if rule.column in rows.columns:
-            derive(rows, rule)
+    derive(plan, rows, plan.columns.stages)
     digests = []
     for forgotten in without:
         stays = is_good.copy()

@@ -11,8 +11,7 @@ from shardmill.core.table import Block
 from shardmill.engine.daily.forgotten import Forgotten, possible_parts
 from shardmill.engine.forgetting.uses import KeyColumns, Parts, Session, Spelling, Value
 from shardmill.engine.format import RawRows
-from shardmill.engine.recipe.batch import Engine, evaluate_rows
-from shardmill.engine.recipe.preparing import derive
+from shardmill.engine.recipe.batch import Engine, derive, evaluate_rows
 from shardmill.engine.recipe.side_table import side_table_name
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Rows
@@ -124,8 +123,7 @@ class Traces:
         plan, count = self._fitted.plan, len(given)
         notation = notation_of(plan.recipe.input)._replace(decimal=plan.schema.decimal)
         rows = Rows("Stored values", RawRows(Block(0, count, 0, count, 0), {name: given}), notation)
-        for rule in plan.columns.derivations_of(value.column)[done:]:
-            derive(rows, rule)
+        derive(plan, rows, plan.columns.derivations_of(value.column)[done:])
         if value.node:
             steps = [each.step for each in value.node.lineage if each.step]
             engine = Engine(self._fitted, WorkerPool(), steps, joins=False)

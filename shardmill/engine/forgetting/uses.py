@@ -8,13 +8,14 @@ from shardmill.core.names import positions
 from shardmill.engine.daily.forgotten import is_same_column
 from shardmill.engine.events.names import KEY
 from shardmill.engine.events.tracks import HistoryTrack, look_back_tracks, session_tracks
-from shardmill.engine.recipe.batch import CROSS_SEPARATOR
 from shardmill.engine.recipe.columns import Column
-from shardmill.engine.recipe.plan import Node, OutputFeature, Plan
+from shardmill.engine.recipe.model import Derive
+from shardmill.engine.recipe.plan import CROSS_SEPARATOR, Node, OutputFeature, Plan
 from shardmill.engine.recipe.side_table import KEY_SEPARATOR
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.types import Kind
 from shardmill.engine.vocabulary import VocabularyOp
+from shardmill.plan.sql_values import SqlType
 
 
 class Value(NamedTuple):
@@ -64,8 +65,9 @@ class KeyColumns:
     @property
     def are_rewritten(self) -> bool:
         """Whether `derive` changes more of a key than its letter case."""
-        rules = (r for key in self.columns.values() for r in self.plan.columns.derivations_of(key))
-        return any(step.name != "lower" for rule in rules for step in rule.ops)
+        stages = (s for key in self.columns.values() for s in self.plan.columns.derivations_of(key))
+        rules = (stage.rule for stage in stages if isinstance(stage.rule, Derive))
+        return any(rule.expr or any(step.name != "lower" for step in rule.ops) for rule in rules)
 
     def name_of(self, column: Column) -> str | None:
         """The key column that a column is, however the recipe spells it."""
@@ -92,7 +94,10 @@ class KeyColumns:
         """The spelling of a node's values."""
         if node.look_back or node.label:
             return None
-        if not node.column and not node.op:
+        if node.sql and len({part.column or part for part in node.inputs}) > 1:
+            self._require_no_trace(node, [self.of_node(part) for part in node.inputs])
+            return None
+        if not node.column and not node.op and not node.sql:
             return _joined([self.of_node(part) for part in node.inputs], CROSS_SEPARATOR)
         given = self._of_name(node.column) if node.column else self.of_node(node.inputs[0])
         if not given or (node.column and node.type.kind is Kind.TEXT):
@@ -125,7 +130,23 @@ class KeyColumns:
         return Session(key) if (key := _joined(keys, KEY_SEPARATOR)) else None
 
     def _of_column(self, column: Column) -> Value | None:
-        return Value(column) if self._behind(column) else None
+        if not self._behind(column):
+            return None
+        mixed = (c for c in column.lineage if c.join is None and len(c.parents) > 1)
+        if (last := next((each for each in mixed if self._behind(each)), None)) is None:
+            return Value(column)
+        node = self.plan.derivations[last.place or 0]
+        self._require_no_trace(node, [Value(each) for each in last.parents if self._behind(each)])
+        return None
+
+    def _require_no_trace(self, node: Node, parts: Sequence[Spelling | None]) -> None:
+        """Refuse an expression of several columns, unless its values cannot give a key away."""
+        held = _joined(parts, "")
+        is_condition = node.sql_type is SqlType.BOOLEAN
+        is_figure = node.type.kind is Kind.NUMBER and all(v.is_joined for v in values_in(held))
+        if held and not is_condition and not is_figure:
+            sql = next(each.sql for each in node.lineage if each.sql)
+            refuse(self.behind(held), f"`{sql}` mixes them with other columns")
 
     def _behind(self, column: Column) -> set[str]:
         inputs = [each.name for each in column.lineage if not each.parents]
@@ -189,6 +210,8 @@ def _key_feature(plan: Plan, column: str) -> tuple[str, OutputFeature]:
     name = [*features][(positions([column], features)[column] or [0])[0]]
     if not plan.sources_of([name]):
         refuse([column], "it is not one of the input's own columns")
+    if len(plan.columns[name].sources) > 1:
+        refuse([column], "it is computed from several columns, which would stay in the rejects")
     if not is_same_column(source := plan.columns[name].source.name, name):
         refuse([column], f"it is derived from {source}, which would stay in the rejects")
     return name, features[name]

@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.backends import batch as backend
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
@@ -20,22 +22,24 @@ from shardmill.engine.events.item_columns import with_drawn_values
 from shardmill.engine.events.rules import MAX_NEGATIVES, History, Window
 from shardmill.engine.events.trackers import refuse_unsummable, take_lists
 from shardmill.engine.format import RawRows
-from shardmill.engine.op import Context, IdSpace, Kind, Op, Transform
-from shardmill.engine.recipe.model import ADDED_LABEL
-from shardmill.engine.recipe.plan import Node
-from shardmill.engine.recipe.preparing import converted_for, derive, explode
-from shardmill.engine.recipe.row_rules import refuse_beyond_float32, single
+from shardmill.engine.op import Context, IdSpace, Kind, lowered
+from shardmill.engine.recipe.columns import Stage
+from shardmill.engine.recipe.model import ADDED_LABEL, Derive
+from shardmill.engine.recipe.plan import Node, Plan
+from shardmill.engine.recipe.preparing import Refuse, converted, converted_for, explode
+from shardmill.engine.recipe.row_rules import Filter, Join, refuse_beyond_float32, single
 from shardmill.engine.recipe.side_table import SideTable, indexed, key_of, side_table_name
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rows import Reject, Rows
-from shardmill.engine.table.values import PLAIN, as_numbers, as_text, is_numeric
+from shardmill.engine.table.values import PLAIN, as_numbers, as_text, each_item, is_numeric
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.missing import count_missing, is_present_in
 
-CROSS_SEPARATOR = "_X_"
 # Gives the annotations of the rows with these numbers.
 Annotate = Callable[[Array], dict[str, pa.Array]]
+# An expression, compiled: from the values of its columns to its own.
+Compiled = Callable[[backend.Scope, list[Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,27 @@ class Engine:
         steps = list(fitted.steps) if steps is None else steps
         if pool.memory:
             pool.require_room(fitted.bytes_of(steps))
-        bound = pool.map(lambda name: fitted.plan.steps[name].op.bind(fitted.state(name)), steps)
-        self.transforms: dict[str, Transform] = dict(zip(steps, bound, strict=True))
-        self.side_tables = [
-            SideTable(join, indexed(join, fitted.table(side_table_name(index))))
+
+        def compiled(name: str) -> Compiled:
+            return backend.compiled(lowered(fitted.plan.steps[name].op, fitted.state(name)))
+
+        # By fitted step, and by any other node that has been computed.
+        self.functions: dict[str | Node, Compiled] = dict(
+            zip(steps, pool.map(compiled, steps), strict=True)
+        )
+        # By each join's place in the recipe. A join that has none here is left out.
+        self.side_tables = {
+            index: SideTable(join, indexed(join, fitted.table(side_table_name(index))))
             for index, join in enumerate(fitted.recipe.join if joins else ())
-        ]
+        }
+
+    def function(self, node: Node) -> Compiled:
+        """What computes the node of an op or an expression."""
+        if not node.step and node not in self.functions:
+            expr = lowered(node.op) if node.op else node.expr
+            assert expr is not None
+            self.functions[node] = backend.compiled(expr)
+        return self.functions[node.step or node]
 
     @cached_property
     def forgotten(self) -> Forgotten:
@@ -125,36 +144,38 @@ class Batch:
         elif node.track:
             column = self._looked_back(node)
         else:
-            column = self._apply(node) if node.op else self._cross(node)
+            column = self._apply(node) if node.op else self._compute(node)
         return self._values.setdefault(node, column)
 
     def missing(self, node: Node) -> int:
         """How many rows lack the input that a node is made from, or have no past for it."""
         return count_missing(self.value(node))
 
+    def passes(self, rule: Filter) -> Array:
+        """A mask of the rows that pass a filter, or a test under a `where`."""
+        return np.asarray(values_of(self._uncached(self._engine.fitted.plan.conditions[rule])) == 1)
+
+    def derive(self, stage: Stage) -> None:
+        """Add the column that a derivation makes, if the rows have those that it reads."""
+        rule = stage.rule
+        assert isinstance(rule, Derive)
+        if self.rows.columns.keys() >= stage.reads.keys():
+            node = self._engine.fitted.plan.derivations[stage.place]
+            self.rows.put(rule.result, self._uncached(node))
+            self.rows.forget_type(rule.result, is_exact=bool(rule.expr))
+
     def operand(self, node: Node) -> tuple[pa.Array, Context, Array | None]:
-        """What a node's op is given: flat values of its kind, and the offsets of their lists."""
+        """What a node's statistic is given: flat values, and the offsets of their lists."""
         assert node.op is not None
-        whole = column = self.value(node.inputs[0])
-        labels = self.labels.get(node.op.label_name or self._engine.fitted.recipe.label_name or "")
-        row_numbers, in_fit = self._per_row
-        offsets, per_row = None, [row_numbers, labels, in_fit]
-        if buffers.is_list(column):
-            offsets, column = buffers.items_of(column)
-            per_row = [a if a is None else a.repeat(np.diff(offsets)) for a in per_row]
-
-        def refuse(mask: Array, why: Callable[[str], str]) -> None:
-            self.rows.refuse(mask, node.origin.column or "", whole, why)
-
-        column = converted_for(node.op, column, refuse)
-        return column, Context(*per_row, refuse), offsets  # type: ignore[arg-type, call-arg]
+        column, context_of, refuse, offsets = self._items(node)
+        return converted_for(node.op, column, refuse), context_of(), offsets
 
     def encode_tokens(self, node: Node, tokens: list[str]) -> pa.Array:
         """What a node's fitted op gives for some tokens."""
         assert node.op is not None
         context = Context(np.arange(len(tokens)), None, None, lambda mask, why: None)
-        column = converted_for(node.op, pa.array(tokens), context.refuse)
-        return self._engine.transforms[node.step or ""](column, context)
+        column = converted(node.op.takes, pa.array(tokens), context.refuse)
+        return self._run(node, backend.Scope(len(column), lambda: context), [column])
 
     def keep(self, mask: Array) -> None:
         """Keep only some rows."""
@@ -208,14 +229,8 @@ class Batch:
         recipe = plan.recipe
         if recipe.explode and mode.filters:
             self.dropped["with no items"] += explode(rows, recipe.explode)
-        for derivation in recipe.derive if mode.filters else plan.served_derivations:
-            if derivation.column in rows.columns:
-                derive(rows, derivation)
-        rejects = self._drop_forgotten() if mode.filters else []
-        if any(join.as_of for join in recipe.join):
-            self._read_times()
-        self.matches = [self._join(side) for side in self._engine.side_tables]
-        passes = [rule.passes(rows) for rule in recipe.filter if mode.filters]
+        rejects = self._run_stages()
+        passes = [self.passes(rule) for rule in recipe.filter if mode.filters]
         # A filter is how a recipe leaves out rows that it could not read, so it comes first.
         rejects += self._filter(np.all(passes, axis=0)) if passes else []
         self._check()
@@ -231,7 +246,24 @@ class Batch:
             self._drop(keeps if self.splits is None else keeps | (self.splits > 0), "down-sampled")
         return sorted(rejects, key=lambda reject: reject.line)
 
+    def _run_stages(self) -> list[Reject]:
+        """Derive and join columns. The rows of forgotten keys go before the first join."""
+        plan, filters = self._engine.fitted.plan, self._mode.filters
+        stages = (plan.columns if filters else plan.request_columns).stages
+        first = next((at for at, s in enumerate(stages) if isinstance(s.rule, Join)), len(stages))
+        for stage in stages[:first]:
+            self.derive(stage)
+        rejects = self._drop_forgotten() if filters else []
+        for stage in stages[first:]:
+            if isinstance(stage.rule, Derive):
+                self.derive(stage)
+            elif side := self._engine.side_tables.get(stage.number):
+                self.matches.append(self._join(side))
+        return rejects
+
     def _join(self, side: SideTable) -> int:
+        if side.join.as_of:
+            self._read_times()
         times = self.times
         if times is not None and side.join.as_of and not self._mode.filters:
             times = np.where(times == LATEST, present_time(self._engine.fitted), times)
@@ -265,7 +297,10 @@ class Batch:
         rows, mode, plan = self.rows, self._mode, self._engine.fitted.plan
         self._read_times()
         for label in plan.targets:
-            if label.column in rows.columns and mode.filters:
+            if mode.filters and all(name in rows.columns for name in label.columns):
+                if label.expr:
+                    rows.put(label.source, self._uncached(plan.computed_labels[label]))
+                    rows.forget_type(label.source, is_exact=True)
                 self.labels[label.output_name] = label.values(rows)
         split = plan.recipe.split
         if split and split.latest and mode.samples:
@@ -284,9 +319,9 @@ class Batch:
         if mode.filters:
             for node in plan.float32_sources:
                 refuse_beyond_float32(rows, node.column or "", self.value(node))
-            for test in plan.filters_over_time:
-                if test.column in rows.columns:
-                    test.passes(rows)
+            for test in plan.recipe.tests_over_time:
+                if all(name in rows.columns for name in test.columns):
+                    self.passes(test)
             for node in plan.look_backs:
                 if isinstance(node.look_back, Window) and node.look_back.take in ("sum", "mean"):
                     refuse_unsummable(rows, node.origin.column or "", self.value(node.inputs[0]))
@@ -339,13 +374,13 @@ class Batch:
         places = np.where(copies == 0, originals, count + offsets[originals] + copies - 1)
         for name, column in values.items():
             rows.put(name, column.take(column_of(places)))
-        following = self._engine.fitted.plan.columns.following(*drawn)
-        for rule in recipe.derive:
-            if rule.column in following and rule.result not in drawn:
-                derive(rows, rule)
-        for side in self._engine.side_tables:
-            if following & set(side.join.keys):
-                side.attach(rows, self.times)
+        columns = self._engine.fitted.plan.columns
+        following = columns.following(*drawn)
+        for stage in (each for each in columns.stages if not following.isdisjoint(each.reads)):
+            if isinstance(stage.rule, Join):
+                self._engine.side_tables[stage.number].attach(rows, self.times)
+            elif stage.rule.result not in drawn:
+                self.derive(stage)
         labels = self.labels if recipe.labels else self.labels | {ADDED_LABEL: np.ones(len(rows))}
         self.labels = {name: np.where(copies == 0, values, 0) for name, values in labels.items()}
 
@@ -404,12 +439,43 @@ class Batch:
         items = items if node.type.kind is Kind.INTEGER else _without_nulls(items)
         return buffers.list_column(np.arange(len(column) + 1) * shape, items)
 
+    def _uncached(self, node: Node) -> pa.Array:
+        """A row rule's node. Nothing of it is kept, since the columns are still changing."""
+        kept, self._values = self._values, {}
+        try:
+            return self.value(node)
+        finally:
+            self._values = kept
+            self.__dict__.pop("_per_row", None)
+
+    def _items(self, node: Node) -> tuple[pa.Array, Callable[[], Context], Refuse, Array | None]:
+        """An op's input as flat values, with their context and the offsets of their lists."""
+        assert node.op is not None
+        whole = self.value(node.inputs[0])
+        offsets, column = buffers.items_of(whole) if buffers.is_list(whole) else (None, whole)
+        label = node.op.label_name or self._engine.fitted.recipe.label_name or ""
+
+        def refuse(mask: Array, why: Callable[[str], str]) -> None:
+            self.rows.refuse(mask, node.origin.column or "", whole, why)
+
+        def context() -> Context:
+            row_numbers, in_fit = self._per_row
+            per_row: list[Any] = [row_numbers, self.labels.get(label), in_fit]
+            if offsets is not None:
+                per_row = [a if a is None else a.repeat(np.diff(offsets)) for a in per_row]
+            return Context(per_row[0], per_row[1], per_row[2], refuse)
+
+        return column, context, refuse, offsets
+
+    def _run(self, node: Node, scope: backend.Scope, columns: list[pa.Array]) -> pa.Array:
+        function = self._engine.function(node)
+        return backend.to_arrow(function(scope, [*map(backend.from_arrow, columns)]))
+
     def _apply(self, node: Node) -> pa.Array:
-        column, context, offsets = self.operand(node)
-        if isinstance(node.op, Op):
-            result = node.op.apply(column, context)
-        else:
-            result = self._engine.transforms[node.step or ""](column, context)
+        assert node.op is not None
+        column, context_of, refuse, offsets = self._items(node)
+        column = converted(node.op.takes, column, refuse)
+        result = self._run(node, backend.Scope(len(column), context_of), [column])
         if len(result) != len(column):
             name = type(node.op).__name__
             raise BadInput(f"The op {name} gave {len(result):,} values for {len(column):,}.")
@@ -420,14 +486,29 @@ class Batch:
             result = _without_nulls(result, self._engine.fitted.ids_of(node))
         return result if offsets is None else buffers.list_column(offsets, result)
 
-    def _cross(self, node: Node) -> pa.Array:
-        import pyarrow.compute as pc
+    def _compute(self, node: Node) -> pa.Array:
+        assert node.expr is not None
+        columns, origins = [], {}
+        for read, part in zip(node.expr.columns, node.inputs, strict=True):
+            name = origins[read.name] = part.origin.column or ""
+            whole = self.value(part) if read.is_list else single(self.rows, name, self.value(part))
 
-        parts = [
-            single(self.rows, part.origin.column or "", self.value(part)) for part in node.inputs
-        ]
-        texts = [as_text(part).cast(pa.string()) for part in parts]
-        return as_text(pc.binary_join_element_wise(*texts, CROSS_SEPARATOR))
+            def refuse(mask: Array, why: backend.Why, name: str = name, whole: Any = whole) -> None:
+                self.rows.refuse(mask, name, whole, why)
+
+            columns.append(each_item(whole, partial(converted, read.kind, refuse=refuse)))
+        return self._run(node, _RowScope(self.rows, origins), columns)
+
+
+class _RowScope(backend.Scope):
+    """The scope of an expression on several columns. `origins` has the name to blame for each."""
+
+    def __init__(self, rows: Rows, origins: dict[str, str]) -> None:
+        super().__init__(len(rows), lambda: Context(rows.row_numbers, None, None, lambda *_: None))
+        self._rows, self._origins = rows, origins
+
+    def refuse(self, mask: Array, why: backend.Why, values: Any, column: str) -> None:
+        self._rows.refuse(mask, self._origins.get(column, ""), backend.to_arrow(values), why)
 
 
 def present_time(fitted: Fitted) -> int:
@@ -465,3 +546,16 @@ def evaluate(engine: Engine, node: Node, sources: dict[Node, pa.Array]) -> pa.Ar
 def evaluate_rows(engine: Engine, node: Node, rows: Rows) -> pa.Array:
     """Compute a node for rows that have its columns. No row is dropped, not even a bad one."""
     return _Given(engine, rows, Mode(in_fit=False)).value(node)
+
+
+def without_rules(plan: Plan, rows: Rows) -> Batch:
+    """A batch of rows as they stand, for `derive` and `passes`. No row is dropped."""
+    return _Given(Engine(Fitted(plan, ""), WorkerPool(), [], joins=False), rows, Mode(in_fit=False))
+
+
+def derive(plan: Plan, rows: Rows, stages: Iterable[Stage]) -> None:
+    """Add to some rows what the derivations among some stages make of the columns they have."""
+    batch = without_rules(plan, rows)
+    for stage in stages:
+        if isinstance(stage.rule, Derive):
+            batch.derive(stage)

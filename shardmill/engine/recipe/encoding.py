@@ -41,8 +41,8 @@ def encode(batch: Batch, fitted: Fitted, mode: Mode) -> tuple[Features, Profile]
         if output.node.item.label not in (None, *batch.labels):
             continue
         column = batch.value(output.node)
-        source = next((node for node in output.node.lineage if node.track), output.node.origin)
-        profile[output.name] = counts = FeatureProfile(len(batch.rows), batch.missing(source))
+        missing = batch.missing(output.node.missing_source)
+        profile[output.name] = counts = FeatureProfile(len(batch.rows), missing)
         name = output.feature.pack or output.name
         features.setdefault(name, []).append(finished(column, output, fitted, counts))
     batch.require_no_late_refusal()

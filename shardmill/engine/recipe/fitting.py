@@ -18,7 +18,7 @@ from shardmill.engine.exchange import ByteRange, Span, write_tables
 from shardmill.engine.op import Collector, Context, Statistic
 from shardmill.engine.recipe import parse_cache
 from shardmill.engine.recipe.batch import Batch, Engine, Mode
-from shardmill.engine.recipe.plan import Node, Step
+from shardmill.engine.recipe.plan import Step
 from shardmill.engine.recipe.state import Fitted
 from shardmill.engine.table.rejects import Rejects
 from shardmill.engine.table.rows import Reject, Rows
@@ -51,11 +51,8 @@ class FitPhase:
     @cached_property
     def upstream(self) -> list[str]:
         """The fitted steps that this phase's inputs pass through."""
-
-        def steps_in(nodes: Sequence[Node]) -> set[str]:
-            return {name for node in nodes for name in {node.step, *steps_in(node.inputs)} if name}
-
-        return sorted(steps_in([node.inputs[0] for step in self.steps for node in step.nodes]))
+        nodes = (node.inputs[0] for step in self.steps for node in step.nodes)
+        return sorted({name for node in nodes for name in node.steps})
 
     @cached_property
     def cache_identity(self) -> object:
@@ -67,7 +64,8 @@ class FitPhase:
         rows = self.mode, self.every_split
         return (
             reading,
-            fitted.plan.schema.model_dump(include={"exact_tokens", "plain_values", "types"}),
+            fitted.plan.schema.model_dump(exclude={"shapes", "decimal"}),
+            fitted.plan.rules,
             fitted.plan.checks,
             fitted.plan.float32_sources,
             list(self.statistics),

@@ -22,10 +22,21 @@ from shardmill.core.yaml_file import dump_yaml
 from shardmill.engine.events.rules import Group, History, Negatives, Sessions, Time, Window
 from shardmill.engine.format import WRITERS
 from shardmill.engine.op import OPS, BaseOp, FittedOp
-from shardmill.engine.recipe.row_rules import Downsample, Explode, Filter, Join, Label, Shuffle
+from shardmill.engine.recipe.row_rules import (
+    Downsample,
+    Explode,
+    Filter,
+    Join,
+    Label,
+    Shuffle,
+    Sql,
+    columns_read,
+    require_one_source,
+)
 from shardmill.engine.recipe.splits import Split
 
-RECIPE_VERSION = 1
+# Version 2 brought `expr`. A recipe is written with the lowest version that can say it.
+RECIPE_VERSION = 2
 # What `negatives` calls the label that it adds to a recipe that has none.
 ADDED_LABEL = "label"
 BLOCK_VALUES = 5_000_000
@@ -78,10 +89,11 @@ WrittenOp = Annotated[NamedOp, PlainValidator(_parse_op), PlainSerializer(NamedO
 
 
 class Feature(Model):
-    """Ops to apply to each of `columns`, or to the one text that joins the values in `cross`."""
+    """Ops to apply to each of `columns`, to the text that joins those in `cross`, or to `expr`."""
 
     columns: Names = ()
     cross: Names = ()
+    expr: Sql | None = None
     names: Names = ()
     ops: tuple[WrittenOp, ...] = Field((), max_length=32)
     pack: str | None = None
@@ -98,8 +110,10 @@ class Feature(Model):
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
-        if bool(self.columns) == bool(self.cross) or len(self.cross) == 1:
-            raise ValueError("give either `columns`, or two or more columns under `cross`")
+        if sum(map(bool, (self.columns, self.cross, self.expr))) != 1 or len(self.cross) == 1:
+            raise ValueError("give either `columns`, `expr`, or two or more columns under `cross`")
+        if self.expr and not self.names:
+            raise ValueError("a feature with `expr` needs a name, under `names`")
         if self.names and len(self.names) != (len(self.columns) or 1):
             raise mistake_at(("names",), f"expected {len(self.columns) or 1}, one for each feature")
         if self.window and (self.history or self.cross):
@@ -121,17 +135,21 @@ class Feature(Model):
 
 
 class Derive(Model):
-    """A column made from another by ops that learn nothing, before any row rule looks at it."""
+    """A column made from others by `expr`, or by ops that learn nothing, or by both in turn."""
 
-    column: str
+    column: str | None = None
+    expr: Sql | None = None
     # Without a name, the result takes the column's place.
     name: str | None = None
-    ops: tuple[WrittenOp, ...] = Field(max_length=32)
+    ops: tuple[WrittenOp, ...] = Field((), max_length=32)
 
     _one_or_many = field_validator("ops", mode="before")(_as_list)
 
     @model_validator(mode="after")
     def _learns_nothing(self) -> Self:
+        require_one_source(self.column, self.expr)
+        if not self.name and (self.expr or "ops" not in self.model_fields_set):
+            raise ValueError("a column with `expr` needs a `name`" if self.expr else "give `ops`")
         for at, step in enumerate(self.ops):
             if isinstance(step.op, FittedOp):
                 raise mistake_at(("ops", at), "an op that is fitted belongs under `features`")
@@ -139,7 +157,12 @@ class Derive(Model):
 
     @property
     def result(self) -> str:
-        return self.name or self.column
+        return self.name or self.column or ""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The columns that it is made from."""
+        return columns_read(self.column, self.expr)
 
 
 class Output(Model):
@@ -172,7 +195,8 @@ class Recipe(Model):
         ```
     """
 
-    version: int = RECIPE_VERSION
+    # Always 1 once it is read, so that recipes that say the same are equal.
+    version: int = 1
     name: str = "recipe"
     input: TableInput = TableInput()
     label: Annotated[Label | tuple[Label, ...] | None, BeforeValidator(_parse_labels)] = None
@@ -197,12 +221,12 @@ class Recipe(Model):
     @model_validator(mode="before")
     @classmethod
     def _is_readable(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("version", 1) not in (RECIPE_VERSION, "1"):
-            message = (
-                f"this release reads version {RECIPE_VERSION}. For a later one, upgrade shardmill"
-            )
+        if not isinstance(given, dict) or "version" not in given:
+            return given
+        if given["version"] not in (1, "1", RECIPE_VERSION, str(RECIPE_VERSION)):
+            message = f"this release reads up to version {RECIPE_VERSION}. Upgrade shardmill"
             raise mistake_at(("version",), message)
-        return given
+        return given | {"version": 1}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -267,6 +291,18 @@ class Recipe(Model):
         return self.labels[0].output_name if self.labels else None
 
     @property
+    def tests_over_time(self) -> list[Filter]:
+        """The tests under the `where` of histories and windows."""
+        rules = (rule for each in self.features for rule in (each.history, each.window) if rule)
+        return [test for rule in rules for test in rule.where]
+
+    @property
+    def expressions(self) -> list[str]:
+        """Every `expr`, in the order in which they are computed."""
+        rules: list[Derive | Filter | Label | Feature] = [*self.derive, *self.filter, *self.labels]
+        return [rule.expr for rule in (*rules, *self.tests_over_time, *self.features) if rule.expr]
+
+    @property
     def draws_by_row(self) -> bool:
         """Whether a row's result depends on its place among the inputs."""
         by_fraction = self.split and self.split.fractions and not self.split.key
@@ -276,7 +312,8 @@ class Recipe(Model):
 
     def to_yaml(self) -> str:
         """The recipe as YAML. Side tables' paths are absolute, so it holds in any folder."""
-        return dump_yaml(self.model_dump(mode="json", exclude_defaults=True) | {"version": 1})
+        version = RECIPE_VERSION if self.expressions else 1
+        return dump_yaml(self.model_dump(mode="json", exclude_defaults=True) | {"version": version})
 
     def with_format(self, name: str | None) -> "Recipe":
         if name is None:

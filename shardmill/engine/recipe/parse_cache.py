@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
@@ -89,6 +89,7 @@ def can_cache_parsing(plan: Plan) -> bool:
     Times are not cached.
     """
 
+    @cache
     def is_covered(node: Node) -> bool:
         if node.column:
             return node.type.kind is Kind.NUMBER
@@ -115,7 +116,8 @@ class Packer:
         """Take a step's codes, with their offsets if they form lists."""
         flat = column_of(codes)
         self._columns[step.statistic_key] = flat if offsets is None else list_column(offsets, flat)
-        self._count_missing(step.nodes[0].origin)  # now, while the column is in the CPU's cache
+        # Now, while the column is in the CPU's cache.
+        self._count_missing(step.nodes[0].missing_source)
 
     def packed(self) -> Packed:
         """The block, once every step's codes are in."""
@@ -199,7 +201,8 @@ class _Replayed(Batch):
         return each_item(self._columns[step.statistic_key], look_up)
 
     def missing(self, node: Node) -> int:
-        return int(self._facts["missing"][node.cache_identity])
+        counted = self._facts["missing"].get(node.cache_identity)
+        return super().missing(node) if counted is None else int(counted)
 
     def _admit(self) -> list[Reject]:
         if _INDICES in self._columns:

@@ -18,11 +18,11 @@ from shardmill.engine.exchange import ByteRange, Partition, Scattered, Span
 from shardmill.engine.parquet_files import open_parquet, parquet_writer
 from shardmill.engine.rebatch import rebatch
 from shardmill.engine.recipe import state
-from shardmill.engine.statistics.tokens import index_of, token_batches
 from shardmill.engine.vocabulary import VOCABULARY, VocabularyOp, token_columns
 from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.token_table import MAX_TOKENS, TokenTable, add_counts, grown
+from shardmill.kernels.tokens import index_of, token_batches
 
 # About how many rows of all runs together are in hand while they are merged.
 MERGE_ROWS = 1 << 19

@@ -1,17 +1,17 @@
-"""What a recipe does to a block before its row rules: `explode`, then `derive`."""
+"""Making a row of each item of a list, and converting a column for what takes it."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.op import BaseOp, Context, Kind, Op
-from shardmill.engine.recipe.model import Derive
-from shardmill.engine.recipe.row_rules import Explode, single
+from shardmill.engine.op import BaseOp, Kind
+from shardmill.engine.recipe.row_rules import Explode
 from shardmill.engine.table.rows import MAX_ITEMS, Rows
-from shardmill.engine.table.values import as_numbers, as_text, split_items
+from shardmill.engine.table.values import as_numbers, as_text
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of
+from shardmill.kernels.tokens import split_items
 
 Refuse = Callable[[Array, Callable[[str], str]], None]
 
@@ -47,27 +47,16 @@ def explode(rows: Rows, rule: Explode) -> int:
     return int(np.count_nonzero(counts == 0))
 
 
-def derive(rows: Rows, rule: Derive) -> None:
-    """Add the column that a rule makes."""
-    takes_text = not rule.ops or rule.ops[0].op.takes is Kind.TEXT
-    whole = (rows.text if takes_text else rows.numbers)(rule.column)
-    for step in rule.ops:
-        assert isinstance(step.op, Op)
-        given = single(rows, rule.column, whole)
-
-        def refuse(mask: Array, why: Callable[[str], str], given: pa.Array = given) -> None:
-            rows.refuse(mask, rule.column, given, why)
-
-        context = Context(rows.row_numbers, None, None, refuse)
-        whole = step.op.apply(converted_for(step.op, given, refuse), context)
-    rows.put(rule.result, whole)
-    rows.forget_type(rule.result)
-
-
 def converted_for(op: BaseOp, column: pa.Array, refuse: Refuse) -> pa.Array:
-    """A flat column as the kind that an op takes."""
-    if op.takes is Kind.TEXT:
-        return as_text(column) if op.takes_views else as_text(column).cast(pa.string())
+    """A flat column as an op's own code, or its statistic, is given it."""
+    column = converted(op.takes, column, refuse)
+    return column.cast(pa.string()) if op.takes is Kind.TEXT and not op.takes_views else column
+
+
+def converted(kind: Kind, column: pa.Array, refuse: Refuse) -> pa.Array:
+    """A flat column as text or as numbers."""
+    if kind is Kind.TEXT:
+        return as_text(column)
     if column.type == pa.float64() and not column.null_count:
         return column
     values, are_usable = as_numbers(column)

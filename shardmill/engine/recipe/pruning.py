@@ -8,7 +8,9 @@ from shardmill.core.names import positions
 from shardmill.core.store import FileRef
 from shardmill.core.table import Block
 from shardmill.engine.format import RawRows, Wanted
+from shardmill.engine.recipe.batch import without_rules
 from shardmill.engine.recipe.model import Recipe
+from shardmill.engine.recipe.plan import Plan
 from shardmill.engine.recipe.row_rules import Filter
 from shardmill.engine.table import source
 from shardmill.engine.table.rows import Rows
@@ -16,10 +18,10 @@ from shardmill.engine.table.rows import Rows
 
 def filtered_out(files: Sequence[FileRef], recipe: Recipe, wanted: Wanted) -> list[FileRef]:
     """The files whose partition fails a filter. `wanted` tells the input's columns from others."""
-    changed = {rule.result for rule in recipe.derive}
-    changed.update(recipe.explode.columns if recipe.explode else ())
-    rules = [rule for rule in recipe.filter if rule.column in {*wanted.required} - changed]
-    failing = [f for f in files if any(_fails(dict(f.constants), r, recipe) for r in rules)]
+    plan = Plan(recipe)
+    changed = {*plan.columns.made, *(recipe.explode.columns if recipe.explode else ())}
+    rules = [rule for rule in recipe.filter if {*wanted.required} - changed >= {*rule.columns}]
+    failing = [f for f in files if any(_fails(dict(f.constants), r, plan) for r in rules)]
     if not failing:
         return []
     # A column that the files hold themselves wins over their folders' names. One file shows which.
@@ -27,15 +29,15 @@ def filtered_out(files: Sequence[FileRef], recipe: Recipe, wanted: Wanted) -> li
     by_preference = sorted(files, key=lambda file: (not file.size, file in left_out))
     layout = source.describe(by_preference[0], recipe.input, wanted)
     stored = [name for name in layout.columns if name not in layout.constants]
-    rules = [rule for rule in rules if not positions([rule.column], stored)[rule.column]]
-    return [f for f in failing if any(_fails(dict(f.constants), r, recipe) for r in rules)]
+    rules = [rule for rule in rules if not any(positions(rule.columns, stored).values())]
+    return [f for f in failing if any(_fails(dict(f.constants), r, plan) for r in rules)]
 
 
-def _fails(constants: dict[str, str | None], rule: Filter, recipe: Recipe) -> bool:
-    if not (places := positions([rule.column], constants)[rule.column]):
+def _fails(constants: dict[str, str | None], rule: Filter, plan: Plan) -> bool:
+    if not all((places := positions(rule.columns, constants)).values()):
         return False
-    value = pa.array([list(constants.values())[places[0]]], pa.string())
-    raw = RawRows(Block(0, 1, 0, 1, 0), {rule.column: value})
-    rows = Rows("", raw, source.notation_of(recipe.input))
+    values = list(constants.values())
+    columns = {name: pa.array([values[at[0]]], pa.string()) for name, at in places.items()}
+    rows = Rows("", RawRows(Block(0, 1, 0, 1, 0), columns), source.notation_of(plan.recipe.input))
     # A value that the filter cannot read is left for the run to report.
-    return not rule.passes(rows)[0] and not rows.checked()[1]
+    return not without_rules(plan, rows).passes(rule)[0] and not rows.checked()[1]

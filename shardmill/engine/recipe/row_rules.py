@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from shardmill.core.base import Model
 from shardmill.core.errors import BadInput
@@ -19,11 +19,30 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, text_of, values_of
 from shardmill.kernels.fingerprint import uniform_draws
 from shardmill.kernels.token_table import TokenTable
+from shardmill.plan.sql_syntax import names_in
 
 YES = ("1", "1.0", "1,0", "1.00", "+1", "true", "yes")
 NO = ("0", "0.0", "0,0", "0.00", "false", "no")
 # The largest float32, as it is printed: a little above its exact value.
 _FLOAT32_LIMIT = 3.4028235e38
+
+
+def _valid_sql(sql: str) -> str:
+    names_in(sql)
+    return sql
+
+
+Sql = Annotated[str, AfterValidator(_valid_sql)]
+
+
+def columns_read(column: str | None, expr: str | None) -> tuple[str, ...]:
+    """The columns of a rule that has either a `column` or an `expr`."""
+    return tuple(names_in(expr)) if expr else (column or "",)
+
+
+def require_one_source(column: str | None, expr: str | None) -> None:
+    if (column is None) == (expr is None):
+        raise ValueError("give either `column` or `expr`")
 
 
 def single(rows: Rows, name: str, column: pa.Array) -> pa.Array:
@@ -51,7 +70,8 @@ def by_token(column: pa.Array, value_of: Any) -> Array:
 class Label(Model):
     """0 or 1 as written, by lists of values, or by a threshold; or with `kind`, any number."""
 
-    column: str
+    column: str | None = None
+    expr: Sql | None = None
     name: str | None = None
     kind: Literal["binary", "number"] = "binary"
     positive: Texts = ()
@@ -67,6 +87,9 @@ class Label(Model):
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
+        require_one_source(self.column, self.expr)
+        if self.expr and not self.name:
+            raise ValueError("a label with `expr` needs a `name`")
         if bool(self.positive) != bool(self.negative):
             raise ValueError("give both `positive` and `negative`, so that a stray value is caught")
         if self.positive and self.at_least is not None:
@@ -77,7 +100,17 @@ class Label(Model):
 
     @property
     def output_name(self) -> str:
-        return self.name or self.column
+        return self.name or self.source
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that the label is made from."""
+        return columns_read(self.column, self.expr)
+
+    @property
+    def source(self) -> str:
+        """The column that `values` reads. An expression's result goes by its text."""
+        return f"`{self.expr}`" if self.expr else self.column or ""
 
     @property
     def is_numeric(self) -> bool:
@@ -85,9 +118,9 @@ class Label(Model):
 
     def values(self, rows: Rows) -> Array:
         """Each row's label, as a float. Rows without a valid one are refused."""
-        text = single(rows, self.column, rows.text(self.column))
+        text = single(rows, self.source, rows.text(self.source))
         if self.is_numeric:
-            values, expected = values_of(rows.numbers(self.column)), "a number"
+            values, expected = values_of(rows.numbers(self.source)), "a number"
         else:
             values, expected = self._binary(rows, text)
         is_bad = np.isnan(values)
@@ -95,16 +128,16 @@ class Label(Model):
             is_bad |= (values != np.trunc(values)) | (np.abs(values) >= EXACT_IN_FLOAT)
             expected = "a whole number below 2^53"
         elif self.kind == "number" and self.type != "float64":
-            refuse_beyond_float32(rows, self.column, rows.numbers(self.column))
+            refuse_beyond_float32(rows, self.source, rows.numbers(self.source))
         if is_bad.any():
-            rows.refuse(is_bad, self.column, text, lambda v: f"expected {expected}, found {v!r}")
+            rows.refuse(is_bad, self.source, text, lambda v: f"expected {expected}, found {v!r}")
         return values if self.at_least is None else (values >= self.at_least).astype(float)
 
     def _binary(self, rows: Rows, text: pa.Array) -> tuple[Array, str]:
         yes, no = (self.positive, self.negative) if self.positive else (YES, NO)
         known = {v.casefold(): label for label, values in enumerate((no, yes)) for v in values}
         if self.positive:
-            tokens = rows.tokens_for(self.column, [*known]).to_pylist()
+            tokens = rows.tokens_for(self.source, [*known]).to_pylist()
             known = dict(zip(tokens, known.values(), strict=True)) | known
         values = by_token(text, lambda token: known.get(token.casefold(), math.nan))
         if self.positive:
@@ -160,9 +193,13 @@ class Join(Model):
 
 
 class Filter(Model):
-    """Keep the rows that pass every test given. A missing value passes only `not_in`."""
+    """Keep the rows for which `expr` is true, or whose `column` passes every test given.
 
-    column: str
+    A missing value passes only `not_in`.
+    """
+
+    column: str | None = None
+    expr: Sql | None = None
     present: Literal[True] | None = None
     one_of: Texts | None = None
     not_in: Texts | None = None
@@ -173,27 +210,24 @@ class Filter(Model):
 
     @model_validator(mode="after")
     def _has_a_test(self) -> Self:
-        if len(self.model_dump(exclude_none=True)) == 1:
-            raise ValueError(f"give a test: {', '.join(list(Filter.model_fields)[1:])}")
+        require_one_source(self.column, self.expr)
+        has_tests = len(self.model_dump(exclude_none=True)) > 1
+        if self.expr and has_tests:
+            raise ValueError("`expr` goes with no other test. Join them with AND")
+        if not (self.expr or has_tests):
+            raise ValueError(f"give a test: {', '.join(list(Filter.model_fields)[2:])}")
         return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that are tested."""
+        return columns_read(self.column, self.expr)
 
     @property
     def bounds(self) -> list[tuple[Any, float]]:
         tests = operator.ge, operator.le, operator.gt, operator.lt
         limits = self.at_least, self.at_most, self.above, self.below
         return [(test, at) for test, at in zip(tests, limits, strict=True) if at is not None]
-
-    def passes(self, rows: Rows) -> Array:
-        text = text_of(single(rows, self.column, rows.text(self.column)))
-        passes = text.views[::2] != 0 if self.present else np.ones(len(rows), bool)
-        for values, is_wanted in ((self.one_of, True), (self.not_in, False)):
-            if values is not None:
-                listed = TokenTable()
-                listed.add(text_of(rows.tokens_for(self.column, values)))
-                passes &= (listed.find(text) >= 0) == is_wanted
-        for test, limit in self.bounds:
-            passes &= test(values_of(rows.numbers(self.column)), limit)
-        return passes
 
 
 class Downsample(Model):

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -104,6 +105,15 @@ class StateFile(Model):
     last_time: int | None = None
 
 
+class _LazyState(State):
+    def __init__(self, stored: StoredStep, read: Callable[[], pa.Table | None]) -> None:
+        vars(self).update(facts=stored.facts, ids=stored.ids, warning=stored.warning, _read=read)
+
+    @cached_property
+    def table(self) -> pa.Table | None:
+        return vars(self)["_read"]()
+
+
 @dataclass(frozen=True)
 class Fitted:
     """A small reference to fitted state, whole or in the making. Its tables stay in their files."""
@@ -156,6 +166,10 @@ class Fitted:
         else:
             table = self.table(stored.table) if stored.table else None
         return State(stored.facts, table, stored.ids, stored.warning)
+
+    def lazy_state(self, step: str) -> State:
+        """A step's state, whose table is read only when it is first asked for."""
+        return _LazyState(self.steps[step], lambda: self.state(step).table)
 
     def bytes_of(self, steps: Iterable[str]) -> int:
         """The stored size of the tables that these steps load whole."""
@@ -310,7 +324,7 @@ def fitted_from_json(
     recipe = state.recipe if state.format_version > 2 else _recipe_of_version_2(state.recipe)
     schema = state.plan.input if state.plan else _schema_of_version_1(recipe, written)
     if state.format_version < 3:
-        schema = schema.model_copy(update={"plain_values": False})
+        schema = schema.model_copy(update={"plain_values": False, "derives_from_joins": False})
     return Fitted(Plan(recipe, schema), root, state.steps, files, state.slots, state.last_time)
 
 

@@ -1,6 +1,5 @@
 """Counts by token, in the order in which tokens are first seen. Missing is the empty token."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 from shardmill.core.errors import BadInput
 from shardmill.engine.op import Collector, Context, Statistic
 from shardmill.kernels.buffers import (
-    MAX_HEAP_BYTES,
     Array,
     Text,
     column_of,
@@ -19,48 +17,13 @@ from shardmill.kernels.buffers import (
 )
 from shardmill.kernels.fingerprint import scrambled
 from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, count_codes, grown
-from shardmill.kernels.views import can_view, viewed
+from shardmill.kernels.tokens import token_batches
 
-_BATCH_ROWS = 1 << 16
 # Labels are summed as whole millionths, because a sum of floats depends on its order.
 LABEL_UNITS = 1_000_000
 # Each label is split into multiples of this and a rest, so 8 billion rows overflow neither sum.
 CARRY_UNITS = 1 << 30
 MAX_LABEL = 1e12
-
-
-def token_batches(table: pa.Table) -> Iterator[tuple[Text, pa.RecordBatch]]:
-    """Give a token table in batches that stay in the CPU's cache, each with its tokens."""
-    for batch in table.to_batches(_BATCH_ROWS):
-        for part in _viewable_parts(batch):
-            tokens = part["token"]
-            yield text_of(viewed(tokens, trim=False) if can_view(tokens) else tokens), part
-
-
-def _viewable_parts(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
-    if len(batch) <= 1 or _text_bytes(batch["token"]) <= MAX_HEAP_BYTES:
-        return [batch]
-    half = len(batch) // 2
-    return _viewable_parts(batch[:half]) + _viewable_parts(batch[half:])
-
-
-def _text_bytes(tokens: pa.Array) -> int:
-    """At least the size of some tokens. The exact one, which is slower, only where it matters."""
-    most = tokens.get_total_buffer_size()
-    return int(most if most <= MAX_HEAP_BYTES else tokens.nbytes)
-
-
-def find_tokens(index: TokenTable, table: pa.Table) -> Array:
-    """What an index finds for each token of a table, however much text that is in all."""
-    return np.concatenate([NO_IDS, *(index.find(text) for text, _ in token_batches(table))])
-
-
-def index_of(table: pa.Table, id_column: str | None = None) -> TokenTable:
-    """An index of distinct tokens, which finds a token's row, or its value in `id_column`."""
-    index = TokenTable(len(table) + 1)
-    for text, batch in token_batches(table):
-        index.add(text, values_of(batch[id_column]) if id_column else NO_IDS)
-    return index
 
 
 class TokenCounts(Statistic):

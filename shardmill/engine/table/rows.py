@@ -64,7 +64,8 @@ class Rows:
         self.notation = notation._replace(trim=notation.trim and not raw.is_trimmed)
         self._typed: dict[tuple[str, str], pa.Array] = {}
         self._stored: Mapping[str, StoredType] = {}
-        self._made: set[str] = set()
+        # The columns that rules have made, and whether an expression did.
+        self._made: dict[str, bool] = {}
         self._is_request = False
         self._faults: dict[int, tuple[str | None, str]] = {
             row: (None, cause) for row, cause in raw.faults.items()
@@ -90,9 +91,12 @@ class Rows:
         )
         self._stored, self._is_request = schema.types, is_request
 
-    def forget_type(self, name: str) -> None:
-        """Stop reading a column by a stored type, since it now holds what a rule has made."""
-        self._made.add(name)
+    def forget_type(self, name: str, *, is_exact: bool = False) -> None:
+        """Stop reading a column by a stored type, since it now holds what a rule has made.
+
+        With `is_exact`, it is not trimmed either, and has no markers for missing values.
+        """
+        self._made[name] = is_exact
 
     def tokens_for(self, name: str, values: Sequence[str]) -> pa.Array:
         """Values that a recipe lists for a column, as `text` would give them."""
@@ -201,6 +205,8 @@ class Rows:
         return self.indices if self._parents is None else self._parents[self.indices]
 
     def _notation_of(self, name: str) -> Notation:
+        if self._made.get(name):
+            return self.notation.as_written._replace(trim=False, missing=())
         if name in self._made:
             return self.notation.as_written
         stored = self._stored.get(name)

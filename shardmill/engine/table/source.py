@@ -63,7 +63,7 @@ def describe(file: FileRef, options: TableInput, wanted: Wanted) -> Layout:
     require_width(file.shown, len(layout.columns))
     names = [*wanted.required, *wanted.optional]
     if layout.columns:
-        require_columns(file, layout, names, wanted.required)
+        require_columns(file, layout, names, wanted.required, wanted.hints)
     if layout.shapes is not None:
         return layout
     types = {}
@@ -75,7 +75,11 @@ def describe(file: FileRef, options: TableInput, wanted: Wanted) -> Layout:
 
 
 def require_columns(
-    file: FileRef, layout: Layout, names: Iterable[str], required: Collection[str] = ()
+    file: FileRef,
+    layout: Layout,
+    names: Iterable[str],
+    required: Collection[str] = (),
+    hints: Collection[tuple[str, str]] = (),
 ) -> None:
     """Refuse a file that has one of the names twice, or lacks one that is required."""
     for name, places in positions(names, layout.columns).items():
@@ -87,9 +91,8 @@ def require_columns(
             advice = nearest_name(name, layout.columns)
             if layout.is_positional:
                 advice = "It seems to have no header: name its columns under `input.columns`."
-            raise BadInput(
-                " ".join([f"{file.shown} has no column {name!r}. {advice}", *layout.notes])
-            )
+            notes = [*(hint for column, hint in hints if column == name), *layout.notes]
+            raise BadInput(" ".join([f"{file.shown} has no column {name!r}. {advice}", *notes]))
 
 
 def first_shard(file: FileRef, layout: Layout, options: TableInput, rows: int) -> Shard | None:

@@ -27,10 +27,9 @@ from shardmill.kernels.numbers import (
     UPPER_CASE,
     mark_other_spellings,
 )
+from shardmill.plan.notation import KEPT, POSITIONAL
+from shardmill.plan.notation import NUMBER as NUMBER
 
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-# A number with no exponent, and what is kept of it.
-POSITIONAL, KEPT = r"^(?:\+|(-))?(\d+)(?:\.0*|(\.\d*[1-9])0*)?$", r"\1\2\3"
 PLAIN_NUMBER = r"^-?\d+(\.\d*[1-9])?$"
 # The plain numbers that are surely the fewest digits of their float32.
 PLAIN_FLOAT32 = rf"^-?(\d+|\d[\d.]{{1,{FLOAT32_CHARACTERS - 2}}}[1-9])$"

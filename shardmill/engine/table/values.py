@@ -6,12 +6,10 @@ are no nulls, so no kernel has to read a bitmap.
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.table import StoredType
 from shardmill.engine.table.stored import (
     NUMBER,
     nearest_float32,
@@ -22,76 +20,14 @@ from shardmill.engine.table.stored import (
 )
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
-from shardmill.kernels.numbers import format_integers, parse_numbers
+from shardmill.kernels.numbers import parse_numbers
 from shardmill.kernels.token_table import TokenTable
+from shardmill.kernels.tokens import format_numbers as format_numbers
 from shardmill.kernels.views import can_view, viewed
-
-# Past this, squares and differences would overflow.
-MAX_MAGNITUDE = 1e150
-# Below this, float64 holds every whole number.
-EXACT_IN_FLOAT = 2**53
-
-
-class Notation(NamedTuple):
-    """How an input spells its values."""
-
-    trim: bool = True
-    missing: tuple[str, ...] = ()
-    decimal: str = "."
-    thousands: str | None = None
-    # Beside a decimal comma, read a point as one too where it cannot be grouping thousands.
-    also_point: bool = False
-    # Spell a time alike whatever its unit and zone.
-    plain_times: bool = False
-    # Without `thousands`, still read groups of digits that can mean nothing else, as in 1,234.75.
-    evident_groups: bool = True
-    # Read a typed number by its value alone: a decimal has no scale, and a float32 4.99 is 4.99.
-    plain_values: bool = False
-    # How the fitted files stored the column, whose values are then read as of that type.
-    stored: StoredType | None = None
-
-    @property
-    def as_written(self) -> "Notation":
-        """The notation without its rules for stored types."""
-        if self.plain_values or self.stored:
-            return self._replace(plain_values=False, stored=None)
-        return self
-
-    @property
-    def usual_number(self) -> str:
-        """A pattern for empty text, and for the numbers that any parser reads as they stand."""
-        has_points = self.decimal == "." and self.thousands != "."
-        return r"(-?\d{1,99}(\.\d{1,99})?)?" if has_points else r"(-?\d{1,99})?"
-
-    @property
-    def group_marks(self) -> str:
-        """The marks that may stand between groups of digits."""
-        if self.thousands:
-            return " \t\xa0\u202f" if self.thousands == " " else self.thousands
-        return ("," if self.decimal == "." else ".") + "'\u2019\xa0\u202f"
-
-    @property
-    def grouping(self) -> tuple[str, str] | None:
-        """The patterns of a number with groups of digits, and of the mark between the groups."""
-        if self.thousands:
-            mark = r"[\s\x{a0}\x{202f}]" if self.thousands == " " else f"[{self.thousands}]"
-            return rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+(\D\d*)?$", mark
-        if not self.evident_groups:
-            return None
-        other, fraction = "," if self.decimal == "." else ".", rf"[{self.decimal}]\d+"
-        # One comma or point may be a decimal mark, unless a second mark follows.
-        sure = r"'\x{2019}\x{a0}\x{202f}"
-        group = rf"[{other}]\d{{3}}"
-        groups = rf"({group})+{fraction}|({group}){{2,}}|([{sure}]\d{{3}})+({fraction})?"
-        return rf"^[-+]?[1-9]\d{{0,2}}({groups})$", f"[{other}{sure}]"
-
-    @property
-    def stray_points(self) -> str:
-        """A pattern for a point that makes no number beside decimal commas, within two groups."""
-        return r"(^[-+]?[1-9]\d{0,2})\.(\d{3}$)" if self.also_point else r"()\.()"
-
-
-PLAIN = Notation(trim=False)
+from shardmill.plan.notation import EXACT_IN_FLOAT as EXACT_IN_FLOAT
+from shardmill.plan.notation import MAX_MAGNITUDE as MAX_MAGNITUDE
+from shardmill.plan.notation import PLAIN as PLAIN
+from shardmill.plan.notation import Notation as Notation
 
 
 def each_item(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -100,17 +36,6 @@ def each_item(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
         return function(column)
     offsets, items = buffers.items_of(column)
     return buffers.list_column(offsets, function(items))
-
-
-def split_items(text: pa.Array, separator: str) -> pa.Array:
-    """Text as lists of the trimmed, non-empty items between its separators."""
-    import pyarrow.compute as pc
-
-    offsets, items = buffers.items_of(pc.split_pattern(text.cast(pa.string()), separator))
-    items = pc.ascii_trim(items, " ")
-    is_kept = buffers.values_of(pc.binary_length(items)) > 0
-    kept_before = np.concatenate([[0], np.cumsum(is_kept)])
-    return buffers.list_column(kept_before[offsets], buffers.take(items, np.flatnonzero(is_kept)))
 
 
 def is_numeric(column: pa.Array) -> bool:
@@ -261,20 +186,3 @@ def _plainly_written(text: pa.Array, notation: Notation) -> pa.Array:
         text = pc.replace_substring_regex(text, notation.stray_points, r"\1?\2")
         text = pc.replace_substring(text, notation.decimal, ".")
     return text
-
-
-def format_numbers(column: pa.Array) -> pa.Array:
-    """Numbers as text, with no fraction for whole ones."""
-    floats = column.cast(pa.float64(), safe=False)
-    values = buffers.values_of(floats.fill_null(np.nan) if floats.null_count else floats)
-    views = np.empty(2 * len(values), np.uint64)
-    if format_integers(values, views):
-        return buffers.text_column(views)
-    if pa.types.is_integer(column.type):
-        return column.cast(pa.large_string())
-    import pyarrow.compute as pc
-
-    is_whole = (values == np.floor(values)) & (np.abs(values) < 2**63)
-    whole = pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.large_string())
-    spelt = pc.if_else(pa.array(is_whole), whole, column.cast(pa.large_string()))
-    return pc.if_else(pa.array(np.isnan(values)), None, spelt)

@@ -168,7 +168,7 @@ def _require_two_classes(setup: RunSetup, written: Profile) -> None:
             continue
         if counts.rows >= CLASS_ROWS or setup.decisions:
             raise BadInput(
-                f"The label {label.column} is {int(counts.bins[1] > 0)} in all {counts.rows:,} "
+                f"The label {label.source} is {int(counts.bins[1] > 0)} in all {counts.rows:,} "
                 "rows, so nothing can be learnt from it. Check the column and the recipe's "
                 "`label`. For a log of positives alone, see `negatives`. To write it as it is, "
                 "give it `kind: number`."

@@ -12,7 +12,8 @@ from shardmill.stages.run import Run
 
 def require_same_labels(run: Run, setup: RunSetup, earlier: Fitted, now: Fitted) -> None:
     """Refuse a side table under which a published row might have another label."""
-    labels = {label.column for label in now.recipe.labels}
+    columns = (now.plan.columns[name] for label in now.recipe.labels for name in label.columns)
+    labels = {source.name for column in columns for source in column.sources}
     for index, join in enumerate(now.recipe.join):
         name = side_table_name(index)
         if (
@@ -37,7 +38,12 @@ def require_same_labels(run: Run, setup: RunSetup, earlier: Fitted, now: Fitted)
 
 def _may_have_missed(setup: RunSetup, join: Join) -> bool:
     """Whether an earlier row may have looked in vain for a key that the table has only now."""
-    labels = (label for label in setup.recipe.labels if label.column in join.columns)
-    takes_missing = any("" in (*label.positive, *label.negative) for label in labels)
+    # A derivation or an expression may make a label of a missing value.
+    takes_missing = any(
+        label.expr
+        or label.column in {rule.result for rule in setup.recipe.derive}
+        or (label.column in join.columns and "" in (*label.positive, *label.negative))
+        for label in setup.recipe.labels
+    )
     was_dropped = not setup.journal.dropped.keys().isdisjoint(["bad", "filtered"])
     return bool(takes_missing or was_dropped or join.as_of)

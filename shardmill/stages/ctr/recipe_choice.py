@@ -134,7 +134,7 @@ def explaining_choice(run: Run, *, is_default: bool, is_proposed: bool) -> Itera
 
 def _with_labels(recipe: Recipe, labels: Sequence[str], source: str) -> Recipe:
     """The recipe, which must have the labels that were asked for, if any were."""
-    own = [label.column for label in recipe.labels]
+    own = [label.column or label.output_name for label in recipe.labels]
     if labels and {folded(bare(name)) for name in labels} != {folded(bare(name)) for name in own}:
         raise BadInput(
             f"{source} has the label {', '.join(own) or 'of no column'}, not {', '.join(labels)}. "

@@ -1,18 +1,29 @@
 """Text and numbers in TensorFlow, read as the batch engine reads them."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-from shardmill.core.table import StoredType
-from shardmill.dataset.exporting import LONG_FRACTION, MOST_DECIMALS, MOST_UNITS
-from shardmill.dataset.lowering import number, tf
-from shardmill.engine.table import stored as rules
-from shardmill.engine.table.values import MAX_MAGNITUDE, PLAIN, Notation
+from shardmill.core.extras import import_extra
+from shardmill.plan.notation import KEPT, MAX_MAGNITUDE, NUMBER, PLAIN, POSITIONAL, Notation
 
+tf = import_extra("tensorflow", "tensorflow")
 # The least float32 with all its digits, and the distance between those below it.
 LEAST_NORMAL, TINY_STEP = 2.0**-126, 2.0**-149
 _SPACES = r"[\s\x{b}\x{85}\p{Z}]+"
+
+
+def number(value: Any) -> Any:
+    return tf.constant(value, tf.float64)
+
+
+def trimmed(text: Any) -> Any:
+    return tf.strings.regex_replace(text, "^ +| +$", "")
+
+
+def divided(dividend: Any, divisor: Any) -> Any:
+    """A quotient. In a graph, the usual operator multiplies by a constant's rounded inverse."""
+    quotient = tf.raw_ops.DivNoNan(x=dividend, y=divisor)
+    return tf.where(divisor == 0, number(math.nan), quotient)
 
 
 def requiring(values: Any, is_good: Any, problem: str) -> Any:
@@ -45,9 +56,10 @@ def _unusual_numbers(text: Any, notation: Notation) -> Any:
         text = tf.strings.regex_replace(text, notation.stray_points, r"\1?\2")
         text = tf.strings.regex_replace(text, notation.decimal, ".")
     # TensorFlow itself would also read 0x10 and inf.
-    is_number = tf.strings.regex_full_match(text, f"{rules.NUMBER}|(?i:nan)")
+    is_number = tf.strings.regex_full_match(text, f"{NUMBER}|(?i:nan)")
     numbers = tf.strings.to_number(requiring(text, is_number, "expected a number"), tf.float64)
-    is_finite = ~(tf.abs(numbers) > number(MAX_MAGNITUDE))
+    # In a graph, TensorFlow would turn "not greater" into "at most", which NaN is not.
+    is_finite = tf.math.is_nan(numbers) | (tf.abs(numbers) <= number(MAX_MAGNITUDE))
     return requiring(numbers, is_finite, "expected a finite number")
 
 
@@ -59,7 +71,7 @@ def as_text(column: Any) -> Any:
         return tf.strings.as_string(column)
     numbers = tf.cast(column, tf.float64)
     is_missing = tf.math.is_nan(numbers)
-    numbers = requiring(numbers, is_missing | _is_whole(numbers), "a fraction is used as a token")
+    numbers = requiring(numbers, is_missing | is_whole(numbers), "a fraction is used as a token")
     return tf.where(is_missing, "", tf.strings.as_string(tf.cast(numbers, tf.int64)))
 
 
@@ -116,60 +128,11 @@ def nearest_float32(numbers: Any) -> Any:
     return tf.where(tf.math.is_inf(narrow), numbers, narrow)
 
 
-def without_markers(numbers: Any, markers: list[float]) -> Any:
-    """Numbers with NaN for those that stand for a missing value."""
-    for marker in markers if numbers.dtype == tf.float64 else ():
-        is_marker = ranks_of(numbers) == ranks_of(number(marker))
-        numbers = tf.where(is_marker, number(math.nan), numbers)
-    return numbers
-
-
-def respelt(text: Any, stored: StoredType) -> Any:
-    """Text as the tokens of a stored type, by the steps of `engine.table.stored`."""
-    if stored not in rules.NUMERIC:
-        return replaced(text, rules.WORDS[stored])
-    plain = rules.plain_pattern(stored)
-
-    def others() -> Any:
-        short = without_zeros(text)
-        is_number = tf.strings.regex_full_match(short, rules.NUMBER)
-        is_float = is_number & ~tf.strings.regex_full_match(short, plain)
-        spelt = _fewest_digits(as_numbers(tf.where(is_float, short, "0")), stored)
-        return replaced(tf.where(is_float, spelt, short), rules.WORDS[stored])
-
-    is_token = tf.strings.regex_full_match(text, f"{plain}|") & (text != "-0")
-    return tf.cond(tf.reduce_all(is_token), lambda: text, others)
-
-
 def without_zeros(text: Any) -> Any:
     """Numbers with no exponent, less any plus sign and the zeros that end their fractions."""
-    return tf.strings.regex_replace(text, rules.POSITIONAL, rules.KEPT)
+    return tf.strings.regex_replace(text, POSITIONAL, KEPT)
 
 
-def replaced(text: Any, words: Mapping[str, str]) -> Any:
-    """Text with some whole words replaced."""
-    is_word = text[:, None] == tf.constant(list(words))
-    found = tf.gather(list(words.values()), tf.argmax(is_word, axis=1))
-    return tf.where(tf.reduce_any(is_word, axis=1), found, text)
-
-
-def _is_whole(numbers: Any) -> Any:
+def is_whole(numbers: Any) -> Any:
+    """Whether each number is one that int64 holds."""
     return (ranks_of(numbers) == ranks_of(tf.floor(numbers))) & (tf.abs(numbers) < number(2.0**63))
-
-
-def _fewest_digits(numbers: Any, stored: StoredType) -> Any:
-    narrowed = nearest_float32 if stored == "float32" else tf.identity
-    numbers = narrowed(numbers)
-    sizes, is_whole = tf.abs(numbers), _is_whole(numbers)
-    scales = tf.constant([10**places for places in range(MOST_DECIMALS + 1)], tf.int64)
-    # Try each count of decimals, and take the first that gives the number back.
-    tried = tf.round(sizes[:, None] * tf.cast(scales, tf.float64))
-    back = narrowed(tf.raw_ops.DivNoNan(x=tried, y=tf.cast(scales, tf.float64)))
-    fits = (ranks_of(back) == ranks_of(sizes)[:, None]) & (tried < number(MOST_UNITS))
-    sizes = requiring(sizes, is_whole | tf.reduce_any(fits, axis=1), LONG_FRACTION)
-    scale = tf.gather(scales, tf.argmax(fits | is_whole[:, None], axis=1))
-    units = tf.cast(tf.round(sizes * tf.cast(scale, tf.float64)), tf.int64)
-    # A leading 1 keeps the fraction's leading zeros.
-    fraction = tf.strings.substr(tf.strings.as_string(units % scale + scale), 1, MOST_DECIMALS)
-    whole = tf.where(numbers < 0, "-", "") + tf.strings.as_string(units // scale)
-    return tf.where(is_whole, whole, whole + "." + fraction)

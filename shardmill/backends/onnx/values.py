@@ -4,9 +4,16 @@ import math
 import sys
 from typing import NamedTuple
 
-from shardmill.dataset.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
-from shardmill.engine.table.stored import NUMBER as NUMBER_PATTERN
-from shardmill.engine.table.values import EXACT_IN_FLOAT, MAX_MAGNITUDE, PLAIN, Notation
+from shardmill.backends.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
+from shardmill.plan.notation import (
+    EXACT_IN_FLOAT,
+    MAX_MAGNITUDE,
+    PLAIN,
+    POSITIONAL,
+    WHOLE_NUMBER,
+    Notation,
+)
+from shardmill.plan.notation import NUMBER as NUMBER_PATTERN
 
 # Enough for any number that fits int64.
 MOST_GROUPS = 7
@@ -99,6 +106,12 @@ def truncated(numbers: Tensor) -> Tensor:
     return numbers.unless(is_small, numbers.unless(~is_small, 0).cast(INTEGER).cast(NUMBER))
 
 
+def floored(numbers: Tensor) -> Tensor:
+    """Numbers rounded down. ONNX Runtime has no Floor for float64."""
+    whole = truncated(numbers)
+    return whole.unless(whole > numbers, whole - 1)
+
+
 def as_integers(values: Tensor) -> Tensor:
     """Whole numbers, or their digits, as int64. Missing is 0."""
     if values.dtype == INTEGER:
@@ -123,6 +136,24 @@ def as_numerals(values: Tensor, notation: Notation) -> Tensor:
         return as_text(values)
     is_digits = values.matches(r"-?\d+")
     return as_text(as_numbers(values.unless(is_digits, ""), notation)).unless(is_digits, values)
+
+
+def without_zeros(text: Tensor) -> Tensor:
+    """Numbers with no exponent, less any plus sign and the zeros that end their fractions."""
+    before_plus, after_plus = parts(text, "+", 2)
+    whole, fraction = parts(before_plus + after_plus, ".", 2)
+    for count in (32, 16, 8, 4, 2, 1):
+        # The mark keeps the split at the end.
+        shorter = parts(fraction + "$", "0" * count + "$", 2)[0]
+        fraction = fraction.unless(fraction.matches(f".*0{{{count}}}"), shorter)
+    short = whole.unless(~fraction.is_missing(), whole + "." + fraction)
+    return text.unless(text.matches(POSITIONAL), short)
+
+
+def whole_numbers(text: Tensor) -> Tensor:
+    """Whole numbers, less any plus sign and fraction."""
+    before_plus, after_plus = parts(parts(parts(text, ".", 2)[0], ",", 2)[0], "+", 2)
+    return text.unless(text.matches(WHOLE_NUMBER), before_plus + after_plus)
 
 
 def missing_value(values: Tensor) -> object:

@@ -1,4 +1,4 @@
-"""The op `date_part` in TensorFlow, which has no calendar of its own."""
+"""Reading times in TensorFlow, which has no calendar of its own."""
 
 import math
 import re
@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.core.extras import import_extra
-from shardmill.dataset.exporting import Inexact
-from shardmill.dataset.keras_values import as_numbers, requiring
+from shardmill.backends.keras.values import as_numbers, divided, number, requiring, tf
+from shardmill.backends.program import Inexact
 from shardmill.kernels.times import EARLIEST, EXCEL, EXCEL_EPOCH, LATEST, UNIX_UNITS
-from shardmill.plugins.ops.date_part import DAY, ISO, THURSDAY, DatePart
-
-tf = import_extra("tensorflow", "tensorflow")
+from shardmill.kernels.times import SECONDS_A_DAY as DAY
+from shardmill.plan.notation import ISO
 
 # The day on which each month begins, from the year 0 to 10000, which an offset can reach.
 MONTH_STARTS = np.arange("0000-01", "10001-01", dtype="datetime64[M]").astype("datetime64[D]")
@@ -29,25 +27,24 @@ FIELDS = {
 }
 
 
-def date_part(op: DatePart) -> Callable[[Any], Any]:
-    pattern, fields = (ISO, "YmdHMSzZ") if op.format == "iso" else _as_pattern(op.format)
+def time_parser(time_format: str) -> Callable[[Any], Any]:
+    """A function from times to seconds since 1970. Text that is no time fails the request."""
+    pattern, fields = (ISO, "YmdHMSfzZ") if time_format == "iso" else _as_pattern(time_format)
 
-    def apply(text: Any) -> Any:
-        starts = tf.constant(MONTH_STARTS.astype(np.int64))
-        if op.format in (*UNIX_UNITS, EXCEL):
-            exact = as_numbers(tf.where(text == "", "0", text))
-            if op.format == EXCEL:
-                exact = (exact - EXCEL_EPOCH) * DAY + 0.5
+    def parse(text: Any) -> Any:
+        if time_format in (*UNIX_UNITS, EXCEL):
+            seconds = as_numbers(tf.where(text == "", "0", text))
+            if time_format == EXCEL:
+                seconds = tf.floor((seconds - EXCEL_EPOCH) * DAY + 0.5)
             else:
-                exact = exact / UNIX_UNITS[op.format]
-            exact = requiring(exact, (exact >= EARLIEST) & (exact <= LATEST), "not a time")
-            seconds = tf.cast(tf.floor(exact), tf.int64)
+                seconds = divided(seconds, number(UNIX_UNITS[time_format]))
+            seconds = requiring(seconds, (seconds >= EARLIEST) & (seconds <= LATEST), "not a time")
         else:
-            seconds = _seconds(text, pattern, fields, starts)
-        part = tf.cast(_part_of(op.part, seconds, starts), tf.float64)
-        return tf.where(text == "", tf.constant(math.nan, tf.float64), part)
+            micros = _microseconds(text, pattern, fields)
+            seconds = divided(tf.cast(micros, tf.float64), number(1e6))
+        return tf.where(text == "", number(math.nan), seconds)
 
-    return apply
+    return parse
 
 
 def _as_pattern(time_format: str) -> tuple[str, str]:
@@ -59,7 +56,8 @@ def _as_pattern(time_format: str) -> tuple[str, str]:
     return "".join(pattern), fields
 
 
-def _seconds(text: Any, pattern: str, fields: str, month_starts: Any) -> Any:
+def _microseconds(text: Any, pattern: str, fields: str) -> Any:
+    month_starts = tf.constant(MONTH_STARTS.astype(np.int64))
     is_time = tf.strings.regex_full_match(text, pattern) | (text == "")
     text = requiring(text, is_time, "not a time")
 
@@ -78,20 +76,6 @@ def _seconds(text: Any, pattern: str, fields: str, month_starts: Any) -> Any:
     days = requiring(days, exists, "not a date that exists")
     is_west = tf.cast(tf.strings.regex_full_match(spelt("z"), "-.*"), tf.int64)
     zone = (field("z") * 60 + field("Z")) * (1 - 2 * is_west)
-    return days * DAY + field("H") * 3600 + (field("M") - zone) * 60 + field("S")
-
-
-def _part_of(part: str, seconds: Any, month_starts: Any) -> Any:
-    days = seconds // DAY
-    weekday = (days + THURSDAY) % 7
-    month = tf.searchsorted(month_starts, days, side="right", out_type=tf.int64) - 1
-    parts = {
-        "year": lambda: month // 12,
-        "month": lambda: month % 12 + 1,
-        "day": lambda: days - tf.gather(month_starts, month) + 1,
-        "weekday": lambda: weekday,
-        "weekend": lambda: weekday % 6 == 0,
-        "hour": lambda: seconds // 3600 % 24,
-        "minute": lambda: seconds // 60 % 60,
-    }
-    return parts[part]()
+    seconds = days * DAY + field("H") * 3600 + (field("M") - zone) * 60 + field("S")
+    micros = tf.strings.to_number(tf.strings.substr(spelt("f") + "000000", 0, 6), tf.int64)
+    return seconds * 10**6 + micros

@@ -1,0 +1,1 @@
+"""The back end for Keras, in operations that TensorFlow has built in."""

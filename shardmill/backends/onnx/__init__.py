@@ -1,0 +1,1 @@
+"""The back end for ONNX, in standard operators alone."""
