@@ -89,6 +89,7 @@ def as_derived(keys: Mapping[str, Keys], plan: Plan) -> dict[str, Keys]:
         name, block = name_in(plan, given), Block(0, len(own), 0, len(own), 0)
         column = plan.columns[name]
         rows = Rows("The keys", RawRows(block, {column.source.name: own}), PLAIN)
+        rows.read_as(plan.schema, is_request=True)
         for rule in plan.columns.derivations_of(column):
             derive(rows, rule)
         derived = as_text(rows.text(name)).cast(pa.string())
