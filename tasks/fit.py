@@ -25,7 +25,7 @@ from shardmill.engine.recipe.row_rules import Join
 from shardmill.engine.recipe.state import Fitted, StateResult, save_table
 from shardmill.engine.table.rejects import require_few
 from shardmill.tasks.run import Run
-from shardmill.tasks.shard_task import shard_task
+from shardmill.tasks.shard_task import Call, shard_task
 from shardmill.tasks.vocabulary import Leftovers, build_large, gather_from
 
 MERGE_BYTES = 64 << 20
@@ -34,7 +34,7 @@ PARSE_CACHE_ROWS = 100_000
 
 
 gather_statistics = shard_task("fit")(fitting.gather)
-erase_from_later_joins = shard_task("join")(rewriting.erase_from_later_joins)
+store_chained_side_table = shard_task("join")(rewriting.store_chained_side_table)
 merge_statistics = shard_task("merge")(merging.merge)
 
 

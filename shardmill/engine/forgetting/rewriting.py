@@ -9,6 +9,7 @@ import pyarrow as pa
 from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile, TaskResult, verify
+from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.daily.forgotten import FORGOTTEN_FOLDER, WITHHELD, Forgotten
 from shardmill.engine.forgetting.erasure import Erasure, Ids, TableRows
@@ -17,7 +18,7 @@ from shardmill.engine.forgetting.traces import NO, Traces
 from shardmill.engine.forgetting.uses import KeyColumns
 from shardmill.engine.format import WRITERS, features_of
 from shardmill.engine.parquet_files import open_parquet
-from shardmill.engine.recipe.side_table import side_table_name
+from shardmill.engine.recipe.side_table import read_side_table, side_table_name
 from shardmill.engine.recipe.state import Fitted, StateResult, save_table
 from shardmill.engine.schema import Schema, arrow_schema
 from shardmill.engine.shard_files import shard_files
@@ -122,14 +123,19 @@ def erase_from_table(task: TaskContext, file: StoredFile, rows: TableRows) -> Er
     return Erased(erased=len(rows.numbers))
 
 
-def erase_from_later_joins(task: TaskContext, fitted: Fitted) -> StateResult:
-    """Drop the rows of side tables that only a forgotten key's joined values lead to."""
-    forgotten = Forgotten.load(fitted.root, fitted.files.values())
-    traces = Traces(fitted, KeyColumns(fitted.plan, forgotten.hashes), forgotten)
-    for index in range(1, len(fitted.recipe.join)):
-        table, verdicts = traces.side_table(index)
-        if verdicts.any():
-            save_table(task, side_table_name(index), table.filter(verdicts == NO))
+def store_chained_side_table(
+    task: TaskContext, index: int, file: FileRef, fitted: Fitted, time_format: str
+) -> StateResult:
+    """Store a side table that is joined on an earlier one's values, but no forgotten key's rows.
+
+    The earlier table has lost the keys' rows, so only what it still leads to is kept.
+    """
+    join, forgotten = fitted.recipe.join[index], Forgotten.load(fitted.root, fitted.files.values())
+    table = read_side_table(task, join, file, set(fitted.plan.float_columns), time_format)
+    columns = KeyColumns(fitted.plan, forgotten.hashes)
+    if spelling := columns.of_join(index):
+        table = table.filter(Traces(fitted, columns, forgotten).verdicts(spelling, table[0]) == NO)
+    save_table(task, side_table_name(index), table)
     return StateResult()
 
 
