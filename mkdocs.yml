@@ -23,6 +23,7 @@ nav:
       - ctr.md
       - recipes.md
       - events.md
+      - encoder.md
       - daily.md
       - training.md
       - serving.md

@@ -14,6 +14,7 @@ from shardmill.core.progress import listener
 from shardmill.engine.report.markdown import as_markdown, has_markup, markdown_table, slug
 from shardmill.engine.report.model import Notes, Section, Table
 from shardmill.engine.report.outcome import counted, losses, totals
+from shardmill.stages.page import Page
 from shardmill.tasks.earlier_runs import erase_from_runs
 from shardmill.tasks.watch import DONE, Watch
 
@@ -21,13 +22,12 @@ from shardmill.tasks.watch import DONE, Watch
 NOTES_IN_MESSAGE = 3
 
 
-class RunPage:
+class RunPage(Page):
     """A run's page in the UI. `reword` puts a message in its reader's terms: flags or form."""
 
     def __init__(self, job: str, watch: Watch, reword: Callable[[str], str]) -> None:
+        super().__init__()
         self.watch = watch
-        self.notes: list[str] = []
-        self.sections: Sequence[Section] = ()
         self.is_server_lost = False
         self._information: list[str] = []
         self._job = job

@@ -131,7 +131,8 @@ def store_chained_side_table(
     The earlier table has lost the keys' rows, so only what it still leads to is kept.
     """
     join, forgotten = fitted.recipe.join[index], Forgotten.load(fitted.root, fitted.files.values())
-    table = read_side_table(task, join, file, set(fitted.plan.float_columns), time_format)
+    numeric, plain = set(fitted.plan.float_columns), fitted.plan.schema.plain_values
+    table = read_side_table(task, join, file, numeric, time_format, plain_values=plain)
     columns = KeyColumns(fitted.plan, forgotten.hashes)
     if spelling := columns.of_join(index):
         table = table.filter(Traces(fitted, columns, forgotten).verdicts(spelling, table[0]) == NO)

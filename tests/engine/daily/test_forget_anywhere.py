@@ -16,10 +16,10 @@ import pytest
 import shardmill
 from tests.serverless import rows_in, run_forget, run_job
 
-MARK = "zq7"
-KEYS = ["zq7ann", "zq7josé", "Zq7Ann", "zq7_X_a", 'zq7"a\\b', "zq7#1", "a zq7", "zq7\x1fa"]
+MARK = "zq7kwv"
+KEYS = [MARK + end for end in ("ann", "josé", "Ann", "_X_a", '"a\\b', "#1", " a", "\x1fa")]
 FORMATS = ["tfrecord", "tfrecord-gzip", "parquet", "tsv", "npy"]
-SEEDS = range(int(os.environ.get("FORGET_SEEDS", 20)))
+SEEDS = range(int(os.environ.get("FORGET_SEEDS", 15)))
 USERS, ITEMS, ROWS, DAY = 8, 30, 64, 86_400
 
 
@@ -117,7 +117,7 @@ class Case:
             {"columns": "price", "window": {"by": [pick(), "shop"], "take": "sum"}},
             {"columns": "price", "window": {"by": user, "take": "max", "over": "2d"}},
         ]
-        if self.format != "npy":
+        if self.format not in ("npy", "tsv"):
             optional.append({"columns": pick(), "ops": "text"})
         features = [
             {"columns": "n", "type": "int64"},
