@@ -6,6 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import BadInput
+from shardmill.cli import main
+from shardmill.flows.forget import forget
+from tests.api import artifacts_of, client, run_id_in
 from tests.clicks import published
 from tests.days import FEATURES, Days, day_rows
 from tests.serverless import as_rows, rows_in, run_and_kill, run_forget, run_job
@@ -166,7 +169,7 @@ def test_exports_and_other_outputs_inside_the_folder_forget_too(tmp_path):
     days.add(1)
     run_job(days.inputs, days.out / "small", recipe=days.recipe)
     (days.out / "small.yaml").unlink()
-    days.load().export(days.out / "models" / "features.onnx")
+    assert main.run(["export", str(days.out), "--to", str(days.out / "models/features.onnx")]) == 0
     assert {path.split("/")[0] for path in traces(days.out, GONE)} >= {"models", "small"}
     result = run_forget(days.out, "user", GONE)
 
@@ -176,23 +179,17 @@ def test_exports_and_other_outputs_inside_the_folder_forget_too(tmp_path):
 
 
 def test_earlier_runs_pages_forget_too(ctr, tmp_path):
-    from prefect.client.orchestration import get_client
-    from prefect.client.schemas.sorting import ArtifactSort
+    (tmp_path / "log.csv").write_text("user,click\nzelda,1\nbo,0\nzelda,0\ncy,1\nbo,1\n")
+    (tmp_path / "keys").write_text("zelda\n")
+    run_id = run_id_in(ctr(tmp_path / "log.csv", label="click").run_url)
+    with client() as api:
+        before = artifacts_of(api, run_id)
+        forget(out=tmp_path / "out", column="user", values=tmp_path / "keys")
+        after = artifacts_of(api, run_id)
 
-    from shardmill.flows.forget import forget
-
-    def pages_with(text):
-        with get_client(sync_client=True) as client:
-            latest = client.read_artifacts(limit=100, sort=ArtifactSort.CREATED_DESC)
-        return [each.key for each in latest if text in str(each.data)]
-
-    (tmp_path / "log.csv").write_text("user,click\nzelda4711,1\nbo,0\nzelda4711,0\ncy,1\nbo,1\n")
-    (tmp_path / "keys").write_text("zelda4711\n")
-    out = ctr(tmp_path / "log.csv", label="click").out
-    assert pages_with("zelda4711")
-    forget(out=out, column="user", values=tmp_path / "keys")
-
-    assert pages_with("zelda4711") == []
+    assert "zelda" in str(before)
+    assert after
+    assert "zelda" not in str(after)
 
 
 def test_a_proposed_recipe_quotes_no_key_afterwards(tmp_path):
