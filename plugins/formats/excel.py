@@ -17,10 +17,10 @@ from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
 from shardmill.engine.format import RawRows, Reader, Wanted
 from shardmill.engine.table.source import notation_of
-from shardmill.plugins.formats.archives import ZIP, is_workbook
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
 from shardmill.plugins.formats.sheet_totals import without_totals
 from shardmill.plugins.formats.workbook import EMPTY, NUMBER, OTHER, Row, sheet_rows
+from shardmill.plugins.formats.zip_files import ZIP, is_workbook
 
 # The header is looked for in this many rows.
 FIRST_ROWS = 50

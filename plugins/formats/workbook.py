@@ -15,7 +15,7 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage, nearest_name
 from shardmill.core.extras import import_extra
 from shardmill.core.store import FileRef
-from shardmill.plugins.formats.archives import require_modest
+from shardmill.plugins.formats.zip_files import require_modest
 
 MAX_CELLS = 20_000_000
 LAST_ROW_IN_EXCEL = 1 << 20

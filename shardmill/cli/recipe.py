@@ -45,9 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     """The recipe that was asked for."""
-    from shardmill.plugins.formats.copies import Copies
-    from shardmill.plugins.formats.table_files import Selection, table_files
+    from shardmill.engine.copies import Copies
+    from shardmill.engine.source import Selection
     from shardmill.plugins.jobs.ctr.proposal import propose
+    from shardmill.plugins.sources.table_files import table_files
 
     if args.action == "show":
         return {"recipe": built_in_recipe(args.source).read_text().rstrip()}

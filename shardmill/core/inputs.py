@@ -36,7 +36,7 @@ def find_inputs(
     *,
     settle_seconds: float = 0,
     is_output: Callable[[str], bool] = lambda uri: False,
-    dataset_files: Callable[[str], list[FileRef] | None] = lambda location: None,
+    source_files: Callable[[str], list[FileRef] | None] = lambda location: None,
 ) -> Inputs:
     """Files in the order given, and a folder's or glob's in natural order (day_2, day_10).
 
@@ -46,7 +46,7 @@ def find_inputs(
     files: dict[str, FileRef] = {}
     notes: list[str] = []
     for location in locations:
-        if (listed := dataset_files(location)) is not None:
+        if (listed := source_files(location)) is not None:
             files |= {file.uri: file for file in listed}
         elif store.exists(location) and not store.is_folder(location):
             file = _named_file(location, settle_seconds)

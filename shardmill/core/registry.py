@@ -1,4 +1,4 @@
-"""Ops and formats by name: our own, and those of other packages' entry points."""
+"""Plugins by name: our own, and those of other packages' entry points."""
 
 import sys
 from collections.abc import Mapping

@@ -61,6 +61,15 @@ def is_local(uri: str) -> bool:
     return "://" not in uri
 
 
+def is_storage(location: str) -> bool:
+    """Whether a location is a path or a URL of some file system, unlike a database's address."""
+    if is_local(location):
+        return True
+    import fsspec
+
+    return location.partition("://")[0] in {*fsspec.available_protocols(), *fsspec.registry}
+
+
 def absolute(location: str | os.PathLike[str]) -> str:
     """The URI of what a user gave. A web address loses its query, which requests still carry."""
     uri = os.fspath(location).removeprefix("file://")
@@ -90,6 +99,7 @@ def is_folder(uri: str) -> bool:
 
 
 def stat(uri: str) -> FileRef:
+    """The present version of the file at a path or URL."""
     if in_memory.holds(uri):
         return FileRef(uri=uri, size=len(in_memory.get(uri)), fingerprint="")
     if is_local(uri):

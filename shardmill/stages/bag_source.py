@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from shardmill.core import store
 from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, read_manifest
 from shardmill.core.store import FileRef
@@ -10,13 +11,12 @@ from shardmill.engine.format import Wanted
 from shardmill.engine.table.source import detect_format
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.formats import letor
-from shardmill.plugins.formats.published import published_split
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES
-from shardmill.plugins.formats.sql import is_database
 from shardmill.plugins.jobs.bag import published
 from shardmill.plugins.jobs.bag.counting import Keys
 from shardmill.plugins.jobs.bag.published import Part
 from shardmill.plugins.jobs.bag.sides import require_joinable
+from shardmill.plugins.sources.published import published_split
 from shardmill.stages.inputs import list_inputs
 from shardmill.stages.run import Run
 from shardmill.stages.split import split_tables
@@ -49,7 +49,7 @@ class Source(NamedTuple):
 
 def split_source(run: Run, options: BagOptions) -> Source:
     """Find what the options name, and cut it into shards."""
-    paths = [location for location in options.inputs if not is_database(location)]
+    paths = filter(store.is_storage, options.inputs)
     roots = [root for root in map(published.dataset_root, paths) if root]
     if options.out in roots and read_manifest(options.out).job == run.job:
         roots.remove(options.out)  # a folder of tables, with the bags of an earlier run beside them

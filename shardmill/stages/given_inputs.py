@@ -57,7 +57,7 @@ def _saved_recipe(recipe: Any, workspace: Workspace) -> str:
 
 def _saved_table(table: Any, workspace: Workspace) -> str:
     """A pandas DataFrame, a `datasets.Dataset`, or anything that gives an Arrow stream."""
-    from shardmill.plugins.formats.copies import save_stream
+    from shardmill.engine.copies import save_stream
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dataframe.parquet")

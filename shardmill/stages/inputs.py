@@ -11,9 +11,10 @@ from shardmill.core.home import home
 from shardmill.core.manifest import InputFile
 from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
+from shardmill.engine.copies import Copies
+from shardmill.engine.source import Selection
 from shardmill.options.base import TableOptions
-from shardmill.plugins.formats.copies import Copies
-from shardmill.plugins.formats.table_files import Selection, table_files
+from shardmill.plugins.sources.table_files import table_files
 from shardmill.stages.run import Run
 
 NAMED_FILES = 5

@@ -41,14 +41,15 @@ from shardmill import BadInput
 from shardmill.core import store
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import TableInput
+from shardmill.engine.copies import Copies
 from shardmill.engine.format import Wanted
+from shardmill.engine.source import Selection
 from shardmill.engine.table import source
 from shardmill.engine.table.values import as_text, each_item
 from shardmill.kernels import example, requests, times
 from shardmill.kernels.buffers import text_column
-from shardmill.plugins.formats.copies import Copies
-from shardmill.plugins.formats.table_files import Selection, table_files
 from shardmill.plugins.formats.tfrecord import TFRecord
+from shardmill.plugins.sources.table_files import table_files
 from tests import table_writers
 
 # Far more than any case takes, even one that compiles kernels.

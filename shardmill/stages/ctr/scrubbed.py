@@ -10,13 +10,14 @@ from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile
 from shardmill.core.partitions import partition_of
 from shardmill.core.store import FileRef
+from shardmill.engine.copies import Copies
 from shardmill.engine.daily.forgotten import Forgotten
 from shardmill.engine.daily.journal import Day, Journal, Publication
 from shardmill.engine.forgetting import scrubbing
 from shardmill.engine.forgetting.scrubbing import Digested
 from shardmill.engine.recipe.state import Fitted
-from shardmill.plugins.formats.copies import Copies
-from shardmill.plugins.formats.table_files import Selection, table_files
+from shardmill.engine.source import Selection
+from shardmill.plugins.sources.table_files import table_files
 from shardmill.stages.run import Run
 from shardmill.stages.split import Scanned
 from shardmill.stages.task import shard_task

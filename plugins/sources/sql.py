@@ -1,6 +1,7 @@
 """The result of a PostgreSQL query, fetched through ADBC into a copy."""
 
 import re
+from functools import partial
 from typing import Any, BinaryIO
 from urllib.parse import quote, urlencode
 
@@ -9,9 +10,10 @@ import pyarrow as pa
 from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
-from shardmill.core.inputs import Inputs
 from shardmill.core.remote import options_for
-from shardmill.plugins.formats.copies import Copies, write_parquet
+from shardmill.core.store import FileRef
+from shardmill.engine.copies import write_parquet
+from shardmill.engine.source import Source
 
 # The driver gives `money` in the currency's smallest unit, and an `oid` as a signed number.
 _CASTS = {"money": "numeric", "oid": "int8", "regproc": "int8"}
@@ -19,21 +21,23 @@ _CASTS = {"money": "numeric", "oid": "int8", "regproc": "int8"}
 _READ_AS_TEXT = {"uuid", "interval"}
 
 
-def is_database(location: str) -> bool:
-    """Whether a location is a database's address."""
-    return location.startswith(("postgresql://", "postgres://"))
+class PostgresSource(Source):
+    """A query's result. It is one input, which is new only if its content is."""
 
+    takes = ("query",)
 
-def query_result(location: str, query: str | None, copies: Copies) -> Inputs:
-    """Run a query. Its result is one input, which is new only if its content is."""
-    if not query:
-        raise BadInput(f"{location} is a database. Say which rows to read with --query.")
-    origin = f"{location.partition('?')[0]}/query-{digest(query)[:8]}"
-    notes = []
-    if not re.search(r"\border\s+by\b", query, re.IGNORECASE):
-        notes.append("The query has no ORDER BY, so another run may get another order.")
-    file = copies.make(origin, None, ".parquet", lambda out: _fetch(location, query, out))
-    return Inputs([file], notes)
+    def detects(self, location: str) -> bool:
+        return location.startswith(("postgresql://", "postgres://"))
+
+    def files(self, location: str) -> list[FileRef]:
+        if not (query := self.selection.query):
+            raise BadInput(f"{location} is a database. Say which rows to read with --query.")
+        if not re.search(r"\border\s+by\b", query, re.IGNORECASE):
+            self.note("The query has no ORDER BY, so another run may get another order.")
+        origin = f"{location.partition('?')[0]}/query-{digest(query)[:8]}"
+        return [
+            self.context.copies.make(origin, None, ".parquet", partial(_fetch, location, query))
+        ]
 
 
 def _fetch(location: str, query: str, out: BinaryIO) -> None:

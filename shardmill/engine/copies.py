@@ -78,10 +78,15 @@ def write_parquet(out: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordB
 
 def save_stream(table: Any, path: str) -> None:
     """Write any object with `__arrow_c_stream__` as a Parquet file."""
-    batches = pa.RecordBatchReader.from_stream(table)
     with open(path, "wb") as out:
-        schema = pa.schema(map(_without_views, batches.schema))
-        write_parquet(out, schema, (batch.cast(schema) for batch in batches))
+        write_stream(out, table)
+
+
+def write_stream(out: BinaryIO, table: Any) -> None:
+    """Write any object with `__arrow_c_stream__` as Parquet."""
+    batches = pa.RecordBatchReader.from_stream(table)
+    schema = pa.schema(map(_without_views, batches.schema))
+    write_parquet(out, schema, (batch.cast(schema) for batch in batches))
 
 
 def _without_views(field: pa.Field) -> pa.Field:

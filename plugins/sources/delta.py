@@ -14,13 +14,14 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
-from shardmill.core.inputs import Inputs, listed_file, natural_order
-from shardmill.core.store import TableRef
+from shardmill.core.inputs import Inputs, listed_file, natural_order, snapshot_format
+from shardmill.core.store import FileRef, TableRef
+from shardmill.engine.copies import Copies, write_parquet
 from shardmill.engine.parquet_files import open_parquet
+from shardmill.engine.source import Source
 from shardmill.engine.table.nested import leaves, values_at
 from shardmill.engine.table.values import PLAIN, as_text
 from shardmill.kernels.buffers import Array
-from shardmill.plugins.formats.copies import Copies, write_parquet
 from shardmill.plugins.formats.table_schema import DELTA_ID, DELTA_NAME, packed_schema
 
 # The reader features that are honoured.
@@ -33,7 +34,21 @@ _MAPPING_KEYS = {"none": b"", "name": DELTA_NAME, "id": DELTA_ID}
 _EXPORT = "Export its snapshot to Parquet, and give that"
 
 
-def delta_files(root: str, version: str | None, copies: Copies) -> Inputs:
+class DeltaSource(Source):
+    """A version of a Delta table."""
+
+    takes = ("snapshot",)
+
+    def detects(self, location: str) -> bool:
+        return store.is_folder(location) and snapshot_format(location) == "Delta"
+
+    def files(self, location: str) -> list[FileRef]:
+        files, notes = _snapshot_files(location, self.selection.snapshot, self.context.copies)
+        self.context.notes.extend(notes)
+        return files
+
+
+def _snapshot_files(root: str, version: str | None, copies: Copies) -> Inputs:
     """The files of the current version, or of a numbered one, by partition and then by age.
 
     A file with a deletion vector is read into a copy that lacks the deleted rows.

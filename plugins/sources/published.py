@@ -1,6 +1,6 @@
 """Another run's output as a table, by what its manifest lists."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -13,19 +13,27 @@ from shardmill.core.manifest import Manifest, manifest_uri, read_manifest
 from shardmill.core.splits import DEFAULT_SPLIT, Note, choose_split
 from shardmill.core.store import FileRef
 from shardmill.dataset.shards import require_size
+from shardmill.engine.copies import Copies, write_parquet
 from shardmill.engine.schema import arrow_schema
-from shardmill.plugins.formats.copies import Copies, write_parquet
+from shardmill.engine.source import Source
 
 # Formats whose shards name their own columns, so that a reader takes them where they lie.
 _READ_IN_PLACE = ("parquet", "tfrecord", "tfrecord-gzip")
 
 
-def published_files(
-    location: str, split: str | None, copies: Copies, note: Note, is_output: Callable[[str], bool]
-) -> list[FileRef] | None:
-    """The files with one split's rows, if the location is the output of another run."""
-    if not is_published(location) or is_output(manifest_uri(location)):
-        return None
+class PublishedSource(Source):
+    """One split of another run's output."""
+
+    takes = ("split",)
+
+    def detects(self, location: str) -> bool:
+        return is_published(location) and not self.context.is_output(manifest_uri(location))
+
+    def files(self, location: str) -> list[FileRef]:
+        return _files(location, self.selection.split, self.context.copies, self.note)
+
+
+def _files(location: str, split: str | None, copies: Copies, note: Note) -> list[FileRef]:
     root, manifest = store.parent(manifest_uri(location)), read_manifest(location)
     split = published_split(location, manifest, split, note)
     shards = [file for file in manifest.shards if file.split == split]

@@ -11,17 +11,34 @@ from shardmill.core import store
 from shardmill.core.errors import BadInput, explaining_damage, nearest_name
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
-from shardmill.core.inputs import Inputs, listed_file, natural_order
+from shardmill.core.inputs import Inputs, listed_file, natural_order, snapshot_format
 from shardmill.core.store import FileRef, TableRef
+from shardmill.engine.copies import Copies, write_parquet
 from shardmill.engine.parquet_files import open_parquet
+from shardmill.engine.source import Source
 from shardmill.engine.table.nested import leaves, values_at
-from shardmill.plugins.formats.copies import Copies, write_parquet
 from shardmill.plugins.formats.table_schema import FIELD_ID, packed_schema
 
 METADATA = ".metadata.json"
 
 
-def iceberg_files(location: str, snapshot: str | None, copies: Copies) -> Inputs:
+class IcebergSource(Source):
+    """A snapshot of an Iceberg table, given as its folder or one of its metadata files."""
+
+    takes = ("snapshot",)
+
+    def detects(self, location: str) -> bool:
+        if location.endswith(METADATA) and store.name(store.parent(location)) == "metadata":
+            return True
+        return store.is_folder(location) and snapshot_format(location) == "Iceberg"
+
+    def files(self, location: str) -> list[FileRef]:
+        files, notes = _snapshot_files(location, self.selection.snapshot, self.context.copies)
+        self.context.notes.extend(notes)
+        return files
+
+
+def _snapshot_files(location: str, snapshot: str | None, copies: Copies) -> Inputs:
     """The files of the current snapshot, or of one with an id, tag or branch.
 
     `location` is the table's folder or one of its metadata files. Columns are found by their

@@ -18,15 +18,11 @@ from shardmill.core.errors import BadInput, explaining_damage, readable
 from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs, is_data, is_hidden, natural_order
 from shardmill.core.partitions import partition_of
-from shardmill.core.sizes import size_text
 from shardmill.core.store import FileRef
-from shardmill.plugins.formats.copies import Copies
+from shardmill.engine.copies import Copies
 from shardmill.plugins.formats.streams import DAMAGE, decompressed
+from shardmill.plugins.formats.zip_files import ZIP, is_workbook, require_modest
 
-ZIP = b"PK\x03\x04"
-# An archive may expand to this many times its size, or to the bytes below if that is more.
-MAX_EXPANSION = 200
-ALWAYS_ALLOWED_BYTES = 256 << 20
 MAX_MEMBERS = 100_000
 LISTED_MEMBERS = 20
 _NAMED_AS_ARCHIVE = re.compile(r"\.(zip|tar(\.\w+)?|t[gx]z|tbz2?)$", re.IGNORECASE)
@@ -53,22 +49,6 @@ def is_archive(file: FileRef) -> bool:
             return head[30:38] != b"mimetype" and not is_workbook(file.uri)
         return head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]
     return False
-
-
-def is_workbook(uri: str) -> bool:
-    """Whether a zip file is an Excel workbook."""
-    with suppress(zipfile.BadZipFile), store.open_read(uri) as source:
-        return "xl/workbook.xml" in zipfile.ZipFile(source).namelist()
-    return False
-
-
-def require_modest(archive: FileRef, expanded: int) -> None:
-    """Refuse an archive that expands past the limit."""
-    if expanded > (limit := max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.size)):
-        raise BadInput(
-            f"{archive.uri} expands to more than {size_text(limit)}, the limit for an archive of "
-            "its size. If you trust it, unpack it yourself."
-        )
 
 
 def members_of(archive: FileRef, pattern: str | None, copies: Copies) -> Inputs:
