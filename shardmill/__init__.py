@@ -6,6 +6,8 @@ These names are the public library. Each loads on first use, and none imports Pr
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from shardmill.core.pickled_names import add_stand_ins
+
 if TYPE_CHECKING:
     from shardmill.core.errors import BadInput as BadInput
     from shardmill.core.errors import ShardmillError as ShardmillError
@@ -43,6 +45,8 @@ _MODULE_OF = {
     "write_sequence_file": "plugins.formats.sequencefile",
 }
 __all__ = sorted(_MODULE_OF)
+
+add_stand_ins()
 
 
 def __getattr__(name: str) -> Any:

@@ -117,3 +117,7 @@ class Extract(TextToText):
 
     def apply(self, column: pa.Array, context: Context) -> pa.Array:
         return pc.replace_substring_regex(column, *self.substitution)
+
+
+# The name in recipes that were pickled with release 0.1.
+Split = SplitText

@@ -24,6 +24,15 @@ class Model(BaseModel):
                 raise mistake_at((key,), f"unknown name {key!r}. {hint}")
         return given
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Load a pickle. One of an earlier release gets the defaults of the fields added since."""
+        stored = state["__dict__"]
+        values = {
+            name: stored[name] if name in stored else field.get_default(call_default_factory=True)
+            for name, field in type(self).model_fields.items()
+        }
+        super().__setstate__(state | {"__dict__": values | stored})
+
 
 def mistake_at(place: tuple[str | int, ...], message: str) -> PydanticCustomError:
     """An error for a validator to raise about something inside the value that it checks."""

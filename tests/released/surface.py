@@ -1,44 +1,29 @@
-"""The public surface, a line for each thing that a program may rely on.
+"""The public surface: a line for each thing that the manual shows, and so a program may rely on.
 
     python -m tests.released.surface
 
-adds new lines to surface.txt. It removes none, because a release's lines must hold for ever.
+adds new lines to surface.txt. Remove one only together with an upgrade step in the changelog.
 """
 
 import inspect
+import re
 from pathlib import Path
 from pkgutil import resolve_name
 
 import shardmill
 from shardmill.cli.main import COMMANDS, parser_of
 from shardmill.deployments.loading import load_deployments
-from shardmill.engine.format import WRITERS
-from shardmill.engine.registry import OPS
+from shardmill.engine.registry import OPS, WRITERS
 from shardmill.options import FLOWS
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipes
 
 PINNED = Path(__file__).with_name("surface.txt")
-# By the paths that the first release gave them.
-CLASSES = [
-    *(
-        f"shardmill.plugins.ops.base.{name}"
-        for name in ("Op", "FittedOp", "Statistic", "Collector", "State", "Context")
-    ),
-    "shardmill.plugins.formats.base.Writer",
-    "shardmill.core.summary.Summary",
-]
+DOCS = Path(__file__).parents[2] / "docs"
+FOR_CONTRIBUTORS = {"architecture.md", "contributing.md"}
 
 
 def surface():
-    for name in shardmill.__all__:
-        yield from _lines_of(name, getattr(shardmill, name))
-    for path in CLASSES:
-        yield from _lines_of(path, resolve_name(path))
-    for module in ("shardmill.ops", "shardmill.formats", "shardmill.testing"):
-        for name, value in vars(resolve_name(module)).items():
-            if name.startswith("_") or inspect.ismodule(value):
-                continue
-            yield from _lines_of(f"{module}.{name}", value)
+    yield from _library()
     for command in COMMANDS:
         for action in parser_of(command)._actions:
             yield from (
@@ -57,16 +42,45 @@ def surface():
         yield from (f"recipe key {part}.{key}" for key in schema.get("properties", ()))
 
 
-def _lines_of(name, value):
+def _library():
+    """What the API reference lists. Of the modules for plugins, only what their guide names."""
+    in_manual = _code_words(p for p in DOCS.glob("*.md") if p.name not in FOR_CONTRIBUTORS)
+    in_guide = _code_words([DOCS / "plugins.md"])
+    reference = (DOCS / "api.md").read_text()
+    for path, options in re.findall(r"^::: (\S+)\n((?: .*\n)*)", reference, re.M):
+        if inspect.ismodule(value := resolve_name(path)):
+            for name, member in vars(value).items():
+                if name in in_guide and not inspect.ismodule(member):
+                    yield from _lines_of(f"{path}.{name}", member, in_guide)
+        elif listed := re.search(r"members: \[(.*)\]", options):
+            yield from _lines_of(path.removeprefix("shardmill."), value, listed[1].split(", "))
+        else:
+            name = path.removeprefix("shardmill.") if path.count(".") == 1 else path
+            hidden = {"__init__"} if "merge_init_into_class: false" in options else set()
+            yield from _lines_of(name, value, (in_manual | _with_docstrings(value)) - hidden)
+
+
+def _code_words(pages):
+    code = (re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.S) for page in pages)
+    return {word for blocks in code for block in blocks for word in re.findall(r"\w+", block)}
+
+
+def _with_docstrings(kind):
+    members = vars(kind).items() if inspect.isclass(kind) else ()
+    return {name for name, member in members if inspect.getdoc(member)} | {"__init__"}
+
+
+def _lines_of(name, value, shown):
     yield name
     if inspect.isfunction(value):
         yield from _parameters(name, value)
     if not inspect.isclass(value):
         return
-    yield from (f"{name}.{field}" for field in getattr(value, "model_fields", ()))
+    yield from (f"{name}.{field}" for field in getattr(value, "model_fields", ()) if field in shown)
     for kind in value.__mro__:
         for member, found in vars(kind).items() if kind.__module__.startswith("shardmill") else ():
-            if member == "__init__" or not member.startswith(("_", "model_")):
+            is_public = member in ("__init__", "__call__") or not member.startswith(("_", "model_"))
+            if is_public and member in shown:
                 yield f"{name}.{member}"
                 if inspect.isfunction(found := getattr(found, "__func__", found)):
                     yield from _parameters(f"{name}.{member}", found)

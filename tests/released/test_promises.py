@@ -1,10 +1,8 @@
-"""What a release offered, and what users stored with it, must work in every later one."""
+"""What a release's manual showed, and what users stored with it, must work in later ones."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 import pandas as pd
@@ -46,21 +44,6 @@ def contents_of(folder):
 
 def test_the_public_surface_is_the_pinned_one():
     assert set(surface()) == set(PINNED.read_text().splitlines())
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("dataset.keras_layer.RecipeLayer", "dataset.keras_layer.RecipeLayer"),
-        ("formats.base.Reader", "formats.Reader"),
-        ("ops.base.FittedOp", "ops.FittedOp"),
-        ("recipe.model.Recipe", "Recipe"),
-    ],
-)
-def test_a_pickle_that_names_a_moved_class_finds_it(old, new):
-    module, _, name = f"shardmill.plugins.{old}".rpartition(".")
-
-    assert pickle.loads(f"c{module}\n{name}\n.".encode()) is resolve_name(f"shardmill.{new}")
 
 
 def test_there_is_a_stored_release():

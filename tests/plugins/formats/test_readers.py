@@ -12,8 +12,8 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block, Layout, Scan, TableInput
 from shardmill.engine.format import READERS
 from shardmill.engine.table import source
+from shardmill.formats import RawRows, Reader, Wanted
 from shardmill.options.bag import BagOptions
-from shardmill.plugins.formats.base import RawRows, Reader, Wanted
 from tests.direct import encode
 
 
