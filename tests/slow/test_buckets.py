@@ -8,7 +8,7 @@ from tests.cluster.test_buckets import data_of, in_bucket
 
 
 def test_a_vocabulary_in_partitions_gives_the_same_bytes(stack, ctr, tmp_path, monkeypatch):
-    rows = [["1", *["1"] * 13, f"{n % 700:08x}", *["a"] * 25] for n in range(900)]
+    rows = [[str(n % 2), *["1"] * 13, f"{n % 700:08x}", *["a"] * 25] for n in range(900)]
     log, out = write_log(tmp_path / "train.txt", rows), "s3://shards/partitions"
     stack.filesystem().put_file(str(log), url := "s3://raw/partitions/train.txt")
     ctr(log, rows_per_shard=450)

@@ -62,7 +62,9 @@ deployments:
 
         days.write(4, price=lambda row: row["price"] * 100)
         assert "day04.csv, column price" in wait_for(lambda: webhook.calls)[0]
-        [failed, *_] = wait_for(lambda: [r for r in api.read_flow_runs() if r.state.is_failed()])
+        [failed, *_] = wait_for(
+            lambda: [r for r in api.read_flow_runs() if r.deployment_id and r.state.is_failed()]
+        )
         assert "Nothing was published" in failed.state.message
         assert (failed.auto_scheduled, rows()) == (True, 600)
 
