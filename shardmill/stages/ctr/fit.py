@@ -26,7 +26,7 @@ from shardmill.engine.recipe.state import Fitted, StateResult, save_table
 from shardmill.engine.table.rejects import require_few
 from shardmill.stages.ctr.vocabulary import FitArtifacts, build_large, gather_from
 from shardmill.stages.run import Run
-from shardmill.stages.task import shard_task
+from shardmill.stages.task import Call, shard_task
 
 MERGE_BYTES = 64 << 20
 # Fewer rows are parsed again sooner than the parse cache's kernels are loaded.
@@ -34,7 +34,7 @@ PARSE_CACHE_ROWS = 100_000
 
 
 gather_statistics = shard_task("fit")(fitting.gather)
-erase_from_later_joins = shard_task("join")(rewriting.erase_from_later_joins)
+store_chained_side_table = shard_task("join")(rewriting.store_chained_side_table)
 merge_statistics = shard_task("merge")(merging.merge)
 
 
@@ -128,23 +128,24 @@ def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) ->
     """Store each side table as it is now. With `copies_serve`, one that is gone stays as it was."""
     numeric, time = fitted.plan.float_columns, fitted.recipe.time
     time_format = time.format if time else "iso"
-    calls, forgotten = [], forgotten_files(fitted.files.values())
+    calls: list[Call[StateResult]] = []
+    forgotten = forgotten_files(fitted.files.values())
     plain = fitted.plan.schema.plain_values
     for index, join in enumerate(fitted.recipe.join):
         if store.exists(join.path):
             name, file = store.name(join.path), store.stat(join.path)
-            calls.append(
-                store_side_table.on(name, index, join, file, numeric, time_format, forgotten, plain)
-            )
+            keys = fitted.plan.columns.join_keys[index]
+            if forgotten and any(key.source.join is not None for key in keys):
+                fitted = reduce(Fitted.with_state, run.all(calls), fitted)
+                calls = [store_chained_side_table.on(name, index, file, fitted, time_format)]
+            else:
+                settings = numeric, time_format, forgotten, plain
+                calls.append(store_side_table.on(name, index, join, file, *settings))
         elif copies_serve and side_table.side_table_name(index) in fitted.files:
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
         else:
             raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")
-    fitted = reduce(Fitted.with_state, run.all(calls), fitted)
-    joined_keys = (key.source.join for keys in fitted.plan.columns.join_keys for key in keys)
-    if forgotten and any(join is not None for join in joined_keys):
-        fitted = fitted.with_state(run.one(erase_from_later_joins.on("keys", fitted)))
-    return fitted
+    return reduce(Fitted.with_state, run.all(calls), fitted)
 
 
 def _fit_phase(
