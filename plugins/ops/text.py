@@ -85,3 +85,7 @@ class Extract(TakesText, Op):
 
     def lower(self, x: Expr) -> Expr:
         return x.replace(*self.substitution)
+
+
+# The name in recipes that were pickled with release 0.1.
+Split = SplitText

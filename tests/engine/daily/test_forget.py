@@ -6,9 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import BadInput
+from shardmill.cli import main
+from shardmill.flows.forget import forget
+from tests.api import artifacts_of, client, run_id_in
 from tests.clicks import published
 from tests.days import FEATURES, Days, day_rows
-from tests.serverless import as_rows, run_and_kill, run_forget
+from tests.serverless import as_rows, rows_in, run_and_kill, run_forget, run_job
 
 GONE = ["user03x", "user07x"]
 CATEGORIFY = [{"categorify": {"shared": "item"}}]
@@ -134,6 +137,59 @@ def test_rejects_side_tables_and_replaced_copies_forget_too(tmp_path):
     assert json.loads((days.out / ".replaced/1/manifest.json").read_text())["rows"] == 184
     days.add(3, on_bad_row="skip", grow=True)
     assert traces(days.out, GONE) == []
+
+
+def test_a_key_leaves_several_columns_that_share_a_vocabulary(tmp_path):
+    people = {"columns": ["user", "seller"], "ops": [{"categorify": {"shared": "people"}}]}
+    days = Days(tmp_path, features=[FEATURES[0], people])
+    days.write(1, seller=lambda row: f"user{row['n'] % 7:02}x")
+    days.run()
+    before = days.rows()
+    run_forget(days.out, ["user", "Seller"], GONE)
+
+    kept = {n for n, row in days.raw.items() if not {row["user"], row["seller"]} & set(GONE)}
+    assert days.rows() == {n: before[n] for n in kept}
+    assert traces(days.out, GONE) == []
+
+
+def test_an_input_that_only_loses_the_keys_rows_stays_the_day_it_was(tmp_path):
+    days = Days(tmp_path)
+    days.add(1, 2)
+    run_forget(days.out, "user", GONE)
+    days.write(1, [row for row in day_rows(1) if row["user"] not in GONE][::-1])
+
+    assert days.add(3, grow=True).rows == 3 * 184
+    days.write(2, [row for row in day_rows(2) if row["user"] not in [*GONE, "user00x"]])
+    with pytest.raises(BadInput, match="day02.csv has changed"):
+        days.run()
+
+
+def test_exports_and_other_outputs_inside_the_folder_forget_too(tmp_path):
+    days = Days(tmp_path)
+    days.add(1)
+    run_job(days.inputs, days.out / "small", recipe=days.recipe)
+    (days.out / "small.yaml").unlink()
+    assert main.run(["export", str(days.out), "--to", str(days.out / "models/features.onnx")]) == 0
+    assert {path.split("/")[0] for path in traces(days.out, GONE)} >= {"models", "small"}
+    result = run_forget(days.out, "user", GONE)
+
+    assert traces(days.out, GONE) == []
+    assert len(rows_in(days.out / "small")) == 184
+    assert any("shardmill export" in note for note in result.notes)
+
+
+def test_earlier_runs_pages_forget_too(ctr, tmp_path):
+    (tmp_path / "log.csv").write_text("user,click\nzelda,1\nbo,0\nzelda,0\ncy,1\nbo,1\n")
+    (tmp_path / "keys").write_text("zelda\n")
+    run_id = run_id_in(ctr(tmp_path / "log.csv", label="click").run_url)
+    with client() as api:
+        before = artifacts_of(api, run_id)
+        forget(out=tmp_path / "out", column="user", values=tmp_path / "keys")
+        after = artifacts_of(api, run_id)
+
+    assert "zelda" in str(before)
+    assert after
+    assert "zelda" not in str(after)
 
 
 def test_a_proposed_recipe_quotes_no_key_afterwards(tmp_path):
