@@ -24,7 +24,9 @@ def random_table(seed, rows):
         return pa.array([None if draw.random() < 0.2 else make() for _ in range(rows)], kind)
 
     def amount():
-        return draw.choice([0, 1, -1, 2.5, -3.5, 0.5, round(draw.uniform(-99, 99), 3)])
+        return draw.choice(
+            [0, 1, -1, 2.5, -3.5, 0.5, *(round(draw.uniform(-99, 99), n) for n in (2, 3))]
+        )
 
     def time():
         micros = draw.choice([0, 0, 900_000, draw.randrange(10**6)])

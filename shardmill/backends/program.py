@@ -37,6 +37,8 @@ class Program:
                 steps.append((table[node.primitive](node), arguments))
             places[node] = known[key]
         self._inputs, self._result = len(inputs), places[root]
+        # If it is one primitive of one column, that primitive, which is quicker to call directly.
+        self.only = steps[0][0] if [used for _, used in steps] == [[0]] else None
         last_uses = {place: at for at, (_, used) in enumerate(steps) for place in used}
         self._steps = [
             (function, used, [place for place in used if last_uses[place] == at])

@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardmill.backends import batch
 from shardmill.backends.batch import Scope
 from shardmill.backends.program import Function, Table, settings_key
-from shardmill.kernels.buffers import Array, Text, column_of, frozen, text_column, values_of
+from shardmill.kernels.buffers import Array, Text, column_of, text_column, values_of
 from shardmill.kernels.histograms import stacked_buckets
 from shardmill.kernels.token_table import TokenIndex
 from shardmill.kernels.tokens import hashed_where_absent
@@ -108,7 +108,7 @@ def _bucketize(expr: Expr) -> Function:
 
     def find(scope: Scope, values: Array) -> Array:
         ids = np.empty(len(values), np.int64)
-        stacked_buckets(frozen(values), edges, starts, are_uniform, missing_as, ids)
+        stacked_buckets(values, edges, starts, are_uniform, missing_as, ids)
         return ids
 
     return find

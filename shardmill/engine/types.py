@@ -34,10 +34,10 @@ class InputSchema(Model):
     exact_tokens: bool = True
     # The columns that the files stored as numbers or booleans. Text in them is read as such values.
     types: dict[str, StoredType] = {}
-    # False for state of versions 1 and 2, which has no `types`. There a decimal's token keeps its
+    # False for state before version 4, which has no `types`. There a decimal's token keeps its
     # scale, a float's may have an exponent, and a float32 is read with all its binary digits.
     plain_values: bool = True
-    # False for state of versions 1 and 2, in which `derive` always ran before every join.
+    # False for state before version 4, in which `derive` always ran before every join.
     derives_from_joins: bool = True
 
 

@@ -1,64 +1,46 @@
-"""Typing a SQL expression, and lowering it to an `Expr`.
+"""Lowering a SQL expression to an `Expr`.
 
 Input columns have no types of their own, since a CSV file has none. So `type_of` first finds what
 each part gives, and `value` then reads each column as the parts around it need.
 """
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.core.table import StoredType
-from shardmill.kernels.times import EXCEL, UNIX_UNITS, second_of
+from shardmill.kernels.times import second_of
 from shardmill.plan import sql_values as values
 from shardmill.plan.expr import Expr, call, column, constant, where
 from shardmill.plan.kinds import Kind
-from shardmill.plan.notation import EXACT_IN_FLOAT, ISO, MAX_MAGNITUDE, SHORT_NUMBER
-from shardmill.plan.sql_syntax import SqlMistake, mistake, name_of, offset_of, parse
+from shardmill.plan.notation import EXACT_IN_FLOAT, MAX_MAGNITUDE, SHORT_NUMBER
+from shardmill.plan.sql_syntax import (
+    bare,
+    class_of,
+    name_of,
+    number_literal,
+    parse,
+    text_literal,
+)
+from shardmill.plan.sql_types import (
+    ANY,
+    BOOLEAN,
+    NULL,
+    NUMBER,
+    TEXT,
+    TIME,
+    WHOLE,
+    WHOLE_LIMITS,
+    Named,
+    Typing,
+)
 from shardmill.plan.sql_values import FALSE, TRUE, SqlType, Value, number, strict
 
-NUMBER, WHOLE, TEXT = SqlType.NUMBER, SqlType.WHOLE, SqlType.TEXT
-BOOLEAN, TIME, ANY, NULL = SqlType.BOOLEAN, SqlType.TIME, SqlType.ANY, SqlType.NULL
-
-# By the name of sqlglot's class.
-_CONDITIONS = "And Or Not EQ NEQ LT LTE GT GTE NullSafeEQ NullSafeNEQ Is In Between Like ILike"
-_TYPES = dict.fromkeys([*_CONDITIONS.split(), "Escape", "ArrayContains", "Boolean"], BOOLEAN)
-_TYPES |= dict.fromkeys(["Div", "Pow", "Ln", "Sqrt", "TimeToUnix", "Extract"], NUMBER)
-_TYPES |= dict.fromkeys(["Length", "ArraySize", "DateDiff"], WHOLE)
-_TYPES |= dict.fromkeys(["Lower", "Concat", "DPipe", "Substring"], TEXT)
-_TYPES |= dict.fromkeys(["UnixToTime", "StrToTime"], TIME) | {"Null": NULL}
-# These give a whole number if their operands are whole.
-_KEEPING_WHOLE = ("Add", "Sub", "Mul", "Mod", "Neg", "Abs", "Floor", "Ceil", "Round")
-_CHOOSING = ("Case", "If", "Coalesce", "Nullif", "Least", "Greatest", "Paren")
-_CASTS = dict.fromkeys(["DOUBLE", "FLOAT"], NUMBER) | dict.fromkeys(["TEXT", "VARCHAR"], TEXT)
-_CASTS |= dict.fromkeys(["TIMESTAMP", "TIMESTAMPNTZ", "TIMESTAMPTZ", "DATE"], TIME)
-_WHOLE_LIMITS = {"TINYINT": 2**7, "SMALLINT": 2**15, "INT": 2**31, "BIGINT": EXACT_IN_FLOAT}
-_CASTS |= dict.fromkeys(_WHOLE_LIMITS, WHOLE) | {"BOOLEAN": BOOLEAN}
 _SECONDS_IN = {"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86_400}
 _TIME_ADVICE = ". In an expression, write to_timestamp(x), epoch_ms(x) or strptime(x, pattern)"
 MOST_DECIMALS = 15
-
-
-@dataclass(frozen=True)
-class Named:
-    """What is known of the column or feature that a name stands for."""
-
-    type: SqlType = ANY
-    # None before the input's schema is known.
-    is_list: bool | None = False
-    stored: StoredType | None = None
-    # Gives the token that the column has for a value that a recipe spells in some way.
-    token_of: Callable[[str], str] = str
-    decimal: str = "."
-    # For the recipe's column of times.
-    time_format: str | None = None
-    # For ids: what gave them. Only ids from one source can be compared.
-    id_source: str | None = None
 
 
 class Lowered(NamedTuple):
@@ -92,46 +74,14 @@ def lower_sql(sql: str, resolve: Callable[[str], Named], wanted: SqlType) -> Low
     return Lowered(expr, own if own is ANY else read_as)
 
 
-def _class_of(node: Any) -> str:
-    return type(node).__name__
-
-
-def _bare(node: Any) -> Any:
-    """A part without the brackets around it."""
-    return node.unnest()
-
-
-def _text_literal(node: Any) -> str | None:
-    node = _bare(node)
-    return str(node.this) if _class_of(node) == "Literal" and node.is_string else None
-
-
-def _number_literal(node: Any) -> float | None:
-    node = _bare(node)
-    if _class_of(node) == "Neg" and (size := _number_literal(node.this)) is not None:
-        return -size
-    is_number = _class_of(node) == "Literal" and not node.is_string
-    return float(node.this) if is_number and re.fullmatch(SHORT_NUMBER, node.this) else None
-
-
-class _Lowering:
+class _Lowering(Typing):
     """One expression on its way to an `Expr`. A method `_Name` lowers sqlglot's class `Name`."""
 
     def __init__(self, sql: str, resolve: Callable[[str], Named]) -> None:
-        self._sql, self._resolve = sql, resolve
-        self._types: dict[int, SqlType] = {}
+        super().__init__(sql, resolve)
         self._values: dict[tuple[int, SqlType], Value] = {}
         # The rows for which the part at hand counts. In the others it cannot make a row bad.
         self._counts = TRUE
-
-    def mistake(self, node: Any, problem: str, advice: str = "") -> SqlMistake:
-        return mistake(self._sql, offset_of(node), problem, advice)
-
-    def type_of(self, node: Any) -> SqlType:
-        """What a part gives."""
-        if id(node) not in self._types:
-            self._types[id(node)] = self._found_type(node)
-        return self._types[id(node)]
 
     def value(self, node: Any, wanted: SqlType) -> Value:
         """A part as a value of a type."""
@@ -141,8 +91,8 @@ class _Lowering:
             if own is NULL:
                 self._values[key] = values.null(wanted)
             elif own in (ANY, wanted) or (own, wanted) == (WHOLE, NUMBER):
-                self._values[key] = getattr(self, f"_{_class_of(node)}")(node, wanted)
-            elif wanted is TIME and _text_literal(node) is not None:
+                self._values[key] = getattr(self, f"_{class_of(node)}")(node, wanted)
+            elif wanted is TIME and text_literal(node) is not None:
                 self._values[key] = self._time_literal(node)
             else:
                 advice = "Compare it with something." if wanted is BOOLEAN else "Use CAST."
@@ -150,64 +100,6 @@ class _Lowering:
                     advice = "For the seconds between two times, write date_diff('second', a, b)."
                 raise self.mistake(node, f"expected {wanted.value}, found {own.value}", advice)
         return self._values[key]
-
-    # Types
-
-    def _found_type(self, node: Any) -> SqlType:
-        name = _class_of(node)
-        if name in _TYPES:
-            return _TYPES[name]
-        if name == "Column" and not node.is_star:
-            return self._resolve(name_of(node)).type
-        if name == "Literal":
-            return TEXT if node.is_string else WHOLE if node.this.isdigit() else NUMBER
-        if name in ("Cast", "TryCast"):
-            if not (found := _CASTS.get(node.to.this.name)):
-                advice = "Use DOUBLE, BIGINT, INTEGER, VARCHAR, BOOLEAN, TIMESTAMP or DATE."
-                raise self.mistake(node, f"nothing is cast to {node.to.this.name}", advice)
-            return found
-        if name in _KEEPING_WHOLE:
-            is_whole = all(self.type_of(each) in (WHOLE, NULL) for each in node.iter_expressions())
-            return WHOLE if is_whole else NUMBER
-        if name in _CHOOSING:
-            return self._common_type(self._choices(node), orders=name in ("Least", "Greatest"))
-        raise self._unsupported(node)
-
-    def _unsupported(self, node: Any) -> SqlMistake:
-        return self.mistake(node, f"`{node.sql('duckdb')[:60]}` is not supported")
-
-    def _choices(self, node: Any) -> list[Any]:
-        """The parts of which one is the result."""
-        name = _class_of(node)
-        if name in ("Case", "If"):
-            branches = node.args["ifs"] if name == "Case" else [node]
-            last = node.args.get("default" if name == "Case" else "false")
-            return [each.args["true"] for each in branches] + ([last] if last else [])
-        return [node.this] if name == "Nullif" else [node.this, *node.expressions]
-
-    def _common_type(self, nodes: Sequence[Any], *, orders: bool = False) -> SqlType:
-        types = {self.type_of(each) for each in nodes} - {NULL}
-        # `coalesce(user, 0)` may be read as a token, and then keeps every digit of a long id.
-        typed = [each for each in nodes if self.type_of(each) not in (ANY, NULL)]
-        if ANY in types and not orders and all(map(self._is_whole_literal, typed)):
-            return ANY
-        if TIME in types:
-            typed = [each for each in typed if _text_literal(each) is None]
-        found = NUMBER if ANY in types and not typed else NULL
-        for each in typed:
-            own = NUMBER if ANY in types and self.type_of(each) is WHOLE else self.type_of(each)
-            if found not in (NULL, own) and {found, own} != {NUMBER, WHOLE}:
-                raise self.mistake(each, f"expected {found.value}, found {own.value}", "Use CAST.")
-            found = own if found is not NUMBER else NUMBER
-        return found
-
-    def _is_whole_literal(self, node: Any) -> bool:
-        return self.type_of(node) is WHOLE and _number_literal(node) is not None
-
-    def _named(self, node: Any) -> Named:
-        """What is known of a part, if it is only a name."""
-        node = _bare(node)
-        return self._resolve(name_of(node)) if _class_of(node) == "Column" else Named()
 
     # Names and constants
 
@@ -220,7 +112,7 @@ class _Lowering:
     def _Literal(self, node: Any, wanted: SqlType) -> Value:
         if node.is_string:
             return Value(constant(node.this), FALSE)
-        if (value := _number_literal(node)) is None or value > MAX_MAGNITUDE:
+        if (value := number_literal(node)) is None or value > MAX_MAGNITUDE:
             raise self.mistake(node, "this number is malformed or too long")
         if node.this.isdigit() and value >= EXACT_IN_FLOAT:
             advice = "Put a long id in quotes, to compare it as text."
@@ -228,7 +120,7 @@ class _Lowering:
         return number(constant(value))
 
     def _time_literal(self, node: Any) -> Value:
-        if not math.isfinite(seconds := second_of(_text_literal(node) or "", "iso")):
+        if not math.isfinite(seconds := second_of(text_literal(node) or "", "iso")):
             raise self.mistake(node, "expected a time, such as '2026-01-31 10:00:00'")
         return number(constant(seconds))
 
@@ -250,10 +142,10 @@ class _Lowering:
         return self._parsed_condition(tokens, takes_numbers=True) if wanted is BOOLEAN else tokens
 
     def _list(self, node: Any, items: Kind) -> Expr:
-        if _class_of(bare := _bare(node)) != "Column" or self._named(node).is_list is False:
+        if class_of(bare(node)) != "Column" or self._named(node).is_list is False:
             advice = "To make a list of text, use the op `split` under `derive`."
             raise self.mistake(node, "expected a column of lists", advice)
-        return column(name_of(bare), items, is_list=True)
+        return column(name_of(bare(node)), items, is_list=True)
 
     def _list_length(self, node: Any) -> Expr:
         is_numbers = self._named(node).type in (NUMBER, WHOLE, BOOLEAN)
@@ -310,7 +202,7 @@ class _Lowering:
 
     def _Round(self, node: Any, wanted: SqlType) -> Value:
         given = node.args.get("decimals")
-        decimals = _number_literal(given) if given else 0
+        decimals = number_literal(given) if given else 0
         if decimals not in range(-MOST_DECIMALS, MOST_DECIMALS + 1) or node.args.get("truncate"):
             raise self.mistake(given, f"expected a count of decimals, up to {MOST_DECIMALS}")
         return number(values.rounded(self.value(node.this, NUMBER).expr, int(decimals or 0)))
@@ -353,10 +245,10 @@ class _Lowering:
         return values.negated(self._NullSafeEQ(node, wanted))
 
     def _Is(self, node: Any, wanted: SqlType) -> Value:
-        if _class_of(node.right) == "Boolean":
+        if class_of(node.right) == "Boolean":
             condition = self.value(node.left, BOOLEAN)
             found = condition.expr if node.right.this else condition.is_false
-        elif _class_of(node.right) != "Null":
+        elif class_of(node.right) != "Null":
             raise self._unsupported(node)
         elif self._named(node.left).is_list:
             found = self._list_length(node.left).equals(0)
@@ -376,7 +268,7 @@ class _Lowering:
             return self._contains(lists, node.this)
         if not node.expressions:
             raise self.mistake(node, "IN needs some values, or a column of lists")
-        texts = [*map(_text_literal, node.expressions)]
+        texts = [*map(text_literal, node.expressions)]
         types = {self._compared_as(node.this, each, orders=False) for each in node.expressions}
         if None in texts or types != {TEXT}:
             return values.any_of([self._equal(node.this, each) for each in node.expressions])
@@ -419,23 +311,6 @@ class _Lowering:
             )
         return left, right
 
-    def _compared_as(self, first: Any, second: Any, *, orders: bool) -> SqlType:
-        """The type as which two parts are compared. `ANY` stands for the tokens of columns."""
-        types = {self.type_of(first), self.type_of(second)}
-        if types <= {ANY, NULL}:
-            formats = {self._named(each).time_format for each in (first, second)}
-            return ANY if not orders else TIME if formats - {None, *UNIX_UNITS, EXCEL} else NUMBER
-        literal = _text_literal(first) or _text_literal(second) or ""
-        if ANY in types and re.fullmatch(ISO, literal):
-            return TIME
-        if ANY in types and orders and re.fullmatch(SHORT_NUMBER, literal):
-            advice = "Leave out its quotes, or CAST the column to VARCHAR."
-            quoted = first if _text_literal(first) else second
-            raise self.mistake(quoted, "this may be ordered as a number or as text", advice)
-        if BOOLEAN in types and types & {NUMBER, WHOLE}:
-            return NUMBER
-        return self._common_type([first, second], orders=True)
-
     def _operand(self, node: Any, other: Any, common: SqlType) -> Value:
         """One side of a comparison. A constant is spelt as the column beside it would have it."""
         if BOOLEAN in (common, self.type_of(node)):
@@ -443,7 +318,7 @@ class _Lowering:
         found, beside = self.value(node, TEXT if common is ANY else common), self._named(other)
         if isinstance(found.expr.value, str) and found.is_null.value is False:
             return Value(constant(beside.token_of(found.expr.value)), FALSE)
-        if beside.stored == "float32" and found.expr.value is not None and common is not TEXT:
+        if beside.stored == "float32" and isinstance(found.expr.value, float):
             with np.errstate(over="ignore"):
                 return number(constant(float(np.float32(found.expr.value))))
         return found
@@ -506,21 +381,21 @@ class _Lowering:
     def _Nullif(self, node: Any, wanted: SqlType) -> Value:
         is_equal = self._equal(node.this, node.expression).expr
         # So that `nullif(price, 'n/a')` need not read that marker as a number.
-        if wanted is NUMBER and _text_literal(node.expression) is not None:
+        if wanted is NUMBER and text_literal(node.expression) is not None:
             text = values.choose(is_equal, values.null(TEXT), self.value(node.this, TEXT))
             return self._parsed_number(text, node.this, is_tried=False)
         return values.choose(is_equal, values.null(wanted), self.value(node.this, wanted))
 
     def _Least(self, node: Any, wanted: SqlType) -> Value:
         parts = [self.value(each, wanted) for each in self._choices(node)]
-        return values.extreme(parts, is_least=_class_of(node) == "Least")
+        return values.extreme(parts, is_least=class_of(node) == "Least")
 
     _Greatest = _Least
 
     # Casts
 
     def _Cast(self, node: Any, wanted: SqlType) -> Value:
-        target, is_tried = node.to.this.name, _class_of(node) == "TryCast"
+        target, is_tried = node.to.this.name, class_of(node) == "TryCast"
         own = self.type_of(node.this)
         if wanted is TEXT:
             return self._spelt(node.this)
@@ -541,10 +416,10 @@ class _Lowering:
         x = self._cast_number(node.this, is_tried=is_tried).expr
         if target == "FLOAT":
             return number(call("round", x, mode="float32").finite())
-        if not (limit := _WHOLE_LIMITS.get(target)):
+        if not (limit := WHOLE_LIMITS.get(target)):
             return number(x)
         # DuckDB takes the half of a DOUBLE to the even number, and any other away from zero.
-        is_double = own is not TEXT and _number_literal(node.this) is None
+        is_double = own is not TEXT and number_literal(node.this) is None
         x = call("round", x, mode="half_even") if is_double else values.rounded(x)
         fits = ~(x < -limit + (target == "BIGINT")) & ~(x > limit - 1)
         if is_tried and target != "BIGINT":
@@ -607,7 +482,7 @@ class _Lowering:
     def _Length(self, node: Any, wanted: SqlType) -> Value:
         if len([*node.iter_expressions()]) > 1:
             raise self._unsupported(node)
-        if _class_of(node) == "ArraySize" or self._named(node.this).is_list:
+        if class_of(node) == "ArraySize" or self._named(node.this).is_list:
             return number(self._list_length(node.this))
         text = self.value(node.this, TEXT)
         return strict(text.expr.length(), text)
@@ -629,26 +504,26 @@ class _Lowering:
         return values.substring(text, first, self.value(count, NUMBER) if count else None)
 
     def _Like(self, node: Any, wanted: SqlType, escape: str = "") -> Value:
-        if (like := _text_literal(node.right)) is None:
+        if (like := text_literal(node.right)) is None:
             raise self.mistake(node.right, "expected a pattern in quotes")
         if (pattern := values.like_pattern(like, escape)) is None:
             raise self.mistake(node.right, "the pattern ends in its escape character")
         text = self.value(node.left, TEXT)
-        found = strict(text.expr.matches("(?i)" * (_class_of(node) == "ILike") + pattern), text)
+        found = strict(text.expr.matches("(?i)" * (class_of(node) == "ILike") + pattern), text)
         return values.negated(found) if node.args.get("negate") else found
 
     _ILike = _Like
 
     def _Escape(self, node: Any, wanted: SqlType) -> Value:
-        escape = _text_literal(node.expression)
-        if _class_of(node.this) not in ("Like", "ILike") or escape is None or len(escape) > 1:
+        escape = text_literal(node.expression)
+        if class_of(node.this) not in ("Like", "ILike") or escape is None or len(escape) > 1:
             raise self.mistake(node.expression, "ESCAPE takes one character, after LIKE")
         return self._Like(node.this, wanted, escape)
 
     # Times
 
     def _time(self, node: Any) -> Value:
-        if self.type_of(node) is TEXT and _text_literal(node) is None:
+        if self.type_of(node) is TEXT and text_literal(node) is None:
             return self._parsed_time(self.value(node, TEXT), "iso")
         return self.value(node, TIME)
 
@@ -660,7 +535,7 @@ class _Lowering:
         return number(given / 1000 if node.args.get("scale") else given)
 
     def _StrToTime(self, node: Any, wanted: SqlType) -> Value:
-        pattern = _text_literal(node.args["format"])
+        pattern = text_literal(node.args["format"])
         if not pattern or "%" not in pattern:
             raise self.mistake(node.args["format"], "expected a pattern, such as '%d/%m/%Y'")
         return self._parsed_time(self.value(node.this, TEXT), pattern)
@@ -682,7 +557,7 @@ class _Lowering:
 
     def _seconds(self, node: Any) -> Value:
         """The seconds of a time since 1970, or those of a difference of times."""
-        if _class_of(between := _bare(node)) != "Sub":
+        if class_of(between := bare(node)) != "Sub":
             return self._time(node)
         seconds = self._time(between.left).expr - self._time(between.right).expr
         # Times are whole microseconds, which the floats have blurred.

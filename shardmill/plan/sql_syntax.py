@@ -1,20 +1,28 @@
 """Parsing SQL expressions, and saying where in one a mistake is."""
 
+import re
 from functools import lru_cache
 from typing import Any
 
 from shardmill.core.errors import BadInput, nearest_name
+from shardmill.plan.notation import SHORT_NUMBER
 
 MAX_CHARACTERS = 10_000
 # Of brackets and `CASE`, and of the parsed tree, in which `a + b + c` is three deep.
 MAX_NESTING, MAX_DEPTH = 20, 120
-FUNCTIONS = (
-    *("abs", "ceil", "ceiling", "floor", "round", "ln", "sqrt", "power", "pow"),
-    *("cast", "try_cast", "coalesce", "ifnull", "if", "nullif", "least", "greatest"),
-    *("lower", "length", "len", "concat", "substring", "substr"),
-    *("array_length", "list_contains", "array_contains"),
-    *("date_diff", "datediff", "epoch", "extract", "to_timestamp", "epoch_ms", "strptime"),
-)
+_ONE = "abs ceil ceiling floor ln sqrt lower length len array_length epoch to_timestamp epoch_ms"
+_TWO = "power pow ifnull nullif list_contains array_contains strptime"
+# The fewest and the most arguments between commas. sqlglot would drop some that are too many.
+FUNCTIONS = {
+    **dict.fromkeys([*_ONE.split(), "cast", "try_cast", "extract"], (1, 1)),
+    **dict.fromkeys(_TWO.split(), (2, 2)),
+    **dict.fromkeys(["if", "date_diff", "datediff"], (3, 3)),
+    **dict.fromkeys(["coalesce", "least", "greatest", "concat"], (1, MAX_CHARACTERS)),
+    "round": (1, 2),
+    "substring": (1, 3),
+    "substr": (1, 3),
+}
+_MISPLACED = "L_BRACKET L_BRACE SEMICOLON SELECT WITH COMMAND PARAMETER PLACEHOLDER ALL".split()
 # The other words that a bracket may follow.
 _KEYWORDS = [
     "and",
@@ -66,6 +74,31 @@ def name_of(column: Any) -> str:
     return ".".join(part.name for part in column.parts)
 
 
+def class_of(node: Any) -> str:
+    """The name of the class that sqlglot has for a part."""
+    return type(node).__name__
+
+
+def bare(node: Any) -> Any:
+    """A part without the brackets around it."""
+    return node.unnest()
+
+
+def text_literal(node: Any) -> str | None:
+    """A part's text, if it is a constant in quotes."""
+    node = bare(node)
+    return str(node.this) if class_of(node) == "Literal" and node.is_string else None
+
+
+def number_literal(node: Any) -> float | None:
+    """A part's number, if it is a constant."""
+    node = bare(node)
+    if class_of(node) == "Neg" and (size := number_literal(node.this)) is not None:
+        return -size
+    is_number = class_of(node) == "Literal" and not node.is_string
+    return float(node.this) if is_number and re.fullmatch(SHORT_NUMBER, node.this) else None
+
+
 @lru_cache(maxsize=1024)
 def names_in(sql: str) -> dict[str, int]:
     """The columns that an expression names, in order, each with its first offset."""
@@ -94,6 +127,7 @@ def parse(sql: str) -> Any:
         offset = len(sql) - len(sql[done:].lstrip())
         raise mistake(sql, offset, "a quote or a comment is not closed") from None
     _check_tokens(sql, tokens)
+    _check_calls(sql, tokens)
     try:
         tree = dialect.parser().parse_into(exp.Condition, tokens, sql)[0] if tokens else None
     except errors.ParseError as error:
@@ -113,16 +147,37 @@ def _check_tokens(sql: str, tokens: list[Any]) -> None:
     nesting = 0
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         kind, word = token.token_type.name, token.text.lower()
-        if kind in ("L_BRACKET", "L_BRACE", "SEMICOLON", "SELECT", "WITH", "COMMAND"):
+        if kind in _MISPLACED:
             raise mistake(sql, token.start, f"{token.text!r} has no place in an expression")
         nesting += (kind in ("L_PAREN", "CASE")) - (kind in ("R_PAREN", "END") and nesting > 0)
         if nesting > MAX_NESTING:
             problem = f"brackets may be nested {MAX_NESTING} deep"
             raise mistake(sql, token.start, problem, "Split the expression with `derive`.")
         is_called = following is not None and following.token_type.name == "L_PAREN"
+        if kind == "VAR" and word == "if" and not is_called:  # which sqlglot takes for a statement
+            raise mistake(sql, token.start, "IF takes its three arguments in brackets")
         if is_called and word[:1].isalpha() and word not in (*FUNCTIONS, *_KEYWORDS):
             problem = f"there is no function {token.text!r}"
             raise mistake(sql, token.start, problem, nearest_name(word, FUNCTIONS))
+
+
+def _check_calls(sql: str, tokens: list[Any]) -> None:
+    # For each open bracket: the token before it, and its arguments so far.
+    calls: list[tuple[Any, int]] = []
+    earlier: list[Any] = [None, *tokens]
+    for before, token in zip(earlier, tokens, strict=False):
+        kind = token.token_type.name
+        if kind == "L_PAREN":
+            calls.append((before, 1))
+        elif kind == "COMMA" and calls:
+            calls[-1] = calls[-1][0], calls[-1][1] + 1
+        elif kind == "R_PAREN" and calls:
+            name, count = calls.pop()
+            count *= before.token_type.name != "L_PAREN"
+            least, most = FUNCTIONS.get(name.text.lower() if name else "", (count, count))
+            if not least <= count <= most:
+                problem = f"{name.text} has too {'few' if count < least else 'many'} arguments"
+                raise mistake(sql, name.start, problem)
 
 
 def _syntax_mistake(sql: str, tokens: list[Any], detail: dict[str, Any]) -> SqlMistake:
@@ -131,9 +186,7 @@ def _syntax_mistake(sql: str, tokens: list[Any], detail: dict[str, Any]) -> SqlM
     description = str(detail.get("description", ""))
     if "recursion" in description:
         return mistake(sql, token.start, "this is nested too deeply", "Split it with `derive`.")
-    if "arguments" in description:
-        problem = "a function has too many arguments"
-    elif description.startswith("Required keyword"):
+    if description.startswith("Required keyword"):
         problem = f"something is missing beside {token.text!r}"
     elif description.startswith("Expect"):
         problem = f"{description[0].lower()}{description[1:]} beside {token.text!r}"

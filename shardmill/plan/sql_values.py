@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import Enum
 from functools import reduce
 from operator import and_, or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardmill.plan.expr import Expr, call, concat, constant, where
 from shardmill.plan.kinds import Kind
@@ -122,8 +122,27 @@ def rounded(x: Expr, decimals: int = 0) -> Expr:
     scale = 10.0 ** abs(decimals)
     scaled = x if not decimals else x * scale if decimals > 0 else x / scale
     whole = scaled.trunc()
-    whole += ((scaled - whole) * 2).trunc()
-    return whole if not decimals else whole / scale if decimals > 0 else whole * scale
+    away = whole + ((scaled - whole) * 2).trunc()
+    if decimals <= 0:
+        return away * scale if decimals else away
+    # 85.05 is stored as 85.0499..., so it is no half, though ten times it rounds to one.
+    is_short = abs(scaled - whole).equals(0.5) & (_excess(x, scale, scaled) * x > 0)
+    return where(abs(scaled) < EXACT_IN_FLOAT, where(is_short, whole, away) / scale, x)
+
+
+def _excess(x: Expr, factor: float, product: Expr) -> Expr:
+    """How far a rounded product lies above the true one, exactly, by Dekker's method."""
+
+    def halves(whole: Any) -> tuple[Any, Any]:
+        spread = whole * (2.0**27 + 1)
+        high = spread - (spread - whole)
+        return high, whole - high
+
+    (x_high, x_low), (high, low) = halves(x), halves(factor)
+    excess: Expr = product - x_high * high - x_low * high
+    if low:
+        excess = excess - x_high * low - x_low * low
+    return excess
 
 
 def is_exact_whole(x: Expr) -> Expr:

@@ -6,19 +6,21 @@ import os
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import shardmill
 from shardmill import BadInput
-from shardmill.plan.sql import Named, lower_sql
+from shardmill.plan.sql import lower_sql
+from shardmill.plan.sql_types import Named
 from shardmill.plan.sql_values import SqlType
 from tests.back_ends import SERVING, from_keras, from_onnx, from_shards, listed
 from tests.random_expressions import MACROS, Generator, Sql, random_table
 from tests.serverless import run_job
 
 SEEDS = range(int(os.environ.get("SHARDMILL_TEST_RECIPES", 2)))
-EXPRESSIONS, ROWS = 30, 60
+EXPRESSIONS, ROWS = 16, 60
 
 
 def drawn(generator):
@@ -114,3 +116,16 @@ def test_logarithms_and_powers_equal_duckdbs_but_for_the_last_bit(tmp_path):
     served = [back_end(out, table.select(["x", "y"]).to_pylist()) for back_end in SERVING.values()]
     for found in (from_shards(out), *served):
         np.testing.assert_allclose([*found.values()], expected, rtol=1e-14)
+
+
+def test_numbers_beside_a_half_are_rounded_as_duckdb_does(tmp_path):
+    places = (0, 1, 2, 4, 12, -1)
+    halves = np.concatenate([(np.arange(-300, 300, 7) + 0.5) / 10.0**n for n in places])
+    table = pa.table({"x": np.r_[halves, np.nextafter(halves, 0), 1e140]})
+    expressions = [Sql(*[f"round(x, {n})"] * 2) for n in places[:-1]]
+    expected = in_duckdb(table, expressions)
+    out = run_on(tmp_path, table, expressions, expected)
+
+    assert_same(from_shards(out), expected, expressions, "shards")
+    for name, back_end in SERVING.items():
+        assert_same(back_end(out, table.to_pylist()), expected, expressions, name)

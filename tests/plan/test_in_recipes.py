@@ -437,3 +437,67 @@ def test_a_transformer_of_some_features_needs_only_their_columns(tmp_path):
         assert listed(found) == {name: whole[name] for name in features}
     with pytest.raises(BadInput, match="no feature 'rat'. Did you mean 'rate'"):
         dataset.transformer(features=["rat"])
+
+
+def test_expressions_see_exploded_items_sessions_and_values_as_of_a_time(tmp_path):
+    prices = [{"item": "a", "since": 0, "cost": 1}, {"item": "a", "since": 5000, "cost": 3}]
+    prices.append({"item": "b", "since": 0, "cost": 7})
+    rows = [
+        {"ts": ts, "user": "ann", "item": items, "paid": paid}
+        for ts, items, paid in [(10, "a b", "4 8"), (20, "a", "9"), (9000, "b a", "7 5")]
+    ]
+    join = {"path": write_csv(tmp_path / "p.csv", prices), "on": "item", "columns": "cost"}
+    window = {"by": "user", "take": "sum", "where": {"expr": "session LIKE '%#0' AND margin > 1"}}
+    out = run(
+        tmp_path,
+        rows,
+        time={"column": "ts", "format": "unix"},
+        explode=["item", "paid"],
+        join=[join | {"as_of": "since"}],
+        sessions={"by": "user", "gap": "30m"},
+        derive=[{"name": "margin", "expr": "paid - cost"}],
+        features=[
+            {"columns": "margin"},
+            {"expr": "session || item", "names": "visit", "ops": "text"},
+            {"columns": "margin", "names": "early", "window": window},
+        ],
+    )
+
+    assert from_shards(out) == {
+        "margin": [3, 1, 8, 0, 2],
+        "visit": ["ann#0a", "ann#0b", "ann#0a", "ann#1b", "ann#1a"],
+        "early": [0, 0, 3, 11, 11],
+    }
+    request = {"ts": 9001, "user": "ann", "item": "a", "paid": 10}
+    assert from_transformer(out, request) == {"margin": [7], "visit": ["ann#1a"], "early": [11]}
+
+
+def test_a_group_lists_an_expressions_values_and_labels(tmp_path):
+    rows = log(1, 30)
+    out = run(
+        tmp_path,
+        rows,
+        order="input",
+        label={"name": "liked", "expr": "rating > 3"},
+        group={"by": "user", "last": 30},
+        features=[{"columns": "user", "ops": "text"}, {"expr": "rating - click", "names": "net"}],
+    )
+    expected = queried(f"""
+        SELECT user, list(rating - click ORDER BY ts) AS net,
+            list((rating > 3)::INT ORDER BY ts) AS liked
+        FROM '{tmp_path}/in/log.csv' GROUP BY user ORDER BY max(ts)""")
+
+    assert from_shards(out) == expected
+
+
+def test_a_changed_side_table_does_not_leave_computed_labels_standing(tmp_path):
+    recipe = {
+        "join": items_join(tmp_path),
+        "label": {"name": "dear", "expr": "coalesce(list_price, 0) > 9"},
+        "features": [{"columns": "rating"}],
+    }
+    run(tmp_path, log(1, 30), "day1.csv", {"append": True}, **recipe)
+    write_csv(tmp_path / "items.csv", [each | {"list_price": 10} for each in ITEMS[:5]])
+
+    with pytest.raises(BadInput, match="new or changed labels"):
+        run(tmp_path, log(2, 30), "day2.csv", {"append": True}, **recipe)

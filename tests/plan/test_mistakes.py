@@ -44,6 +44,7 @@ def refusal(folder, recipe):
         ("1 + date_diff('week', at, at)", "the unit must be", "date_diff"),
         ("brand LIKE price", "expected a pattern in quotes", "price"),
         ("1 + price::UUID", "nothing is cast to UUID", "price"),
+        ("1 + nullif(price, 1, 2)", "nullif has too many arguments", "nullif"),
         ("price +", "missing beside '\\+'", "+"),
         ("1 + (price", "expecting \\)", "price"),
         ("price brand", "unexpected 'brand'", "brand"),

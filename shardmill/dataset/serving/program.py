@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from shardmill.backends import request as backend
 from shardmill.backends.batch import Scope, from_arrow, to_arrow
+from shardmill.backends.program import Program as Compiled
 from shardmill.backends.text import repeated
 from shardmill.core.identity import digest
 from shardmill.dataset.batches import array_of
@@ -199,8 +200,16 @@ class Program:
         operand = self._operand(stack, [node.inputs[0] for node in stack.nodes], op.takes)
         given, part = self._stacks[first.inputs[0]].number, int(stack.is_context)
         # A plugin's ids may lie outside their range, which the batch engine then reports.
-        sizes = [self._fitted.ids_of(node) for node in stack.nodes if not is_built_in(node.op)]
-        limits = np.array([[each.size] for each in sizes if each], np.uint64)
+        is_trusted = all(is_built_in(node.op) for node in stack.nodes)
+        spaces = [] if is_trusted else [self._fitted.ids_of(node) for node in stack.nodes]
+        limits = np.array([[each.size] for each in spaces if each], np.uint64)
+
+        def plain_stage(run: _Run) -> Any:
+            return function(Scope(run.parts[part].count * width, _no_context), [operand(run)])
+
+        if is_trusted and not (first.type.shape or exprs[0].may_refuse):
+            only = function.only if isinstance(function, Compiled) else None
+            return (lambda run: only(None, operand(run))) if only else plain_stage
 
         def stage(run: _Run) -> Values:
             values, offsets = operand(run), run.offsets.get(given)
@@ -239,13 +248,10 @@ class Program:
             for given, read in zip(node.inputs, node.expr.columns, strict=True)
         ]
 
-        def context() -> Context:
-            raise Unusual  # only a refusal asks for it
-
         def stage(run: _Run) -> Values:
             size = run.parts[part].count
             columns = [_repeated(of(run), size) if is_one else of(run) for of, is_one in operands]
-            return function(Scope(size, context), columns)  # type: ignore[no-any-return]
+            return function(Scope(size, _no_context), columns)  # type: ignore[no-any-return]
 
         return stage
 
@@ -360,6 +366,11 @@ def _plain_values(
     if result.null_count or result.type not in types:
         raise Unusual
     return text_of(result) if node.type.kind is Kind.TEXT else values_of(result), offsets
+
+
+def _no_context() -> Context:
+    """Built-in primitives ask for a request's context only to refuse a value."""
+    raise Unusual
 
 
 def _repeated(value: Values, count: int) -> Values:

@@ -132,12 +132,12 @@ class KeyColumns:
     def _of_column(self, column: Column) -> Value | None:
         if not self._behind(column):
             return None
-        mixed = (c for c in column.lineage if c.join is None and len(c.parents) > 1)
-        if (last := next((each for each in mixed if self._behind(each)), None)) is None:
-            return Value(column)
-        node = self.plan.derivations[last.place or 0]
-        self._require_no_trace(node, [Value(each) for each in last.parents if self._behind(each)])
-        return None
+        for stage in reversed(self.plan.columns.derivations_of(column)):
+            if len(stage.reads) > 1:
+                parts = [self._of_column(each) for each in stage.reads.values()]
+                self._require_no_trace(self.plan.derivations[stage.place], parts)
+                return None
+        return Value(column)
 
     def _require_no_trace(self, node: Node, parts: Sequence[Spelling | None]) -> None:
         """Refuse an expression of several columns, unless its values cannot give a key away."""

@@ -15,8 +15,9 @@ from shardmill.engine.recipe.row_rules import Filter, Label
 from shardmill.engine.table.stored import NUMERIC, token_of
 from shardmill.engine.types import ColumnType, InputSchema, Kind
 from shardmill.plan.expr import ColumnRef, column, constant
-from shardmill.plan.sql import Named, lower_sql
+from shardmill.plan.sql import lower_sql
 from shardmill.plan.sql_syntax import SqlMistake
+from shardmill.plan.sql_types import Named
 from shardmill.plan.sql_values import SqlType
 
 

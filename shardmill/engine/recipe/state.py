@@ -30,7 +30,8 @@ from shardmill.engine.schema import Schema
 from shardmill.engine.types import ColumnType, InputSchema
 from shardmill.kernels.buffers import Array
 
-STATE_VERSION = 3
+# Version 4 brought the columns' stored types, `expr`, and derivations of joined columns.
+STATE_VERSION = 4
 STATE_FILE = "fitted/state.json"
 GROUP_ROWS = 1 << 20
 
@@ -323,7 +324,7 @@ def fitted_from_json(
         raise BadInput(f"{uri}: {explain(error)}") from None
     recipe = state.recipe if state.format_version > 2 else _recipe_of_version_2(state.recipe)
     schema = state.plan.input if state.plan else _schema_of_version_1(recipe, written)
-    if state.format_version < 3:
+    if state.format_version < 4:
         schema = schema.model_copy(update={"plain_values": False, "derives_from_joins": False})
     return Fitted(Plan(recipe, schema), root, state.steps, files, state.slots, state.last_time)
 
