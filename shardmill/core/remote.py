@@ -2,8 +2,6 @@
 
 import errno
 import io
-import random
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -36,6 +34,10 @@ class Refused(ShardmillError):
     """The storage answered with an HTTP status that asking again would not change."""
 
     status = 0
+
+
+class _Outage(Exception):
+    """A failure that may pass."""
 
 
 @contextmanager
@@ -90,22 +92,38 @@ def with_retries(uri: str, request: Callable[[], Result]) -> Result:
 
     A task's retries would not cover the flow's own requests.
     """
-    deadline, delay = None, FIRST_DELAY_SECONDS
-    while True:
+    import tenacity
+
+    def attempt() -> Result:
         try:
             return request()
         except (ShardmillError, FileExistsError):
             raise
         except Exception as error:
-            outage = _outage_or_raise(urls.public(uri), error)
-        deadline = deadline or time.monotonic() + PATIENCE_SECONDS
-        if time.monotonic() >= deadline:
-            raise ShardmillError(
-                f"{urls.public(uri)}: the storage has been away or busy for {PATIENCE_SECONDS} s "
-                f"({outage}). Run again once it is back: finished shards are kept."
-            )
-        time.sleep(random.uniform(delay / 2, delay))
-        delay = min(2 * delay, LONGEST_DELAY_SECONDS)
+            raise _Outage(_outage_or_raise(urls.public(uri), error)) from None
+
+    failures: list[float] = []
+
+    def is_hopeless(state: tenacity.RetryCallState) -> bool:
+        # Counted from the first failure, since a large upload may take longer than the patience.
+        failures.append(state.seconds_since_start or 0)
+        return failures[-1] - failures[0] >= PATIENCE_SECONDS
+
+    # Half of each pause is certain and half is random, so pauses grow and clients drift apart.
+    half = FIRST_DELAY_SECONDS / 2, LONGEST_DELAY_SECONDS / 2
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_Outage),
+        wait=tenacity.wait_exponential(*half) + tenacity.wait_random_exponential(*half),
+        stop=is_hopeless,
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except _Outage as outage:
+        raise ShardmillError(
+            f"{urls.public(uri)}: the storage has been away or busy for {PATIENCE_SECONDS} s "
+            f"({outage}). Run again once it is back: finished shards are kept."
+        ) from None
 
 
 def _outage_or_raise(uri: str, error: Exception) -> str:

@@ -9,7 +9,7 @@ import posixpath
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import BinaryIO, NamedTuple
 
@@ -151,18 +151,35 @@ def read_into(uri: str, offset: int, buffer: memoryview) -> int:
     return read_range(filesystem(uri), uri, offset, buffer)
 
 
-def write_bytes(uri: str, content: bytes, *, scratch: str | None = None) -> None:
-    """Replace a file all at once. `scratch` is a folder on the same disk for the partial file."""
+@contextmanager
+def replacing(path: str, *, scratch: str | None = None, durable: bool = False) -> Iterator[str]:
+    """Give a path to write to, which replaces a local file all at once if the block succeeds.
+
+    `scratch` is a folder on the same disk for the partial file. If `durable`, a power cut too
+    leaves the old content or the new.
+    """
+    folder = scratch or parent(path)
+    for needed in (parent(path), folder):
+        os.makedirs(needed, exist_ok=True)
+    draft = join(folder, f".{uuid.uuid4().hex}.partial")
+    try:
+        yield draft
+        sync([draft] if durable else [])
+        os.replace(draft, path)
+        sync([path] if durable else [])
+    finally:
+        remove(draft)
+
+
+def write_bytes(
+    uri: str, content: bytes, *, scratch: str | None = None, durable: bool = False
+) -> None:
+    """Replace a file all at once. The options are those of `replacing`."""
     if not is_local(uri):
         ask(uri, "pipe_file", content)
         return
-    aside = _aside(uri, scratch)
-    try:
-        with open(aside, "wb") as file:
-            file.write(content)
-        os.replace(aside, uri)
-    finally:
-        remove(aside)
+    with replacing(uri, scratch=scratch, durable=durable) as draft, open(draft, "wb") as file:
+        file.write(content)
 
 
 def place(source: str, target: str, *, scratch: str | None = None) -> None:
@@ -176,15 +193,11 @@ def place(source: str, target: str, *, scratch: str | None = None) -> None:
         if scratch and len(set(both := [stat(uri).fingerprint for uri in (source, target)])) > 1:
             write_bytes(f"{source}.placed", json.dumps(both).encode())
         return
-    aside = _aside(target, scratch)
-    try:
+    with replacing(target, scratch=scratch) as draft:
         try:
-            os.link(source, aside)
+            os.link(source, draft)
         except OSError:  # FAT and some network mounts have no hard links
-            shutil.copy2(source, aside)
-        os.replace(aside, target)
-    finally:
-        remove(aside)
+            shutil.copy2(source, draft)
 
 
 def was_placed(source: str, fingerprint: str, copy: FileRef) -> bool:
@@ -306,10 +319,3 @@ def _is_data(uri: str) -> bool:
         info = ask(uri, "info")
         return bool(info["type"] == "file" and info["size"] and info.get("mimetype") != "text/html")
     return False
-
-
-def _aside(uri: str, scratch: str | None) -> str:
-    folder = scratch or parent(uri)
-    for needed in (parent(uri), folder):
-        os.makedirs(needed, exist_ok=True)
-    return join(folder, f".{uuid.uuid4().hex}.partial")

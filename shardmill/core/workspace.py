@@ -1,18 +1,17 @@
 """An output folder: its lock, its work files, and how a dataset in it is replaced."""
 
-import fcntl
 import json
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from uuid import uuid4
 
 from shardmill.core import store
 from shardmill.core.errors import BadInput, ShardmillError
 from shardmill.core.lease import leased, require_held
+from shardmill.core.locks import Busy, exclusive
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
 from shardmill.core.pool import WorkerPool
 
@@ -78,20 +77,18 @@ class Workspace:
         if os.path.isfile(self.root):
             raise BadInput(f"{self.root} is a file. Give a folder for the output.")
         os.makedirs(self.work_uri(), exist_ok=True)
-        with open(self.lock_uri, "a+b", buffering=0) as lock:
+        with ExitStack() as held:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                lock = held.enter_context(exclusive(self.lock_uri, wait=False))
+            except Busy:
                 raise ShardmillError(
                     f"Another run is writing to {self.root}. Wait for it, or choose another output."
                 ) from None
-            killed = os.pread(lock.fileno(), 64, 0).decode(errors="replace")
-            lock.truncate(0)
-            lock.write(holder.encode())
-            try:
-                yield killed
-            finally:
-                lock.truncate(0)
+            killed = os.pread(lock, 64, 0).decode(errors="replace")
+            os.ftruncate(lock, 0)
+            os.pwrite(lock, holder.encode(), 0)
+            held.callback(os.ftruncate, lock, 0)
+            yield killed
 
     def recover(self) -> str | None:
         """Undo what a kill or a slip of the hand did to the folder. Gives a note if it must."""
@@ -277,15 +274,7 @@ class Workspace:
 
     def write_durably(self, uri: str, content: bytes) -> None:
         """Replace a file all at once, such that a power cut leaves the old bytes or the new."""
-        if not store.is_local(uri):
-            store.write_bytes(uri, content)
-            return
-        draft = store.join(self._scratch, uuid4().hex)
-        store.write_bytes(draft, content)
-        store.sync([draft])
-        store.place(draft, uri, scratch=self._scratch)
-        store.sync([uri])
-        store.remove(draft)
+        store.write_bytes(uri, content, scratch=self._scratch, durable=True)
 
     def _owned(self) -> list[StoredFile]:
         """Every file that we may have put in place, also in a run that died while publishing."""

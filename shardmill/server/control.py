@@ -24,6 +24,7 @@ from typing import NamedTuple
 from shardmill.core import store
 from shardmill.core.errors import ShardmillError
 from shardmill.core.home import home
+from shardmill.core.locks import exclusive
 from shardmill.core.progress import listener
 from shardmill.core.telemetry import NO_TELEMETRY
 
@@ -137,8 +138,7 @@ def stop() -> bool:
 @contextmanager
 def _in_turn() -> Iterator[None]:
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(folder() / "turn.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with exclusive(folder() / "turn.lock"):
         yield
 
 

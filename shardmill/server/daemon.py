@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 
+from shardmill.core import store
 from shardmill.server import control, open_runs
 from shardmill.server.busy import RetryWhenBusy
 from shardmill.server.guard import Guard
@@ -22,9 +23,7 @@ def main() -> None:
     if os.fork():
         return
     address = {"pid": os.getpid(), "port": listening.getsockname()[1], "started": time.time()}
-    with open("address.partial", "w") as file:
-        json.dump(address, file)
-    os.replace("address.partial", "address.json")
+    store.write_bytes(os.path.abspath("address.json"), json.dumps(address).encode())
     serve(listening)
 
 

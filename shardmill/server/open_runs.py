@@ -13,6 +13,7 @@ from uuid import UUID, uuid4
 
 from pydantic import BaseModel
 
+from shardmill.core import store
 from shardmill.core.home import home
 from shardmill.server import control
 
@@ -64,11 +65,10 @@ class OpenRun:
     def _write(self, ending: Ending) -> BinaryIO:
         """The file appears whole, and locked already."""
         _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self._path.with_suffix(".partial")
-        file = draft.open("wb", buffering=0)
-        fcntl.flock(file, fcntl.LOCK_EX)
-        file.write(ending.model_dump_json().encode())
-        os.replace(draft, self._path)
+        with store.replacing(str(self._path)) as draft:
+            file = Path(draft).open("wb", buffering=0)  # noqa: SIM115
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(ending.model_dump_json().encode())
         return file
 
     def _release(self) -> None:

@@ -4,9 +4,10 @@ import time
 from types import SimpleNamespace
 
 import pytest
+import tenacity
 
 from shardmill import ShardmillError
-from shardmill.core import remote, store
+from shardmill.core import store
 from shardmill.core.inputs import find_inputs
 from shardmill.core.remote import options_for, storage_options
 
@@ -16,7 +17,8 @@ def waits(monkeypatch):
     """The pauses between retries, which take no real time."""
     waits = []
     clock = SimpleNamespace(sleep=waits.append, monotonic=lambda: time.monotonic() + sum(waits))
-    monkeypatch.setattr(remote, "time", clock)
+    monkeypatch.setattr(tenacity, "time", clock)
+    monkeypatch.setattr(tenacity.nap, "time", clock)
     return waits
 
 
@@ -48,6 +50,17 @@ def test_a_failure_gives_its_real_status(storage, uri, waits, status, is_retried
     with pytest.raises(ShardmillError, match=f"HTTP {status} "):
         found(uri)
     assert bool(waits) == is_retried
+
+
+def test_a_request_that_fails_after_an_hour_is_still_repeated(waits):
+    def upload():
+        if not waits:
+            waits.append(3600)
+        if len(waits) < 4:
+            raise ConnectionError
+        return "stored"
+
+    assert remote.with_retries("s3://b/large", upload) == "stored"
 
 
 def test_a_missing_file_does_not_exist(uri):

@@ -4,7 +4,9 @@ import fcntl
 import os
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+
+from shardmill.core.locks import exclusive
 
 # Copies are made under one of these locks, so that ranks wait for each other's downloads.
 _LOCKS = 256
@@ -73,14 +75,8 @@ class BlockCache:
             used -= sizes[entry]
         return used
 
-    @contextmanager
-    def _locked(self, name: str) -> Iterator[int]:
-        descriptor = os.open(os.path.join(self.folder, name), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield descriptor
-        finally:
-            _release(descriptor)
+    def _locked(self, name: str) -> AbstractContextManager[int]:
+        return exclusive(os.path.join(self.folder, name), mode=0o600)
 
 
 def _release(descriptor: int) -> None:

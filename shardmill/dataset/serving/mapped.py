@@ -5,11 +5,10 @@ checksums of the tables that it was made from, so it can be neither stale nor an
 A checksum of its own follows it, and a file that does not match that is made again.
 """
 
-import fcntl
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from shardmill.core import store
 from shardmill.core.errors import ShardmillError
 from shardmill.core.home import home
 from shardmill.core.identity import digest
+from shardmill.core.locks import exclusive
 from shardmill.core.manifest import StoredFile, new_checksum, require_intact
 from shardmill.core.workspace import Workspace
 from shardmill.kernels.buffers import column_of
@@ -36,7 +36,7 @@ logger = logging.getLogger("shardmill")
 def remove_derived_files(root: str) -> None:
     """Delete all that serving has derived from an output, there and in this user's home."""
     for folder in _folders_of(store.absolute(root)):
-        with suppress(FileNotFoundError, NotADirectoryError), _locked(folder):
+        with suppress(FileNotFoundError, NotADirectoryError), exclusive(folder):
             _remove_all_but(folder, set())
 
 
@@ -83,7 +83,7 @@ class Indexes:
         for folder in self._folders:
             with suppress(OSError):
                 if set(os.listdir(folder)) - self._used:
-                    with _locked(folder):
+                    with exclusive(folder):
                         _remove_all_but(folder, self._used)
 
 
@@ -97,19 +97,6 @@ def _folders_of(root: str) -> list[str]:
     return folders
 
 
-@contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:  # closing is not enough if another thread has forked meanwhile
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-    finally:
-        os.close(descriptor)
-
-
 def _remove_all_but(folder: str, names: set[str]) -> None:
     for name in set(os.listdir(folder)) - names:
         store.remove(os.path.join(folder, name))
@@ -118,20 +105,14 @@ def _remove_all_but(folder: str, names: set[str]) -> None:
 def _made_once(folder: str, name: str, make: Callable[[], Arrays]) -> Arrays:
     """Write a file, unless a process that started at the same time has just done so."""
     os.makedirs(folder, exist_ok=True)
-    path, draft = os.path.join(folder, name), os.path.join(folder, "draft")
-    with _locked(folder):
+    path = os.path.join(folder, name)
+    with exclusive(folder):
         if arrays := _mapped(path):
             return arrays
-        try:
-            with open(draft, "wb") as file:
-                _write(file, make())
-                file.flush()
-                file.write(_checksum(draft, file.tell()))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
-        finally:
-            store.remove(draft)
+        with store.replacing(path, durable=True) as draft, open(draft, "wb") as file:
+            _write(file, make())
+            file.flush()
+            file.write(_checksum(draft, file.tell()))
         return _read(path)
 
 
