@@ -7,7 +7,7 @@ import pytest
 import tenacity
 
 from shardmill import ShardmillError
-from shardmill.core import store
+from shardmill.core import remote, store
 from shardmill.core.inputs import find_inputs
 from shardmill.core.remote import options_for, storage_options
 

@@ -132,7 +132,7 @@ def test_a_servers_life(own_home, cli, monkeypatch, tmp_path):
     assert control.running() is None
 
 
-@pytest.mark.parametrize("module", ["flows.ctr", "tasks.run", "deployments.serving"])
+@pytest.mark.parametrize("module", ["flows.ctr", "tasks.runner", "deployments.serving"])
 def test_telemetry_is_off_before_prefect_is_imported(module):
     script = f"""
 import os, sys
