@@ -3,14 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.loading.arrays import Cut, whole
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
-
-
-def one_array(name: str, column: pa.Array) -> Cut:
-    """The form of `Dataset.batches`."""
-    return whole(name, array_of(column))
 
 
 def array_of(column: pa.Array) -> Array:

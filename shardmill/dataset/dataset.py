@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from shardmill.core import store
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import manifest_uri, read_manifest
-from shardmill.dataset.batches import one_array
+from shardmill.dataset.loading.arrays import one_array
 from shardmill.dataset.loading.feed import Feed, Place
 from shardmill.dataset.loading.forms import form_of
 from shardmill.dataset.loading.loader import Loader

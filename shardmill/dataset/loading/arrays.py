@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.dataset.batches import array_of
 from shardmill.dataset.loading.reading import Group
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
@@ -50,6 +51,11 @@ def padded(paddings: Mapping[str, int], name: str, column: pa.Array) -> Cut:
         return {name: matrix, name + LENGTHS: lengths}
 
     return cut
+
+
+def one_array(name: str, column: pa.Array) -> Cut:
+    """Any feature as a single array, which is how `Dataset.batches` gives it."""
+    return whole(name, array_of(column))
 
 
 def whole(name: str, values: Array) -> Cut:

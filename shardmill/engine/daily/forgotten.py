@@ -14,6 +14,8 @@ from shardmill.engine.parquet_files import open_parquet
 from shardmill.kernels.buffers import Array, text_of
 from shardmill.kernels.fingerprint import fingerprints
 
+# Why a row is dropped whose key `forget` has erased.
+FORGOTTEN = "forgotten"
 FORGOTTEN_FOLDER = "fitted/forgotten/"
 # What stands in a reject for text that may hold a forgotten key.
 WITHHELD = "withheld, as it may hold a forgotten key"

@@ -13,12 +13,11 @@ from pydantic import AfterValidator
 
 from shardmill.core.base import Model, require_readable
 from shardmill.core.manifest import MANIFEST, InputFile, Manifest, StoredFile
+from shardmill.engine.daily.forgotten import FORGOTTEN
 from shardmill.engine.table.source import distinct_stems
 
 JOURNAL = "journal"
 JOURNAL_VERSION = 2
-# Why a row is dropped whose key `forget` has erased.
-FORGOTTEN = "forgotten"
 
 
 class Figures(Model):

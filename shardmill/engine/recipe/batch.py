@@ -14,8 +14,7 @@ from shardmill.backends import batch as backend
 from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
-from shardmill.engine.daily.forgotten import WITHHELD, Forgotten
-from shardmill.engine.daily.journal import FORGOTTEN
+from shardmill.engine.daily.forgotten import FORGOTTEN, WITHHELD, Forgotten
 from shardmill.engine.events import names
 from shardmill.engine.events.clock import LATEST, read_times
 from shardmill.engine.events.item_columns import with_drawn_values

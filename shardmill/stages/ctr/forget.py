@@ -11,8 +11,8 @@ from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.core.workspace import Workspace
 from shardmill.dataset.serving.mapped import remove_derived_files
 from shardmill.dataset.shards import shards_of
-from shardmill.engine.daily.forgotten import Forgotten, forgotten_files
-from shardmill.engine.daily.journal import FORGOTTEN, Day, Journal, Publication
+from shardmill.engine.daily.forgotten import FORGOTTEN, Forgotten, forgotten_files
+from shardmill.engine.daily.journal import Day, Journal, Publication
 from shardmill.engine.daily.new_features import ABSENT
 from shardmill.engine.daily.recording import continued_journal, facts_of
 from shardmill.engine.forgetting import rewriting
