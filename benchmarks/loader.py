@@ -9,6 +9,7 @@ import tempfile
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from benchmarks.click_logs import DATA, generated_log, run_ours
 from benchmarks.loader_readers import BATCH_ROWS, WIDTH, as_matrix
 from benchmarks.measure import measure, running_server
 from benchmarks.rivals import python_with
+from shardmill.core.manifest import read_manifest
+from shardmill.dataset.loading import fetching
 
 FORMATS = ("tfrecord", "parquet", "npy")
 PEERS = ("datasets", "streaming", "litdata")
@@ -50,7 +53,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--prepare", action="store_true", help="Only write the data.")
     parser.add_argument("--memory", action="store_true", help="Measure memory at growing sizes.")
+    parser.add_argument("--ranks", type=int, help="Measure what each of so many ranks reads.")
     args = parser.parse_args(argv)
+    if args.ranks:
+        _bytes_by_rank(_our_formats(args.rows), args.ranks)
+        return
     folder = prepared(args.rows)
     if args.memory:
         _memory_by_size(folder, args.rows)
@@ -58,14 +65,19 @@ def main(argv: list[str] | None = None) -> None:
         _speeds(folder, args.rows)
 
 
-def prepared(rows: int) -> Path:
-    """A folder with the same rows in every reader's format, which is kept between runs."""
+def _our_formats(rows: int) -> Path:
     folder = DATA / f"loader-{rows}"
     if missing := [name for name in FORMATS if not (folder / name / "manifest.json").exists()]:
         with running_server():
             for name in missing:
                 flags = "--format", name, "--rows-per-shard", math.ceil(rows / SHARDS)
                 run_ours(generated_log(rows), *flags, out=folder / name)
+    return folder
+
+
+def prepared(rows: int) -> Path:
+    """A folder with the same rows in every reader's format, which is kept between runs."""
+    folder = _our_formats(rows)
     if not (folder / "rows.npy").exists():
         batches = shardmill.load(folder / "npy").loader(batch_size=1 << 16)
         np.save(folder / "rows.npy", np.vstack(list(map(as_matrix, batches))))
@@ -108,6 +120,21 @@ def _speeds(folder: Path, rows: int) -> None:
     perfect = np.random.default_rng(0).integers(rows, size=(64, BATCH_ROWS))
     shards, stretches = (mixing(perfect, rows, parts) for parts in (SHARDS, STRETCHES))
     print(f"Rows drawn at random: {shards:.1f} shards, {stretches:.1f} stretches")
+
+
+def _bytes_by_rank(folder: Path, ranks: int) -> None:
+    """The share of a split's bytes that are in the blocks which each rank fetches in an epoch."""
+    for name in FORMATS:
+        dataset, shares = shardmill.load(folder / name), []
+        total = sum(file.bytes for file in read_manifest(str(folder / name)).shards)
+        for rank in range(ranks):
+            with mock.patch.object(fetching, "_read", wraps=fetching._read) as read:
+                for _ in dataset.loader(None, BATCH_ROWS, True, rank=rank, world_size=ranks):
+                    pass
+            shares.append(sum(call.args[2] for call in read.call_args_list) / total)
+        print(
+            f"{name:8} a rank reads {np.mean(shares):.1%} of the bytes, at most {max(shares):.1%}"
+        )
 
 
 def mixing(positions: np.ndarray, rows: int, parts: int) -> float:

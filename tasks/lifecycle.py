@@ -20,7 +20,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
-from shardmill.core import store
+from shardmill.core import store, tracing
 from shardmill.core.errors import BadInput, ShardmillError, Stopped, explained
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
@@ -160,7 +160,11 @@ def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Itera
     workspace, pool = workspace_of(type(options), options.out), pool_for(options)
     config = RunConfig(run_id, options.memory_bytes, Credentials(options.credentials, run_id))
     new_folders = _missing_folders(workspace.work_uri())
-    with config.credentials.in_use(), workspace.locked(run_id) as killed_run:
+    with (
+        config.credentials.in_use(),
+        workspace.locked(run_id) as killed_run,
+        tracing.traced(options.trace),
+    ):
         try:
             with (
                 page.watch.running(pool, killed_run),

@@ -12,6 +12,7 @@ from typing import Any
 
 from shardmill.cli.text import printable
 from shardmill.core import store
+from shardmill.core import tracing as tracing  # its clock starts here
 from shardmill.core.errors import ShardmillError, Stopped
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import Listener, listener

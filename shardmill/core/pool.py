@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
+from shardmill.core import tracing
 from shardmill.core.errors import Stopped
 from shardmill.core.memory import MemoryBound
 
@@ -71,14 +72,19 @@ class WorkerPool:
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Apply a function on every thread. Calls start and come back in order; none may nest."""
         pending: deque[Future[Result]] = deque()
+
+        def call(item: Item) -> Result:
+            with tracing.span(self._stage or "work", "block"):
+                return function(item)
+
         try:
             for item in items:
                 self.check()
                 if self.workers == 1:
-                    yield function(item)
+                    yield call(item)
                     continue
                 # The context holds the storage's credentials.
-                pending.append(self._pool.submit(copy_context().run, function, item))
+                pending.append(self._pool.submit(copy_context().run, call, item))
                 if len(pending) > self.workers + 1:
                     yield pending.popleft().result()
             while pending:

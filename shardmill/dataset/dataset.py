@@ -195,8 +195,8 @@ class Dataset:
     ) -> Loader:
         """One rank's batches for training, as dicts of NumPy arrays.
 
-        The order of rows depends only on the dataset, the seed and the epoch. At each step, rank r
-        takes the r-th slice of the next `world_size * batch_size` rows.
+        The order of rows depends only on the dataset, the seed and the epoch. At each step, the
+        ranks share out the next `world_size * batch_size` rows.
 
         Args:
             split: The split to read. By default, `train`.

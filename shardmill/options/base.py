@@ -72,10 +72,10 @@ class JobOptions(Model):
     common: ClassVar[tuple[str, ...]] = ()
     # The other fields, under their headings. A subclass adds to the groups of its bases.
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
-        "resources": ("workers", "executor", "memory", "credentials")
+        "resources": ("workers", "executor", "memory", "credentials", "trace")
     }
     # The fields that may hold a path.
-    paths: ClassVar[tuple[str, ...]] = ("inputs", "out")
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "trace")
     # "module:function", where function(folder, rows) writes the input `demo:ROWS` and returns it.
     demo_data: ClassVar[str]
     demo_parameters: ClassVar[dict[str, Any]] = {}
@@ -101,6 +101,12 @@ class JobOptions(Model):
         None,
         description="The name of a Prefect Secret block that holds the keys to object storage "
         "or a database, or signed URLs. Default: the environment's.",
+    )
+
+    trace: Location | None = Field(
+        None,
+        description="A file for a timeline of the run's stages, tasks and threads, which Perfetto "
+        "opens. Default: none.",
     )
 
     @property

@@ -64,7 +64,7 @@ class CtrOptions(TableOptions):
         "appending": ("spare_share", "grow", "keep", "reuse_ids"),
         "checking each new day": ("max_unseen", "max_drift", "max_label_change", "accept", "skip"),
     }
-    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "recipe", "fitted")
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "recipe", "fitted", "trace")
     script_flags: ClassVar[dict[str, str]] = {"data_path": "inputs", "output_path": "out"}
     script_parameters: ClassVar[dict[str, Any]] = {"recipe": "criteo-kaggle", "fea_map": True}
 

@@ -16,7 +16,7 @@ class ForgetOptions(JobOptions):
     """
 
     positional: ClassVar[str] = "out"
-    paths: ClassVar[tuple[str, ...]] = ("out", "values")
+    paths: ClassVar[tuple[str, ...]] = ("out", "values", "trace")
 
     out: Location = Field(description="The dataset's folder.")
     column: Annotated[list[str], BeforeValidator(as_list)] = Field(

@@ -55,7 +55,14 @@ class OodTextOptions(JobOptions):
         "filters": ("min_length", "max_length", "drop_duplicates", "exclude"),
         "symbols": ("symbol_map", "symbols", "on_unknown_symbol"),
     }
-    paths: ClassVar[tuple[str, ...]] = ("dataset", "out", "exclude", "symbols", "symbol_map")
+    paths: ClassVar[tuple[str, ...]] = (
+        "dataset",
+        "out",
+        "exclude",
+        "symbols",
+        "symbol_map",
+        "trace",
+    )
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.ood_text.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {
         "limit": 1000,

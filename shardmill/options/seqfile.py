@@ -25,7 +25,7 @@ class SeqfileOptions(FileOptions):
         "sizes": ("bytes_per_shard", "max_record_bytes"),
         "bad rows": ("max_bad_rows",),
     }
-    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "classes")
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "classes", "trace")
 
     format: Literal["tfrecord", "tfrecord-gzip", "parquet"] = Field(
         "tfrecord", description="The shards' format."

@@ -21,7 +21,7 @@ class SeqfilePackOptions(JobOptions):
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
         "the files": ("value_class", "quality", "layout", "codec", "rows_per_shard", "seed"),
     }
-    paths: ClassVar[tuple[str, ...]] = ("folder", "out", "classes")
+    paths: ClassVar[tuple[str, ...]] = ("folder", "out", "classes", "trace")
     common: ClassVar[tuple[str, ...]] = ("values", "resize", "classes", "on_bad_row")
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.seqfile.demo:write_demo_images"
 

@@ -18,7 +18,7 @@ class TokenizeOptions(TableOptions):
         "fitting the coder": ("floats", "min_count"),
         "bad rows": ("on_bad_value",),
     }
-    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "columns", "coder")
+    paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "columns", "coder", "trace")
 
     columns: Location | None = Field(
         None,

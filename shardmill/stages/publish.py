@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
-from shardmill.core import store
+from shardmill.core import store, tracing
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult, verify
 from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.task_context import TaskContext
@@ -66,7 +66,8 @@ def publish(
         return workspace.publish(whole, keeps_readers=keeps_readers)
 
     before = workspace.published()
-    manifest = run.runner.run_uncached("publish", move_into_place)
+    with tracing.span("publish", "stage"):
+        manifest = run.runner.run_uncached("publish", move_into_place)
     workspace.prune(run.runner.keys)
     if before and before.files == manifest.files and not run.runner.ran:
         run.info("Nothing new: the output was up to date.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import copy
 
+from shardmill.core import tracing
 from shardmill.core.errors import readable
 from shardmill.core.sizes import size_text
 from shardmill.core.workspace import Workspace
@@ -65,6 +66,8 @@ class Run:
         if not (calls := list(calls)):
             return []
         self.runner.pool.check()
-        results = self.runner.run_stage(calls, self.workspace, single_threaded=single_threaded)
+        self.runner.pool.enter(stage := calls[0].task.stage)
+        with tracing.span(stage, "stage"):
+            results = self.runner.run_stage(calls, self.workspace, single_threaded=single_threaded)
         self.runner.pool.forget()
         return results

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_type_hints
 
-from shardmill.core import store
+from shardmill.core import store, tracing
 from shardmill.core.errors import readable
 from shardmill.core.manifest import TaskResult
 from shardmill.core.task_context import TaskContext
@@ -72,5 +72,6 @@ class Call(Generic[Result]):
 
     def run(self, task: TaskContext) -> Result:
         """Make the call, and list the files that it made in its result."""
-        result = self.task.function(task, *self.args, **self.kwargs)
+        with tracing.span(self.names[0], "task"):
+            result = self.task.function(task, *self.args, **self.kwargs)
         return result.model_copy(update={"files": task.files})

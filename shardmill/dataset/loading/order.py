@@ -68,6 +68,14 @@ class Order:
         rows = int(self.starts[buffer + 1] - self.starts[buffer])
         return self._permutation(rows, f"buffer {buffer}") if self._shuffle else np.arange(rows)
 
+    def keys(self, places: Array) -> Array | None:
+        """What ranks share a buffer's rows out by, so that each has to read only its own lanes."""
+        if len(self._lanes) < LANES:  # each rank would get the same stretch of rows in every epoch
+            return None
+        # Where one rank's rows end varies from step to step. In the middle of a lane, that costs
+        # each of two ranks one lane more. At its edge, it would cost them two.
+        return (places + len(places) // (2 * LANES)) % max(len(places), 1)
+
     def _evenly_drawn(self, shards: Array) -> Array:
         """A random order of blocks, of which every stretch has each shard's share."""
         count = len(shards)

@@ -91,8 +91,7 @@ def _buffers(
             cursor.finish()
         return parts
 
-    def read_buffer(number: int, positions: Array) -> _Buffer:
-        spans, places = order.spans(number), order.places(number)
+    def read_buffer(spans: list[Span], places: Array, positions: Array) -> _Buffer:
         is_own = np.ones(len(places), np.bool_)
         if len(positions) < len(places):
             places, is_own[:] = places[positions], False
@@ -106,8 +105,10 @@ def _buffers(
 
     with closing(pool):
         for number in range(order.starts.searchsorted(steps.start, "right") - 1, order.buffers):
-            if len(positions := steps.positions(*order.starts[number : number + 2].tolist())):
-                yield read_buffer(number, positions)
+            start, stop = order.starts[number : number + 2].tolist()
+            places = order.places(number)
+            if len(positions := steps.positions(start, stop, order.keys(places))):
+                yield read_buffer(order.spans(number), places, positions)
 
 
 class _Cursor:

@@ -57,6 +57,11 @@ def in_step(loaders, steps=None):
     return [batch for step in islice(zip(*loaders, strict=True), steps) for batch in step]
 
 
+def by_step(rows, size):
+    """Each step's rows, in no order. The last two count as one, as they may be evened out."""
+    return [sorted(each) for each in np.split(rows, range(size, len(rows) - size, size))]
+
+
 def ranks_of(dataset, world_size, batch_size, **options):
     return [
         dataset.loader(None, batch_size, True, 5, rank, world_size, **options)
@@ -80,7 +85,8 @@ def test_every_format_gives_one_order_to_any_ranks_and_resumes(tmp_path, format_
 
     assert rows_in(dataset.loader(batch_size=77)) == sorted(order) == list(range(ROWS))
     assert abs(np.corrcoef(order, range(ROWS))[0, 1]) < 0.6
-    assert rows_in(batches) == order
+    assert by_step(rows_in(before), 128) == by_step(order[: 11 * 128], 128)
+    assert by_step(rows_in(batches[22:]), 150) == by_step(order[11 * 128 :], 150)
     for batch in batches:
         for name, values in numbers(batch["row"]).items():
             assert batch[name].tolist() == values.tolist()
@@ -347,9 +353,11 @@ def test_tf_data_has_the_loaders_order_epochs_and_states(dataset):
     two = ranks(2, epoch=1)
 
     assert len(two[0]) == 16
-    assert [rows_in(in_step(two)) for _ in range(2)] == [order(1), order(2)]
+    for epoch in (1, 2):
+        assert by_step(rows_in(in_step(two)), 200) == by_step(order(epoch), 200)
     three = ranks(3, state=two[0].state_dict(16 + 4))
-    assert [rows_in(in_step(three)) for _ in range(2)] == [order(2)[800:], order(3)]
+    for rest in (order(2)[800:], order(3)):
+        assert by_step(rows_in(in_step(three)), 300) == by_step(rest, 300)
     assert rows_in(ranks(1, state=two[0].state_dict(16))[0]) == order(2)
     assert len(list(ranks(2, drop_last=True)[0])) == 15
 

@@ -1,6 +1,7 @@
 """The order and the dealing of steps, which need no files."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -101,3 +102,47 @@ def test_ranks_and_workers_share_out_the_positions_in_order(
     assert steps.position(steps.count) == end
     least = batch_size if drop_last else int(batch_size > 1 and left >= world_size)
     assert all(least <= len(part) <= batch_size for part in taken.values())
+
+
+@settings(max_examples=150)
+@given(
+    *(st.integers(low, high) for low, high in [(0, 90), (0, 20), (1, 7), (2, 5), (1, 3), (1, 40)]),
+    st.booleans(),
+)
+def test_ranks_share_out_each_step_by_its_keys(
+    left, start, batch_size, world_size, workers, buffer, drop_last
+):
+    rows, taken = start + left, {}
+    stretches = [(at, min(at + buffer, rows)) for at in range(0, rows, buffer)]
+    keys = {low: permutation(high - low, low) for low, high in stretches}
+    for rank in range(world_size):
+        for worker in range(workers):
+            steps = Steps(rows, start, batch_size, rank, world_size, drop_last, worker, workers)
+            own = [at for a, b in stretches for at in a + steps.positions(a, b, keys[a])]
+            for step, low, high in zip(steps.own, *steps.slices(steps.own), strict=True):
+                taken[step, rank], own = own[: high - low], own[high - low :]
+            assert not own
+
+    for step in range(steps.count):
+        found = [at for rank in range(world_size) for at in taken[step, rank]]
+        assert sorted(found) == list(range(steps.position(step), steps.position(step + 1)))
+        for low, high in stretches:
+            by_rank = [
+                sorted(keys[low][at - low] for at in taken[step, rank] if low <= at < high)
+                for rank in range(world_size)
+            ]
+            assert (flat := [key for each in by_rank for key in each]) == sorted(flat)
+
+
+@pytest.mark.parametrize(("blocks_each", "rows"), [(100, 3200), (2, 160_000)])
+def test_one_of_eight_ranks_needs_under_a_quarter_of_the_blocks(blocks_each, rows):
+    blocks = even_blocks(shards=16, blocks_each=blocks_each, rows=rows, row_bytes=320)
+    order = Order(blocks, shuffle=True, seed=0, epoch=0)
+    steps, needed = Steps(int(blocks.rows.sum()), 0, 1024, rank=3, world_size=8), set()
+
+    for buffer in range(order.buffers):
+        keys = order.keys(order.places(buffer))
+        own = steps.positions(*order.starts[buffer : buffer + 2].tolist(), keys)
+        needed.update(np.unique(rows_of(order, blocks, buffer)[own] // rows).tolist())
+
+    assert len(blocks.rows) / 8 <= len(needed) < len(blocks.rows) / 4
