@@ -74,7 +74,7 @@ class Order:
             return None
         # Where one rank's rows end varies from step to step. In the middle of a lane, that costs
         # each of two ranks one lane more. At its edge, it would cost them two.
-        return (places + len(places) // (2 * LANES)) % max(len(places), 1)
+        return np.asarray((places + len(places) // (2 * LANES)) % max(len(places), 1))
 
     def _evenly_drawn(self, shards: Array) -> Array:
         """A random order of blocks, of which every stretch has each shard's share."""
