@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from shardmill.core import store
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import manifest_uri, read_manifest
-from shardmill.dataset.batches import one_array
+from shardmill.dataset.loading.arrays import one_array
 from shardmill.dataset.loading.feed import Feed, Place
 from shardmill.dataset.loading.forms import form_of
 from shardmill.dataset.loading.loader import Loader
@@ -195,8 +195,8 @@ class Dataset:
     ) -> Loader:
         """One rank's batches for training, as dicts of NumPy arrays.
 
-        The order of rows depends only on the dataset, the seed and the epoch. At each step, rank r
-        takes the r-th slice of the next `world_size * batch_size` rows.
+        The order of rows depends only on the dataset, the seed and the epoch. At each step, the
+        ranks share out the next `world_size * batch_size` rows.
 
         Args:
             split: The split to read. By default, `train`.
