@@ -22,7 +22,17 @@ FUNCTIONS = {
     "substring": (1, 3),
     "substr": (1, 3),
 }
-_MISPLACED = "L_BRACKET L_BRACE SEMICOLON SELECT WITH COMMAND PARAMETER PLACEHOLDER ALL".split()
+_MISPLACED = [
+    "L_BRACKET",
+    "L_BRACE",
+    "SEMICOLON",
+    "SELECT",
+    "WITH",
+    "COMMAND",
+    "PARAMETER",
+    "PLACEHOLDER",
+    "ALL",
+]
 # The other words that a bracket may follow.
 _KEYWORDS = [
     "and",

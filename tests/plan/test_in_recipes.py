@@ -5,10 +5,12 @@ import pickle
 import random
 
 import duckdb
+import keras
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 
 import shardmill
 from shardmill import BadInput
@@ -447,7 +449,7 @@ def test_expressions_see_exploded_items_sessions_and_values_as_of_a_time(tmp_pat
         for ts, items, paid in [(10, "a b", "4 8"), (20, "a", "9"), (9000, "b a", "7 5")]
     ]
     join = {"path": write_csv(tmp_path / "p.csv", prices), "on": "item", "columns": "cost"}
-    window = {"by": "user", "take": "sum", "where": {"expr": "session LIKE '%#0' AND margin > 1"}}
+    window = {"by": "user", "take": "sum", "where": {"expr": "session LIKE '%#1' AND margin > 1"}}
     out = run(
         tmp_path,
         rows,
@@ -465,11 +467,11 @@ def test_expressions_see_exploded_items_sessions_and_values_as_of_a_time(tmp_pat
 
     assert from_shards(out) == {
         "margin": [3, 1, 8, 0, 2],
-        "visit": ["ann#0a", "ann#0b", "ann#0a", "ann#1b", "ann#1a"],
+        "visit": ["ann#1a", "ann#1b", "ann#1a", "ann#2b", "ann#2a"],
         "early": [0, 0, 3, 11, 11],
     }
     request = {"ts": 9001, "user": "ann", "item": "a", "paid": 10}
-    assert from_transformer(out, request) == {"margin": [7], "visit": ["ann#1a"], "early": [11]}
+    assert from_transformer(out, request) == {"margin": [7], "visit": ["ann#2a"], "early": [11]}
 
 
 def test_a_group_lists_an_expressions_values_and_labels(tmp_path):
@@ -501,3 +503,18 @@ def test_a_changed_side_table_does_not_leave_computed_labels_standing(tmp_path):
 
     with pytest.raises(BadInput, match="new or changed labels"):
         run(tmp_path, log(2, 30), "day2.csv", {"append": True}, **recipe)
+
+
+def test_a_saved_keras_model_keeps_its_expressions(tmp_path):
+    rows = log(2, 20)
+    features = [{"expr": "country IN ('de', 'fr') AND cheap IS TRUE", "names": "f"} | EXACT]
+    derive = [{"name": "cheap", "expr": "price < list_price"}]
+    out = run(tmp_path, rows, join=items_join(tmp_path), derive=derive, features=features)
+    model = shardmill.load(out).keras_preprocessor()
+    model.save(tmp_path / "model.keras")
+    model.export(tmp_path / "saved", verbose=False)
+    texts = {name: tf.constant([str(row[name]) for row in rows]) for name in model.input}
+
+    saved = tf.saved_model.load(tmp_path / "saved")
+    for serve in (keras.saving.load_model(tmp_path / "model.keras"), saved.serve):
+        assert serve(texts)["f"].numpy().tolist() == from_shards(out)["f"]
