@@ -54,7 +54,7 @@ class WholeNumber(TakesText, Op):
     """
 
     def lower(self, x: Expr) -> Expr:
-        return call("trim_zeros", x, whole_only=True)
+        return call("trim_zeros", x, whole_only=True, has_commas=False)
 
 
 class Extract(TakesText, Op):

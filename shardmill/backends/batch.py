@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from shardmill.backends import text
 from shardmill.backends.program import (
+    CompiledExpr,
     Function,
     Implementation,
-    Program,
     Table,
     plain,
     with_settings,
@@ -74,7 +74,7 @@ class Scope:
 
 def compiled(expr: Expr, table: Table | None = None) -> Callable[[Scope, list[Any]], Any]:
     """A function from the values of an expression's columns to its own."""
-    program = Program(expr, table or PRIMITIVES)
+    program = CompiledExpr(expr, table or PRIMITIVES)
     if not any(node.primitive in _MAY_WARN for node in expr.nodes):
         return program
 

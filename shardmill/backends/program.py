@@ -17,7 +17,7 @@ class Inexact(BadInput):
     """A back end cannot give what the shards hold. The message says why, but not where."""
 
 
-class Program:
+class CompiledExpr:
     """A function from the values of an expression's `columns` to its own. Threads may share it."""
 
     def __init__(self, expr: Expr, table: Table) -> None:

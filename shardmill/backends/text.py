@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, Text, frozen, strings_of, text_of, values_of
 from shardmill.kernels.missing import fill_views
-from shardmill.plan.notation import KEPT, POSITIONAL, WHOLE_NUMBER
+from shardmill.plan.notation import COMMA_NUMBER, KEPT, POSITIONAL, WHOLE_NUMBER
 
 LONGEST_INLINE = 12
 # Those of Latin, Greek and Cyrillic letters. Other scripts' marks are vowels.
@@ -102,11 +102,12 @@ def replace(text: Text, pattern: str, replacement: str) -> Text:
     return text_of(_compute().replace_substring_regex(strings(text), pattern, replacement))
 
 
-def trim_zeros(text: Text, whole_only: bool) -> Text:
+def trim_zeros(text: Text, whole_only: bool, has_commas: bool) -> Text:
     content = strings_of(buffers.text_column(*text))[1]
     # The marks +, comma and point all lie below the digits. Most columns of ids have none.
     if content.min(initial=ord("0")) >= ord("0"):
         return text
+    text = replace(text, COMMA_NUMBER, r"\1.\2") if has_commas else text
     return replace(text, WHOLE_NUMBER, r"\1\2") if whole_only else replace(text, POSITIONAL, KEPT)
 
 

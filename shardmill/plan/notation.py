@@ -9,6 +9,7 @@ NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 POSITIONAL, KEPT = r"^(?:\+|(-))?(\d+)(?:\.0*|(\.\d*[1-9])0*)?$", r"\1\2\3"
 # A whole number, perhaps with a fraction of zeros. `1.000` is none, since it may be a thousand.
 WHOLE_NUMBER = r"^(?:\+|(-))?(\d+)(?:[.,]0{1,2}|\.0{4,})?$"
+COMMA_NUMBER = r"^([-+]?\d+),(\d*)$"
 # The numbers that are too short to reach `MAX_MAGNITUDE`, and that every runtime parses alike.
 SHORT_NUMBER = r" *[-+]?(\d{1,50}(\.\d{0,99})?|\.\d{1,99})([eE][-+]?\d\d?)? *"
 # The ISO 8601 that exported models read. Its groups are the year, month, day, hour, minute, second,

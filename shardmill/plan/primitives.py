@@ -77,7 +77,8 @@ PRIMITIVES = {
     "matches": Signature((TEXT,), BOOLEAN),
     # Settings: pattern, replacement.
     "replace": Signature((TEXT,), TEXT),
-    # A number without a plus sign, or zeros at the end of its fraction. Settings: whole_only.
+    # A number without a plus sign, or zeros at the end of its fraction. Settings: whole_only, and
+    # has_commas, with which a decimal comma becomes a point first.
     "trim_zeros": Signature((TEXT,), TEXT),
     # In code points.
     "length": Signature((TEXT,), NUMBER),

@@ -305,8 +305,11 @@ class _Lowering(Typing):
         common = self._compared_as(first, second, orders=orders)
         left, right = self._operand(first, second, common), self._operand(second, first, common)
         if common is ANY:  # two columns, of ids or of amounts, in which 17.0 may stand for 17
+            parts = (part for side in (first, second) for part in side.walk())
+            has_commas = any(self._named(part).decimal == "," for part in parts)
+            settings = {"whole_only": False, "has_commas": has_commas}
             left, right = (
-                Value(call("trim_zeros", each.expr, whole_only=False), each.is_null)
+                Value(call("trim_zeros", each.expr, **settings), each.is_null)
                 for each in (left, right)
             )
         return left, right
@@ -381,9 +384,10 @@ class _Lowering(Typing):
     def _Nullif(self, node: Any, wanted: SqlType) -> Value:
         is_equal = self._equal(node.this, node.expression).expr
         # So that `nullif(price, 'n/a')` need not read that marker as a number.
-        if wanted is NUMBER and text_literal(node.expression) is not None:
+        is_marker = wanted is NUMBER and text_literal(node.expression) is not None
+        if is_marker and not (self._has_other_marks(node) or self._named(node.this).stored):
             text = values.choose(is_equal, values.null(TEXT), self.value(node.this, TEXT))
-            return self._parsed_number(text, node.this, is_tried=False)
+            return self._parsed_number(text, is_tried=False)
         return values.choose(is_equal, values.null(wanted), self.value(node.this, wanted))
 
     def _Least(self, node: Any, wanted: SqlType) -> Value:
@@ -435,12 +439,22 @@ class _Lowering(Typing):
             return values.as_number(self.value(node, BOOLEAN))
         # Reading a column as numbers makes every row with other text bad.
         may_hold_text = own is ANY and not self._named(node).stored
+        if may_hold_text and self._has_other_marks(node):
+            if is_tried:
+                problem = "TRY_CAST does not know the input's `decimal` and `thousands`"
+                raise self.mistake(node, problem, "List the other text under `missing` instead.")
+            may_hold_text = False
         if own is TEXT or (may_hold_text and (is_tried or self._counts is not TRUE)):
-            return self._parsed_number(self.value(node, TEXT), node, is_tried=is_tried)
+            return self._parsed_number(self.value(node, TEXT), is_tried=is_tried)
         return self.value(node, NUMBER)
 
-    def _parsed_number(self, text: Value, node: Any, *, is_tried: bool) -> Value:
-        digits = text.expr if self._named(node).decimal == "." else text.expr.replace(",", ".")
+    def _has_other_marks(self, node: Any) -> bool:
+        """Whether the columns in a part write numbers otherwise than SQL does."""
+        named = (self._named(each) for each in node.walk())
+        return any(each.decimal != "." or each.thousands for each in named)
+
+    def _parsed_number(self, text: Value, *, is_tried: bool) -> Value:
+        digits = text.expr
         if not is_tried:
             digits = self._checked(digits, text.is_null | digits.matches(SHORT_NUMBER), "a number")
         return number(digits.to_number())

@@ -22,34 +22,9 @@ FUNCTIONS = {
     "substring": (1, 3),
     "substr": (1, 3),
 }
-_MISPLACED = [
-    "L_BRACKET",
-    "L_BRACE",
-    "SEMICOLON",
-    "SELECT",
-    "WITH",
-    "COMMAND",
-    "PARAMETER",
-    "PLACEHOLDER",
-    "ALL",
-]
+_MISPLACED = re.compile("L_BRACKET|L_BRACE|SEMICOLON|SELECT|WITH|COMMAND|PARAMETER|PLACEHOLDER|ALL")
 # The other words that a bracket may follow.
-_KEYWORDS = [
-    "and",
-    "or",
-    "not",
-    "in",
-    "between",
-    "case",
-    "when",
-    "then",
-    "else",
-    "like",
-    "ilike",
-    "from",
-    "for",
-    "is",
-]
+_KEYWORDS = re.compile("and|or|not|in|between|case|when|then|else|like|ilike|from|for|is")
 _QUOTED_CHARACTERS = 80
 
 
@@ -157,7 +132,7 @@ def _check_tokens(sql: str, tokens: list[Any]) -> None:
     nesting = 0
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         kind, word = token.token_type.name, token.text.lower()
-        if kind in _MISPLACED:
+        if _MISPLACED.fullmatch(kind):
             raise mistake(sql, token.start, f"{token.text!r} has no place in an expression")
         nesting += (kind in ("L_PAREN", "CASE")) - (kind in ("R_PAREN", "END") and nesting > 0)
         if nesting > MAX_NESTING:
@@ -166,7 +141,11 @@ def _check_tokens(sql: str, tokens: list[Any]) -> None:
         is_called = following is not None and following.token_type.name == "L_PAREN"
         if kind == "VAR" and word == "if" and not is_called:  # which sqlglot takes for a statement
             raise mistake(sql, token.start, "IF takes its three arguments in brackets")
-        if is_called and word[:1].isalpha() and word not in (*FUNCTIONS, *_KEYWORDS):
+        if (
+            is_called
+            and word[:1].isalpha()
+            and not (word in FUNCTIONS or _KEYWORDS.fullmatch(word))
+        ):
             problem = f"there is no function {token.text!r}"
             raise mistake(sql, token.start, problem, nearest_name(word, FUNCTIONS))
 

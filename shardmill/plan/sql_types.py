@@ -49,7 +49,9 @@ class Named:
     stored: StoredType | None = None
     # Gives the token that the column has for a value that a recipe spells in some way.
     token_of: Callable[[str], str] = str
+    # The marks in its numbers, if it holds them as text.
     decimal: str = "."
+    thousands: str | None = None
     # For the recipe's column of times.
     time_format: str | None = None
     # For ids: what gave them. Only ids from one source can be compared.

@@ -1,6 +1,7 @@
 """Expressions beside a recipe's other parts. DuckDB's queries are the reference."""
 
 import csv
+import json
 import pickle
 import random
 
@@ -14,7 +15,10 @@ import tensorflow as tf
 
 import shardmill
 from shardmill import BadInput
+from shardmill.core.manifest import read_manifest
+from shardmill.dataset.transform import Transformer
 from shardmill.engine.recipe import parse_cache
+from shardmill.engine.recipe.state import fitted_from_json, load_fitted
 from shardmill.stages.ctr import fit as fit_stage
 from tests.back_ends import SERVING, from_keras, from_onnx, from_shards, from_transformer, listed
 from tests.serverless import rows_in, run_forget, run_job
@@ -190,9 +194,11 @@ def test_long_ids_keep_their_digits_or_make_a_bad_row(tmp_path):
     features = [
         {"expr": "a = b", "names": "same", "ops": {"fill": -1}},
         {"expr": "coalesce(a, 0)", "names": "id", "ops": "text"},
+        {"expr": "nullif(a, 5)", "names": "filled", "ops": [{"fill": 0}, "text"]},
         {"expr": f"b = '{big + 1}'", "names": "known"},
     ]
     expected = {"same": [0, 1, -1], "id": [str(big), str(big + 1), "0"], "known": [1, 1, 0]}
+    expected["filled"] = expected["id"]
     out = run(tmp_path, rows, features=features)
 
     assert from_shards(out) == from_transformer(out, rows) == from_onnx(out, rows) == expected
@@ -518,3 +524,32 @@ def test_a_saved_keras_model_keeps_its_expressions(tmp_path):
     saved = tf.saved_model.load(tmp_path / "saved")
     for serve in (keras.saving.load_model(tmp_path / "model.keras"), saved.serve):
         assert serve(texts)["f"].numpy().tolist() == from_shards(out)["f"]
+
+
+def test_numbers_with_a_decimal_comma_are_read_and_compared_as_numbers(tmp_path):
+    rows = [{"a": "3,5", "b": "3,50"}, {"a": "1.234", "b": "2"}, {"a": "2,0", "b": "2"}]
+    features = [
+        {"expr": "a = b", "names": "same"},
+        {"expr": "CASE WHEN b > 0 THEN CAST(a AS DOUBLE) * 1.5 END", "names": "more"},
+    ]
+    reading = {"decimal": ",", "thousands": "."}
+    out = run(tmp_path, rows, input=reading, features=features)
+
+    for found in (from_shards(out), *(back_end(out, rows) for back_end in SERVING.values())):
+        assert found == {"same": [1, 0, 1], "more": [5.25, 1851, 3]}
+    with pytest.raises(BadInput, match="TRY_CAST does not know"):
+        run(tmp_path, rows, input=reading, features=[{"expr": "TRY_CAST(a AS INT)", "names": "n"}])
+
+
+def test_older_state_still_leaves_a_joined_column_as_its_shards_have_it(tmp_path):
+    features = [{"columns": "brand", "ops": "text"}]
+    out = run(tmp_path, log(1, 9), join=items_join(tmp_path), features=features)
+    fitted = load_fitted(str(out), read_manifest(str(out)))
+    state = json.loads(fitted.to_json())
+    # Before version 4, this rule ran before the join, and so did nothing.
+    state["recipe"]["derive"] = [{"column": "brand", "ops": ["lower"]}]
+
+    for version, brand in ((3, "Acme"), (4, "acme")):
+        content = json.dumps(state | {"format_version": version})
+        stored = fitted_from_json("state.json", content, str(out), fitted.files, [])
+        assert listed(Transformer(stored)({"item": "i0"})) == {"brand": [brand]}

@@ -13,10 +13,10 @@ from shardmill.backends.keras import values
 from shardmill.backends.keras.times import time_parser
 from shardmill.backends.keras.values import number, ranks_of, requiring, tf
 from shardmill.backends.program import (
+    CompiledExpr,
     Function,
     Implementation,
     Inexact,
-    Program,
     Table,
     plain,
     refused,
@@ -26,7 +26,7 @@ from shardmill.backends.rounding import with_exact_steps
 from shardmill.kernels.buffers import Array
 from shardmill.plan.expr import Expr, loaded
 from shardmill.plan.kinds import Kind
-from shardmill.plan.notation import MAX_MAGNITUDE, WHOLE_NUMBER
+from shardmill.plan.notation import COMMA_NUMBER, MAX_MAGNITUDE, WHOLE_NUMBER
 
 
 def compiled(expr: Expr, kept_tables: list[Any]) -> Callable[[Sequence[Any]], Any]:
@@ -38,7 +38,7 @@ def compiled(expr: Expr, kept_tables: list[Any]) -> Callable[[Sequence[Any]], An
         Inexact: If TensorFlow cannot give the very same values.
     """
     table: Table = {**PRIMITIVES, "lookup": partial(_lookup, kept_tables=kept_tables)}
-    program = Program(with_exact_steps(expr), table)
+    program = CompiledExpr(with_exact_steps(expr), table)
     return lambda columns: program(columns[0], columns)
 
 
@@ -123,7 +123,9 @@ def _lower(text: Any) -> Any:
     return tf.strings.lower(text, encoding="utf-8")
 
 
-def _trim_zeros(text: Any, whole_only: bool) -> Any:
+def _trim_zeros(text: Any, whole_only: bool, has_commas: bool) -> Any:
+    if has_commas:
+        text = tf.strings.regex_replace(text, COMMA_NUMBER, r"\1.\2")
     if whole_only:
         return tf.strings.regex_replace(text, WHOLE_NUMBER, r"\1\2")
     return values.without_zeros(text)

@@ -14,9 +14,9 @@ from shardmill.backends.onnx.graph import BOOL, INTEGER, NUMBER, TEXT, Tensor
 from shardmill.backends.onnx.times import seconds_of
 from shardmill.backends.onnx.values import Column
 from shardmill.backends.program import (
+    CompiledExpr,
     Function,
     Inexact,
-    Program,
     Table,
     plain,
     refused,
@@ -26,7 +26,7 @@ from shardmill.backends.rounding import with_exact_steps
 from shardmill.kernels.buffers import Array
 from shardmill.plan.expr import Expr, loaded
 from shardmill.plan.kinds import Kind
-from shardmill.plan.notation import MAX_MAGNITUDE
+from shardmill.plan.notation import COMMA_NUMBER, MAX_MAGNITUDE
 from shardmill.plan.sql_values import literal_pattern
 
 NO_BYTES = "no standard operator reads the bytes of a text"
@@ -41,7 +41,7 @@ def add_to_graph(expr: Expr, like: Tensor, columns: Sequence[Tensor | Column]) -
     Raises:
         Inexact: If standard operators cannot give the very same values.
     """
-    result: Tensor | Column = Program(with_exact_steps(expr), PRIMITIVES)(like, columns)
+    result: Tensor | Column = CompiledExpr(with_exact_steps(expr), PRIMITIVES)(like, columns)
     return result
 
 
@@ -94,7 +94,10 @@ def _concat(first: Tensor, *rest: Tensor, separator: str) -> Tensor:
     return first
 
 
-def _trim_zeros(text: Tensor, whole_only: bool) -> Tensor:
+def _trim_zeros(text: Tensor, whole_only: bool, has_commas: bool) -> Tensor:
+    if has_commas:
+        whole, fraction = values.parts(text, ",", 2)
+        text = text.unless(text.matches(COMMA_NUMBER), whole + "." + fraction)
     if whole_only:
         return values.whole_numbers(text)
     return text.if_any(text.matches("(?s).*[+.].*"), lambda: values.without_zeros(text))

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from shardmill.backends import request as backend
 from shardmill.backends.batch import Scope, from_arrow, to_arrow
-from shardmill.backends.program import Program as Compiled
+from shardmill.backends.program import CompiledExpr
 from shardmill.backends.text import repeated
 from shardmill.core.identity import digest
 from shardmill.dataset.batches import array_of
@@ -208,7 +208,7 @@ class Program:
             return function(Scope(run.parts[part].count * width, _no_context), [operand(run)])
 
         if is_trusted and not (first.type.shape or exprs[0].may_refuse):
-            only = function.only if isinstance(function, Compiled) else None
+            only = function.only if isinstance(function, CompiledExpr) else None
             return (lambda run: only(None, operand(run))) if only else plain_stage
 
         def stage(run: _Run) -> Values:

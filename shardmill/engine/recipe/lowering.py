@@ -105,11 +105,12 @@ class Namespace:
             ids = item.step or repr(item.op) if item.type.kind is Kind.ID else None
             own = SqlType.TEXT if item.type.kind is Kind.TEXT else _sql_type(item)
             return Named(own, bool(node.type.shape), id_source=ids)
-        found, time = self._column(name), self.recipe.time
+        found, time, reading = self._column(name), self.recipe.time, self.recipe.input
         is_final, is_list = self.columns[found.name] == found, bool(self._shape(found))
         named = Named(
             is_list=is_list if is_list or self.is_complete else None,
-            decimal=self.recipe.input.decimal or self.schema.decimal,
+            decimal=reading.decimal or ("," if reading.thousands == "." else self.schema.decimal),
+            thousands=reading.thousands,
             time_format=time.format if time and is_final and time.column == found.name else None,
         )
         if found.place in self.derivations:

@@ -358,7 +358,11 @@ class Plan:
                 Node(numbers, (source,), look_back=feature.window, track=f"window.{name}")
             )
         elif feature.expr:
-            node = names.sql(feature.expr, read_as(ops, SqlType.NUMBER), f"Feature {name}")
+            # `coalesce(a, b)` has the input's own values, which may be long ids.
+            exact, rest = _on_numerals(ops)
+            as_tokens = exact + rest if rest and rest[0].takes is Kind.TEXT else ops
+            node = names.sql(feature.expr, read_as(as_tokens, SqlType.NUMBER), f"Feature {name}")
+            ops = as_tokens if node.sql_type is SqlType.ANY else ops
         else:
             kind, ops = self._reading(columns[0], ops, feature)
             node = self._source(columns[0], kind)
@@ -406,8 +410,7 @@ class Plan:
 
         A number that ends as a token or an integer does not pass through float64 if its ops allow.
         """
-        exact = [op for op in takewhile(bool, (op.on_numerals() for op in ops)) if op]
-        rest = ops[len(exact) :]
+        exact, rest = _on_numerals(ops)
         is_integer = not rest and feature.type == "int64"
         is_token = bool(exact and rest) and rest[0].takes is Kind.TEXT and self.schema.exact_tokens
         if column in self._derived or not (is_integer or is_token):
@@ -485,6 +488,12 @@ class Plan:
             gives = output.node.type.kind
             if feature.type and (gives is Kind.ID or gives is kind is Kind.TEXT):
                 raise BadInput(f"Feature {output.name}: `type` is for numbers, not ids or text.")
+
+
+def _on_numerals(ops: list[BaseOp]) -> tuple[list[BaseOp], list[BaseOp]]:
+    """The first ops as ops on text, as far as they have such a form, and the rest."""
+    exact = [op for op in takewhile(bool, (op.on_numerals() for op in ops)) if op]
+    return exact, ops[len(exact) :]
 
 
 def _has_statistic(node: Node) -> bool:
