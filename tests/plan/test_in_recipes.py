@@ -553,3 +553,29 @@ def test_older_state_still_leaves_a_joined_column_as_its_shards_have_it(tmp_path
         content = json.dumps(state | {"format_version": version})
         stored = fitted_from_json("state.json", content, str(out), fitted.files, [])
         assert listed(Transformer(stored)({"item": "i0"})) == {"brand": [brand]}
+
+
+def test_forget_reaches_what_is_derived_from_a_column_joined_on_the_key(tmp_path):
+    people = [{"user": f"u{n}", "mail": f"Name{n}@Host", "age": 20 + n} for n in range(9)]
+    out = run(
+        tmp_path,
+        log(9),
+        join=[
+            {
+                "path": write_csv(tmp_path / "p.csv", people),
+                "on": "user",
+                "columns": ["mail", "age"],
+            }
+        ],
+        derive=[{"name": "box", "expr": "lower(mail)"}, {"name": "left", "expr": "age - rating"}],
+        features=[
+            {"columns": ["user", "box", "left"], "ops": "categorify"},
+            {"expr": "substring(box, 1, 5) || '!'", "names": "short", "ops": "count_encode"},
+        ],
+    )
+    assert all(holds(out, text) for text in ("name3@host", "name3!"))
+
+    run_forget(out, "user", ["u3"])
+
+    assert not any(holds(out, text) for text in ("name3@host", "Name3@Host", "name3!"))
+    assert holds(out, "name4@host")
