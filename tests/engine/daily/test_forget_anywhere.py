@@ -10,6 +10,7 @@ import json
 import os
 import random
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -37,6 +38,9 @@ def marked_files(folder):
 
 
 def write_table(path, rows):
+    if path.suffix == ".parquet":
+        pq.write_table(pa.table({name: [str(row[name]) for row in rows] for name in rows[0]}), path)
+        return str(path)
     with path.open("w", newline="") as file:
         if path.suffix == ".jsonl":
             file.writelines(json.dumps(row) + "\n" for row in rows)
@@ -56,7 +60,7 @@ class Case:
         self.inputs.mkdir()
         self.key, self.format = draw.choice(KEYS), FORMATS[seed % len(FORMATS)]
         self.users = [self.key, *(f"u{at}" for at in range(1, USERS))]
-        self.suffix, self.has_rejects = draw.choice([".csv", ".jsonl"]), self.maybe()
+        self.suffix, self.has_rejects = draw.choice([".csv", ".jsonl", ".parquet"]), self.maybe()
         self.has_negatives = seed % 4 == 3
         self.keys_rows = set()
         self.recipe = self._recipe()
@@ -82,16 +86,21 @@ class Case:
             people = [
                 {"user": name.lower() if derive[:1] and "name" not in derive[0] else name}
                 | {"mail": f"{name}@Mail.org", "age": 20 + at % 3, "home": f"{name} street"}
+                | {"since": 19_000 * DAY}
                 for at, name in enumerate(self.users)
             ]
             path = write_table(self.folder / "people.jsonl", people)
             join.append({"path": path, "on": user, "columns": ["mail", "age", "home"]})
+            join[0] |= dict(self.some([("as_of", "since")]))
             own.append("mail")
             if self.maybe():
                 homes = [{"home": row["home"], "phone": f"{row['home']} 555"} for row in people]
                 path = write_table(self.folder / "homes.jsonl", homes)
                 join.append({"path": path, "on": "home", "columns": "phone"})
                 own.append("phone")
+        if self.maybe():
+            derive.append({"name": "tag", "expr": f"'<' || {self.draw.choice(own)} || '>'"})
+            own.append("tag")
         if self.maybe():
             recipe["sessions"] = {"by": user, "gap": "5h"}
             own.append("session")
@@ -107,6 +116,7 @@ class Case:
         optional = [
             *({"columns": name, "ops": "categorify"} for name in own[1:]),
             {"columns": self.draw.choice(plain), "ops": ["lower", "categorify"]},
+            {"expr": f"lower({self.draw.choice(plain)}) || '!'", "ops": "categorify"},
             {"columns": pick(), "ops": "count_encode"},
             {"columns": pick(), "ops": "target_encode"},
             {"columns": pick(), "ops": [{"hash": 50}]},
@@ -126,7 +136,13 @@ class Case:
         ]
         if self.has_negatives:
             recipe["negatives"] = {"column": "item", "by": user, "count": 2, "item_columns": []}
-        recipe |= dict(self.some([("shuffle", {}), ("output", {"shared_ids": True})]))
+            recipe |= dict(self.some([("core", {user: 2})]))
+        splits = [{"fractions": {"train": 0.7, "test": 0.3}}, {"latest": {"valid": "6h"}}]
+        outputs = [{"shared_ids": True}, {"id_type": "int32"}]
+        if self.format == "parquet":
+            outputs += [{"sidecar": "merlin"}, {"sidecar": "fuxictr"}]
+        rules = {"split": self.draw.choice(splits), "output": self.draw.choice(outputs)}
+        recipe |= dict(self.some([("shuffle", {}), *rules.items()]))
         return recipe | {"derive": derive, "join": join, "features": features}
 
     def write(self, day):
