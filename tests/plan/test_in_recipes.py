@@ -5,10 +5,12 @@ import pickle
 import random
 
 import duckdb
+import keras
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 
 import shardmill
 from shardmill import BadInput
@@ -437,3 +439,82 @@ def test_a_transformer_of_some_features_needs_only_their_columns(tmp_path):
         assert listed(found) == {name: whole[name] for name in features}
     with pytest.raises(BadInput, match="no feature 'rat'. Did you mean 'rate'"):
         dataset.transformer(features=["rat"])
+
+
+def test_expressions_see_exploded_items_sessions_and_values_as_of_a_time(tmp_path):
+    prices = [{"item": "a", "since": 0, "cost": 1}, {"item": "a", "since": 5000, "cost": 3}]
+    prices.append({"item": "b", "since": 0, "cost": 7})
+    rows = [
+        {"ts": ts, "user": "ann", "item": items, "paid": paid}
+        for ts, items, paid in [(10, "a b", "4 8"), (20, "a", "9"), (9000, "b a", "7 5")]
+    ]
+    join = {"path": write_csv(tmp_path / "p.csv", prices), "on": "item", "columns": "cost"}
+    window = {"by": "user", "take": "sum", "where": {"expr": "session LIKE '%#1' AND margin > 1"}}
+    out = run(
+        tmp_path,
+        rows,
+        time={"column": "ts", "format": "unix"},
+        explode=["item", "paid"],
+        join=[join | {"as_of": "since"}],
+        sessions={"by": "user", "gap": "30m"},
+        derive=[{"name": "margin", "expr": "paid - cost"}],
+        features=[
+            {"columns": "margin"},
+            {"expr": "session || item", "names": "visit", "ops": "text"},
+            {"columns": "margin", "names": "early", "window": window},
+        ],
+    )
+
+    assert from_shards(out) == {
+        "margin": [3, 1, 8, 0, 2],
+        "visit": ["ann#1a", "ann#1b", "ann#1a", "ann#2b", "ann#2a"],
+        "early": [0, 0, 3, 11, 11],
+    }
+    request = {"ts": 9001, "user": "ann", "item": "a", "paid": 10}
+    assert from_transformer(out, request) == {"margin": [7], "visit": ["ann#2a"], "early": [11]}
+
+
+def test_a_group_lists_an_expressions_values_and_labels(tmp_path):
+    rows = log(1, 30)
+    out = run(
+        tmp_path,
+        rows,
+        order="input",
+        label={"name": "liked", "expr": "rating > 3"},
+        group={"by": "user", "last": 30},
+        features=[{"columns": "user", "ops": "text"}, {"expr": "rating - click", "names": "net"}],
+    )
+    expected = queried(f"""
+        SELECT user, list(rating - click ORDER BY ts) AS net,
+            list((rating > 3)::INT ORDER BY ts) AS liked
+        FROM '{tmp_path}/in/log.csv' GROUP BY user ORDER BY max(ts)""")
+
+    assert from_shards(out) == expected
+
+
+def test_a_changed_side_table_does_not_leave_computed_labels_standing(tmp_path):
+    recipe = {
+        "join": items_join(tmp_path),
+        "label": {"name": "dear", "expr": "coalesce(list_price, 0) > 9"},
+        "features": [{"columns": "rating"}],
+    }
+    run(tmp_path, log(1, 30), "day1.csv", {"append": True}, **recipe)
+    write_csv(tmp_path / "items.csv", [each | {"list_price": 10} for each in ITEMS[:5]])
+
+    with pytest.raises(BadInput, match="new or changed labels"):
+        run(tmp_path, log(2, 30), "day2.csv", {"append": True}, **recipe)
+
+
+def test_a_saved_keras_model_keeps_its_expressions(tmp_path):
+    rows = log(2, 20)
+    features = [{"expr": "country IN ('de', 'fr') AND cheap IS TRUE", "names": "f"} | EXACT]
+    derive = [{"name": "cheap", "expr": "price < list_price"}]
+    out = run(tmp_path, rows, join=items_join(tmp_path), derive=derive, features=features)
+    model = shardmill.load(out).keras_preprocessor()
+    model.save(tmp_path / "model.keras")
+    model.export(tmp_path / "saved", verbose=False)
+    texts = {name: tf.constant([str(row[name]) for row in rows]) for name in model.input}
+
+    saved = tf.saved_model.load(tmp_path / "saved")
+    for serve in (keras.saving.load_model(tmp_path / "model.keras"), saved.serve):
+        assert serve(texts)["f"].numpy().tolist() == from_shards(out)["f"]
