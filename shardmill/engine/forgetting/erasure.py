@@ -74,6 +74,7 @@ class Erasures:
         earlier: Forgotten,
     ) -> None:
         self._fitted, self._uses = fitted, uses
+        keys = {column: self._as_fitted(column, own, earlier) for column, own in keys.items()}
         self.forgotten = Forgotten({})
         for column, own in keys.items():
             self.forgotten = self.forgotten.merge(Forgotten.of(column, own))
@@ -192,6 +193,18 @@ class Erasures:
             for file in past_files(fitted.files, track):
                 found[file.name] = self._verdicts(fitted.table(file.name), [*fields.items()])
         return {name: TableRows(np.flatnonzero(own)) for name, own in found.items() if own.any()}
+
+    def _as_fitted(self, column: str, keys: Keys, earlier: Forgotten) -> Keys:
+        """The keys, with 17 for 17.0 or the reverse where the dataset knows only that spelling."""
+        tokens = self._vocabulary(self._uses.features[column].node.step or "")[TOKEN]
+        short = pc.replace_substring_regex(keys, r"^(-?\d+)\.0$", r"\1")
+        long = pc.replace_substring_regex(keys, r"^(-?\d+)$", r"\1.0")
+        other = pc.if_else(pc.equal(short, keys), long, short)
+
+        def is_known(texts: pa.Array) -> pa.Array:
+            return pc.or_(pc.is_in(texts.cast(tokens.type), tokens), earlier.holds(column, texts))
+
+        return pc.unique(pc.if_else(pc.and_not(is_known(other), is_known(keys)), other, keys))
 
     def _require_same_keys_where_shared(self) -> None:
         for name, spellings in self._uses.steps.items():

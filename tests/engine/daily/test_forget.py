@@ -286,6 +286,18 @@ def test_keys_follow_the_recipes_spelling_and_an_unknown_one_gets_a_warning(tmp_
     assert "erased from" in run_forget(days.out, "user", GONE).notes[0]
 
 
+@pytest.mark.parametrize(("stored", "given"), [("{}.0", "{}"), ("{}", "{}.0")])
+def test_a_whole_number_is_one_key_with_or_without_its_zero(tmp_path, stored, given):
+    days, key = Days(tmp_path), 987_654_303
+    numbered = {"user": lambda row: stored.format(987_654_300 + row["n"] % 25)}
+    days.write(1, [*day_rows(1, **numbered), day_rows(1)[0] | {"n": 999, "user": "guest"}])
+    days.run()
+
+    assert run_forget(days.out, "user", [given.format(key)]).rows == 193
+    assert traces(days.out, [str(key)]) == []
+    assert "already" in run_forget(days.out, "user", [given.format(key)]).notes[0]
+
+
 def test_a_damaged_shard_is_not_written_again(tmp_path):
     days = Days(tmp_path)
     days.add(1, format="tsv")
