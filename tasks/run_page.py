@@ -67,6 +67,11 @@ class RunPage(Page):
                 f"Deleted from Prefect, as they may have shown the keys: "
                 f"{counted(artifacts, 'artifact')} and {counted(runs, 'run')}."
             )
+        if runs:
+            self.say(
+                "Prefect's event feed repeats those runs' messages, and it cannot delete an event. "
+                "They expire after PREFECT_EVENTS_RETENTION_PERIOD, which is 7 days by default."
+            )
 
     def show_result(self, manifest: Manifest, out: str, report: str) -> str:
         """Show what was published, and give the message of the run's final state."""

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardmill import BadInput
+from shardmill import BadInput, Recipe
 from shardmill.cli import main
 from shardmill.flows.forget import forget
 from tests.api import artifacts_of, client, run_id_in
@@ -190,6 +190,26 @@ def test_earlier_runs_pages_forget_too(ctr, tmp_path):
     assert "zelda" in str(before)
     assert after
     assert "zelda" not in str(after)
+
+
+def test_a_run_whose_message_quotes_a_key_is_deleted(ctr, tmp_path):
+    def runs():
+        with client() as api:
+            return [r for r in api.read_flow_runs(sort="START_TIME_DESC", limit=50) if is_ours(r)]
+
+    def is_ours(run):
+        return str(run.parameters.get("out")) == str(tmp_path / "out")
+
+    (tmp_path / "log.csv").write_text("user,click\nzelda,1\nbo,0\nzelda,zelda\ncy,1\n")
+    (tmp_path / "keys").write_text("zelda\n")
+    recipe = Recipe(label="click", features=[{"columns": "user", "ops": "categorify"}])
+    with pytest.raises(BadInput, match="zelda"):
+        ctr(tmp_path / "log.csv", recipe=recipe)
+    ctr(tmp_path / "log.csv", recipe=recipe, on_bad_row="skip")
+    assert sorted(run.state_name for run in runs()) == ["Completed", "Failed"]
+    forget(out=tmp_path / "out", column="user", values=tmp_path / "keys")
+
+    assert [run.state_name for run in runs()] == ["Completed", "Completed"]
 
 
 def test_a_proposed_recipe_quotes_no_key_afterwards(tmp_path):
