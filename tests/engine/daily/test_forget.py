@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardmill import BadInput
+from shardmill import BadInput, Recipe
 from shardmill.cli import main
 from shardmill.flows.forget import forget
 from tests.api import artifacts_of, client, run_id_in
@@ -192,6 +192,26 @@ def test_earlier_runs_pages_forget_too(ctr, tmp_path):
     assert "zelda" not in str(after)
 
 
+def test_a_run_whose_message_quotes_a_key_is_deleted(ctr, tmp_path):
+    def runs():
+        with client() as api:
+            return [r for r in api.read_flow_runs(sort="START_TIME_DESC", limit=50) if is_ours(r)]
+
+    def is_ours(run):
+        return str(run.parameters.get("out")) == str(tmp_path / "out")
+
+    (tmp_path / "log.csv").write_text("user,click\nzelda,1\nbo,0\nzelda,zelda\ncy,1\n")
+    (tmp_path / "keys").write_text("zelda\n")
+    recipe = Recipe(label="click", features=[{"columns": "user", "ops": "categorify"}])
+    with pytest.raises(BadInput, match="zelda"):
+        ctr(tmp_path / "log.csv", recipe=recipe)
+    ctr(tmp_path / "log.csv", recipe=recipe, on_bad_row="skip")
+    assert sorted(run.state_name for run in runs()) == ["Completed", "Failed"]
+    forget(out=tmp_path / "out", column="user", values=tmp_path / "keys")
+
+    assert [run.state_name for run in runs()] == ["Completed", "Completed"]
+
+
 def test_a_proposed_recipe_quotes_no_key_afterwards(tmp_path):
     days = Days(tmp_path)
     days.recipe = None
@@ -284,6 +304,18 @@ def test_keys_follow_the_recipes_spelling_and_an_unknown_one_gets_a_warning(tmp_
     assert result.rows == 184
     assert "1 had no id" in result.notes[1]
     assert "erased from" in run_forget(days.out, "user", GONE).notes[0]
+
+
+@pytest.mark.parametrize(("stored", "given"), [("{}.0", "{}"), ("{}", "{}.0")])
+def test_a_whole_number_is_one_key_with_or_without_its_zero(tmp_path, stored, given):
+    days, key = Days(tmp_path), 987_654_303
+    numbered = {"user": lambda row: stored.format(987_654_300 + row["n"] % 25)}
+    days.write(1, [*day_rows(1, **numbered), day_rows(1)[0] | {"n": 999, "user": "guest"}])
+    days.run()
+
+    assert run_forget(days.out, "user", [given.format(key)]).rows == 193
+    assert traces(days.out, [str(key)]) == []
+    assert "already" in run_forget(days.out, "user", [given.format(key)]).notes[0]
 
 
 def test_a_damaged_shard_is_not_written_again(tmp_path):
