@@ -26,20 +26,42 @@ CONFIGS = [
 ]
 VALUES = {"age": [17, 90], "city": ["Bonn", "Oslo"]}
 VALUES |= {each["name"]: [1.0, 2.5, 9.0] for each in CONFIGS[2:]}
+ROW_RULES = {
+    "label": "y",
+    "filter": [{"column": "n", "at_least": 0}],
+    "split": {"fractions": {"train": 0.8, "test": 0.2}},
+    "downsample": {"keep_negatives": 0.5},
+    "shuffle": {"seed": 1},
+    "features": [{"columns": ["t"], "ops": ["categorify"]}],
+}
+TIME_RULES = {
+    "derive": [{"column": "t", "ops": "lower"}],
+    "time": "when",
+    "sessions": {"by": "t", "gap": "1h"},
+    "negatives": {"column": "u", "by": "t"},
+    "features": [
+        {"columns": "u", "history": {"by": "t", "last": 3}, "ops": "categorify"},
+        {"columns": "n", "window": {"by": "t", "take": "max"}},
+    ],
+}
 
 
 def objects(outputs):
     dataset = shardmill.load(outputs / "ctr")
     codes = shardmill.ColumnCodes.get_column_codes(CONFIGS, VALUES)
     recipe = json.loads((outputs / "ctr/fitted/state.json").read_text())["recipe"]
+    join = {"path": str(outputs / "table.csv"), "on": "hex", "columns": ["n"]}
     found = {
         "dataset": dataset,
         "recipe": shardmill.Recipe.model_validate(recipe),
+        "row_rules": shardmill.Recipe(**ROW_RULES, join=[join]),
         "codes": codes,
         "tokenizer": shardmill.TabularTokenizer(codes),
         "bags": shardmill.BaggingProvider(10, 0.7),
         "ranking": shardmill.RankingBaggingProvider([0, 3, 5, 10], 0.7),
     }
+    if "sessions" in shardmill.Recipe.model_fields:
+        found["time_rules"] = shardmill.Recipe(**TIME_RULES)
     if hasattr(dataset, "transformer"):
         found["transformer"] = dataset.transformer()
     if hasattr(shardmill, "BagSplitter"):

@@ -27,6 +27,8 @@ USES = {
     "transformer": lambda transformer, rows: plain(transformer(rows)),
     "encoder": lambda encoder, rows: plain(encoder.transform(rows)),
     "recipe": lambda recipe, rows: recipe.to_yaml(),
+    "row_rules": lambda recipe, rows: recipe.to_yaml(),
+    "time_rules": lambda recipe, rows: recipe.to_yaml(),
     "codes": lambda codes, rows: [codes.encode(name, "42") for name in ("age", "quantile")],
     "tokenizer": lambda tokenizer, rows: tokenizer.decode(tokenizer.encode(ROW)),
     "bags": lambda bags, rows: masks_of(bags),
