@@ -1,6 +1,7 @@
 """Tokens to ids, by a vocabulary."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -93,7 +94,7 @@ class Categorify(VocabularyOp):
 
     def _starts(self, tokens: int) -> dict[str, int]:
         sizes = {"padding": 1, "missing": 1, "unseen": self.unseen_buckets, "tokens": tokens}
-        ends = np.cumsum([sizes[part] for part in self.layout]).tolist()
+        ends = accumulate(sizes[part] for part in self.layout)
         return dict(zip(self.layout, [0, *ends], strict=False))
 
 

@@ -1,6 +1,6 @@
 """Folders in this process's memory, for a fit that must not touch the disk.
 
-A file there is the object that was put in: bytes, or an Arrow table that was never serialised.
+A file there is the object that was put in: bytes, or Arrow data that was never serialised.
 """
 
 import io
@@ -39,6 +39,12 @@ def get(uri: str) -> Any:
     """The content of a file."""
     name, path = _place(uri)
     return _folders[name][path]
+
+
+def exists(uri: str) -> bool:
+    """Whether there is a file at a URI."""
+    name, path = _place(uri)
+    return path in _folders[name]
 
 
 class NewFile(io.BytesIO):

@@ -91,6 +91,8 @@ def parent(uri: str) -> str:
 
 
 def exists(uri: str) -> bool:
+    if in_memory.holds(uri):
+        return in_memory.exists(uri)
     return os.path.exists(uri) if is_local(uri) else _kind(uri) is not None
 
 

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from shardmill.core import in_memory, store
 from shardmill.core.manifest import Role, StoredFile
@@ -69,11 +69,12 @@ class TaskContext:
         with self.create(name, role) as file:
             file.write(content)
 
-    def hold(self, name: str, role: Role, table: Any) -> None:
-        """In a folder in memory, make a file that is an Arrow table as it stands."""
+    def hold(
+        self, name: str, role: Role, content: object, size: int, rows: int | None = None
+    ) -> None:
+        """In a folder in memory, make a file that is an object as it stands."""
         staged_at = store.join(self._folder, name)
-        in_memory.put(store.join(self.root, staged_at), table)
-        size, rows = table.get_total_buffer_size(), len(table)
+        in_memory.put(store.join(self.root, staged_at), content)
         # Its place tells it from every other file, which is all that a run asks of a checksum.
         self._files.append(
             StoredFile(

@@ -1,6 +1,7 @@
 """Fitting a recipe to a table in memory, and encoding later tables with what it has learnt."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -47,7 +48,8 @@ def proposed_recipe(table: pa.Table, labels: list[str]) -> tuple[Recipe, list[st
 
 def fit(table: pa.Table, recipe: Recipe) -> Fit:
     """Fit a recipe, as a run does."""
-    setup = RunSetup(_DEFAULTS, Plan(recipe), Mode(), WHOLE_FILE, None, None, {}, Journal())
+    plan = _plan_of(recipe.model_dump_json(exclude_none=True))
+    setup = RunSetup(_DEFAULTS, plan, Mode(), WHOLE_FILE, None, None, {}, Journal())
     with run_in_memory(len(table)) as run:
         shards = running.split(setup, as_input(run, table))
         require_known_order(recipe, shards.tables.shards[0])
@@ -89,6 +91,12 @@ def transform(table: pa.Table, learnt: Learnt) -> EncodedRows:
                 "would see the future. Split by time, as `TimeSeriesSplit` does on a sorted table."
             )
         return running.encode(run, pipeline.FittedInput(setup, tables, state, streams, None))
+
+
+@lru_cache(maxsize=8)
+def _plan_of(recipe: str) -> Plan:
+    """Cross-validation fits one recipe many times, and compiling is much of a small fit."""
+    return Plan(Recipe.model_validate_json(recipe))
 
 
 def _is_past(name: str) -> bool:

@@ -22,7 +22,6 @@ from shardmill.kernels.buffers import Array, column_of
 
 # About the most bytes of rows that a scatter holds, and that are sorted in one go.
 SCATTER_BYTES, SORT_BYTES = 64 << 20, 256 << 20
-SMALL_TABLE_BYTES = 1 << 18
 SORTED_BLOCK_ROWS = 32_768
 CACHED_ROWS, PIECE_ROWS = 32_768, 1024
 
@@ -42,7 +41,9 @@ class ByteRange(NamedTuple):
     def read(self, root: str) -> pa.Table:
         """Fetch the table."""
         if in_memory.holds(uri := self.file.uri(root)):
-            content = pa.py_buffer(in_memory.get(uri)).slice(self.offset, self.size)
+            if isinstance(held := in_memory.get(uri), list):
+                return held[self.offset]
+            content = pa.py_buffer(held).slice(self.offset, self.size)
         else:
             content = pa.allocate_buffer(self.size)
             store.read_into(uri, self.offset, memoryview(content))
@@ -71,6 +72,11 @@ class Scattered(Model):
 
 def write_tables(task: TaskContext, name: str, tables: Iterable[pa.Table]) -> list[Span]:
     """Lay tables end to end in a new work file, and give the span of each."""
+    if in_memory.holds(task.root):  # the file is their list, and an offset is a place in it
+        held = list(tables)
+        sizes = [table.get_total_buffer_size() for table in held]
+        task.hold(name, "work", held, sum(sizes))
+        return list(enumerate(sizes))
     spans = []
     with task.create(name, "work") as file:
         for table in tables:
@@ -229,13 +235,8 @@ def merge_sorted(
 
 def _append(file: BinaryIO, table: pa.Table) -> Span:
     start = file.tell()
-    # Arrow writes each buffer and its padding apart, which a small table does not repay.
-    is_small = table.get_total_buffer_size() < SMALL_TABLE_BYTES
-    sink = pa.BufferOutputStream() if is_small else file
-    with pa.ipc.new_stream(sink, table.schema) as stream:
+    with pa.ipc.new_stream(file, table.schema) as stream:
         stream.write_table(table)
-    if is_small:
-        file.write(sink.getvalue())  # type: ignore[union-attr]
     return start, file.tell() - start
 
 

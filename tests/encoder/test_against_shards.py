@@ -201,3 +201,23 @@ def test_every_kind_of_table_gives_the_proposed_runs_values_in_its_own_kind(conv
     assert as_rows({name: found[name].to_numpy() for name in found.columns}) == without(
         rows_in(tmp_path / "out"), "click"
     )
+
+
+def test_a_table_that_is_parsed_only_once_equals_its_shards(tmp_path):
+    table = pa.concat_tables([events(5_000, at, 5_000 * at) for at in range(14)])
+    recipe = {
+        "label": {"name": "dear", "expr": "price > 2"},
+        "filter": [{"expr": "price IS NOT NULL"}],
+        "features": [
+            {"columns": ["user", "seen"], "ops": {"categorify": {"min_count": 1900}}},
+            {"columns": "price", "ops": {"bucketize": {"quantiles": 4}}},
+            {"expr": "id % 7", "names": "turn"},
+        ],
+    }
+    run_job(parquet(table, tmp_path / "log.parquet"), tmp_path / "out", recipe=recipe)
+
+    found = Encoder(recipe, with_labels=True).fit_transform(table.to_pandas())
+
+    assert list(found.index) == [at for at, p in enumerate(table["price"].to_pylist()) if p]
+    written = shardmill.load(tmp_path / "out").to_pandas()
+    pd.testing.assert_frame_equal(found.reset_index(drop=True), written)

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core import in_memory
 from shardmill.core.identity import digest
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
@@ -132,7 +133,8 @@ def gather(task: TaskContext, shards: Sequence[Shard], phase: FitPhase) -> FitRe
         )
         tables = task.map(lambda collector: collector.table(), collectors.values())
         spans = dict(zip(collectors, write_tables(task, STATISTICS, tables), strict=True))
-        spare.append({key: collector for key, collector in collectors.items() if collector.clear()})
+        if not in_memory.holds(task.root):  # where the tables still use the collectors' memory
+            spare.append({key: each for key, each in collectors.items() if each.clear()})
     return FitResult(rows=sum(rows), bad_rows=sum(bad_rows), spans=spans, cached_blocks=cached[0])
 
 
@@ -162,17 +164,17 @@ def _collect(
             sequencer.leave(gate)
             if packer and codes is not None:
                 packer.add_codes(phase.statistics[key][0], codes, offsets)
-        return len(rows), batch.rejects, packer.packed() if packer else None
+        return len(rows), batch.rejects, packer.packed(task) if packer else None
 
     rejects, total, cached = Rejects(phase.mode.max_bad_rows), 0, []
     columns = plan.wanted(labelled=True).required
     blocks = map_rows(task, shard, plan.recipe.input, columns, observe, sequencer.break_off)
-    with task.scratch(parse_cache.PARSE_CACHE) if phase.caches_parsing else nullcontext() as file:
+    with parse_cache.appending(task) if phase.caches_parsing else nullcontext() as append:
         for rows, bad_rows, packed in blocks:
             rejects.add(bad_rows)
             total += rows
-            if file and packed:
-                cached.append(packed.append_to(file))
+            if append and packed:
+                cached.append(append(packed))
     return total, len(rejects), cached
 
 

@@ -8,16 +8,16 @@ depends on it: without one, the shard is read again and gives the same bytes.
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmill.core import store
+from shardmill.core import in_memory, store
 from shardmill.core.direct_io import ALIGNMENT, read_direct
 from shardmill.core.identity import digest
 from shardmill.core.pool import WorkerPool
@@ -50,14 +50,30 @@ class CachedBlock(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """One block, as the two messages of an Arrow stream."""
+    """One block, and unless it stays in memory, the two messages of its Arrow stream."""
 
-    messages: tuple[pa.Buffer, pa.Buffer]
-    checksum: int
+    block: pa.RecordBatch
+    messages: tuple[pa.Buffer, ...] = ()
+    checksum: int = 0
 
-    def append_to(self, file: BinaryIO) -> CachedBlock:
-        """Write the block at the end of a parse cache."""
-        return CachedBlock(file.tell(), sum(map(file.write, self.messages)), self.checksum)
+
+@contextmanager
+def appending(task: TaskContext) -> Iterator[Callable[[Packed], CachedBlock]]:
+    """A new parse cache, as the function that adds a block at its end."""
+    if in_memory.holds(task.root):
+        blocks: list[pa.RecordBatch] = []
+        task.hold(PARSE_CACHE, "work", blocks, 0)
+
+        def keep(packed: Packed) -> CachedBlock:
+            blocks.append(packed.block)
+            return CachedBlock(len(blocks) - 1, 0, 0)
+
+        yield keep
+        return
+    with task.scratch(PARSE_CACHE) as file:
+        yield lambda packed: CachedBlock(
+            file.tell(), sum(map(file.write, packed.messages)), packed.checksum
+        )
 
 
 @dataclass(frozen=True)
@@ -119,7 +135,7 @@ class Packer:
         # Now, while the column is in the CPU's cache.
         self._count_missing(step.nodes[0].missing_source)
 
-    def packed(self) -> Packed:
+    def packed(self, task: TaskContext) -> Packed:
         """The block, once every step's codes are in."""
         batch, columns = self._batch, self._columns
         for node in self._sources:
@@ -133,10 +149,12 @@ class Packer:
         facts = {"missing": self._missing, "dropped": batch.dropped, "rejects": batch.rejects}
         metadata = {"facts": json.dumps(facts | {"matches": batch.matches})}
         block = pa.RecordBatch.from_arrays([*columns.values()], [*columns], metadata=metadata)
+        if in_memory.holds(task.root):
+            return Packed(block)
         messages, checksum = (block.schema.serialize(), block.serialize()), xxhash.xxh3_64()
         for message in messages:
             checksum.update(message)
-        return Packed(messages, checksum.intdigest())
+        return Packed(block, messages, checksum.intdigest())
 
     def _count_missing(self, node: Node) -> None:
         if node.cache_identity not in self._missing:
@@ -163,7 +181,7 @@ def replay(
         return function(_Replayed(engine, rows, mode, parsed, ids))
 
     # Threads of their own wait for the disk, so that the cores do not.
-    with closing(WorkerPool(2)) as readers:
+    with closing(WorkerPool(1 if in_memory.holds(cache.uri) else 2)) as readers:
         parsed = readers.map(partial(_read, cache.uri), cache.blocks)
         for result in task.map(apply, zip(shard.blocks, parsed, strict=True)):
             yield result
@@ -216,6 +234,8 @@ class _Replayed(Batch):
 
 
 def _read(uri: str, block: CachedBlock) -> pa.RecordBatch:
+    if in_memory.holds(uri):
+        return in_memory.get(uri)[block.offset]
     space = allocate(block.size + 3 * ALIGNMENT, np.uint8)
     content = pa.py_buffer(read_direct(uri, block.offset, block.size, space))
     if xxhash.xxh3_64_intdigest(content) != block.checksum:

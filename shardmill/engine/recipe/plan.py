@@ -105,6 +105,7 @@ class Plan:
         self.steps: dict[str, Step] = {}
         self.outputs: list[OutputFeature] = []
         self._nodes: dict[str, Node] = {}
+        self._for_last_input: Plan | None = None
         self._derived: dict[str, Node] = {}
         # The node of each derivation, by its stage's place.
         self.derivations: dict[int, Node] = {}
@@ -145,8 +146,10 @@ class Plan:
         wanted = self.wanted(labelled=True)
         types = types_in(layouts, [*wanted.required, *wanted.optional])
         schema = InputSchema(shapes=shapes, decimal="," if has_commas else ".", types=types)
-        plan = Plan(self.recipe, schema, is_complete=True)
-        plan._check_types()
+        if not (plan := self._for_last_input) or plan.schema != schema:
+            plan = Plan(self.recipe, schema, is_complete=True)
+            plan._check_types()
+            self._for_last_input = plan
         return plan
 
     @property

@@ -275,7 +275,7 @@ def table_name(name: str) -> str:
 def save_table(task: TaskContext, name: str, table: pa.Table, compression: str = "none") -> None:
     """Write a table of the fitted state."""
     if in_memory.holds(task.root):
-        task.hold(name, "state", table)
+        task.hold(name, "state", table, table.get_total_buffer_size(), len(table))
         return
     with (
         task.create(name, "state") as file,

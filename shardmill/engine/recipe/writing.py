@@ -162,7 +162,7 @@ class TransformPass:
             found = self._matches.setdefault(shard.file.shown, [0] * len(findings.matches))
             found[:] = map(sum, zip(found, findings.matches, strict=True))
             self.profiles[name] = merged_by_name([self.profiles.get(name, {}), findings.profile])
-        if job.parse_cache:
+        if job.parse_cache and store.is_local(job.parse_cache.uri):
             # Freeing a large file can keep the caller waiting for the disk.
             threading.Thread(target=store.remove, args=[job.parse_cache.uri]).start()
         rejects.save(self._task, shard.name)

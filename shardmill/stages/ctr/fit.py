@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from shardmill.core import store
+from shardmill.core import in_memory, store
 from shardmill.core.errors import BadInput
 from shardmill.core.grouping import packed
 from shardmill.core.manifest import StoredFile
@@ -187,4 +187,5 @@ def _is_worth_caching(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:
     """Whether a parse cache pays. In a bucket or on a shared disk it costs more than parsing."""
     is_large = sum(shard.rows for shard in shards) >= PARSE_CACHE_ROWS
     is_near = run.runner.is_local and store.is_local(run.workspace.root)
-    return is_large and is_near and can_cache_parsing(plan)
+    pays = (is_large and is_near) or in_memory.holds(run.workspace.root)
+    return pays and can_cache_parsing(plan)
