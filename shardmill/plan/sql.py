@@ -163,7 +163,19 @@ class _Lowering(Typing):
         return number(call("add", *self._numbers(node)).finite())
 
     def _Sub(self, node: Any, wanted: SqlType) -> Value:
-        return number(call("subtract", *self._numbers(node)).finite())
+        left, right = self._numbers(node)
+        if self._are_columns(node.left, node.right):
+            left = self._told_apart(left, abs(left - right) < EXACT_IN_FLOAT)
+        return number(call("subtract", left, right).finite())
+
+    def _are_columns(self, first: Any, second: Any) -> bool:
+        return self.type_of(first) is self.type_of(second) is ANY
+
+    def _told_apart(self, x: Expr, is_close: Expr) -> Expr:
+        """A column's numbers, refused where they are too long to be told from a close one."""
+        expected = "a number below 2^53, which is exact, or CAST(... AS DOUBLE) to allow rounding"
+        is_long = (abs(x) >= EXACT_IN_FLOAT) & (abs(x) <= 2.0**64)
+        return self._checked(x, ~(is_long & is_close), expected)
 
     def _Mul(self, node: Any, wanted: SqlType) -> Value:
         return number(call("multiply", *self._numbers(node)).finite())
@@ -299,7 +311,10 @@ class _Lowering(Typing):
 
     def _less(self, first: Any, second: Any) -> Value:
         left, right = self._operands(first, second, orders=True)
-        return strict(left.expr < right.expr, left, right)
+        lower = left.expr
+        if lower.kind is Kind.NUMBER and self._are_columns(first, second):
+            lower = self._told_apart(lower, lower.equals(right.expr))
+        return strict(lower < right.expr, left, right)
 
     def _operands(self, first: Any, second: Any, *, orders: bool) -> tuple[Value, Value]:
         common = self._compared_as(first, second, orders=orders)

@@ -140,3 +140,19 @@ def test_a_recipe_with_an_expression_is_written_as_version_2(tmp_path):
     assert load_recipe(str(tmp_path / "r.yaml")) == computed
     with pytest.raises(ValueError, match="up to version 2"):
         Recipe(version=3, features=[{"columns": "x"}])
+
+
+@pytest.mark.parametrize(
+    "sql", ["ended - began", "ended > began", "ended <= coalesce(began, ended)"]
+)
+def test_long_whole_numbers_that_a_double_cannot_tell_apart_make_a_bad_row(sql, tmp_path):
+    log, began = tmp_path / "log.csv", 1_700_000_000_000_000_000
+    log.write_text(f"began,ended\n5,6\n{began},{began + 1}\n")
+
+    def run(expr):
+        run_job(log, tmp_path / "out", recipe={"features": [{"expr": expr, "names": "x"}]})
+        return from_shards(tmp_path / "out")["x"]
+
+    with pytest.raises(BadInput, match=r"line 3, column \w+: expected a number below 2\^53"):
+        run(sql)
+    assert run("CAST(ended AS DOUBLE) - began") == [1, 0]
