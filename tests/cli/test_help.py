@@ -55,5 +55,5 @@ def test_the_form_titles_a_field_by_its_group():
     titles = [each["title"] for each in sorted(fields.values(), key=lambda each: each["position"])]
 
     assert titles[:3] == ["inputs", "out", "label"]
-    assert titles[-1] == "Resources › credentials"
+    assert titles[-1] == "Resources › trace"
     assert fields["grow"]["title"] == "Appending › grow"

@@ -302,11 +302,11 @@ class TestLabelsFromASideTable:
             days.add(2)
 
 
-def test_an_input_that_was_scrubbed_after_forget_can_be_skipped(tmp_path):
+def test_an_input_that_lost_more_than_the_forgotten_rows_can_be_skipped(tmp_path):
     days = Days(tmp_path)
     days.add(1)
     run_forget(days.out, "user", ["user03x"])
-    days.write(1, [row for row in day_rows(1) if row["user"] != "user03x"])
+    days.write(1, [row for row in day_rows(1) if row["user"] not in ("user03x", "user04x")])
 
     with pytest.raises(BadInput, match=r"--skip .*day01\.csv"):
         days.add(2)
