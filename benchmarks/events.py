@@ -15,7 +15,7 @@ from benchmarks.click_logs import DATA, GENERATOR, OUT, level_the_ground, line, 
 from benchmarks.measure import measure, running_server
 from benchmarks.rivals import python_with
 from shardmill.core.manifest import read_manifest
-from shardmill.engine.rebatch import rebatch
+from shardmill.tables.rebatch import rebatch
 
 TOOLS = GENERATOR.parent
 RECIPE = "--recipe", TOOLS.parent / "events/click-features.yaml"

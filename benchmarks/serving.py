@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 import shardmill
 from benchmarks import measure
 from benchmarks.click_logs import DATA, generated_log, slice_of
-from shardmill.dataset.serving.mapped import remove_derived_files
+from shardmill.serving.mapped import remove_derived_files
 
 COUNTS, TOKENS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 # The columns that stand for the user in a ranking request.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.exceptions import ObjectNotFound
 
-from shardmill.core.errors import BadInput
 from shardmill.deployments.loading import Deployment
 from shardmill.deployments.registering import for_prefect, register
+from shardmill.errors import BadInput
 from shardmill.tasks.connection import connected
 
 

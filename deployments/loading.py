@@ -8,13 +8,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
-from shardmill.core import store
 from shardmill.core.base import Model, mistake_at, mistakes
-from shardmill.core.errors import BadInput, nearest_name, readable
 from shardmill.core.names import Texts
 from shardmill.core.yaml_file import read_yaml
+from shardmill.errors import BadInput, nearest_name, readable
 from shardmill.options import FLOWS
 from shardmill.options.locations import DEPLOYED
+from shardmill.storage import store
 
 SHIPPED = Path(__file__).parent
 _TEMPLATE = re.compile(r"\{\{\s*[\w.$\[\]-]+\s*\}\}")

@@ -18,12 +18,12 @@ from prefect.utilities.callables import parameter_schema
 from pydantic import ValidationError
 
 from shardmill.core.base import explain, require_readable
-from shardmill.core.errors import BadInput
-from shardmill.core.urls import SECRET_ADVICE, holds_secret
 from shardmill.deployments.loading import Deployment, Schedule
 from shardmill.deployments.merging import RULES, Settings, flattened, group, merged, paired
 from shardmill.deployments.parameters import with_declared_types
+from shardmill.errors import BadInput
 from shardmill.options import FLOWS
+from shardmill.storage.urls import SECRET_ADVICE, holds_secret
 
 LAST_SERVED = "x-shardmill-served"
 # Version 2 adds the work pool and its job variables.

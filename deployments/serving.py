@@ -11,9 +11,9 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 
-from shardmill.core.errors import ShardmillError
 from shardmill.deployments.loading import Deployment
 from shardmill.deployments.registering import for_prefect, register
+from shardmill.errors import ShardmillError
 from shardmill.server import control
 from shardmill.tasks.connection import connected
 

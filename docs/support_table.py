@@ -13,9 +13,9 @@ import pyarrow as pa
 
 import shardmill
 from shardmill.core.manifest import read_manifest
-from shardmill.dataset.onnx.model import export
-from shardmill.engine.op import OPS
-from shardmill.engine.recipe.state import load_fitted
+from shardmill.dataset.export.onnx.model import export
+from shardmill.engine.state import load_fitted
+from shardmill.recipe.op import OPS
 
 PAGE = Path(__file__).with_name("serving.md")
 TABLE = re.compile(r"(?<=<!-- support_table.py writes this table. -->\n\n)(\|.*\n)*")

@@ -2,14 +2,14 @@
 
 from contextlib import ExitStack
 
-from shardmill.core import store
 from shardmill.core.manifest import Manifest
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.forgetting.exports import outputs_in
-from shardmill.engine.forgetting.keys import read_keys
+from shardmill.dataset.forgetting.exports import outputs_in
+from shardmill.dataset.forgetting.keys import read_keys
 from shardmill.options.forget import ForgetOptions
 from shardmill.stages.ctr.forget import Forgetting, of_copy
 from shardmill.stages.run import Run
+from shardmill.storage import store
 from shardmill.tasks.job_flow import job_flow
 
 
@@ -28,7 +28,7 @@ def forget(run: Run, options: ForgetOptions) -> Manifest:
             each.carry_out()
     manifest = own.carry_out()
     roots = [each.run.workspace.root for each in (own, *copies)]
-    run.page.erase_from_earlier_runs(roots, own.mentions.found_in)
+    run.page.erase_from_earlier_runs(roots, own.search.found_in)
     run.remark(
         "The inputs are untouched, and so are copies made elsewhere: erase the keys there "
         "yourself. An input that only loses their rows is not taken for a new day."

@@ -1,6 +1,5 @@
 """A seeded sample of a dataset's texts, as out-of-distribution text for speech training."""
 
-from shardmill.core import store
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.jobs.ood_text.diphones import pool_size
@@ -15,6 +14,7 @@ from shardmill.stages.ood_text import (
     write_lines,
 )
 from shardmill.stages.run import Run
+from shardmill.storage import store
 from shardmill.tasks.job_flow import job_flow
 
 

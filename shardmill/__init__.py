@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 from shardmill.core.pickled_names import add_stand_ins
 
 if TYPE_CHECKING:
-    from shardmill.core.errors import BadInput as BadInput
-    from shardmill.core.errors import ShardmillError as ShardmillError
     from shardmill.dataset.dataset import Dataset as Dataset
     from shardmill.dataset.dataset import load as load
     from shardmill.encoder.estimator import Encoder as Encoder
-    from shardmill.engine.recipe.model import Recipe as Recipe
+    from shardmill.errors import BadInput as BadInput
+    from shardmill.errors import ShardmillError as ShardmillError
     from shardmill.plugins.formats.sequencefile import (
         read_labelled_records as read_labelled_records,
     )
@@ -26,14 +25,15 @@ if TYPE_CHECKING:
     from shardmill.plugins.jobs.bag.bagging import out_of_bag_score as out_of_bag_score
     from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes as ColumnCodes
     from shardmill.plugins.jobs.tokenize.tabular_tokens import TabularTokenizer as TabularTokenizer
+    from shardmill.recipe.model import Recipe as Recipe
 
 _MODULE_OF = {
-    "BadInput": "core.errors",
-    "ShardmillError": "core.errors",
+    "BadInput": "errors",
+    "ShardmillError": "errors",
     "Dataset": "dataset.dataset",
     "load": "dataset.dataset",
     "Encoder": "encoder.estimator",
-    "Recipe": "engine.recipe.model",
+    "Recipe": "recipe.model",
     "BaggingProvider": "plugins.jobs.bag.bagging",
     "RankingBaggingProvider": "plugins.jobs.bag.bagging",
     "BagSplitter": "plugins.jobs.bag.bagging",

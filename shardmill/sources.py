@@ -1,7 +1,7 @@
 """All that another package needs to add a source of inputs. See docs/plugins.md."""
 
-from shardmill.core.errors import BadInput as BadInput
-from shardmill.core.store import FileRef as FileRef
-from shardmill.core.store import stat as stat
-from shardmill.engine.source import Selection as Selection
-from shardmill.engine.source import Source as Source
+from shardmill.errors import BadInput as BadInput
+from shardmill.storage.store import FileRef as FileRef
+from shardmill.storage.store import stat as stat
+from shardmill.tables.source import Selection as Selection
+from shardmill.tables.source import Source as Source

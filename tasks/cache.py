@@ -16,10 +16,10 @@ from prefect.filesystems import WritableFileSystem
 from prefect.serializers import JSONSerializer
 from pydantic import BaseModel, Json
 
-from shardmill.core import store
 from shardmill.core.base import Model
 from shardmill.core.manifest import StoredFile, TaskResult, verify
 from shardmill.stages.task import Result
+from shardmill.storage import store
 from shardmill.tasks.credentials import Credentials
 
 SERIALIZER = JSONSerializer()

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from shardmill.core.identity import digest
-from shardmill.engine.registry import OPS, READERS, WRITERS
+from shardmill.core.registries import OPS, READERS, WRITERS
 
 # Plugins are found by name, not imported: code that uses a contract may run any that fulfil it.
-_CONTRACTS = {"shardmill.engine.op": [OPS], "shardmill.engine.format": [READERS, WRITERS]}
+_CONTRACTS = {"shardmill.recipe.op": [OPS], "shardmill.tables.format": [READERS, WRITERS]}
 # Faster than parsing, and a false match only adds a module.
 _IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
 

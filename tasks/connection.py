@@ -11,7 +11,7 @@ from prefect.exceptions import Abort
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
-from shardmill.core.errors import ShardmillError
+from shardmill.errors import ShardmillError
 from shardmill.server import control
 
 

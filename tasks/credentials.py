@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from shardmill.core.errors import BadInput
-from shardmill.core.remote import StorageOptions, storage_options
-from shardmill.core.urls import remember_signed, whole_urls
+from shardmill.errors import BadInput
+from shardmill.storage.remote import StorageOptions, storage_options
+from shardmill.storage.urls import remember_signed, whole_urls
 
 # The key under which a block lists whole web addresses.
 SIGNED_URLS = "signed_urls"

@@ -17,8 +17,8 @@ from prefect.client.schemas.sorting import ArtifactSort, FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 
-from shardmill.core import store
-from shardmill.core.errors import ShardmillError, readable
+from shardmill.errors import ShardmillError, readable
+from shardmill.storage import store
 from shardmill.tasks.connection import brief
 
 Item = TypeVar("Item")

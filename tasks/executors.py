@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from shardmill.core.errors import ShardmillError
 from shardmill.core.extras import import_extra
 from shardmill.core.memory import most_threads
 from shardmill.core.pool import THREADS_PER_TASK, WorkerPool, usable_cores
+from shardmill.errors import ShardmillError
 from shardmill.options.base import DASK, THREADS, JobOptions
 from shardmill.tasks.shard_task import stop_on_this_worker
 

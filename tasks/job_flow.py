@@ -10,12 +10,12 @@ from uuid import uuid4
 import httpx
 from prefect import Flow, State
 
-from shardmill.core import store
-from shardmill.core.errors import readable
 from shardmill.core.workspace import Workspace
+from shardmill.errors import readable
 from shardmill.options.base import JobOptions
 from shardmill.options.form import flow_signature, form_signature
 from shardmill.stages.given_inputs import Options, saver_of
+from shardmill.storage import store
 from shardmill.tasks.connection import ServerLost, connected, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
 from shardmill.tasks.lifecycle import Body, called_at, last_ending, run_body, workspace_of

@@ -20,13 +20,12 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
-from shardmill.core import store, tracing
-from shardmill.core.errors import BadInput, ShardmillError, Stopped, explained
+from shardmill.core import tracing
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
 from shardmill.core.summary import Summary
-from shardmill.core.urls import holds_secret
 from shardmill.core.workspace import Workspace
+from shardmill.errors import BadInput, ShardmillError, Stopped, explained
 from shardmill.options.base import JobOptions
 from shardmill.options.form import in_form_terms
 from shardmill.plugins.jobs.ctr.built_in import SAVED_RECIPE
@@ -34,6 +33,8 @@ from shardmill.server.open_runs import OpenRun
 from shardmill.stages.given_inputs import Options, with_demo_data
 from shardmill.stages.publish import report_latest_warnings
 from shardmill.stages.run import Run
+from shardmill.storage import store
+from shardmill.storage.urls import holds_secret
 from shardmill.tasks.connection import ServerLost, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
 from shardmill.tasks.executors import executor_for, pool_for

@@ -8,12 +8,12 @@ from prefect import get_run_logger
 from prefect.artifacts import Artifact, MarkdownArtifact, TableArtifact
 from prefect.events import emit_event
 
-from shardmill.core.errors import ShardmillError, readable
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
-from shardmill.engine.report.markdown import as_markdown, has_markup, markdown_table, slug
-from shardmill.engine.report.model import Notes, Section, Table
-from shardmill.engine.report.outcome import counted, losses, totals
+from shardmill.errors import ShardmillError, readable
+from shardmill.report.markdown import as_markdown, has_markup, markdown_table, slug
+from shardmill.report.model import Notes, Section, Table
+from shardmill.report.outcome import counted, losses, totals
 from shardmill.stages.page import Page
 from shardmill.tasks.earlier_runs import erase_from_runs
 from shardmill.tasks.watch import DONE, Watch

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 from prefect import Task
 
-from shardmill.core import store
-from shardmill.core.errors import ShardmillError
 from shardmill.core.identity import digest
 from shardmill.core.manifest import TaskResult
 from shardmill.core.memory import MemoryBound
 from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
+from shardmill.errors import ShardmillError
 from shardmill.options import FLOWS
 from shardmill.stages.task import Call
+from shardmill.storage import store
 from shardmill.tasks.cache import (
     SERIALIZER,
     IntactFiles,

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 import shardmill
 from shardmill.core.manifest import read_manifest
-from shardmill.dataset.onnx.model import export
-from shardmill.engine.recipe.state import load_fitted
-from tests.dataset.test_back_ends import listed
+from shardmill.dataset.export.onnx.model import export
+from shardmill.engine.state import load_fitted
+from tests.backends.test_back_ends import listed
 from tests.serverless import rows_in
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shardmill.core.remote import storage_options
 from shardmill.core.telemetry import switch_off_telemetry
 from shardmill.server import control
+from shardmill.storage.remote import storage_options
 from tests.storage_server import StorageServer
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.engine.format import WRITERS
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.schema import arrow_schema
+from shardmill.engine.batch import RunMode
+from shardmill.plan.plan import Plan
 from shardmill.plugins.jobs.ctr.loading import load_recipe
+from shardmill.recipe.model import Recipe
 from shardmill.stages.ctr.fit import fit
 from shardmill.stages.ctr.write import write
 from shardmill.stages.split import split_tables
+from shardmill.storage import store
+from shardmill.tables.format import WRITERS
+from shardmill.tables.schema import arrow_schema
 from tests.direct_run import DirectRun
 
 
@@ -36,7 +36,7 @@ def encode(data, recipe="criteo", *, rows_per_shard=10**6, workers=1, max_bad_ro
     """`data` is a path, a file's content, or columns by name."""
     recipe = load_recipe(recipe) if isinstance(recipe, str) else Recipe(**recipe)
     recipe = recipe.model_copy(update={"input": type(recipe.input)(**dict(recipe.input) | reading)})
-    plan, mode = Plan(recipe), Mode(max_bad_rows=max_bad_rows)
+    plan, mode = Plan(recipe), RunMode(max_bad_rows=max_bad_rows)
     with tempfile.TemporaryDirectory() as root:
         run = DirectRun(root, workers)
         files = [store.stat(str(_as_file(data, Path(root, "input.txt"))))]

@@ -8,9 +8,9 @@ import pyarrow as pa
 import shardmill
 from shardmill.core.manifest import Manifest
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import features_of
-from shardmill.engine.schema import schema_of
-from shardmill.engine.shard_files import shard_files
+from shardmill.tables.format import features_of
+from shardmill.tables.schema import schema_of
+from shardmill.tables.shard_files import shard_files
 
 
 def publish(folder, shards, format_name="tfrecord", batch_rows=1000, **details):

@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core import in_memory, store
-from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, TableInput
 from shardmill.plugins.formats.columnar import BatchReader
+from shardmill.storage import in_memory, store
+from shardmill.storage.store import FileRef
 
 
 class ArrowReader(BatchReader):

@@ -14,14 +14,14 @@ from uuid import UUID
 import cramjam
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import explaining_damage
 from shardmill.core.extras import import_extra
-from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, TableInput
-from shardmill.engine.format import Wanted
+from shardmill.errors import explaining_damage
 from shardmill.plugins.formats.avro_header import LOGICAL_TYPE, WithPlainHeader
 from shardmill.plugins.formats.columnar import BatchReader
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Wanted
 
 MAGIC = b"Obj\x01"
 BATCH_ROWS = 4096

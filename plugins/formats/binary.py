@@ -2,7 +2,7 @@
 
 import re
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 
 _CONVERT = "Save its table as Parquet or CSV"
 _UNPACK = "Unpack it first"

@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.contents import HEADER_MARK
-from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.identity import digest
 from shardmill.core.manifest import checksum_of
 from shardmill.core.pool import WorkerPool
-from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard, require_few_cuts
-from shardmill.engine.format import RawRows, Reader, Wanted, require_all_rows, shapes_of
-from shardmill.engine.rebatch import rebatch
-from shardmill.engine.table.nested import leaves, values_at
-from shardmill.engine.table.stored import stored_types
+from shardmill.errors import BadInput, explaining_damage
 from shardmill.plugins.formats.table_schema import TableSchema, unpacked_schema
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import RawRows, Reader, Wanted, require_all_rows, shapes_of
+from shardmill.tables.nested import leaves, values_at
+from shardmill.tables.rebatch import rebatch
+from shardmill.tables.stored import stored_types
 
 BLOCK_ROWS = 32_768
 BLOCK_BYTES = 16 << 20

@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.identity import digest
 from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
-from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
-from shardmill.engine.format import RawRows, Reader, Wanted
-from shardmill.engine.table.source import notation_of
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
 from shardmill.plugins.formats.sheet_totals import without_totals
 from shardmill.plugins.formats.workbook import EMPTY, NUMBER, OTHER, Row, sheet_rows
 from shardmill.plugins.formats.zip_files import ZIP, is_workbook
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import RawRows, Reader, Wanted
+from shardmill.tables.scanning import notation_of
 
 # The header is looked for in this many rows.
 FIRST_ROWS = 50

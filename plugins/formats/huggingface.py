@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, ShardmillError, explaining_damage
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
 from shardmill.core.inputs import expand, find_inputs
-from shardmill.core.remote import with_retries
 from shardmill.core.splits import Note, choose_split
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput, ShardmillError, explaining_damage
+from shardmill.storage import store
+from shardmill.storage.remote import with_retries
+from shardmill.storage.store import FileRef
 
 _HUB_NAME = re.compile(r"hf://datasets/(\w[\w.-]*(?:/\w[\w.-]*)?)")
 _DATA_FILE = re.compile(r"\.(parquet|pq|arrow|jsonl|ndjson|json)(?:\.(?:gz|zst|bz2|xz))?$", re.I)

@@ -10,7 +10,7 @@ from shardmill.kernels.buffers import Array, allocate, frozen
 from shardmill.kernels.json_values import OPEN_LIST, OPEN_OBJECT, UNUSUAL
 
 
-class Unusual(Exception):
+class FastPathMiss(Exception):
     """Text that is left to Python's parser: a fault, deep nesting, or a name through a list."""
 
 
@@ -30,13 +30,13 @@ def _members(data: Array, objects: Array, names: Collection[str]) -> dict[str, A
     keys = list(dict.fromkeys([*names, *below]))
     members = np.zeros((len(keys), len(objects), 2), np.int32)
     if json_values.find_members(data, objects, *_joined(keys), members) == UNUSUAL:
-        raise Unusual
+        raise FastPathMiss
     found = dict(zip(keys, members, strict=True))
     inner = {}
     for head, rests in below.items():
         starts = np.where(found[head][:, 1], data[found[head][:, 0]], 0)
         if np.any(starts == OPEN_LIST):
-            raise Unusual
+            raise FastPathMiss
         if np.any(is_object := starts == OPEN_OBJECT):
             inner[head] = _members(data, found[head] * is_object[:, None], rests)
     for name in names:
@@ -60,7 +60,7 @@ def _texts(data: Array, spans: Array) -> pa.Array:
     offsets, is_null = np.empty(len(spans) + 1, np.int32), np.empty(len(spans), np.bool_)
     content = allocate(_size(spans) + 8, np.uint8)
     if json_values.copy_texts(data, spans, offsets, is_null, content) == UNUSUAL:
-        raise Unusual
+        raise FastPathMiss
     buffers = [_validity(is_null), pa.py_buffer(offsets), pa.py_buffer(content)]
     return pa.Array.from_buffers(pa.string(), len(spans), buffers)
 

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
-from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Shape, Shard, TableInput, require_width
-from shardmill.engine.format import RawRows, Wanted, require_all_rows
+from shardmill.errors import BadInput
 from shardmill.kernels.json_values import LINE_FEED, find_lines
 from shardmill.plugins.formats.dialect import Dialect, newline_of
-from shardmill.plugins.formats.json_columns import Unusual, columns_of
+from shardmill.plugins.formats.json_columns import FastPathMiss, columns_of
 from shardmill.plugins.formats.json_paths import ABSENT_VALUE, column_names, value_at
 from shardmill.plugins.formats.lines import LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import RawRows, Wanted, require_all_rows
 
 SAMPLE_BYTES = 1 << 20
 SAMPLE_LINES = 2000
@@ -163,7 +163,7 @@ def _parse(
         if data[:size].max() >= 0x80:
             codecs.decode(data[:size].data)
         found = columns_of(data, spans, set(keys.values()), lists)
-    except (Unusual, UnicodeDecodeError):
+    except (FastPathMiss, UnicodeDecodeError):
         parsed = [_record(line_of(row)) for row in range(block.rows)]
         faults = {row: record for row, record in enumerate(parsed) if isinstance(record, str)}
         records = [record if isinstance(record, dict) else {} for record in parsed]

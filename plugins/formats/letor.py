@@ -12,17 +12,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
-from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Block, Layout, Shard
-from shardmill.engine.format import RawRows, Wanted
-from shardmill.engine.table.numerals import NUMBER_LIST
+from shardmill.errors import BadInput
 from shardmill.kernels import buffers, letor
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
 from shardmill.plugins.formats.dialect import Dialect, dialect_of_words
 from shardmill.plugins.formats.lines import LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import RawRows, Wanted
+from shardmill.tables.numerals import NUMBER_LIST
 
 FORMAT = "letor"
 LABEL, QUERY, LOWEST_INDEX, HIGHEST_INDEX = "label", "qid", "lowest_index", "highest_index"

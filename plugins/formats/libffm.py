@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.names import positions
-from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Block, Layout, Shard, TableInput
-from shardmill.engine.format import RawRows, Wanted, require_all_rows
 from shardmill.kernels import buffers
 from shardmill.plugins.formats.dialect import dialect_of_words
 from shardmill.plugins.formats.lines import LineReader
 from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import RawRows, Wanted, require_all_rows
 
 FORMAT = "libffm"
 LABEL, VALUE_SUFFIX = "label", "_value"

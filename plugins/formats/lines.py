@@ -11,14 +11,14 @@ import numpy as np
 import xxhash
 
 from shardmill.core.contents import HEADER_MARK
-from shardmill.core.errors import BadInput
 from shardmill.core.pool import WorkerPool
-from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard, require_few_cuts
-from shardmill.engine.format import Reader
+from shardmill.errors import BadInput
 from shardmill.kernels import delimited
 from shardmill.plugins.formats.dialect import Dialect, padded
 from shardmill.plugins.formats.streams import CHUNK_BYTES, Chunk, TextSource
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Reader
 
 # Large enough to hide Python's cost per column. Twice this is slower again, and takes more memory.
 BLOCK_BYTES = 16 << 20

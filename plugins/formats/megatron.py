@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 MAX_SEQUENCE_IDS = 2**31 - 1
 

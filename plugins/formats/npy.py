@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
-from shardmill.core import store
 from shardmill.core.blocks import BLOCK_BYTES, BlockRecorder
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.output_file import OutputFile
-from shardmill.engine.format import BlockWriter, Features, StoredBlock
 from shardmill.kernels.buffers import Array, batch_of, numpy_type
 from shardmill.kernels.matrices import matrix_of
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
+from shardmill.storage import store
+from shardmill.tables.format import BlockWriter, Features, StoredBlock
 
 
 def _file_name_part(feature: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
-from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.columnar import BatchReader, skipping
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 MAGIC = b"ORC"
 

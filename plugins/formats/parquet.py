@@ -8,10 +8,7 @@ import pyarrow as pa
 
 from shardmill.core.blocks import BlockRecorder
 from shardmill.core.output_file import OutputFile
-from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
-from shardmill.engine.format import BlockWriter, Features, StoredBlock
-from shardmill.engine.parquet_files import open_parquet, parquet_writer
 from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats.columnar import BLOCK_BYTES, BLOCK_ROWS, BatchReader, skipping
 from shardmill.plugins.formats.parquet_numbers import (
@@ -21,6 +18,9 @@ from shardmill.plugins.formats.parquet_numbers import (
     encode_pages,
     holds_only_numbers,
 )
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import BlockWriter, Features, StoredBlock
+from shardmill.tables.parquet_files import open_parquet, parquet_writer
 
 ROW_GROUP_BYTES = 32 << 20
 # How much of a row group is decoded at a time for training.

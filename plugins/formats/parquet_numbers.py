@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.output_file import OutputFile
-from shardmill.engine.format import Features, row_count
 from shardmill.kernels.buffers import Array, allocate, items_of, values_of
 from shardmill.kernels.deltas import (
     TOO_WIDE,
@@ -24,6 +23,7 @@ from shardmill.kernels.deltas import (
 )
 from shardmill.kernels.matrices import SideBySide
 from shardmill.plugins.formats.thrift import Long, struct, struct_type, varint
+from shardmill.tables.format import Features, row_count
 
 MAGIC = b"PAR1"
 PAGE_VALUES = 1 << 18

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Shard
-from shardmill.engine.format import require_all_rows
 from shardmill.kernels import delimited
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
@@ -16,6 +15,7 @@ from shardmill.plugins.formats import letor, libffm
 from shardmill.plugins.formats.dialect import Dialect, padded
 from shardmill.plugins.formats.lines import terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.tables.format import require_all_rows
 
 TEXT_SUFFIXES = {
     "delimited": ".csv",

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.captions import TOTAL_CAPTION
 from shardmill.plugins.formats.workbook import EMPTY, NUMBER, TEXT, Row
 

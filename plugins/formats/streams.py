@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 from isal import igzip, isal_zlib
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, explaining_damage
-from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES
+from shardmill.errors import BadInput, explaining_damage
 from shardmill.kernels.buffers import Array, allocate
 from shardmill.kernels.delimited import PADDING
 from shardmill.plugins.formats.binary import MAGIC_BYTES, refuse_binary, refuse_known_binary
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 COMPRESSIONS = {
     b"\x1f\x8b": "gzip",

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
 from shardmill.core.blocks import BLOCK_BYTES, BlockRecorder
-from shardmill.core.errors import BadInput
 from shardmill.core.output_file import OutputFile
-from shardmill.engine.format import BlockWriter, Features, StoredBlock, StoredRows, row_count
+from shardmill.errors import BadInput
 from shardmill.kernels import buffers, example
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.spans import joined_spans
 from shardmill.plugins.formats.row_blocks import in_blocks
 from shardmill.plugins.formats.thrift import varint
+from shardmill.storage import store
+from shardmill.tables.format import BlockWriter, Features, StoredBlock, StoredRows, row_count
 
 READ_BYTES = 4 << 20
 

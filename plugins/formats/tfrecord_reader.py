@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import MANIFEST, checksum_of, read_manifest
-from shardmill.core.remote import Refused
-from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput, require_width
-from shardmill.engine.schema import arrow_schema
+from shardmill.errors import BadInput
 from shardmill.kernels import example
 from shardmill.plugins.formats.columnar import BatchReader
 from shardmill.plugins.formats.tfrecord import GzipTFRecord, TFRecord, framed_records
+from shardmill.storage import store
+from shardmill.storage.remote import Refused
+from shardmill.storage.store import FileRef
+from shardmill.tables.schema import arrow_schema
 
 GZIP = b"\x1f\x8b"
 # A record's length, and the checksum of that.

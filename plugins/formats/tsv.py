@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from shardmill.core import store
 from shardmill.core.output_file import OutputFile
-from shardmill.engine.format import BlockWriter, Features, StoredBlock, row_count
 from shardmill.kernels import buffers
 from shardmill.kernels.matrices import matrix_of
 from shardmill.kernels.tsv import MAX_CELL_BYTES, format_rows
 from shardmill.plugins.formats.row_blocks import in_blocks
+from shardmill.storage import store
+from shardmill.tables.format import BlockWriter, Features, StoredBlock, row_count
 
 
 class Tsv(BlockWriter):

@@ -11,11 +11,11 @@ from functools import lru_cache
 from typing import IO, Any, NamedTuple
 from xml.etree.ElementTree import iterparse
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, explaining_damage, nearest_name
 from shardmill.core.extras import import_extra
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput, explaining_damage, nearest_name
 from shardmill.plugins.formats.zip_files import require_modest
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 MAX_CELLS = 20_000_000
 LAST_ROW_IN_EXCEL = 1 << 20

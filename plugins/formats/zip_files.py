@@ -3,10 +3,10 @@
 import zipfile
 from contextlib import suppress
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.sizes import size_text
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 ZIP = b"PK\x03\x04"
 # An archive may expand to this many times its size, or to the bytes below if that is more.

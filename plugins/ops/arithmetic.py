@@ -4,8 +4,8 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from shardmill.engine.op import Op
-from shardmill.plan.expr import Expr, call, where
+from shardmill.expressions.expr import Expr, call, where
+from shardmill.recipe.op import Op
 
 
 class Clip(Op):

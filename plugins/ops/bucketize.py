@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.engine.op import FittedOp, IdSpace, State, Statistic
-from shardmill.engine.statistics.numbers import Range, ValueCounts
-from shardmill.engine.types import Kind
+from shardmill.expressions.expr import Expr
 from shardmill.kernels.buffers import Array
-from shardmill.plan.expr import Expr
 from shardmill.plugins.ops.normalize import CONSTANT, EMPTY
+from shardmill.recipe.op import FittedOp, IdSpace, State, Statistic
+from shardmill.recipe.statistics.numbers import Range, ValueCounts
+from shardmill.tables.types import Kind
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 # By the number of distinct values.

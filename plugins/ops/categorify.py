@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PositiveInt, model_validator
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.names import Texts
-from shardmill.engine.op import BaseOp, FittedOp, IdSpace, State, TakesText
-from shardmill.engine.recipe.paths import RecipePath
-from shardmill.engine.types import Kind
-from shardmill.engine.vocabulary import VOCABULARY, VocabularyOp
+from shardmill.errors import BadInput
+from shardmill.expressions.expr import Expr
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import MAX_HEAP_BYTES, Array, strings_of, text_of, values_of
-from shardmill.plan.expr import Expr
+from shardmill.recipe.op import BaseOp, FittedOp, IdSpace, State, TakesText
+from shardmill.recipe.paths import RecipePath
+from shardmill.recipe.vocabulary import VOCABULARY, VocabularyOp
+from shardmill.storage import store
+from shardmill.tables.types import Kind
 
 Part = Literal["padding", "missing", "unseen", "tokens"]
 

@@ -5,11 +5,11 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.op import FittedOp, State, TakesText
-from shardmill.engine.statistics.tokens import TokenCounts
-from shardmill.engine.types import Kind
+from shardmill.expressions.expr import Expr
 from shardmill.kernels.buffers import values_of
-from shardmill.plan.expr import Expr
+from shardmill.recipe.op import FittedOp, State, TakesText
+from shardmill.recipe.statistics.tokens import TokenCounts
+from shardmill.tables.types import Kind
 
 
 class CountEncode(TakesText, FittedOp):

@@ -2,8 +2,8 @@
 
 from typing import ClassVar, Literal
 
-from shardmill.engine.op import Op, TakesText
-from shardmill.plan.expr import Expr, where
+from shardmill.expressions.expr import Expr, where
+from shardmill.recipe.op import Op, TakesText
 
 Part = Literal["year", "month", "day", "weekday", "weekend", "hour", "minute"]
 DAY = 86_400

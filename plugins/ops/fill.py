@@ -5,11 +5,11 @@ from typing import ClassVar
 import numpy as np
 from pydantic import StrictStr
 
-from shardmill.engine.op import Op
-from shardmill.engine.table.values import as_text
-from shardmill.engine.types import Kind
+from shardmill.expressions.expr import Expr
 from shardmill.kernels.buffers import column_of
-from shardmill.plan.expr import Expr
+from shardmill.recipe.op import Op
+from shardmill.tables.types import Kind
+from shardmill.tables.values import as_text
 
 
 class Fill(Op):

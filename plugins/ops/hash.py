@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from shardmill.engine.op import IdSpace, Op, TakesText
-from shardmill.plan.expr import Expr
+from shardmill.expressions.expr import Expr
+from shardmill.recipe.op import IdSpace, Op, TakesText
 
 
 class Hash(TakesText, Op):

@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 
 import pyarrow as pa
 
-from shardmill.engine.op import FittedOp, State
-from shardmill.engine.statistics.numbers import Moments, Range
-from shardmill.engine.types import Kind
-from shardmill.plan.expr import Expr
+from shardmill.expressions.expr import Expr
+from shardmill.recipe.op import FittedOp, State
+from shardmill.recipe.statistics.numbers import Moments, Range
+from shardmill.tables.types import Kind
 
 EMPTY = "has no values"
 CONSTANT = "has the same value in every row"

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, NonNegativeFloat
 
-from shardmill.engine.op import FittedOp, State, TakesText
-from shardmill.engine.statistics.tokens import CARRY_UNITS, LABEL_UNITS, TokenTargets
-from shardmill.engine.types import Kind
+from shardmill.expressions.expr import Expr
 from shardmill.kernels.buffers import Array, column_of
 from shardmill.kernels.matrices import matrix_of
-from shardmill.plan.expr import Expr
+from shardmill.recipe.op import FittedOp, State, TakesText
+from shardmill.recipe.statistics.tokens import CARRY_UNITS, LABEL_UNITS, TokenTargets
+from shardmill.tables.types import Kind
 
 
 class TargetEncode(TakesText, FittedOp):

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from shardmill.core.base import mistake_at
-from shardmill.engine.op import Op, TakesText
-from shardmill.plan.expr import Expr, call
+from shardmill.expressions.expr import Expr, call
+from shardmill.recipe.op import Op, TakesText
 
 
 class KeepText(TakesText, Op):

@@ -13,15 +13,15 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import IO, BinaryIO, NamedTuple
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, explaining_damage, readable
 from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs, is_data, is_hidden, natural_order
 from shardmill.core.partitions import partition_of
-from shardmill.core.store import FileRef
-from shardmill.engine.copies import Copies
+from shardmill.errors import BadInput, explaining_damage, readable
 from shardmill.plugins.formats.streams import DAMAGE, decompressed
 from shardmill.plugins.formats.zip_files import ZIP, is_workbook, require_modest
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.copies import InputCopies
 
 MAX_MEMBERS = 100_000
 LISTED_MEMBERS = 20
@@ -51,7 +51,7 @@ def is_archive(file: FileRef) -> bool:
     return False
 
 
-def members_of(archive: FileRef, pattern: str | None, copies: Copies) -> Inputs:
+def members_of(archive: FileRef, pattern: str | None, copies: InputCopies) -> Inputs:
     """Copies of the archive's only data file, or of those that match a pattern."""
     chosen, notes = _choose(archive, _names(archive), pattern)
     version = digest(archive)

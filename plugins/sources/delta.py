@@ -10,19 +10,19 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs, listed_file, natural_order, snapshot_format
-from shardmill.core.store import FileRef, TableRef
-from shardmill.engine.copies import Copies, write_parquet
-from shardmill.engine.parquet_files import open_parquet
-from shardmill.engine.source import Source
-from shardmill.engine.table.nested import leaves, values_at
-from shardmill.engine.table.values import PLAIN, as_text
+from shardmill.errors import BadInput, explaining_damage
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.table_schema import DELTA_ID, DELTA_NAME, packed_schema
+from shardmill.storage import store
+from shardmill.storage.store import FileRef, TableRef
+from shardmill.tables.copies import InputCopies, write_parquet
+from shardmill.tables.nested import leaves, values_at
+from shardmill.tables.parquet_files import open_parquet
+from shardmill.tables.source import Source
+from shardmill.tables.values import PLAIN, as_text
 
 # The reader features that are honoured.
 _KNOWN_FEATURES = {
@@ -48,7 +48,7 @@ class DeltaSource(Source):
         return files
 
 
-def _snapshot_files(root: str, version: str | None, copies: Copies) -> Inputs:
+def _snapshot_files(root: str, version: str | None, copies: InputCopies) -> Inputs:
     """The files of the current version, or of a numbered one, by partition and then by age.
 
     A file with a deletion vector is read into a copy that lacks the deleted rows.

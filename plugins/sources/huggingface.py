@@ -2,10 +2,10 @@
 
 from urllib.parse import parse_qsl
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
-from shardmill.core.store import FileRef
-from shardmill.engine.source import Source
+from shardmill.errors import BadInput, nearest_name
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.source import Source
 
 HUB_SETTINGS = ("config", "split", "revision")
 

@@ -7,17 +7,17 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, explaining_damage, nearest_name
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
 from shardmill.core.inputs import Inputs, listed_file, natural_order, snapshot_format
-from shardmill.core.store import FileRef, TableRef
-from shardmill.engine.copies import Copies, write_parquet
-from shardmill.engine.parquet_files import open_parquet
-from shardmill.engine.source import Source
-from shardmill.engine.table.nested import leaves, values_at
+from shardmill.errors import BadInput, explaining_damage, nearest_name
 from shardmill.plugins.formats.table_schema import FIELD_ID, packed_schema
+from shardmill.storage import store
+from shardmill.storage.store import FileRef, TableRef
+from shardmill.tables.copies import InputCopies, write_parquet
+from shardmill.tables.nested import leaves, values_at
+from shardmill.tables.parquet_files import open_parquet
+from shardmill.tables.source import Source
 
 METADATA = ".metadata.json"
 
@@ -38,7 +38,7 @@ class IcebergSource(Source):
         return files
 
 
-def _snapshot_files(location: str, snapshot: str | None, copies: Copies) -> Inputs:
+def _snapshot_files(location: str, snapshot: str | None, copies: InputCopies) -> Inputs:
     """The files of the current snapshot, or of one with an id, tag or branch.
 
     `location` is the table's folder or one of its metadata files. Columns are found by their
@@ -100,7 +100,7 @@ def _snapshot_id(root: str, table: Any, given: str | None) -> int | None:
     return known[given]
 
 
-def _file(root: str, scan: Any, task: Any, copies: Copies) -> FileRef:
+def _file(root: str, scan: Any, task: Any, copies: InputCopies) -> FileRef:
     file = listed_file(task.file.file_path, task.file.file_size_in_bytes, root)
     if not task.delete_files and _is_read_in_place(file, scan, task):
         return file

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.identity import digest
 from shardmill.core.inputs import is_published
 from shardmill.core.manifest import Manifest, manifest_uri, read_manifest
 from shardmill.core.splits import DEFAULT_SPLIT, Note, choose_split
-from shardmill.core.store import FileRef
 from shardmill.dataset.shards import require_size
-from shardmill.engine.copies import Copies, write_parquet
-from shardmill.engine.schema import arrow_schema
-from shardmill.engine.source import Source
+from shardmill.errors import BadInput
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.copies import InputCopies, write_parquet
+from shardmill.tables.schema import arrow_schema
+from shardmill.tables.source import Source
 
 # Formats whose shards name their own columns, so that a reader takes them where they lie.
 _READ_IN_PLACE = ("parquet", "tfrecord", "tfrecord-gzip")
@@ -33,7 +33,7 @@ class PublishedSource(Source):
         return _files(location, self.selection.split, self.context.copies, self.note)
 
 
-def _files(location: str, split: str | None, copies: Copies, note: Note) -> list[FileRef]:
+def _files(location: str, split: str | None, copies: InputCopies, note: Note) -> list[FileRef]:
     root, manifest = store.parent(manifest_uri(location)), read_manifest(location)
     split = published_split(location, manifest, split, note)
     shards = [file for file in manifest.shards if file.split == split]

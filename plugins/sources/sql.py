@@ -7,13 +7,13 @@ from urllib.parse import quote, urlencode
 
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
-from shardmill.core.remote import options_for
-from shardmill.core.store import FileRef
-from shardmill.engine.copies import write_parquet
-from shardmill.engine.source import Source
+from shardmill.errors import BadInput
+from shardmill.storage.remote import options_for
+from shardmill.storage.store import FileRef
+from shardmill.tables.copies import write_parquet
+from shardmill.tables.source import Source
 
 # The driver gives `money` in the currency's smallest unit, and an `oid` as a signed number.
 _CASTS = {"money": "numeric", "oid": "int8", "regproc": "int8"}

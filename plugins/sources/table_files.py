@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import Inputs, find_inputs
-from shardmill.core.store import FileRef
+from shardmill.core.registries import READERS, SOURCES
 from shardmill.core.table import TableInput
-from shardmill.engine.copies import Copies
-from shardmill.engine.registry import READERS, SOURCES
-from shardmill.engine.source import Selection, Source, SourceContext
-from shardmill.engine.table.source import detect_format
+from shardmill.errors import BadInput
 from shardmill.plugins.sources.archives import is_archive, members_of
+from shardmill.storage.store import FileRef
+from shardmill.tables.copies import InputCopies
+from shardmill.tables.scanning import detect_format
+from shardmill.tables.source import Selection, Source, SourceContext
 
 _TAKEN_BY = {
     "member": "a zip or tar archive",
@@ -24,7 +24,7 @@ def table_files(
     locations: Sequence[str],
     table: TableInput,
     selection: Selection,
-    copies: Copies,
+    copies: InputCopies,
     *,
     settle_seconds: float = 0,
     is_output: Callable[[str], bool] = lambda uri: False,

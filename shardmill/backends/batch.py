@@ -19,7 +19,10 @@ from shardmill.backends.program import (
     plain,
     with_settings,
 )
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
+from shardmill.expressions.expr import Expr, loaded
+from shardmill.expressions.kinds import Kind
+from shardmill.expressions.notation import MAX_MAGNITUDE
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, Text, column_of, frozen, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
@@ -28,9 +31,6 @@ from shardmill.kernels.numbers import parse_hex
 from shardmill.kernels.times import seconds_of, why_not_a_time
 from shardmill.kernels.token_table import TokenTable
 from shardmill.kernels.tokens import format_numbers, hashed_where_absent, index_of, split_items
-from shardmill.plan.expr import Expr, loaded
-from shardmill.plan.kinds import Kind
-from shardmill.plan.notation import MAX_MAGNITUDE
 
 Why = Callable[[str], str]
 # The primitives of which NumPy would warn, where their result is meant to be NaN or infinite.

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from shardmill.core.errors import BadInput
-from shardmill.plan.expr import Expr, by_row
+from shardmill.errors import BadInput
+from shardmill.expressions.expr import Expr, by_row
 
 # Takes the back end's scope, which knows the rows at hand, and then the primitive's arguments.
 Function = Callable[..., Any]

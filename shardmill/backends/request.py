@@ -15,12 +15,12 @@ import pyarrow as pa
 from shardmill.backends import batch
 from shardmill.backends.batch import Scope
 from shardmill.backends.program import Function, Table, settings_key
+from shardmill.expressions.expr import Expr
+from shardmill.expressions.kinds import Kind
 from shardmill.kernels.buffers import Array, Text, column_of, text_column, values_of
 from shardmill.kernels.histograms import stacked_buckets
 from shardmill.kernels.token_table import TokenIndex
 from shardmill.kernels.tokens import hashed_where_absent
-from shardmill.plan.expr import Expr
-from shardmill.plan.kinds import Kind
 
 Arrays = dict[str, pa.Array]
 # Gives the arrays that are kept under a key, and makes them if there are none.

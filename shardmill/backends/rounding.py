@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from shardmill.backends import batch
+from shardmill.expressions.expr import ColumnRef, Expr, column, where
+from shardmill.expressions.kinds import Kind
+from shardmill.expressions.notation import MAX_MAGNITUDE
 from shardmill.kernels.buffers import Array
-from shardmill.plan.expr import ColumnRef, Expr, column, where
-from shardmill.plan.kinds import Kind
-from shardmill.plan.notation import MAX_MAGNITUDE
 
 _INEXACT = ("log", "power")
 # The primitives in which the last bit of an argument can change the whole result.

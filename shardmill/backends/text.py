@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.expressions.notation import COMMA_NUMBER, KEPT, POSITIONAL, WHOLE_NUMBER
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, Text, frozen, strings_of, text_of, values_of
 from shardmill.kernels.missing import fill_views
-from shardmill.plan.notation import COMMA_NUMBER, KEPT, POSITIONAL, WHOLE_NUMBER
 
 LONGEST_INLINE = 12
 # Those of Latin, Greek and Cyrillic letters. Other scripts' marks are vowels.

@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
 from shardmill.core.manifest import manifest_uri, read_manifest
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ import argparse
 import os
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import manifest_uri, read_manifest
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from shardmill.dataset.onnx.model import export
-    from shardmill.engine.recipe.state import load_fitted
+    from shardmill.dataset.export.onnx.model import export
+    from shardmill.engine.state import load_fitted
 
     location, target = store.absolute(args.dataset), store.absolute(args.to)
     model_uri = store.absolute(args.model) if args.model else None

@@ -4,10 +4,10 @@ import argparse
 from importlib import import_module
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import MANIFEST, manifest_uri, read_manifest
-from shardmill.engine.report.outcome import shard_count
+from shardmill.errors import BadInput
+from shardmill.report.outcome import shard_count
+from shardmill.storage import store
 
 SHOWN_SHARDS = 20
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.sequencefile.header import read_header
 from shardmill.plugins.formats.sequencefile.listing import list_files
 from shardmill.plugins.formats.sequencefile.reader import read_batches
 from shardmill.plugins.formats.sequencefile.typed import is_structured, typed_column
 from shardmill.plugins.formats.sequencefile.writables import Writable
 from shardmill.plugins.jobs.seqfile.images import bgr_size
+from shardmill.storage import store
 
 _SHOWN_CHARACTERS = 80
 

@@ -9,12 +9,12 @@ from pydantic.fields import FieldInfo
 
 from shardmill.cli.launch import launch
 from shardmill.cli.launch import render as render
-from shardmill.core import store
 from shardmill.core.base import mistakes
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import require_present
+from shardmill.errors import BadInput
 from shardmill.options import FLOWS
 from shardmill.options.locations import DEMO
+from shardmill.storage import store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,15 +11,15 @@ from pkgutil import resolve_name
 from typing import Any
 
 from shardmill.cli.text import printable
-from shardmill.core import store
 from shardmill.core import tracing as tracing  # its clock starts here
-from shardmill.core.errors import ShardmillError, Stopped
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import Listener, listener
 from shardmill.core.summary import Summary
-from shardmill.engine.report.outcome import losses, shard_count, totals
+from shardmill.errors import ShardmillError, Stopped
 from shardmill.options import FLOWS
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS, SAVED_RECIPE
+from shardmill.report.outcome import losses, shard_count, totals
+from shardmill.storage import store
 
 BAR_WIDTH = 30
 
@@ -146,7 +146,7 @@ def _decision_lines(decisions: list[dict[str, str]]) -> list[str]:
 
 def _over_time(manifest: Manifest) -> dict[str, Any]:
     """The publication's number and each day's figures, for a dataset that has a journal."""
-    from shardmill.engine.daily.journal import JOURNAL, journal_of
+    from shardmill.dataset.daily.journal import JOURNAL, journal_of
     from shardmill.plugins.jobs.ctr.days_report import days_of
 
     if JOURNAL not in manifest.details:

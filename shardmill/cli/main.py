@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from shardmill.cli.text import as_text, printable
-from shardmill.core.errors import BadInput, ShardmillError, Stopped, explained, nearest_name
+from shardmill.errors import BadInput, ShardmillError, Stopped, explained, nearest_name
 from shardmill.options import FLOWS
 
 FAILED, MISTAKE, STOPPED = 1, 2, 130

@@ -45,10 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     """The recipe that was asked for."""
-    from shardmill.engine.copies import Copies
-    from shardmill.engine.source import Selection
     from shardmill.plugins.jobs.ctr.proposal import propose
     from shardmill.plugins.sources.table_files import table_files
+    from shardmill.tables.copies import InputCopies
+    from shardmill.tables.source import Selection
 
     if args.action == "show":
         return {"recipe": built_in_recipe(args.source).read_text().rstrip()}
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     table = options.table_input()
     selection = Selection(args.member, args.snapshot, args.query, args.split)
     with tempfile.TemporaryDirectory() as folder:
-        files = table_files(options.inputs, table, selection, Copies(folder)).files
+        files = table_files(options.inputs, table, selection, InputCopies(folder)).files
         proposal = propose(files, table, args.label or ())
     for doubt in proposal.doubts:
         print(printable(doubt), file=sys.stderr)

@@ -5,9 +5,9 @@ from typing import Any
 
 from shardmill.cli.launch import launch
 from shardmill.cli.launch import render as render
-from shardmill.core.errors import BadInput
 from shardmill.core.yaml_file import parse_value
 from shardmill.deployments.loading import find_deployment
+from shardmill.errors import BadInput
 from shardmill.options import FLOWS
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from shardmill.core.errors import readable
+from shardmill.errors import readable
 
 MAX_LINE = 100
 

@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import ShardmillError
 from shardmill.core.manifest import MANIFEST, manifest_uri, read_manifest, verify
 from shardmill.core.pool import WorkerPool, usable_cores
 from shardmill.core.workspace import Workspace
+from shardmill.errors import ShardmillError
+from shardmill.storage import store
 
 ADVICE = "Run the job again: it restores each shard whose input still exists."
 

@@ -1,1 +1,1 @@
-"""Types, storage and errors that every layer shares. Nothing here imports Prefect."""
+"""What every job shares: settings, manifests, the output folder and a task's context."""

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from shardmill.core.errors import BadInput, nearest_name, readable
+from shardmill.errors import BadInput, nearest_name, readable
 
 
 class Model(BaseModel):

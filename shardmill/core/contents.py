@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from urllib.parse import parse_qsl, urlencode
 
-from shardmill.core import store
 from shardmill.core.manifest import InputFile
 from shardmill.core.partitions import partition_of
-from shardmill.core.store import FileRef
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 # A text table's checksum is that of its rows, then this mark and a digest of its header, if any.
 HEADER_MARK = "+"
@@ -29,7 +29,7 @@ def place_of(file: InputFile) -> dict[str, str]:
     return dict(parse_qsl((file.checksum or "").partition(PLACE_MARK)[2], keep_blank_values=True))
 
 
-class Contents:
+class ContentIndex:
     """A set of inputs, in which to look for another with the same content."""
 
     def __init__(self, files: Iterable[InputFile] = ()) -> None:

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from shardmill.core.errors import ShardmillError
+from shardmill.errors import ShardmillError
 
 
 def import_extra(module: str, extra: str) -> Any:

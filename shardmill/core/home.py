@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from shardmill.core.errors import ShardmillError
+from shardmill.errors import ShardmillError
 
 
 def home() -> Path:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, ShardmillError
 from shardmill.core.manifest import MANIFEST, manifest_uri, read_manifest
 from shardmill.core.partitions import partition_of
-from shardmill.core.settling import UNFINISHED_SUFFIXES, settled
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput, ShardmillError
+from shardmill.storage import store
+from shardmill.storage.settling import UNFINISHED_SUFFIXES, settled
+from shardmill.storage.store import FileRef
 
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e)(\.txt|\.rst)?|thumbs\.db|desktop\.ini|(.*\.)?manifest\.json"

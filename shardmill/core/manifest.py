@@ -7,9 +7,9 @@ from typing import Any, Literal
 import xxhash
 from pydantic import Field, ValidationError, field_validator
 
-from shardmill.core import store
 from shardmill.core.base import Model, explain, require_readable
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"

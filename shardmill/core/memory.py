@@ -4,8 +4,8 @@ import re
 import resource
 import sys
 
-from shardmill.core.errors import ShardmillError
 from shardmill.core.sizes import size_text
+from shardmill.errors import ShardmillError
 
 LEAST = 10**9
 # Python with Prefect, Arrow and Numba loaded.

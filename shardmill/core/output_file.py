@@ -3,9 +3,9 @@
 import io
 from typing import Any
 
-from shardmill.core import in_memory
 from shardmill.core.blocks import BlockRecorder
 from shardmill.core.manifest import checksum_of, checksum_text, new_checksum
+from shardmill.storage import in_memory
 
 
 class OutputFile(io.BufferedWriter):
@@ -43,6 +43,6 @@ class OutputFile(io.BufferedWriter):
 
 def uncached_file(path: str) -> io.FileIO:
     """A new file that is not read again soon."""
-    from shardmill.core.direct_io import DirectFile  # which imports NumPy
+    from shardmill.storage.direct_io import DirectFile  # which imports NumPy
 
     return DirectFile(path)

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote
 
-from shardmill.core.errors import readable
+from shardmill.errors import readable
 
 _FOLDER = re.compile(r"([^=]+)=(.*)")
 _NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -13,6 +13,16 @@ _BAGGING = "shardmill.plugins.jobs.bag.bagging"
 _TOKENS = "shardmill.plugins.jobs.tokenize.tabular_tokens"
 # By the module that pickles name: today's modules, and the classes that went to each.
 PICKLED = {
+    "shardmill.engine.events.rules": {
+        "shardmill.recipe.time_rules": "Group History Negatives Sessions Time Window"
+    },
+    "shardmill.engine.recipe.model": {
+        "shardmill.recipe.model": "Derive Feature NamedOp Output Recipe"
+    },
+    "shardmill.engine.recipe.row_rules": {
+        "shardmill.recipe.row_rules": "Downsample Explode Filter Join Label Shuffle"
+    },
+    "shardmill.engine.recipe.splits": {"shardmill.recipe.splits": "Split"},
     "shardmill.plugins.dataset.dataset": {"shardmill.dataset.dataset": "Dataset"},
     "shardmill.plugins.ops.bagging.providers": {
         f"{_BAGGING}.providers": "BaggingProvider RankingBaggingProvider"
@@ -27,16 +37,15 @@ PICKLED = {
         f"{_TOKENS}.scalers": "_Curve Quantile Robust YeoJohnson"
     },
     "shardmill.plugins.ops.tabular_tokens.tokenizer": {f"{_TOKENS}.tokenizer": "TabularTokenizer"},
-    "shardmill.plugins.recipe.model": {
-        "shardmill.engine.recipe.model": "Feature NamedOp Output Recipe"
-    },
+    "shardmill.plugins.recipe.model": {"shardmill.recipe.model": "Feature NamedOp Output Recipe"},
     "shardmill.plugins.recipe.row_rules": {
-        "shardmill.engine.recipe.row_rules": "Downsample Filter Join Label Shuffle",
-        "shardmill.engine.recipe.splits": "Split",
+        "shardmill.recipe.row_rules": "Downsample Filter Join Label Shuffle",
+        "shardmill.recipe.splits": "Split",
     },
 }
 # The packages above those modules that are gone too.
 _PACKAGES = [
+    "shardmill.engine.recipe",
     "shardmill.plugins.dataset",
     "shardmill.plugins.ops.bagging",
     "shardmill.plugins.ops.tabular_tokens",

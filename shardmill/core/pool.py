@@ -10,8 +10,8 @@ from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
 from shardmill.core import tracing
-from shardmill.core.errors import Stopped
 from shardmill.core.memory import MemoryBound
+from shardmill.errors import Stopped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -8,7 +8,7 @@ from importlib import metadata
 from pkgutil import resolve_name
 from typing import Any
 
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from shardmill.core import store
-from shardmill.core.contents import Contents
+from shardmill.core.contents import ContentIndex
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.workspace import Workspace
+from shardmill.storage import store
 
 
 def keep_if_irreplaceable(workspace: Workspace, inputs: Sequence[InputFile]) -> str | None:
     """Set the published dataset aside unless `inputs` hold all its rows. Gives a note if so."""
     if not (old := workspace.published()):
         return None
-    offered = Contents(inputs)
+    offered = ContentIndex(inputs)
     lost = [file.uri for file in old.inputs if file.rows != 0 and not offered.find(file)]
     if not lost:
         return None

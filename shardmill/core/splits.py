@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
 
 DEFAULT_SPLIT = "train"
 Note = Callable[[str], object]

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.names import Names, Texts
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput
+from shardmill.storage.store import FileRef
 
 MAX_COLUMNS = 10_000
 MAX_SHARDS = 100_000

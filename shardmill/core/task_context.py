@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from shardmill.core import in_memory, store
 from shardmill.core.manifest import Role, StoredFile
 from shardmill.core.output_file import OutputFile, uncached_file
 from shardmill.core.pool import Item, Result, WorkerPool
+from shardmill.storage import in_memory, store
 
 
 class TaskContext:

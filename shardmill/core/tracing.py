@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 _START = b'{"traceEvents": ['
 # A span's time is measured from here. A command imports this module as it starts.

@@ -5,8 +5,8 @@ import pickle
 from collections.abc import Mapping
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 
 def load_restricted(uri: str, allowed: Mapping[tuple[str, str], Any] | None = None) -> Any:

@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, ShardmillError
-from shardmill.core.lease import leased, require_held
-from shardmill.core.locks import Busy, exclusive
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
 from shardmill.core.pool import WorkerPool
+from shardmill.errors import BadInput, ShardmillError
+from shardmill.storage import store
+from shardmill.storage.lease import leased, require_held
+from shardmill.storage.locks import Busy, exclusive
 
 REPORT = "report.html"
 LIST_VERSION = 1

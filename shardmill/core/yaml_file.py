@@ -14,9 +14,9 @@ from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEv
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.resolver import VersionedResolver
 
-from shardmill.core import store
 from shardmill.core.base import describe_place, mistakes
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32

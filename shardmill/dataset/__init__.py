@@ -1,1 +1,1 @@
-"""A published dataset in use: read for training, or applied to new rows for serving."""
+"""A published dataset: loading it, exporting it, adding days and erasing keys."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from shardmill.core import store
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import manifest_uri, read_manifest
 from shardmill.dataset.loading.arrays import one_array
@@ -14,6 +13,7 @@ from shardmill.dataset.loading.forms import form_of
 from shardmill.dataset.loading.loader import Loader
 from shardmill.dataset.loading.selection import CACHE_BYTES, whole_number
 from shardmill.kernels.buffers import Array
+from shardmill.storage import store
 
 if TYPE_CHECKING:
     from shardmill.dataset.publications import IdChanges
@@ -59,7 +59,7 @@ class Dataset:
     @property
     def publication(self) -> int:
         """The dataset's version. It is 1 at first, and each run that changes the dataset adds 1."""
-        from shardmill.engine.daily.journal import journal_of
+        from shardmill.dataset.daily.journal import journal_of
 
         return journal_of(self._manifest).number
 
@@ -80,7 +80,7 @@ class Dataset:
             ```
         """
         from shardmill.dataset.publications import id_changes
-        from shardmill.engine.recipe.state import load_fitted
+        from shardmill.engine.state import load_fitted
 
         return id_changes(self._manifest, load_fitted(self._root, self._manifest), since)
 
@@ -171,7 +171,7 @@ class Dataset:
             ```
         """
         from shardmill.dataset.tokens import tokens_of
-        from shardmill.engine.recipe.state import load_fitted
+        from shardmill.engine.state import load_fitted
 
         return tokens_of(load_fitted(self._root, self._manifest), feature, ids)
 
@@ -396,7 +396,7 @@ class Dataset:
             ```
         """
         from shardmill.dataset.keras_layer import preprocessor
-        from shardmill.engine.recipe.state import load_fitted
+        from shardmill.engine.state import load_fitted
 
         return preprocessor(load_fitted(self._root, self._manifest), self.schema)
 

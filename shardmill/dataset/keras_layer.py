@@ -17,13 +17,11 @@ from shardmill.backends.keras import primitives
 from shardmill.backends.keras import values as keras_values
 from shardmill.backends.keras.values import as_integers, as_numbers, as_text, number, trimmed
 from shardmill.backends.program import Inexact
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import StoredFile
 from shardmill.core.table import StoredType
-from shardmill.dataset import keras_stored
-from shardmill.dataset.exporting import (
+from shardmill.dataset.export import keras_stored
+from shardmill.dataset.export.common import (
     LONG_WHOLE,
     Rounding,
     Thresholds,
@@ -31,20 +29,22 @@ from shardmill.dataset.exporting import (
     described,
     expr_of,
     kinds_taken,
-    require_no_past,
+    require_no_key_state,
     thresholds_of,
 )
-from shardmill.dataset.serving.booleans import with_boolean_words
-from shardmill.dataset.serving.reading import serving_notation
 from shardmill.dataset.tf_data import dtype_of, tf
-from shardmill.engine.op import Kind
-from shardmill.engine.recipe.model import Derive
-from shardmill.engine.recipe.plan import Node, OutputFeature
-from shardmill.engine.recipe.side_table import KEY_SEPARATOR, side_table_name
-from shardmill.engine.recipe.state import Fitted, Slot, fitted_from_json
-from shardmill.engine.schema import Schema
-from shardmill.engine.table.stored import BOOLEAN_DIGITS, number_markers, token_markers
-from shardmill.plan.notation import Notation
+from shardmill.engine.side_table import KEY_SEPARATOR, side_table_name
+from shardmill.engine.state import Fitted, Slot, fitted_from_json
+from shardmill.errors import BadInput
+from shardmill.expressions.notation import Notation
+from shardmill.plan.plan import Node, OutputFeature
+from shardmill.recipe.model import Derive
+from shardmill.recipe.op import Kind
+from shardmill.serving.booleans import with_boolean_words
+from shardmill.serving.reading import serving_notation
+from shardmill.storage import store
+from shardmill.tables.schema import Schema
+from shardmill.tables.stored import BOOLEAN_DIGITS, number_markers, token_markers
 
 keras = import_extra("keras", "tensorflow")
 _INPUT_NAME = "[A-Za-z0-9][A-Za-z0-9_]*"
@@ -52,7 +52,7 @@ _INPUT_NAME = "[A-Za-z0-9][A-Za-z0-9_]*"
 
 def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     """A Keras model from raw columns, as text, to the features of a fitted recipe."""
-    require_no_past(fitted.plan, fitted.plan.nodes, "Keras layers")
+    require_no_key_state(fitted.plan, fitted.plan.nodes, "Keras layers")
     rounding = Rounding(fitted)
     for output in fitted.plan.outputs:
         try:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from shardmill.core import store
 from shardmill.core.base import Model, require_readable
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
+from shardmill.storage import store
 
 Counts = NDArray[np.uint8]
 Side = Literal["train", "out_of_bag"]

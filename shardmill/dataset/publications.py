@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest
+from shardmill.dataset.daily.journal import Journal, Publication, journal_of
 from shardmill.dataset.shards import shards_of
-from shardmill.engine.daily.journal import Journal, Publication, journal_of
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.vocabulary import SINCE
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
+from shardmill.recipe.vocabulary import SINCE
 
 
 class IdChanges(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.manifest import Manifest, StoredFile, require_intact
-from shardmill.engine.format import WRITERS, Writer, features_of
-from shardmill.engine.preview import preview
-from shardmill.engine.schema import Schema, arrow_schema
+from shardmill.errors import BadInput, nearest_name
+from shardmill.storage import store
+from shardmill.tables.format import WRITERS, Writer, features_of
+from shardmill.tables.preview import preview
+from shardmill.tables.schema import Schema, arrow_schema
 
 
 class PublishedShard(NamedTuple):

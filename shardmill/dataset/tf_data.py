@@ -5,13 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.extras import import_extra
-from shardmill.dataset.batches import array_of
 from shardmill.dataset.loading import arrays
 from shardmill.dataset.loading.feed import Feed, Place
 from shardmill.dataset.loading.forms import form_of
+from shardmill.errors import BadInput, nearest_name
 from shardmill.kernels import buffers
+from shardmill.tables.numpy_arrays import array_of
 
 tf = import_extra("tensorflow", "tensorflow")
 _BATCHES_AHEAD = 2

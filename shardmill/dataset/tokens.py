@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.core.errors import BadInput, nearest_name
-from shardmill.engine.recipe.plan import OutputFeature
-from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput, nearest_name
 from shardmill.kernels.buffers import Array
+from shardmill.plan.plan import OutputFeature
 
 
 def tokens_of(fitted: Fitted, feature: str, ids: Any) -> Array:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, read_manifest
-from shardmill.dataset.serving.loaded import Loaded, Refused
-from shardmill.dataset.serving.request import CONTEXT, EVENTS, ROWS, Request
-from shardmill.engine.daily.journal import Journal, journal_of
-from shardmill.engine.recipe.state import Fitted, load_fitted
+from shardmill.dataset.daily.journal import Journal, journal_of
+from shardmill.engine.state import Fitted, load_fitted
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
+from shardmill.serving.loaded import LoadedPlan, Refused
+from shardmill.serving.request import CONTEXT, EVENTS, ROWS, Request
 
 Part = Literal["rows", "context", "events"]
 _PARTS: dict[str, Part] = {ROWS: "rows", CONTEXT: "context", EVENTS: "events"}
@@ -38,7 +38,7 @@ class BadValue(NamedTuple):
 
 
 class _Publication(NamedTuple):
-    loaded: Loaded
+    loaded: LoadedPlan
     # None for state that has not been published.
     manifest: Manifest | None
 
@@ -165,7 +165,7 @@ def open_transformer(
 def _load(
     fitted: Fitted, manifest: Manifest | None, features: Sequence[str] | None
 ) -> _Publication:
-    loaded = Loaded(fitted, features)
+    loaded = LoadedPlan(fitted, features)
     # An empty row loads the kernels, which the first request would otherwise wait for.
     with suppress(Refused, BadInput):
         loaded.encode(Request(ROWS, [dict.fromkeys(loaded.columns)]), None, None)
@@ -201,7 +201,7 @@ def _context_of(given: Any, *, plain_values: bool) -> Request:
 
 
 def _forgiving(
-    loaded: Loaded,
+    loaded: LoadedPlan,
     rows: Request,
     context: Request | None,
     events: Request | None,

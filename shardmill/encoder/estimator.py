@@ -10,16 +10,16 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from shardmill.core.base import explain
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.names import positions
 from shardmill.dataset.tokens import tokens_of
 from shardmill.encoder import fitting, frames
-from shardmill.encoder.learnt import Learnt
 from shardmill.encoder.running import EncodedRows, run_in_memory
-from shardmill.engine.recipe.model import Recipe
+from shardmill.encoder.state import EncoderState
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.jobs.ctr.loading import load_recipe
+from shardmill.recipe.model import Recipe
 
 if not TYPE_CHECKING:
     import_extra("sklearn", "sklearn")
@@ -182,7 +182,7 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if state.pop("_has_recipe_object", False):
             state["recipe"] = Recipe.model_validate(state["recipe"])
         if "_learnt" in state:
-            state["_learnt"] = Learnt.from_plain(state["_learnt"])
+            state["_learnt"] = EncoderState.from_plain(state["_learnt"])
         super().__setstate__(state)
 
     def _fit(self, X: Any, y: Any) -> tuple[EncodedRows, int]:

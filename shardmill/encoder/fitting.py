@@ -7,21 +7,21 @@ from typing import NamedTuple
 import pyarrow as pa
 import xxhash
 
-from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
+from shardmill.dataset.daily.journal import Journal
 from shardmill.encoder import running
-from shardmill.encoder.learnt import Learnt
 from shardmill.encoder.running import TABLE_NAME, EncodedRows, as_input, run_in_memory
-from shardmill.engine.daily.journal import Journal
-from shardmill.engine.events import pasts
-from shardmill.engine.events.clock import time_text
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.model import Recipe, looks_across_rows
-from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.report.outcome import counted
+from shardmill.encoder.state import EncoderState
+from shardmill.engine.batch import RunMode
+from shardmill.engine.clock import time_text
+from shardmill.engine.events import state_files
+from shardmill.errors import BadInput
 from shardmill.options.ctr import CtrOptions
+from shardmill.plan.plan import Plan
 from shardmill.plugins.jobs.ctr.ordering import require_known_order
 from shardmill.plugins.jobs.ctr.proposal import propose
+from shardmill.recipe.model import Recipe, looks_across_rows
+from shardmill.report.outcome import counted
 from shardmill.stages.ctr import pipeline
 from shardmill.stages.ctr.events import KeyedStreams
 from shardmill.stages.ctr.setup import WHOLE_FILE, RunSetup
@@ -32,7 +32,7 @@ _DEFAULTS = CtrOptions.model_construct(inputs=[], out="")
 class Fit(NamedTuple):
     """What a fit has learnt, its own rows encoded, and its warnings."""
 
-    learnt: Learnt
+    learnt: EncoderState
     rows: EncodedRows
     warnings: list[str]
 
@@ -49,17 +49,19 @@ def proposed_recipe(table: pa.Table, labels: list[str]) -> tuple[Recipe, list[st
 def fit(table: pa.Table, recipe: Recipe) -> Fit:
     """Fit a recipe, as a run does."""
     plan = _plan_of(recipe.model_dump_json(exclude_none=True))
-    setup = RunSetup(_DEFAULTS, plan, Mode(), WHOLE_FILE, None, None, {}, Journal())
+    setup = RunSetup(_DEFAULTS, plan, RunMode(), WHOLE_FILE, None, None, {}, Journal())
     with run_in_memory(len(table)) as run:
         shards = running.split(setup, as_input(run, table))
         require_known_order(recipe, shards.tables.shards[0])
         fitted = pipeline.fit(run, shards)
         rows = running.encode(run, fitted)
         digest = _digest_of(table, fitted.state.plan)
-        return Fit(Learnt.of(fitted.state, rows.schema, rows.profile, digest), rows, run.warnings)
+        return Fit(
+            EncoderState.of(fitted.state, rows.schema, rows.profile, digest), rows, run.warnings
+        )
 
 
-def transform(table: pa.Table, learnt: Learnt) -> EncodedRows:
+def transform(table: pa.Table, learnt: EncoderState) -> EncodedRows:
     """Encode later rows, as a run with `fitted` does. None is dropped if that can be helped."""
     plan, recipe = learnt.state.plan, learnt.state.recipe
     is_same_table = learnt.rows_digest is not None and _digest_of(table, plan) == learnt.rows_digest
@@ -74,7 +76,7 @@ def transform(table: pa.Table, learnt: Learnt) -> EncodedRows:
         )
     # Rows that see each other need the row rules. Otherwise each stands alone, as a request does.
     filters = looks_across_rows(recipe) or recipe.explode is not None
-    mode = Mode(filters=filters, samples=False, in_fit=False, events=not recipe.group)
+    mode = RunMode(filters=filters, samples=False, in_fit=False, events=not recipe.group)
     with run_in_memory(len(table)) as run:
         state = learnt.placed(run.workspace.root)
         profiles = {"rows": learnt.profile}
@@ -100,7 +102,7 @@ def _plan_of(recipe: str) -> Plan:
 
 
 def _is_past(name: str) -> bool:
-    return name.startswith(pasts.FOLDER)
+    return name.startswith(state_files.FOLDER)
 
 
 def _digest_of(table: pa.Table, plan: Plan) -> str | None:

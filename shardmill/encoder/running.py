@@ -7,21 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import in_memory, store
-from shardmill.core.errors import BadInput, explained
 from shardmill.core.manifest import InputFile
 from shardmill.core.pool import WorkerPool, usable_cores
-from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Scan, TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
-from shardmill.engine.format import Features
-from shardmill.engine.recipe.profile import Profile
-from shardmill.engine.recipe.writing import ALL_ROWS, RowPlaces, TransformPass, TransformTask
-from shardmill.engine.schema import Schema, schema_of
-from shardmill.engine.shard_files import ShardContents
-from shardmill.engine.table import source
-from shardmill.engine.table.rejects import SKIPPING_ADVICE
+from shardmill.engine.profile import Profile
+from shardmill.engine.write.writing import ALL_ROWS, RowPlaces, TransformPass, TransformTask
+from shardmill.errors import BadInput, explained
 from shardmill.kernels.buffers import Array, column_of
 from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
@@ -32,6 +25,13 @@ from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run
 from shardmill.stages.runner import InlineRunner
 from shardmill.stages.split import Tables
+from shardmill.storage import in_memory, store
+from shardmill.storage.store import FileRef
+from shardmill.tables import scanning
+from shardmill.tables.format import Features
+from shardmill.tables.rejects import SKIPPING_ADVICE
+from shardmill.tables.schema import Schema, schema_of
+from shardmill.tables.shard_files import ShardContents
 
 # What messages call the table.
 TABLE_NAME = "The table"
@@ -73,10 +73,10 @@ def split(setup: RunSetup, file: FileRef) -> SplitInput:
     rows, step = len(in_memory.get(file.uri)), min(BLOCK_ROWS, setup.rows_per_block)
     if not rows:
         raise BadInput(f"{TABLE_NAME} has no rows.")
-    layout = source.describe(file, READING, setup.wanted)
+    layout = scanning.describe(file, READING, setup.wanted)
     ranges = ((start, min(start + step, rows)) for start in range(0, rows, step))
     blocks = tuple(Block(start, end, start, end - start, 0) for start, end in ranges)
-    shards = source.cut_into_shards(
+    shards = scanning.cut_into_shards(
         "table", file, layout, Scan(checksum="", blocks=blocks), rows, 0
     )
     inputs = [InputFile(uri=file.shown, rows=rows)]

@@ -1,4 +1,1 @@
-"""What all jobs share: the contracts of ops and formats, tables, recipes and reports.
-
-Nothing here names an op, a format or a job. It finds them through `registry`.
-"""
+"""Running a plan on blocks of rows: the fit, the write and the exchange between tasks."""

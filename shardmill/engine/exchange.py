@@ -13,12 +13,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import in_memory, store
 from shardmill.core.base import Model
 from shardmill.core.grouping import packed
 from shardmill.core.manifest import StoredFile
 from shardmill.core.task_context import TaskContext
 from shardmill.kernels.buffers import Array, column_of
+from shardmill.storage import in_memory, store
 
 # About the most bytes of rows that a scatter holds, and that are sorted in one go.
 SCATTER_BYTES, SORT_BYTES = 64 << 20, 256 << 20

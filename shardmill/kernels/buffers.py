@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 
 Array = NDArray[Any]
 

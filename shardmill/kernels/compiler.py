@@ -11,8 +11,8 @@ from numba import config, njit
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-from shardmill.core.errors import ShardmillError
 from shardmill.core.home import home
+from shardmill.errors import ShardmillError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -59,7 +59,7 @@ def _group(codes: Array, times: Array, counts: Array, order: Array, unsorted: Ar
 def find_visible(
     codes: Array,
     times: Array,
-    counts: Array,
+    include_mask: Array,
     limits: tuple[int, int, int],
     starts: Array,
     ends: Array,
@@ -67,9 +67,9 @@ def find_visible(
 ) -> None:
     """For each event, in order of key and time, find the range of counted events that it sees.
 
-    Ranges index the events where `counts` is true. `limits` is the delay; the span, or 0 for all
-    the past; and which events of its own time an event sees: 0 for none, 1 for those before it,
-    2 for itself too. `ages` gets each counted event's age as of its key's last event.
+    Ranges index the events where `include_mask` is true. `limits` is the delay; the span, or 0
+    for all the past; and which events of its own time an event sees: 0 for none, 1 for those
+    before it, 2 for itself too. `ages` gets each counted event's age as of its key's last event.
     """
     delay, span, ties = limits
     counted = np.empty(len(ages), np.int64)
@@ -78,7 +78,7 @@ def find_visible(
         if row and codes[row] != codes[row - 1]:
             first = start = end = total
         before = total
-        if counts[row]:
+        if include_mask[row]:
             counted[total] = times[row]
             total += 1
         while end < total and counted[end] < times[row] - delay:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array, Text, column_of, frozen, string_column, values_of
 from shardmill.kernels.compiler import inlined, kernel
 from shardmill.kernels.machine import array_at, load_word, prefetch, store_half_word, store_word

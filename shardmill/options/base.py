@@ -15,14 +15,14 @@ from pydantic import (
 )
 
 from shardmill.core.base import Model, explain, mistake_at
-from shardmill.core.errors import BadInput, readable
 from shardmill.core.memory import bytes_in
+from shardmill.core.registries import READERS
 from shardmill.core.table import Escape, Separator, TableInput
-from shardmill.core.urls import SECRET_ADVICE, holds_secret
-from shardmill.engine.registry import READERS
+from shardmill.errors import BadInput, readable
 from shardmill.options.locations import DEPLOYED, as_list
 from shardmill.options.locations import Location as Location
 from shardmill.options.locations import Locations as Locations
+from shardmill.storage.urls import SECRET_ADVICE, holds_secret
 
 THREADS, DASK = "threads", "dask"
 COMMON, OTHER = "common options", "more options"

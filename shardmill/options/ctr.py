@@ -14,7 +14,7 @@ from pydantic import (
 
 from shardmill.core.base import mistake_at
 from shardmill.core.names import names_a_file
-from shardmill.engine.registry import WRITERS
+from shardmill.core.registries import WRITERS
 from shardmill.options.base import TableOptions
 from shardmill.options.locations import Location, anchored, as_list, as_text
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipe, built_in_recipes

@@ -6,8 +6,8 @@ from typing import Annotated, Any, get_args
 
 from pydantic import Field, GetPydanticSchema
 
-from shardmill.core.urls import SECRET_ADVICE, SECRET_PATTERN
 from shardmill.options.base import COMMON, JobOptions
+from shardmill.storage.urls import SECRET_ADVICE, SECRET_PATTERN
 
 PATH_RULE = "A path must be absolute, start with ~, or be a URL."
 _SECRET = {"type": "string", "pattern": SECRET_PATTERN}

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
-from shardmill.core import store
+from shardmill.storage import store
 
 DEMO = re.compile(r"demo:([1-9][0-9]{0,8})")
 # The validation context of a deployment's run, which has no working folder to rely on.

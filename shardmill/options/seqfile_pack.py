@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from shardmill.core import store
 from shardmill.core.base import mistake_at
 from shardmill.options.base import JobOptions, Location
 from shardmill.options.locations import DEMO, as_text
 from shardmill.options.seqfile import CLASSES_HELP
+from shardmill.storage import store
 
 
 class SeqfilePackOptions(JobOptions):

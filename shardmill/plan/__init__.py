@@ -1,1 +1,1 @@
-"""Expressions over columns, which ops and SQL are lowered to and which every back end runs."""
+"""A recipe compiled against its input's schema, to a typed graph with its lineage."""

@@ -21,12 +21,12 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
-from shardmill.core import store
-from shardmill.core.errors import ShardmillError
 from shardmill.core.home import home
-from shardmill.core.locks import exclusive
 from shardmill.core.progress import listener
 from shardmill.core.telemetry import NO_TELEMETRY
+from shardmill.errors import ShardmillError
+from shardmill.storage import store
+from shardmill.storage.locks import exclusive
 
 HOST = "127.0.0.1"
 # Not 4200, which a user's own Prefect server would want.

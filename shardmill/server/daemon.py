@@ -8,10 +8,10 @@ import threading
 import time
 import traceback
 
-from shardmill.core import store
 from shardmill.server import control, open_runs
 from shardmill.server.busy import RetryWhenBusy
 from shardmill.server.guard import Guard
+from shardmill.storage import store
 
 IDLE_SECONDS = 3600
 SWEEP_SECONDS = 5

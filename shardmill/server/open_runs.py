@@ -13,9 +13,9 @@ from uuid import UUID, uuid4
 
 from pydantic import BaseModel
 
-from shardmill.core import store
 from shardmill.core.home import home
 from shardmill.server import control
+from shardmill.storage import store
 
 if TYPE_CHECKING:
     from prefect import State

@@ -8,7 +8,6 @@ from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.dataset.membership import SIDES, VERSION, Bags, Side
 from shardmill.engine.exchange import gather
 from shardmill.engine.key_runs import continuing
-from shardmill.engine.table.totals import bad_rows_in, require_good_rows
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.jobs.bag import counting, dealing, draws, queries, sides
 from shardmill.plugins.jobs.bag.counting import CountResult
@@ -19,6 +18,7 @@ from shardmill.plugins.jobs.bag.report import bag_notes
 from shardmill.stages.bag_source import Source
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.tables.totals import bad_rows_in, require_good_rows
 
 count_shard = shard_task("count")(counting.count_shard)
 find_repeats = shard_task("match")(queries.find_repeats)

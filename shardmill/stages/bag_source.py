@@ -2,13 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, read_manifest
-from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
-from shardmill.engine.format import Wanted
-from shardmill.engine.table.source import detect_format
+from shardmill.errors import BadInput
 from shardmill.options.bag import BagOptions
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES
@@ -20,6 +16,10 @@ from shardmill.plugins.sources.published import published_split
 from shardmill.stages.inputs import list_inputs
 from shardmill.stages.run import Run
 from shardmill.stages.split import split_tables
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Wanted
+from shardmill.tables.scanning import detect_format
 
 
 class Source(NamedTuple):

@@ -8,13 +8,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.home import home
 from shardmill.core.manifest import checksum_of
 from shardmill.core.workspace import Workspace
+from shardmill.errors import BadInput
 from shardmill.options.base import JobOptions
 from shardmill.options.locations import DEMO
+from shardmill.storage import store
 
 Options = TypeVar("Options", bound=JobOptions)
 
@@ -57,7 +57,7 @@ def _saved_recipe(recipe: Any, workspace: Workspace) -> str:
 
 def _saved_table(table: Any, workspace: Workspace) -> str:
     """A pandas DataFrame, a `datasets.Dataset`, or anything that gives an Arrow stream."""
-    from shardmill.engine.copies import save_stream
+    from shardmill.tables.copies import save_stream
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dataframe.parquet")

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import xxhash
 
-from shardmill.core import store
-from shardmill.core.contents import Contents
+from shardmill.core.contents import ContentIndex
 from shardmill.core.home import home
 from shardmill.core.manifest import InputFile
-from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
-from shardmill.engine.copies import Copies
-from shardmill.engine.source import Selection
 from shardmill.options.base import TableOptions
 from shardmill.plugins.sources.table_files import table_files
 from shardmill.stages.run import Run
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.copies import InputCopies
+from shardmill.tables.source import Selection
 
 NAMED_FILES = 5
 
@@ -24,7 +24,7 @@ def list_inputs(
     run: Run, options: TableOptions, defaults: TableInput | None = None
 ) -> list[FileRef]:
     """List a run's input files, and note each one that is left out. `defaults` are a recipe's."""
-    copies = Copies(run.workspace.work_uri("copies"))
+    copies = InputCopies(run.workspace.work_uri("copies"))
     files, notes = table_files(
         options.inputs,
         options.table_input(defaults),
@@ -57,7 +57,7 @@ def first_of_each(
     run: Run, inputs: Sequence[InputFile], published: Sequence[InputFile] = ()
 ) -> list[InputFile]:
     """The inputs whose content is neither published nor that of an earlier one."""
-    known, fresh, duplicates = Contents(published), [], []
+    known, fresh, duplicates = ContentIndex(published), [], []
     for file in inputs:
         first = known.find(file) if file.rows != 0 else None
         if not first:

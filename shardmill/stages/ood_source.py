@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import is_published
 from shardmill.core.manifest import InputFile, TaskResult
-from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import Wanted
+from shardmill.errors import BadInput
 from shardmill.options.base import TableOptions
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.formats.huggingface import PendingSplit, is_for_datasets, locate
@@ -19,6 +16,9 @@ from shardmill.plugins.jobs.ood_text.rules import Rules
 from shardmill.plugins.jobs.ood_text.sample import ArrowFile
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Wanted
 
 # Counting reads only the headers of a file's batches, which costs less than a task run does.
 FILES_PER_COUNT = 16

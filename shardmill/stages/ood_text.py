@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
+from shardmill.errors import BadInput
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.jobs.ood_text import report, sample
 from shardmill.plugins.jobs.ood_text.report import SampleResult
@@ -15,6 +14,7 @@ from shardmill.stages.ood_source import Source
 from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
 
 
 def plan_rules(run: Run, options: OodTextOptions) -> Rules:

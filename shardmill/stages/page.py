@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shardmill.engine.report.model import Section
+from shardmill.report.model import Section
 
 
 class Page:

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
-from shardmill.core import store, tracing
+from shardmill.core import tracing
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult, verify
 from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import PREVIOUS
-from shardmill.engine.report.common import with_common_sections
-from shardmill.engine.report.model import Section
-from shardmill.engine.report.page import as_page, with_latest_warnings
+from shardmill.report.common import with_common_sections
+from shardmill.report.model import Section
+from shardmill.report.page import as_page, with_latest_warnings
 from shardmill.stages.run import Run
+from shardmill.storage import store
 
 
 def publish(

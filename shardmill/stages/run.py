@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from copy import copy
 
 from shardmill.core import tracing
-from shardmill.core.errors import readable
 from shardmill.core.sizes import size_text
 from shardmill.core.workspace import Workspace
+from shardmill.errors import readable
 from shardmill.stages.page import Page
 from shardmill.stages.runner import Runner
 from shardmill.stages.task import Call, Result

@@ -4,15 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shardmill.core import store
 from shardmill.core.contents import marked
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import find_inputs
 from shardmill.core.manifest import InputFile, Manifest, TaskResult, checksum_of
-from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.shard_files import shard_details
-from shardmill.engine.table.totals import require_good_rows
+from shardmill.errors import BadInput
 from shardmill.options.seqfile import SeqfileOptions
 from shardmill.plugins.jobs.seqfile import packed, report
 from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_classes
@@ -30,6 +26,10 @@ from shardmill.stages.inputs import first_of_each, with_storable_name
 from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.shard_files import shard_details
+from shardmill.tables.totals import require_good_rows
 
 write_range = shard_task("write")(convert_range)
 

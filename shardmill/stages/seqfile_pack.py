@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.pool import WorkerPool
 from shardmill.core.workspace import REQUESTS_AT_ONCE
+from shardmill.errors import BadInput
 from shardmill.options.seqfile_pack import SeqfilePackOptions
 from shardmill.plugins.jobs.seqfile import report
 from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_classes
@@ -25,6 +24,7 @@ from shardmill.plugins.jobs.seqfile.tree import Tree, list_tree
 from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
 
 NOTED_FILES = 20
 

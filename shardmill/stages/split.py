@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from shardmill.core import store
-from shardmill.core.contents import Contents
-from shardmill.core.errors import BadInput
+from shardmill.core.contents import ContentIndex
 from shardmill.core.manifest import InputFile, TaskResult
-from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Scan, Shard, TableInput, require_few_shards
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import Wanted
-from shardmill.engine.table import source
+from shardmill.errors import BadInput
 from shardmill.stages.inputs import first_of_each
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables import scanning
+from shardmill.tables.format import Wanted
 
 
 class Tables(NamedTuple):
@@ -63,8 +63,8 @@ def scan_table(
     task: TaskContext, file: FileRef, options: TableInput, wanted: Wanted, rows_per_shard: int
 ) -> Scanned:
     """Find a file's layout and blocks."""
-    layout = source.describe(file, options, wanted)
-    scan = source.scan(file, layout, options, rows_per_shard, task.pool)
+    layout = scanning.describe(file, options, wanted)
+    scan = scanning.scan(file, layout, options, rows_per_shard, task.pool)
     return Scanned(rows=scan.rows, source=file, layout=layout, scan=scan)
 
 
@@ -73,7 +73,9 @@ def sum_start(
     task: TaskContext, file: FileRef, size: int, layout: Layout, options: TableInput
 ) -> StartChecksum:
     """Find the checksum of a file's first `size` bytes."""
-    return StartChecksum(checksum=source.checksum_of_start(file, size, layout, options, task.pool))
+    return StartChecksum(
+        checksum=scanning.checksum_of_start(file, size, layout, options, task.pool)
+    )
 
 
 def scan_tables(
@@ -120,7 +122,7 @@ def cut_tables(
     Rows are numbered on from `rows_before`. With None, each file's are numbered from 0, so that
     its shards stay cached when other files change.
     """
-    stems = source.distinct_stems([source.naming_uri(each.source) for each in scanned], taken)
+    stems = scanning.distinct_stems([scanning.naming_uri(each.source) for each in scanned], taken)
     shards, dropped = [], Counter[str]()
     for each, stem in zip(scanned, stems, strict=True):
         file, layout, scan = each.source, each.layout, each.scan
@@ -128,7 +130,9 @@ def cut_tables(
             run.note(note)
         if not scan.rows and len(scanned) > 1:
             run.note(f"{file.shown} has no rows.")
-        shards += source.cut_into_shards(stem, file, layout, scan, rows_per_shard, rows_before or 0)
+        shards += scanning.cut_into_shards(
+            stem, file, layout, scan, rows_per_shard, rows_before or 0
+        )
         dropped += scan.dropped
         if rows_before is not None:
             rows_before += scan.rows
@@ -155,5 +159,5 @@ def _grown_inputs(run: Run, scanned: Sequence[Scanned], options: TableInput) -> 
     return [
         old
         for (old, _), result in zip(shorter, results, strict=True)
-        if Contents([old.model_copy(update={"checksum": result.checksum})]).find(old)
+        if ContentIndex([old.model_copy(update={"checksum": result.checksum})]).find(old)
     ]

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_type_hints
 
-from shardmill.core import store, tracing
-from shardmill.core.errors import readable
+from shardmill.core import tracing
 from shardmill.core.manifest import TaskResult
 from shardmill.core.task_context import TaskContext
+from shardmill.errors import readable
+from shardmill.storage import store
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", bound=TaskResult)

@@ -5,13 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.engine.exchange import gather
-from shardmill.engine.shard_files import shard_details
-from shardmill.engine.table.source import numbered
-from shardmill.engine.table.totals import bad_rows_in, require_good_rows
+from shardmill.errors import BadInput
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.plugins.jobs.tokenize import documents, grouping, shard_ids
 from shardmill.plugins.jobs.tokenize.cells import Reading
@@ -21,6 +18,9 @@ from shardmill.plugins.jobs.tokenize.shard_ids import EncodeResult
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 from shardmill.stages.tokenize_coder import Coder
+from shardmill.tables.scanning import numbered
+from shardmill.tables.shard_files import shard_details
+from shardmill.tables.totals import bad_rows_in, require_good_rows
 
 MEGATRON = "megatron"
 

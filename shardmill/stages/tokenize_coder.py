@@ -4,11 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shardmill.core.manifest import StoredFile, TaskResult
-from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import Wanted
-from shardmill.engine.statistics.mergeable import merged_by_name
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.plugins.jobs.tokenize import columns, fitting, kinds
 from shardmill.plugins.jobs.tokenize.cells import Reading
@@ -17,6 +14,9 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import CODER_FI
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Wanted
+from shardmill.tables.mergeable import merged_by_name
 
 survey_shard = shard_task("survey")(kinds.survey_shard)
 observe_shard = shard_task("fit")(fitting.observe_shard)

@@ -10,16 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.output_file import OutputFile
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Layout, TableInput
-from shardmill.engine.format import Features, RawRows, Reader, Wanted, Writer, shapes_of
-from shardmill.engine.schema import arrow_schema, schema_of
-from shardmill.engine.table.source import HEAD_BYTES, cut_into_shards
-from shardmill.engine.table.values import as_text, each_item
+from shardmill.errors import BadInput
 from shardmill.kernels.matrices import packed
+from shardmill.storage import store
+from shardmill.tables.format import Features, RawRows, Reader, Wanted, Writer, shapes_of
+from shardmill.tables.scanning import HEAD_BYTES, cut_into_shards
+from shardmill.tables.schema import arrow_schema, schema_of
+from shardmill.tables.values import as_text, each_item
 from shardmill.testing.promise import require_equal
 
 NUMBERS: Features = {

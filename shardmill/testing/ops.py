@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.engine.op import Context, FittedOp, Op, State
-from shardmill.engine.types import ColumnType, Kind
 from shardmill.kernels import buffers
+from shardmill.recipe.op import Context, FittedOp, Op, State
+from shardmill.tables.types import ColumnType, Kind
 from shardmill.testing.promise import require_equal
 
 TEXTS = ["b", "a", "", "B", "a", "é|ü", "longer than twelve bytes", "007", "7", "b", "a", ""]

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import pytest
 
-from shardmill.core import store
-from shardmill.core.lease import leased, require_held
-from shardmill.core.remote import storage_options
+from shardmill.storage import store
+from shardmill.storage.lease import leased, require_held
+from shardmill.storage.remote import storage_options
 from shardmill.tasks.connection import connected
 from tests.api import wait_for
 from tests.clicks import published, write_log

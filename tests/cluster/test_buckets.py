@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import BadInput, ShardmillError
-from shardmill.core import store
 from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
+from shardmill.storage import store
 from shardmill.tasks.connection import connected
 from tests.api import client, wait_for
 from tests.clicks import published, write_log

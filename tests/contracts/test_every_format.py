@@ -7,9 +7,9 @@ import pytest
 
 from shardmill import BadInput
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import WRITERS
-from shardmill.engine.schema import arrow_schema
-from shardmill.engine.shard_files import shard_files
+from shardmill.tables.format import WRITERS
+from shardmill.tables.schema import arrow_schema
+from shardmill.tables.shard_files import shard_files
 
 RANDOM = np.random.default_rng(0)
 # Ids that float32 would round, of every varint length, and floats of every size.

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.engine.op import OPS
 from shardmill.plugins.formats import columnar
+from shardmill.recipe.op import OPS
 from tests.direct import encode
 from tests.recipes import EVERY_OP, NOT_IN_KERAS
 

@@ -11,9 +11,9 @@ from shardmill import BadInput
 from shardmill.backends import batch, request
 from shardmill.backends.keras import primitives as keras
 from shardmill.backends.onnx import primitives as onnx
-from shardmill.engine.recipe.model import NamedOp
+from shardmill.expressions.primitives import PRIMITIVES
 from shardmill.ops import IdSpace, Kind, Op, VocabularyOp
-from shardmill.plan.primitives import PRIMITIVES
+from shardmill.recipe.model import NamedOp
 from shardmill.testing import check_op
 from tests.back_ends import SERVING, from_keras, from_onnx, from_shards, from_transformer
 from tests.direct import one_column

@@ -13,7 +13,7 @@ import pytest
 from pyarrow import feather
 
 from shardmill import Recipe
-from shardmill.engine.registry import OPS, READERS, WRITERS
+from shardmill.core.registries import OPS, READERS, WRITERS
 from shardmill.ops import Collector, FittedOp, IdSpace, Kind, Op, State, Statistic
 from shardmill.plugins.formats.parquet import Parquet, ParquetReader
 from shardmill.testing import check_op, check_reader, check_writer

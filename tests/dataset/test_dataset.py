@@ -7,7 +7,7 @@ import pytest
 
 import shardmill
 from shardmill import BadInput
-from shardmill.engine.format import WRITERS
+from shardmill.tables.format import WRITERS
 from tests.clicks import COLUMNS, click_rows, modelled, write_log
 from tests.recipes import EVERY_OP
 

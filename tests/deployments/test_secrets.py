@@ -9,8 +9,8 @@ from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.flow_engine import run_flow
 
 from shardmill import BadInput
-from shardmill.core import urls
 from shardmill.options import JOBS
+from shardmill.storage import urls
 from shardmill.tasks.credentials import Credentials
 from tests.clicks import write_log
 from tests.deployments.test_registering import PARAMETERS, served  # noqa: F401

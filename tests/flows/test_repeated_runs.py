@@ -17,10 +17,10 @@ import pytest
 import shardmill
 from shardmill import BadInput, Recipe
 from shardmill.cli.main import run as command
-from shardmill.core import store
 from shardmill.core.manifest import read_manifest
 from shardmill.core.workspace import Workspace
 from shardmill.options import JOBS
+from shardmill.storage import store
 from tests.clicks import published, read_all
 
 FEATURES = [{"columns": "n"}, {"columns": "u", "ops": ["categorify"]}]

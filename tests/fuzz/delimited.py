@@ -78,15 +78,15 @@ def rare_twin(content, delimiter, escape, quoted, trim):
 
 
 def check(seed, path):
-    from shardmill.core import store
-    from shardmill.core.errors import BadInput
     from shardmill.core.pool import WorkerPool
     from shardmill.core.table import Layout, Shard, TableInput
-    from shardmill.engine.table.values import as_numbers
+    from shardmill.errors import BadInput
     from shardmill.kernels.buffers import text_of
     from shardmill.kernels.token_table import TokenTable
     from shardmill.plugins.formats import lines
     from shardmill.plugins.formats.delimited.reader import DelimitedReader
+    from shardmill.storage import store
+    from shardmill.tables.values import as_numbers
 
     chance = random.Random(seed)
     pieces = [*chance.sample(PIECES, chance.randint(2, 8)), b"x" * chance.choice([1, 12, 13, 70])]

@@ -86,7 +86,7 @@ def check(seed):
     }
     try:
         found = json_columns.columns_of(data, spans, names, lists)
-    except json_columns.Unusual:
+    except json_columns.FastPathMiss:
         may_be_left = any("." in name for name in names) or "\\ud" in "".join(lines)
         assert faults or not is_valid or may_be_left
         return "left to Python"

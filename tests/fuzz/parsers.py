@@ -38,18 +38,18 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill import BadInput
-from shardmill.core import store
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import TableInput
-from shardmill.engine.copies import Copies
-from shardmill.engine.format import Wanted
-from shardmill.engine.source import Selection
-from shardmill.engine.table import source
-from shardmill.engine.table.values import as_text, each_item
 from shardmill.kernels import example, requests, times
 from shardmill.kernels.buffers import text_column
 from shardmill.plugins.formats.tfrecord import TFRecord
 from shardmill.plugins.sources.table_files import table_files
+from shardmill.storage import store
+from shardmill.tables import scanning
+from shardmill.tables.copies import InputCopies
+from shardmill.tables.format import Wanted
+from shardmill.tables.source import Selection
+from shardmill.tables.values import as_text, each_item
 from tests import table_writers
 
 # Far more than any case takes, even one that compiles kernels.
@@ -100,13 +100,13 @@ def mutate(chance, content):
 
 def read(file, options, rows_per_shard):
     """A file's rows as text by column, with None for a bad row."""
-    layout = source.describe(file, options, Wanted())
+    layout = scanning.describe(file, options, Wanted())
     if not layout.columns:
         return []
-    scan = source.scan(file, layout, options, rows_per_shard, WorkerPool())
+    scan = scanning.scan(file, layout, options, rows_per_shard, WorkerPool())
     places, rows = {name: at for at, name in enumerate(layout.columns)}, []
-    for shard in source.cut_into_shards("case", file, layout, scan, rows_per_shard, 0):
-        for call in source.reader_of(layout.format, options).read(shard, places):
+    for shard in scanning.cut_into_shards("case", file, layout, scan, rows_per_shard, 0):
+        for call in scanning.reader_of(layout.format, options).read(shard, places):
             raw = call()
             assert {len(column) for column in raw.columns.values()} == {raw.block.rows}
             columns = {name: plain(column, layout) for name, column in raw.columns.items()}
@@ -234,7 +234,7 @@ def archive(chance, folder):
                 (entry := tarfile.TarInfo(name)).size = len(content)
                 packed.addfile(entry, io.BytesIO(content))
     (path := folder / "case").write_bytes(mutate(chance, out.getvalue()))
-    copies = Copies(str(folder / "copies"))
+    copies = InputCopies(str(folder / "copies"))
     files = table_files([str(path)], TableInput(), Selection("*.csv"), copies).files
     if is_zip:  # which has a checksum for each member
         assert {Path(file.uri).read_bytes() for file in files} <= set(members.values())

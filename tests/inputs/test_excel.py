@@ -6,7 +6,7 @@ import pytest
 import xlsxwriter
 
 from shardmill import BadInput
-from shardmill.engine.format import READERS
+from shardmill.tables.format import READERS
 from shardmill.testing import check_reader
 from tests import table_writers as writers
 from tests.inputs import RECIPE, numbers, run

@@ -19,10 +19,10 @@ import pytest
 from pyarrow import csv, feather
 
 from shardmill import BadInput
-from shardmill.core import store
 from shardmill.core.table import TableInput
-from shardmill.engine.format import READERS, Wanted
-from shardmill.engine.table import source
+from shardmill.storage import store
+from shardmill.tables import scanning
+from shardmill.tables.format import READERS, Wanted
 from shardmill.testing import check_reader
 from tests import table_writers as writers
 from tests.inputs import RECIPE, numbers, run, table_of
@@ -49,7 +49,7 @@ def reader_of(kind):
 
 
 def describe(path, **options):
-    return source.describe(store.stat(str(path)), TableInput(**options), Wanted())
+    return scanning.describe(store.stat(str(path)), TableInput(**options), Wanted())
 
 
 @pytest.mark.parametrize("kind", WRITERS)

@@ -7,7 +7,7 @@ import pytest
 from pyarrow import csv, dataset
 
 from shardmill import BadInput
-from shardmill.core.contents import Contents
+from shardmill.core.contents import ContentIndex
 from shardmill.core.manifest import InputFile
 from tests.inputs import RECIPE, numbers, run, table_of, with_column
 from tests.serverless import rows_in
@@ -44,7 +44,7 @@ def test_partitions_with_equal_bytes_are_different_inputs(tmp_path, out, kind):
 
 
 def test_an_input_that_was_published_without_its_partition_is_still_known():
-    published = Contents([InputFile(uri="/log/day=1/a", checksum="xxh3:1")])
+    published = ContentIndex([InputFile(uri="/log/day=1/a", checksum="xxh3:1")])
 
     assert published.find(InputFile(uri="/log/day=1/a", checksum="xxh3:1@day=1"))
     assert not published.find(InputFile(uri="/log/day=2/a", checksum="xxh3:1@day=2"))

@@ -6,7 +6,7 @@ import pytest
 from adbc_driver_postgresql import dbapi
 
 from shardmill import BadInput
-from shardmill.core.remote import storage_options
+from shardmill.storage.remote import storage_options
 from tests.inputs import RECIPE, numbers, run, with_column
 from tests.postgres import PASSWORD
 

@@ -13,7 +13,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.engine.table.values import Notation, as_numbers, as_text
 from shardmill.kernels import histograms
 from shardmill.kernels.buffers import fixed_list_column, text_of
 from shardmill.kernels.fingerprint import fingerprints
@@ -21,6 +20,7 @@ from shardmill.kernels.matrices import matrix_of
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plugins.formats import lines
 from shardmill.plugins.formats.tfrecord import TFRecord
+from shardmill.tables.values import Notation, as_numbers, as_text
 from tests.clicks import as_tsv, modelled
 from tests.direct import encode
 from tests.fuzz import delimited, json_values

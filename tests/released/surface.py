@@ -12,8 +12,8 @@ from pkgutil import resolve_name
 
 import shardmill
 from shardmill.cli.main import COMMANDS, parser_of
+from shardmill.core.registries import OPS, WRITERS
 from shardmill.deployments.loading import load_deployments
-from shardmill.engine.registry import OPS, WRITERS
 from shardmill.options import FLOWS
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipes
 

@@ -72,7 +72,7 @@ def kill_during_a_run(server, folder, ending=signal.SIGKILL):
     script = f"""
 import functools, os, sys
 from shardmill.cli.main import run
-from shardmill.engine.recipe import fitting
+from shardmill.engine.fit import fitting
 
 @functools.wraps(fitting.gather)
 def gather(task, shards, *args, original=fitting.gather):

@@ -5,13 +5,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardmill.core import store
 from shardmill.core.grouping import sharing_tasks
 from shardmill.engine.exchange import ByteRange
 from shardmill.flows.bag import bag
 from shardmill.flows.seqfile import seqfile
 from shardmill.flows.tokenize import tokenize
 from shardmill.plugins.formats.sequencefile import write_sequence_file
+from shardmill.storage import store
 from tests.clicks import click_rows, modelled, read_all, stage, write_log
 from tests.direct import encode
 

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from shardmill.core import store
-from shardmill.engine.recipe import writing
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.plan import Plan
+from shardmill.engine.batch import RunMode
+from shardmill.engine.write import writing
+from shardmill.plan.plan import Plan
 from shardmill.plugins.formats import lines
+from shardmill.recipe.model import Recipe
 from shardmill.stages.ctr import fit as fit_stage
 from shardmill.stages.ctr.write import write, write_shards
 from shardmill.stages.split import split_tables
+from shardmill.storage import store
 from tests.clicks import click_rows, modelled, published, read_all, stage, write_log
 from tests.direct_run import DirectRun
 from tests.stages.test_vocabulary import SETTINGS
@@ -56,7 +56,7 @@ def table(path):
 
 
 def outcome(folder, recipe, rows_per_shard=1300):
-    run, plan, mode = DirectRun(folder, 2), Plan(recipe), Mode(max_bad_rows=99)
+    run, plan, mode = DirectRun(folder, 2), Plan(recipe), RunMode(max_bad_rows=99)
     wanted = plan.wanted(labelled=True)
     tables = split_tables(run, [table(folder / "t.csv")], recipe.input, wanted, rows_per_shard)
     fitted, artifacts = fit_stage.fit(run, plan, tables.shards, mode)

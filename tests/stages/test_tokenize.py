@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import BadInput, ColumnCodes, TabularTokenizer
-from shardmill.core import store
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.plugins.formats import lines
 from shardmill.plugins.jobs.tokenize import documents, fitting, float_summary
@@ -17,6 +16,7 @@ from shardmill.plugins.jobs.tokenize.id_files import read_sequences
 from shardmill.stages.split import split_tables
 from shardmill.stages.tokenize import encode, write_documents
 from shardmill.stages.tokenize_coder import adopt, fit, plan_columns
+from shardmill.storage import store
 from tests.direct_run import DirectRun
 
 

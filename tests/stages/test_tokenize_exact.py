@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import BadInput, ColumnCodes
-from shardmill.core import store
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.plugins.jobs.tokenize.plain_decimals import column_in_units, spelling_of_numbers
 from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import amounts_in_units, is_missing
 from shardmill.stages.split import split_tables
 from shardmill.stages.tokenize_coder import fit, plan_columns
+from shardmill.storage import store
 from tests.direct_run import DirectRun
 from tests.stages.test_tokenize import rows_of, tokenize
 from tests.stages.test_tokenize_documents import decoded

@@ -9,21 +9,22 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import BadInput, ShardmillError
-from shardmill.core import store
 from shardmill.core.memory import bytes_in
 from shardmill.core.pool import WorkerPool
-from shardmill.engine.op import IdSpace
-from shardmill.engine.recipe import partitions, state
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.registry import OPS
+from shardmill.core.registries import OPS
+from shardmill.engine import state
+from shardmill.engine.batch import RunMode
+from shardmill.engine.fit import partitions
 from shardmill.ops import VocabularyOp
 from shardmill.options.ctr import CtrOptions
+from shardmill.plan.plan import Plan
+from shardmill.recipe.model import Recipe
+from shardmill.recipe.op import IdSpace
 from shardmill.stages.ctr import vocabulary
 from shardmill.stages.ctr.fit import fit
 from shardmill.stages.ctr.write import write
 from shardmill.stages.split import split_tables
+from shardmill.storage import store
 from tests.clicks import published, stage, write_log
 from tests.direct_run import DirectRun
 
@@ -66,7 +67,7 @@ def tiny_partitions(monkeypatch):
 
 
 def outcome(folder, recipe, memory, *, later=False):
-    run, plan, mode = DirectRun(folder, 2), Plan(recipe), Mode()
+    run, plan, mode = DirectRun(folder, 2), Plan(recipe), RunMode()
     run.runner.memory = memory
 
     def shards(seed):

@@ -6,9 +6,9 @@ import pytest
 from prefect.results import ResultStore
 
 from shardmill import ShardmillError
-from shardmill.core import store
 from shardmill.core.manifest import TaskResult
 from shardmill.core.workspace import Workspace
+from shardmill.storage import store
 from shardmill.tasks.cache import SERIALIZER, IntactFiles, Record, RemoteRecords
 from shardmill.tasks.credentials import Credentials
 

@@ -40,7 +40,7 @@ def changed_by(tmp_path_factory):
         ("stages/ood_text.py", {"ood_text"}),
         ("plugins/formats/sequencefile/codecs.py", {"seqfile"}),
         ("plugins/jobs/tokenize/tabular_tokens/digits.py", {"tokenize"}),
-        ("core/store.py", set(MODULES)),
+        ("storage/store.py", set(MODULES)),
         ("cli/main.py", set()),
     ],
 )

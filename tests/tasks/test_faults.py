@@ -13,13 +13,13 @@ import pytest
 
 from benchmarks import kill_runs
 from shardmill import BadInput, ShardmillError
-from shardmill.core import store
-from shardmill.core.errors import Stopped
 from shardmill.core.manifest import read_manifest, verify
 from shardmill.core.output_file import OutputFile
 from shardmill.core.workspace import Workspace
+from shardmill.errors import Stopped
 from shardmill.stages.ctr.fit import gather_statistics
 from shardmill.stages.ctr.write import write_shards
+from shardmill.storage import store
 from tests.api import client, wait_for
 from tests.clicks import click_rows, published, stage, write_log
 

@@ -18,8 +18,8 @@ from prefect.runtime import flow_run
 
 from shardmill import BadInput
 from shardmill.cli.main import run as command
-from shardmill.core.errors import readable
 from shardmill.core.workspace import Workspace
+from shardmill.errors import readable
 from shardmill.options import JOBS
 from shardmill.options.form import in_form_terms
 from shardmill.server import control

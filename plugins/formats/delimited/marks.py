@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from shardmill.core.errors import BadInput
-from shardmill.engine.table.numerals import BELOW_A_THOUSAND, FRACTION, GROUPED
+from shardmill.errors import BadInput
+from shardmill.tables.numerals import BELOW_A_THOUSAND, FRACTION, GROUPED
 
 # Some values of each column, by its name.
 Sample = Mapping[str, list[str]]

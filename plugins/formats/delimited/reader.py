@@ -9,10 +9,7 @@ import numpy as np
 
 from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
-from shardmill.core.store import FileRef
 from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
-from shardmill.engine.format import RawRows, Wanted, require_all_rows
-from shardmill.engine.table.values import as_text
 from shardmill.kernels.buffers import Array, allocate, text_column
 from shardmill.kernels.delimited import STRAY_TEXT, split_fields
 from shardmill.plugins.formats.delimited import marks
@@ -21,6 +18,9 @@ from shardmill.plugins.formats.delimited.totals import require_no_totals_on_top,
 from shardmill.plugins.formats.dialect import Dialect, padded
 from shardmill.plugins.formats.lines import LineReader, Tail, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import RawRows, Wanted, require_all_rows
+from shardmill.tables.values import as_text
 
 NOT_UTF8 = "the row is not UTF-8 text. Set `encoding` to the file's own, such as cp1252"
 ESCAPED_QUOTE = 'a quote is written as \\". Set `escape` to a backslash'

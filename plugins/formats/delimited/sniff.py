@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
-from shardmill.core.errors import BadInput
 from shardmill.core.names import bare, folded, positions
 from shardmill.core.table import (
     MAX_COLUMNS,
@@ -18,10 +17,11 @@ from shardmill.core.table import (
     TableInput,
     require_width,
 )
-from shardmill.engine.format import Wanted
-from shardmill.engine.table.numerals import NUMBER_OR_TIME
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.dialect import Dialect, newline_of
 from shardmill.plugins.formats.streams import TextSource
+from shardmill.tables.format import Wanted
+from shardmill.tables.numerals import NUMBER_OR_TIME
 
 DELIMITERS = "\t;,|"
 # These are common inside values, so it takes more to show that one is the delimiter.

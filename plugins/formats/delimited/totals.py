@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
 from shardmill.core.table import Block, Layout, Scan, TableInput
-from shardmill.engine.format import RawRows
-from shardmill.engine.table.numerals import DECORATED, NUMBER
-from shardmill.engine.table.source import notation_of
-from shardmill.engine.table.values import Notation, as_numbers, as_text
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.captions import TOTAL_CAPTION
 from shardmill.plugins.formats.delimited.sniff import Row, rows_of
 from shardmill.plugins.formats.dialect import Dialect
 from shardmill.plugins.formats.lines import Tail
+from shardmill.tables.format import RawRows
+from shardmill.tables.numerals import DECORATED, NUMBER
+from shardmill.tables.scanning import notation_of
+from shardmill.tables.values import Notation, as_numbers, as_text
 
 TOTALS = "of totals"
 # What ends a table that was copied out of a Markdown page.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 
 MAX_RECORD_BYTES = 128 << 20
 # The reader's batches address their bytes with 32 bits.

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.sequencefile.codecs import CODEC_OF_CLASS, CODECS, Codec
 from shardmill.plugins.formats.sequencefile.damage import Damage, Malformed, OnDamage
 from shardmill.plugins.formats.sequencefile.writables import (
@@ -17,6 +16,7 @@ from shardmill.plugins.formats.sequencefile.writables import (
     read_length,
     writable,
 )
+from shardmill.storage import store
 
 Compression = Literal["plain", "record", "block"]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.kernels import sequencefile as kernels
 from shardmill.kernels.buffers import strings_of
 from shardmill.plugins.formats.sequencefile.damage import Damage

@@ -5,8 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, get_args
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
 from shardmill.plugins.formats.sequencefile import writables
 from shardmill.plugins.formats.sequencefile.codecs import CODECS
 from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES
@@ -15,6 +14,7 @@ from shardmill.plugins.formats.sequencefile.labels import read_labels
 from shardmill.plugins.formats.sequencefile.listing import list_files
 from shardmill.plugins.formats.sequencefile.reader import RawRecords, read_batches
 from shardmill.plugins.formats.sequencefile.writer import write_records
+from shardmill.storage import store
 
 Path = str | os.PathLike[str]
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.inputs import expand, in_partition, is_visible
 from shardmill.core.partitions import partition_of
-from shardmill.core.settling import UNFINISHED_SUFFIXES
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput
+from shardmill.storage import store
+from shardmill.storage.settling import UNFINISHED_SUFFIXES
+from shardmill.storage.store import FileRef
 
 
 @dataclass

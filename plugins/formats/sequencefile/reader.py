@@ -15,7 +15,6 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
 from shardmill.kernels import sequencefile as kernels
 from shardmill.kernels.buffers import allocate
 from shardmill.kernels.sequencefile import SYNC_BYTES, Bytes, Positions
@@ -31,6 +30,7 @@ from shardmill.plugins.formats.sequencefile.damage import (
 from shardmill.plugins.formats.sequencefile.header import Header, read_header, read_header_or_skip
 from shardmill.plugins.formats.sequencefile.inflater import Inflater, Spans
 from shardmill.plugins.formats.sequencefile.writables import Writable, read_length
+from shardmill.storage import store
 
 # Reads start small and double, so that a peek or a resume after damage costs little.
 _FIRST_READ_BYTES = 16 << 10

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.sequencefile.header import Header
 from shardmill.plugins.formats.sequencefile.writables import Writable, encode_length, int32
 

@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.exchange import write_tables
 from shardmill.engine.key_runs import BlockRuns, RunCounter, ShardRuns
-from shardmill.engine.table.rejects import BAD_ROWS, Rejects
-from shardmill.engine.table.rows import Reject, Rows
-from shardmill.engine.table.source import map_rows
+from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats import letor
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
 from shardmill.plugins.jobs.bag.queries import ShardEntries, scatter_entries
+from shardmill.tables.rejects import BAD_ROWS, Rejects
+from shardmill.tables.rows import Reject, Rows
+from shardmill.tables.scanning import map_rows
 
 SKIPPED_FILE = "skipped-rows"
 CLASSES_FILE = "classes.arrows"

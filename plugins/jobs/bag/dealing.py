@@ -10,18 +10,18 @@ from operator import call
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.output_file import OutputFile
 from shardmill.core.table import TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.dataset.membership import SIDES, Side, on_side, read_counts
-from shardmill.engine.table.source import reader_of
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.columnar import with_whole_structs
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, RowText, read_row_text
 from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+from shardmill.storage import store
+from shardmill.tables.scanning import reader_of
 
 # Arrow cannot take rows from views, which Polars writes.
 _TAKEABLE = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}

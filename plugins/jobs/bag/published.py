@@ -5,16 +5,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
 from shardmill.core.table import Block, Shard
 from shardmill.dataset.shards import shards_of, stored_schema, with_absent
-from shardmill.engine.format import WRITERS, RawRows
-from shardmill.engine.schema import Schema
-from shardmill.engine.table.rows import Rows
-from shardmill.engine.table.values import PLAIN
+from shardmill.errors import BadInput, nearest_name
+from shardmill.storage import store
+from shardmill.tables.format import WRITERS, RawRows
+from shardmill.tables.rows import Rows
+from shardmill.tables.schema import Schema
+from shardmill.tables.values import PLAIN
 
 
 class DatasetShard(Model):

@@ -1,8 +1,8 @@
 """What a run tells of its bags."""
 
 from shardmill.dataset.membership import Bags
-from shardmill.engine.report.model import Bars, Section, Table
 from shardmill.plugins.jobs.bag.draws import DrawResult
+from shardmill.report.model import Bars, Section, Table
 
 _CHARTED_BAGS = 50
 

@@ -8,21 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.output_file import OutputFile
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.dataset.membership import Bags, Side, on_side, read_counts
-from shardmill.engine.format import features_of
-from shardmill.engine.rebatch import rebatch
-from shardmill.engine.shard_files import shard_files
+from shardmill.errors import BadInput
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, header_of, suffix_of
 from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
 from shardmill.plugins.jobs.bag.dealing import side_name
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+from shardmill.storage import store
+from shardmill.tables.format import features_of
+from shardmill.tables.rebatch import rebatch
+from shardmill.tables.shard_files import shard_files
 
 _COPY_BYTES = 4 << 20
 _GROUP_ROWS = 1 << 16

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from shardmill.engine.daily.journal import Day, Finding
-from shardmill.engine.daily.row_sample import sample_from_text
-from shardmill.engine.recipe.profile import FeatureProfile, Profile
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.statistics.mergeable import merged
-from shardmill.engine.table.rejects import BAD_ROWS
+from shardmill.dataset.daily.journal import Day, Finding
+from shardmill.engine.profile import FeatureProfile, Profile
+from shardmill.engine.state import Fitted
+from shardmill.engine.write.row_sample import sample_from_text
+from shardmill.tables.mergeable import merged
+from shardmill.tables.rejects import BAD_ROWS
 
 RECENT_DAYS = 14
 # How many times higher or lower the odds of a label, and the size of amounts, may be.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
 
 # The file in an output that holds the recipe proposed for it.
 SAVED_RECIPE = "recipe.yaml"

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from shardmill.engine.daily.journal import Figures, Finding
-from shardmill.engine.daily.recording import unseen_values
-from shardmill.engine.recipe.plan import OutputFeature
-from shardmill.engine.recipe.profile import FeatureProfile, Profile
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.report.outcome import counted
-from shardmill.engine.vocabulary import WITHOUT_ID
+from shardmill.dataset.daily.journal import DayMetrics, Finding
+from shardmill.dataset.daily.recording import unseen_values
+from shardmill.engine.profile import FeatureProfile, Profile
+from shardmill.engine.state import Fitted
+from shardmill.plan.plan import OutputFeature
 from shardmill.plugins.ops.date_part import DatePart
+from shardmill.recipe.vocabulary import WITHOUT_ID
+from shardmill.report.outcome import counted
 
 Check = Literal["unseen", "drift", "label_change"]
 # With no limit given, a day is doubtful above these, beyond what chance explains. That of the
@@ -42,7 +42,7 @@ def measures_of(fitted: Fitted, day: Profile, kept: Profile, fitted_on: Profile)
     ]
 
 
-def figures_of(fitted: Fitted, day: Profile, measures: list[Measure]) -> Figures:
+def figures_of(fitted: Fitted, day: Profile, measures: list[Measure]) -> DayMetrics:
     """What the journal records of a day."""
     figures: dict[str, object] = {}
     for check in ("unseen", "drift"):
@@ -54,7 +54,7 @@ def figures_of(fitted: Fitted, day: Profile, measures: list[Measure]) -> Figures
             }
     if rates := _label_rates(fitted, day):
         figures["label_rate"] = round(next(iter(rates.values())), 6)
-    return Figures.model_validate(figures)
+    return DayMetrics.model_validate(figures)
 
 
 def tokens_without_ids(fitted: Fitted, day: Profile) -> Iterator[Finding]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shardmill.core import store
-from shardmill.engine.daily.journal import Journal
-from shardmill.engine.report.model import Bars, Notes, Section, Table
+from shardmill.dataset.daily.journal import Journal
+from shardmill.report.model import Bars, Notes, Section, Table
+from shardmill.storage import store
 
 PLOTTED_DAYS = 90
 _SHARES = {"label_rate": "label rate %", "unseen": "unseen %", "drift": "drift %"}

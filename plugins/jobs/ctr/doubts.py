@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from shardmill.core.manifest import InputFile
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.profile import Profile
-from shardmill.engine.recipe.state import Fitted
+from shardmill.engine.profile import Profile
+from shardmill.engine.state import Fitted
+from shardmill.recipe.model import Recipe
 
 
 def about_values(fitted: Fitted, written: Profile, is_later_data: bool) -> list[str]:

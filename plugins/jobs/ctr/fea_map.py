@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput
-from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
 from shardmill.core.unpickle import load_restricted
-from shardmill.engine.op import IdSpace, State
-from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.state import Fitted, StateResult, save_step
-from shardmill.engine.shard_files import WriteResult
+from shardmill.engine.state import Fitted, StateResult, save_step
+from shardmill.errors import BadInput
+from shardmill.plan.plan import Plan
 from shardmill.plugins.ops.bucketize import Bucketize
 from shardmill.plugins.ops.categorify import Categorify
+from shardmill.recipe.op import IdSpace, State
+from shardmill.storage.store import FileRef
+from shardmill.tables.shard_files import WriteResult
 
 FEA_MAP = "fea_map.pkl"
 MISSING_KEY = "-1"

@@ -10,9 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.names import bare, declared_type, folded
-from shardmill.engine.table.evidence import LONG_NUMBER, Evidence, numbers_in
-from shardmill.engine.table.numerals import DECORATED, GROUPED, WHOLE_NUMBER
-from shardmill.engine.table.values import Notation, as_text
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.times import TIME_PATTERNS, seconds_of
 from shardmill.plugins.jobs.ctr.guessing_lists import Lists, lists_in
@@ -26,6 +23,9 @@ from shardmill.plugins.jobs.ctr.guessing_names import (
 )
 from shardmill.plugins.jobs.ctr.guessing_times import time_formats
 from shardmill.plugins.jobs.ctr.sampling import holds_lists
+from shardmill.tables.evidence import LONG_NUMBER, TypeEvidence, numbers_in
+from shardmill.tables.numerals import DECORATED, GROUPED, WHOLE_NUMBER
+from shardmill.tables.values import Notation, as_text
 
 FEW_VALUES = 12
 MANY_VALUES = 100
@@ -131,7 +131,7 @@ def _as_lists(words: str, declared: str | None, lists: Lists, notation: Notation
     # Items that an op has cut out are read with a decimal point.
     notation = Notation() if lists.ops else notation
     text = as_text(pa.array(lists.items))
-    evidence = Evidence.of(text, numbers_in(text, notation))
+    evidence = TypeEvidence.of(text, numbers_in(text, notation))
     is_amount = evidence.has_fraction or declared == "float_seq" or re.search(r"\bvalues?$", words)
     if is_amount and not evidence.words and declared != "token_seq":
         ops = [*lists.ops, {"fill": 0}] if lists.ops else []
@@ -155,7 +155,7 @@ def _as_number(
 ) -> Guess | None:
     text = as_text(pa.array(values))
     numbers = numbers_in(text, notation)
-    evidence = Evidence.of(text, numbers)
+    evidence = TypeEvidence.of(text, numbers)
     is_long = evidence.magnitude >= LONG_NUMBER and not evidence.largest_with_exponent
     if (evidence.has_leading_zero or is_long) and not evidence.has_fraction and not declared:
         return None  # a code, which arithmetic would spoil
@@ -194,7 +194,7 @@ def _with_one_unit(values: list[str], *, is_named_amount: bool) -> Guess | None:
     if not all(value.startswith(sign) and value.endswith(unit) for value in values):
         return None
     text = as_text(pa.array([value.removeprefix(sign).removesuffix(unit) for value in values]))
-    evidence = Evidence.of(text, numbers_in(text, Notation()))
+    evidence = TypeEvidence.of(text, numbers_in(text, Notation()))
     if evidence.words or not (is_named_amount or sign or evidence.has_fraction):
         return None
     # A later value with another unit keeps that, and so is refused.

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shardmill.core.errors import BadInput
 from shardmill.core.names import bare, folded
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.engine.recipe.row_rules import NO, YES
-from shardmill.engine.table.numerals import NUMBER
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.ctr.guessing_names import MISSING_NUMBERS, are_few, words_of
+from shardmill.recipe.row_rules import NO, YES
+from shardmill.tables.numerals import NUMBER
 
 LABEL_NAMES = ("label", "click", "clicked", "clk", "isclick", "target", "y", "rating", "class")
 # These match a value in lower case. A word that is not here may still be the label's own name.

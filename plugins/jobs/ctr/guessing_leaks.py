@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.recipe.row_rules import NO, YES
-from shardmill.engine.table.values import Notation, as_numbers, as_text
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.jobs.ctr.guessing import FEW_VALUES, Guess
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess
 from shardmill.plugins.jobs.ctr.guessing_names import names_an_id, words_of
 from shardmill.plugins.jobs.ctr.sampling import holds_lists
+from shardmill.recipe.row_rules import NO, YES
+from shardmill.tables.values import Notation, as_numbers, as_text
 
 # With more values than this, a column that tells the classes apart may just be a good feature.
 MOST_OUTCOMES = 5

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.store import FileRef
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.engine.table.values import as_text
 from shardmill.kernels.times import seconds_of
 from shardmill.plugins.jobs.ctr.guessing import Guess
 from shardmill.plugins.jobs.ctr.named_splits import file_patterns, names_splits
 from shardmill.plugins.jobs.ctr.sampling import Sample
+from shardmill.storage.store import FileRef
+from shardmill.tables.values import as_text
 
 HELD_OUT_SHARE = 0.2
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.table.numerals import NUMBER
-from shardmill.engine.table.values import as_text
 from shardmill.kernels.times import EXCEL, TIME_PATTERNS, second_of, seconds_of
 from shardmill.plugins.jobs.ctr.guessing_names import MISSING_NUMBERS, are_few, words_of
+from shardmill.tables.numerals import NUMBER
+from shardmill.tables.values import as_text
 
 # The years 1995 to 2033, as Unix times and as a spreadsheet's serial dates.
 USUAL_UNIX_TIMES, USUAL_SERIAL_DATES = (8e8, 2e9), (34_700, 48_950)

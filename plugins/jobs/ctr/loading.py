@@ -1,11 +1,11 @@
 """Recipes from YAML files, the built-in ones among them."""
 
-from shardmill.core import store
 from shardmill.core.names import names_a_file
 from shardmill.core.yaml_file import read_yaml
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.paths import recipe_folder
 from shardmill.plugins.jobs.ctr.built_in import built_in_recipe
+from shardmill.recipe.model import Recipe
+from shardmill.recipe.paths import recipe_folder
+from shardmill.storage import store
 
 
 def load_recipe(name_or_file: str) -> Recipe:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from shardmill.engine.daily.journal import Finding
-from shardmill.engine.events.rules import Window
-from shardmill.engine.op import FittedOp, Kind
-from shardmill.engine.recipe.plan import OutputFeature
-from shardmill.engine.recipe.profile import FeatureProfile, Profile
-from shardmill.engine.recipe.state import Fitted
-from shardmill.plan.sql_values import SqlType
+from shardmill.dataset.daily.journal import Finding
+from shardmill.engine.profile import FeatureProfile, Profile
+from shardmill.engine.state import Fitted
+from shardmill.expressions.sql_values import SqlType
+from shardmill.plan.plan import OutputFeature
+from shardmill.recipe.op import FittedOp, Kind
+from shardmill.recipe.time_rules import Window
 
 _VALUE_KEEPING_OPS = ("fill", "clip", "split", "extract")
 
@@ -55,6 +55,6 @@ def _writes_missing_as_zero(output: OutputFeature) -> bool:
     return (
         output.type.kind in (Kind.NUMBER, Kind.INTEGER)
         and not any(step.name == "fill" for step in output.feature.ops)
-        and not any(n.track or n.type.shape or isinstance(n.op, FittedOp) for n in lineage)
+        and not any(n.aggregate or n.type.shape or isinstance(n.op, FittedOp) for n in lineage)
         and not output.feature.pad_to
     )

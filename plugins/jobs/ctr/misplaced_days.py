@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from shardmill.engine.daily.hours import HOURS_A_DAY, STRAY_GAP_HOURS, STRAY_SHARE, hour_text
-from shardmill.engine.daily.journal import Day, Finding, Journal
-from shardmill.engine.daily.row_sample import sample_from_text, shared_rows
-from shardmill.engine.daily.window import RollingWindow
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.report.outcome import counted
+from shardmill.dataset.daily.journal import Day, Finding, Journal
+from shardmill.dataset.daily.window import RollingWindow
+from shardmill.engine.write.row_sample import sample_from_text, shared_rows
+from shardmill.recipe.hours import HOURS_A_DAY, STRAY_GAP_HOURS, STRAY_SHARE, hour_text
+from shardmill.recipe.model import Recipe
+from shardmill.report.outcome import counted
 
 REPEATED_SHARE = 0.75
 # How many distinct rows it takes to tell a repeat from chance, with times and without.

@@ -4,8 +4,8 @@ import glob
 import re
 from collections.abc import Iterable, Sequence
 
-from shardmill.core import store
-from shardmill.engine.recipe.splits import TRAIN, USUAL_NAMES
+from shardmill.recipe.splits import TRAIN, USUAL_NAMES
+from shardmill.storage import store
 
 _SPLIT_OF_WORD = {word: split for split, words in USUAL_NAMES.items() for word in words}
 

@@ -1,10 +1,10 @@
 """Whether a recipe that looks at earlier rows knows which rows are earlier."""
 
-from shardmill.core.errors import BadInput
 from shardmill.core.table import Shard
-from shardmill.engine.recipe.model import Recipe
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.ctr.guessing_times import holds_times
 from shardmill.plugins.jobs.ctr.sampling import first_values
+from shardmill.recipe.model import Recipe
 
 SAMPLED_ROWS = 300
 

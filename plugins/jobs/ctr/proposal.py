@@ -5,13 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.names import as_one_name, bare, folded, positions
-from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.engine.format import WRITERS
-from shardmill.engine.table import source
+from shardmill.errors import BadInput, nearest_name
 from shardmill.plugins.jobs.ctr.guessing import BUCKETS, EMPTY, UNKNOWN, Guess, guess
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess, guess_label, likely_label
 from shardmill.plugins.jobs.ctr.guessing_leaks import leaks
@@ -19,6 +16,9 @@ from shardmill.plugins.jobs.ctr.guessing_names import words_of
 from shardmill.plugins.jobs.ctr.guessing_splits import propose_split
 from shardmill.plugins.jobs.ctr.guessing_times import EVENT_TIME_NAME
 from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of
+from shardmill.storage.store import FileRef
+from shardmill.tables import scanning
+from shardmill.tables.format import WRITERS
 
 DEFAULT_FORMAT = "tfrecord"
 NAMED_COLUMNS = 20
@@ -149,13 +149,13 @@ def _guesses(
 ) -> dict[str, Guess]:
     """A guess for every column but the labels."""
     columns = {name: values for name, values in sample.columns.items() if name not in labels}
-    notation = source.notation_of(options, sample.layout)
+    notation = scanning.notation_of(options, sample.layout)
     guesses = {name: guess(name, values, notation) for name, values in columns.items()}
     # What one column shows, of its marks or its ids, bears on the others.
     id_ranges = [each.largest_item for each in guesses.values() if each.largest_item]
     marks = [options.thousands, *(each.thousands for each in guesses.values())]
     mark = next(filter(None, marks), None)
-    notation = source.notation_of(options.model_copy(update={"thousands": mark}), sample.layout)
+    notation = scanning.notation_of(options.model_copy(update={"thousands": mark}), sample.layout)
     for name, first in guesses.items():
         if (mark or id_ranges) and not first.is_list:
             again = guess(name, columns[name], notation, id_ranges)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.engine.recipe.plan import OutputFeature
-from shardmill.engine.recipe.profile import FeatureProfile, Profile
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.report.model import Bars, Notes, Section, Table
+from shardmill.engine.profile import FeatureProfile, Profile
+from shardmill.engine.state import Fitted
 from shardmill.kernels.histograms import BINS, EXACT_BINS
+from shardmill.plan.plan import OutputFeature
+from shardmill.report.model import Bars, Notes, Section, Table
 
 MOST_BARS = 32
 MOST_PLOTS = 200

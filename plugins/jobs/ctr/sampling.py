@@ -6,16 +6,16 @@ from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
-from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Shard, TableInput
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import Wanted
-from shardmill.engine.table import source
-from shardmill.engine.table.rows import Reject, Rows
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.jsonl import NOT_FLAT
+from shardmill.storage.store import FileRef
+from shardmill.tables import scanning
+from shardmill.tables.format import Wanted
+from shardmill.tables.rows import Reject, Rows
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 2_000_000
@@ -57,9 +57,9 @@ def sample_of(
     for file in chosen:
         layout = _layout_of(file, options, known_names)
         names = [name for name in layout.columns if name]
-        source.require_columns(file, layout, names)
+        scanning.require_columns(file, layout, names)
         rows = max(min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(names), 1)) // count, FEWEST_ROWS)
-        if names and (shard := source.first_shard(file, layout, options, rows)):
+        if names and (shard := scanning.first_shard(file, layout, options, rows)):
             sample = _read(shard, options, names, [])
             sample = sample._replace(is_whole=shard.rows < rows and count == len(files))
             total = _joined(total, sample) if total else sample
@@ -75,17 +75,17 @@ def first_values(
 ) -> dict[str, list[Any]]:
     """The first rows of a file whose layout is known, by column."""
     names = list(dict.fromkeys(filter(None, layout.columns)))
-    shard = source.first_shard(file, layout, options, rows)
+    shard = scanning.first_shard(file, layout, options, rows)
     return _read(shard, options, names, []).columns if shard else {}
 
 
 def _layout_of(file: FileRef, options: TableInput, known_names: Sequence[str]) -> Layout:
     """A file's layout with all its columns. Only if that lacks the known names do they guide it."""
     with suppress(BadInput):
-        layout = source.describe(file, options, Wanted())
+        layout = scanning.describe(file, options, Wanted())
         if all(positions(known_names, layout.columns).values()):
             return layout
-    return source.describe(file, options, Wanted(optional=tuple(known_names)))
+    return scanning.describe(file, options, Wanted(optional=tuple(known_names)))
 
 
 def _joined(total: Sample, later: Sample) -> Sample:
@@ -124,7 +124,9 @@ def _read(shard: Shard, options: TableInput, names: list[str], unreadable: list[
                 continue
         return columns, rejects, len(block)
 
-    blocks = list(source.map_rows(TaskContext("", "", WorkerPool()), shard, options, names, texts))
+    blocks = list(
+        scanning.map_rows(TaskContext("", "", WorkerPool()), shard, options, names, texts)
+    )
     rejects = [reject for _, some, _ in blocks for reject in some]
     causes = {reject.cause for reject in rejects}
     readable = [

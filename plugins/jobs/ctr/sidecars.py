@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shardmill.engine.recipe.plan import OutputFeature
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.schema import Schema
+from shardmill.engine.state import Fitted
+from shardmill.plan.plan import OutputFeature
+from shardmill.tables.schema import Schema
 
 Warn = Callable[[str], None]
 

@@ -4,15 +4,15 @@ import tempfile
 
 import numpy as np
 
-from shardmill.core import store
 from shardmill.core.table import TableInput
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import Wanted
-from shardmill.engine.table import source
-from shardmill.engine.table.rows import Rows
 from shardmill.kernels import histograms, token_table
 from shardmill.kernels.buffers import column_of, frozen, text_of, values_of
 from shardmill.plugins.formats.tfrecord import TFRecord
+from shardmill.storage import store
+from shardmill.tables import scanning
+from shardmill.tables.format import Wanted
+from shardmill.tables.rows import Rows
 
 # Enough distinct tokens to make a table grow.
 ROWS = 1000
@@ -25,10 +25,12 @@ def warm_up() -> None:
         uri = store.join(folder, "table.csv")
         store.write_bytes(uri, b"x\n" + b"".join(b"%d\n" % row for row in range(ROWS)))
         file = store.stat(uri)
-        layout = source.describe(file, options, Wanted(["x"]))
-        shard = source.first_shard(file, layout, options, ROWS)
+        layout = scanning.describe(file, options, Wanted(["x"]))
+        shard = scanning.first_shard(file, layout, options, ROWS)
         assert shard
-        list(source.map_rows(TaskContext(folder, folder), shard, options, ["x"], _use_each_kernel))
+        list(
+            scanning.map_rows(TaskContext(folder, folder), shard, options, ["x"], _use_each_kernel)
+        )
 
 
 def _use_each_kernel(rows: Rows) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.kernels import text as kernels
 from shardmill.kernels.buffers import frozen, strings_of
 from shardmill.plugins.jobs.ood_text import styletts2
 from shardmill.plugins.jobs.ood_text.styletts2 import MAX_LENGTH, MIN_LENGTH, PATH_MARK
+from shardmill.storage import store
 
 MAX_LINE = 16_000_000
 SPELLING = "The text looks like spelling, but the trainer reads it as IPA."

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from shardmill.core import store
+from shardmill.storage import store
 
 _SHARDS = 3
 # A sentence takes one phrase of each group, as WordPiece tokens and the phonemes of each.

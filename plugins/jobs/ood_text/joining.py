@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
 from shardmill.kernels import text as kernels
 from shardmill.kernels.buffers import allocate, frozen, string_column, strings_of, values_of
 from shardmill.kernels.text import Positions

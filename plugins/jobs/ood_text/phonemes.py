@@ -6,8 +6,8 @@ import threading
 import unicodedata
 from typing import Any
 
-from shardmill.core.errors import BadInput, ShardmillError, nearest_name
 from shardmill.core.extras import import_extra
+from shardmill.errors import BadInput, ShardmillError, nearest_name
 from shardmill.plugins.jobs.ood_text import styletts2
 from shardmill.plugins.jobs.ood_text.scripts import has_foreign_letters, latin_words
 from shardmill.plugins.jobs.ood_text.verdict import Verdict

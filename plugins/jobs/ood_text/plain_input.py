@@ -7,16 +7,16 @@ from typing import Literal
 
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import TaskResult
-from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES, Shard, TableInput
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.table.rows import Rows
-from shardmill.engine.table.source import COMPRESSED_SUFFIXES, map_rows
-from shardmill.engine.table.values import each_item
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.streams import TextSource
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.rows import Rows
+from shardmill.tables.scanning import COMPRESSED_SUFFIXES, map_rows
+from shardmill.tables.values import each_item
 
 ROWS_FILE = "rows.arrow"
 SampleBy = Literal["line", "paragraph"]

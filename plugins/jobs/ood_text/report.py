@@ -3,10 +3,10 @@
 import unicodedata
 
 from shardmill.core.manifest import TaskResult
-from shardmill.engine.report.model import Bars, Section, Table
 from shardmill.plugins.jobs.ood_text.check import Findings
 from shardmill.plugins.jobs.ood_text.diphones import WELL_COVERED, Coverage
 from shardmill.plugins.jobs.ood_text.verdict import Verdict
+from shardmill.report.model import Bars, Section, Table
 
 # A rule that drops this share of the texts gets a warning.
 _MANY = 0.1

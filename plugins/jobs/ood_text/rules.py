@@ -8,10 +8,8 @@ from typing import Any, Literal
 
 import xxhash
 
-from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
-from shardmill.core.store import FileRef
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.ood_text import styletts2
 from shardmill.plugins.jobs.ood_text.phonemes import espeak_version
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
@@ -21,6 +19,8 @@ from shardmill.plugins.jobs.ood_text.symbol_maps import (
     built_in_map,
     parsed_map,
 )
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 
 class Rules(Model):

@@ -15,11 +15,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
-from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import column_of, strings_of, values_of
 from shardmill.kernels.text import Positions
 from shardmill.plugins.formats.huggingface import read_batches
@@ -30,6 +28,8 @@ from shardmill.plugins.jobs.ood_text.lines import LineMaker
 from shardmill.plugins.jobs.ood_text.report import SampleResult
 from shardmill.plugins.jobs.ood_text.rules import Rules, identity
 from shardmill.plugins.jobs.ood_text.verdict import Verdict
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 _CANDIDATES = pa.schema(
     {

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 
 BUILT_IN = "styletts2"
 MAX_ENTRIES = 10_000

@@ -4,9 +4,9 @@ import codecs
 from collections import Counter
 from collections.abc import Sequence
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import MANIFEST, Manifest, read_manifest
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 # Among a manifest's details: each class's name and label.
 LABELS = "labels"

@@ -7,14 +7,9 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.format import features_of
-from shardmill.engine.shard_files import Encoded, ShardFiles, WriteResult, shard_files
-from shardmill.engine.table.rejects import BAD_ROWS, Rejects
-from shardmill.engine.table.rows import Reject
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES, Damage
 from shardmill.plugins.formats.sequencefile.reader import RawRecords, read_batches
 from shardmill.plugins.jobs.seqfile import features
@@ -23,6 +18,11 @@ from shardmill.plugins.jobs.seqfile.image_parquet import ImageParquet
 from shardmill.plugins.jobs.seqfile.label_summary import THUMBNAILS, LabelSummary, thumbnails_of
 from shardmill.plugins.jobs.seqfile.ranges import FileRange
 from shardmill.plugins.jobs.seqfile.survey import Columns
+from shardmill.storage import store
+from shardmill.tables.format import features_of
+from shardmill.tables.rejects import BAD_ROWS, Rejects
+from shardmill.tables.rows import Reject
+from shardmill.tables.shard_files import Encoded, ShardFiles, WriteResult, shard_files
 
 DAMAGED = "damaged stretches"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardmill.core import store
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile.images import as_image_file
+from shardmill.storage import store
 
 _COLOURS = {"red": (40, 40, 220), "green": (60, 170, 40), "blue": (220, 90, 30)}
 _SIDE = 32

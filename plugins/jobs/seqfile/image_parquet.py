@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from shardmill.engine.format import Features
 from shardmill.plugins.formats.parquet import Parquet
+from shardmill.tables.format import Features
 
 
 class ImageParquet(Parquet):

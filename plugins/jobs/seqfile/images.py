@@ -4,8 +4,8 @@ import io
 import struct
 from typing import Any, Literal, NamedTuple
 
-from shardmill.core.errors import ShardmillError
 from shardmill.core.extras import import_extra
+from shardmill.errors import ShardmillError
 
 ImageFormat = Literal["jpeg", "png"]
 # The length of the shorter side, or a width and a height.

@@ -5,12 +5,10 @@ from typing import Literal, NamedTuple
 
 import xxhash
 
-from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.table.rejects import BAD_ROWS
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.sequencefile.codecs import CODECS
 from shardmill.plugins.formats.sequencefile.damage import MAX_RECORD_BYTES
 from shardmill.plugins.formats.sequencefile.header import Compression, Header
@@ -18,6 +16,8 @@ from shardmill.plugins.formats.sequencefile.writables import PACKAGE, TEXT, writ
 from shardmill.plugins.formats.sequencefile.writer import write_records
 from shardmill.plugins.jobs.seqfile.images import BadImage, Resize, decode_to_bgr, resized_file
 from shardmill.plugins.jobs.seqfile.tree import Image, Tree
+from shardmill.storage import store
+from shardmill.tables.rejects import BAD_ROWS
 
 # Leaves room for the key, and for the rest of a block, within the reader's default limit.
 _MAX_FILE_BYTES = MAX_RECORD_BYTES - (8 << 20)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import MANIFEST, Manifest, read_manifest
 from shardmill.core.splits import DEFAULT_SPLIT, Note, choose_split
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.sequencefile.listing import Listing, list_files
 from shardmill.plugins.jobs.seqfile.classes import classes_in
+from shardmill.storage import store
 
 PACK_JOB = "seqfile-pack"
 

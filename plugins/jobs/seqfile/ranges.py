@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
-from shardmill.core.store import FileRef
-from shardmill.engine.table.source import distinct_stems, numbered
+from shardmill.errors import BadInput
+from shardmill.storage.store import FileRef
+from shardmill.tables.scanning import distinct_stems, numbered
 
 MAX_RANGES = 100_000
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, islice, zip_longest
 
-from shardmill.engine.report.model import Bars, Notes, Pictures, Section, Table
-from shardmill.engine.statistics.mergeable import merged
 from shardmill.plugins.jobs.seqfile.convert import ConvertResult
 from shardmill.plugins.jobs.seqfile.label_summary import MAX_LABELS, LabelSummary
+from shardmill.report.model import Bars, Notes, Pictures, Section, Table
+from shardmill.tables.mergeable import merged
 
 _BARS = 40
 _THUMBNAILS = 12

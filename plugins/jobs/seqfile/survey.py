@@ -5,8 +5,8 @@ from contextlib import closing
 from typing import Literal
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.splits import Note
+from shardmill.errors import BadInput
 from shardmill.plugins.formats.sequencefile.header import read_header, read_header_or_skip
 from shardmill.plugins.formats.sequencefile.labels import (
     can_hold_labels,

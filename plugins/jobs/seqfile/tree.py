@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import xxhash
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
 from shardmill.core.splits import Note
+from shardmill.errors import BadInput, nearest_name
 from shardmill.plugins.jobs.seqfile.classes import labels_of
+from shardmill.storage import store
 
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),

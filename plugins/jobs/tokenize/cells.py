@@ -9,14 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Shard, TableInput
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.table.evidence import numbers_in
-from shardmill.engine.table.rejects import Rejects
-from shardmill.engine.table.rows import Reject, Rows, why_not_a_number
-from shardmill.engine.table.source import map_rows, notation_of
-from shardmill.engine.table.values import Notation, as_integers
+from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.plugins.jobs.tokenize import serial_dates
 from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers
@@ -32,6 +27,11 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
 )
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import SPELT_KINDS, ColumnConfig
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import NO_NUMBER, times_in_units
+from shardmill.tables.evidence import numbers_in
+from shardmill.tables.rejects import Rejects
+from shardmill.tables.rows import Reject, Rows, why_not_a_number
+from shardmill.tables.scanning import map_rows, notation_of
+from shardmill.tables.values import Notation, as_integers
 
 Result = TypeVar("Result")
 _OR_A_CATEGORY = ". If the column holds codes, make it a category in --columns"

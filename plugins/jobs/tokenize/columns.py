@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from shardmill.core.errors import BadInput
 from shardmill.core.names import positions
-from shardmill.core.store import FileRef
 from shardmill.core.table import Layout, Shard, TableInput
 from shardmill.core.yaml_file import read_yaml
-from shardmill.engine.format import Wanted
-from shardmill.engine.table.source import (
+from shardmill.errors import BadInput
+from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
+from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, parse_configs
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Wanted
+from shardmill.tables.scanning import (
     FIRST_BLOCK_ROWS,
     describe,
     first_shard,
@@ -18,9 +20,7 @@ from shardmill.engine.table.source import (
     reader_of,
     require_columns,
 )
-from shardmill.engine.table.values import as_text
-from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
-from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig, parse_configs
+from shardmill.tables.values import as_text
 
 # The key under which NeMo's own YAML lists the columns.
 _NEMO_KEY = "table_structure"

@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.output_file import OutputFile
-from shardmill.core.store import FileRef
 from shardmill.core.task_context import TaskContext
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.decode import TableDecoder
 from shardmill.plugins.jobs.tokenize.id_files import read_sequences
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import MISSING, FloatCode, NumberCode
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 SUFFIXES = (".csv", ".parquet")
 _EXAMPLES = 5

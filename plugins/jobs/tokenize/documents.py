@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.core import store
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
 from shardmill.dataset.loading.tokens import IDS_FEATURE as IDS_FEATURE
 from shardmill.engine.key_runs import ShardRuns, continuing, read_sizes
-from shardmill.engine.shard_files import Encoded, WriteResult, shard_files
+from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.plugins.formats import megatron
 from shardmill.plugins.formats.row_blocks import in_blocks
+from shardmill.storage import store
+from shardmill.tables.shard_files import Encoded, WriteResult, shard_files
 
 TRAIN, VALIDATION = "train", "validation"
 # A record is built in memory, and its readers parse it whole.

@@ -10,11 +10,10 @@ import numpy as np
 from pydantic import PlainSerializer
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.statistics.mergeable import merged, merged_by_name
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells, why_unreadable
 from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers, labels_of
 from shardmill.plugins.jobs.tokenize.float_summary import FloatSummary
@@ -34,6 +33,7 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.fitting import (
     fit_int,
     revised,
 )
+from shardmill.tables.mergeable import merged, merged_by_name
 
 MAX_LABELS = 1_000_000
 STATISTICS_FILE = "statistics.json"

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.core.base import Model
-from shardmill.engine.statistics.mergeable import StoredArray
-from shardmill.engine.statistics.numbers import pooled
 from shardmill.kernels.fingerprint import scrambled
 from shardmill.plugins.jobs.tokenize.tabular_tokens.sample import Distribution, Floats, FloatSample
+from shardmill.recipe.statistics.numbers import pooled
+from shardmill.tables.mergeable import StoredArray
 
 MAX_DISTINCT = 200_000
 SAMPLE_ROWS = 200_000

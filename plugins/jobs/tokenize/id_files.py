@@ -10,11 +10,8 @@ from tokenize import TokenError
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, explaining_damage
-from shardmill.core.store import FileRef
 from shardmill.core.table import MAX_ROW_BYTES, TableInput
-from shardmill.engine.parquet_files import open_parquet
+from shardmill.errors import BadInput, explaining_damage
 from shardmill.kernels import buffers
 from shardmill.plugins.formats.megatron import IndexedDataset
 from shardmill.plugins.formats.streams import TextSource
@@ -23,6 +20,9 @@ from shardmill.plugins.formats.tfrecord_reader import TFRecordReader
 from shardmill.plugins.jobs.tokenize.decode import Sequences
 from shardmill.plugins.jobs.tokenize.documents import IDS_FEATURE
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Integers
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.parquet_files import open_parquet
 
 ID_KEYS = (IDS_FEATURE, "input_ids", "token_ids", "tokens")
 MAX_JSON_BYTES = 64 << 20

@@ -8,13 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.statistics.mergeable import merged_by_name
-from shardmill.engine.table.evidence import Evidence
-from shardmill.engine.table.numerals import DECORATED, GROUPED
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells
 from shardmill.plugins.jobs.tokenize.encode import Mask, distinct
 from shardmill.plugins.jobs.tokenize.plain_decimals import spelling_of_numbers
@@ -24,6 +21,9 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.config import SPELT_KINDS, C
 from shardmill.plugins.jobs.tokenize.tabular_tokens.doubles import floor_for
 from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import is_missing
+from shardmill.tables.evidence import TypeEvidence
+from shardmill.tables.mergeable import merged_by_name
+from shardmill.tables.numerals import DECORATED, GROUPED
 
 # Nine digits in base 100, less what the floats that measure it may have lost.
 _WIDEST_INT_RANGE = 1e18 - 1e4
@@ -32,7 +32,7 @@ _EXACT_DIGITS = 18
 _LIKE_A_DATE = re.compile(r"\d[-./]\d\d?[-./]\d|[A-Za-z]{3}.*\d.*\d{4}|\d [A-Za-z]{3,}\.? \d{4}")
 
 
-def kind_of(evidence: Evidence) -> Kind:
+def kind_of(evidence: TypeEvidence) -> Kind:
     """The coder that suits a column."""
     if evidence.words or not evidence.numbers:
         return "category"
@@ -47,7 +47,7 @@ def kind_of(evidence: Evidence) -> Kind:
 class Survey(Model):
     """What some rows of a column hold, and how they read as amounts and as times."""
 
-    evidence: Evidence
+    evidence: TypeEvidence
     amounts: Spelling = Spelling()
     times: Spelling = Spelling()
     # The values that are not missing.
@@ -190,7 +190,7 @@ def _survey(cells: Cells, config: ColumnConfig, is_good: Mask, exact: bool) -> S
     return survey.model_copy(update={"times": Spelling.of_times(*present, config.format)})
 
 
-def _evidence(cells: Cells, name: str, is_good: Mask) -> Evidence:
+def _evidence(cells: Cells, name: str, is_good: Mask) -> TypeEvidence:
     column = cells.values(name)
     if column.type == pa.string_view() and np.isinf(cells.numbers(column[:_PROBED_ROWS])).any():
         # Words are slow to rule out as numbers, so try each only once.
@@ -199,6 +199,6 @@ def _evidence(cells: Cells, name: str, is_good: Mask) -> Evidence:
     else:
         values = cells.numbers(column)
     values = np.where(is_good, values, np.nan)
-    evidence = Evidence.of(column, values)
+    evidence = TypeEvidence.of(column, values)
     place = cells.example(int(np.isinf(values).argmax()), name) if evidence.words else ""
     return evidence.model_copy(update={"first_word_place": place})

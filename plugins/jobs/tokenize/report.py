@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shardmill.engine.report.model import Bars, Section, Table
-from shardmill.engine.statistics.mergeable import merged_by_name
 from shardmill.plugins.jobs.tokenize.encode import IS_MISSING, REFUSALS
 from shardmill.plugins.jobs.tokenize.shard_ids import EncodeResult
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode, FloatCode
+from shardmill.report.model import Bars, Section, Table
+from shardmill.tables.mergeable import merged_by_name
 
 
 class ColumnReport:

@@ -2,8 +2,8 @@
 
 import re
 
-from shardmill.core.errors import BadInput
-from shardmill.engine.table.evidence import Evidence
+from shardmill.errors import BadInput
+from shardmill.tables.evidence import TypeEvidence
 
 ADVICE = "In the spreadsheet, format the column as dates and save it again"
 # The serial dates of 1954 to 2099. A column that is named as a date may hold births from 1906 on.
@@ -22,7 +22,7 @@ def could_be_serial(text: str) -> bool:
     return bool(days and _FIRST_OF_A_DATE <= int(days[1]) < _LAST)
 
 
-def refuse_serial_dates(name: str, evidence: Evidence) -> None:
+def refuse_serial_dates(name: str, evidence: TypeEvidence) -> None:
     """Refuse a column of numbers whose name and range say that they are serial dates.
 
     The file says neither which year they count from nor how they were rounded.

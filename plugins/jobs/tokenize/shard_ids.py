@@ -17,8 +17,6 @@ from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.exchange import Partition, Scattered, scatter
 from shardmill.engine.key_runs import BlockRuns, RunCounter
-from shardmill.engine.statistics.mergeable import merged_by_name
-from shardmill.engine.table.rejects import BAD_ROWS, Rejects
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.megatron import id_type
 from shardmill.plugins.jobs.tokenize import encode
@@ -35,6 +33,8 @@ from shardmill.plugins.jobs.tokenize.grouping import (
 )
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode, Code
+from shardmill.tables.mergeable import merged_by_name
+from shardmill.tables.rejects import BAD_ROWS, Rejects
 
 _IDS_FILE, _DRAWS_FILE = "ids", "draws"
 _OR_AS_MISSING = ", or use --on-bad-value missing"

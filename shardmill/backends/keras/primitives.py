@@ -23,10 +23,10 @@ from shardmill.backends.program import (
     with_settings,
 )
 from shardmill.backends.rounding import with_exact_steps
+from shardmill.expressions.expr import Expr, loaded
+from shardmill.expressions.kinds import Kind
+from shardmill.expressions.notation import COMMA_NUMBER, MAX_MAGNITUDE, WHOLE_NUMBER
 from shardmill.kernels.buffers import Array
-from shardmill.plan.expr import Expr, loaded
-from shardmill.plan.kinds import Kind
-from shardmill.plan.notation import COMMA_NUMBER, MAX_MAGNITUDE, WHOLE_NUMBER
 
 
 def compiled(expr: Expr, kept_tables: list[Any]) -> Callable[[Sequence[Any]], Any]:

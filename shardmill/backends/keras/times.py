@@ -9,9 +9,9 @@ import numpy as np
 
 from shardmill.backends.keras.values import as_numbers, divided, number, requiring, tf
 from shardmill.backends.program import Inexact
+from shardmill.expressions.notation import ISO
 from shardmill.kernels.times import EARLIEST, EXCEL, EXCEL_EPOCH, LATEST, UNIX_UNITS
 from shardmill.kernels.times import SECONDS_A_DAY as DAY
-from shardmill.plan.notation import ISO
 
 # The day on which each month begins, from the year 0 to 10000, which an offset can reach.
 MONTH_STARTS = np.arange("0000-01", "10001-01", dtype="datetime64[M]").astype("datetime64[D]")

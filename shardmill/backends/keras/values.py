@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from shardmill.core.extras import import_extra
-from shardmill.plan.notation import KEPT, MAX_MAGNITUDE, NUMBER, PLAIN, POSITIONAL, Notation
+from shardmill.expressions.notation import KEPT, MAX_MAGNITUDE, NUMBER, PLAIN, POSITIONAL, Notation
 
 tf = import_extra("tensorflow", "tensorflow")
 # The least float32 with all its digits, and the distance between those below it.

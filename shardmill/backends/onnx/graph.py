@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
 
 onnx = import_extra("onnx", "onnx")

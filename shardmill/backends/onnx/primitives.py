@@ -23,11 +23,11 @@ from shardmill.backends.program import (
     with_settings,
 )
 from shardmill.backends.rounding import with_exact_steps
+from shardmill.expressions.expr import Expr, loaded
+from shardmill.expressions.kinds import Kind
+from shardmill.expressions.notation import COMMA_NUMBER, MAX_MAGNITUDE
+from shardmill.expressions.sql_values import literal_pattern
 from shardmill.kernels.buffers import Array
-from shardmill.plan.expr import Expr, loaded
-from shardmill.plan.kinds import Kind
-from shardmill.plan.notation import COMMA_NUMBER, MAX_MAGNITUDE
-from shardmill.plan.sql_values import literal_pattern
 
 NO_BYTES = "no standard operator reads the bytes of a text"
 _DTYPES = {Kind.TEXT: TEXT, Kind.NUMBER: NUMBER, Kind.BOOLEAN: BOOL}

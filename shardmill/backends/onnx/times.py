@@ -7,9 +7,9 @@ import numpy as np
 from shardmill.backends.onnx.graph import INTEGER, NUMBER, TEXT, Tensor
 from shardmill.backends.onnx.values import as_integers, as_numbers, floored, parts, trimmed
 from shardmill.backends.program import Inexact
+from shardmill.expressions.notation import ISO
 from shardmill.kernels.times import EARLIEST, EXCEL, EXCEL_EPOCH, LATEST, UNIX_UNITS
 from shardmill.kernels.times import SECONDS_A_DAY as DAY
-from shardmill.plan.notation import ISO
 
 # The calendar repeats after 400 years. These are the days on which one such cycle's months begin.
 FIRST_YEAR, CYCLE_YEARS, CYCLE_DAYS = 1970, 400, 146_097

@@ -5,7 +5,7 @@ import sys
 from typing import NamedTuple
 
 from shardmill.backends.onnx.graph import INTEGER, NUMBER, TEXT, Graph, Tensor
-from shardmill.plan.notation import (
+from shardmill.expressions.notation import (
     EXACT_IN_FLOAT,
     MAX_MAGNITUDE,
     PLAIN,
@@ -13,7 +13,7 @@ from shardmill.plan.notation import (
     WHOLE_NUMBER,
     Notation,
 )
-from shardmill.plan.notation import NUMBER as NUMBER_PATTERN
+from shardmill.expressions.notation import NUMBER as NUMBER_PATTERN
 
 # Enough for any number that fits int64.
 MOST_GROUPS = 7

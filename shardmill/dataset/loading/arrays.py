@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.batches import array_of
 from shardmill.dataset.loading.reading import Group
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
+from shardmill.tables.numpy_arrays import array_of
 
 VALUES, OFFSETS, LENGTHS = "__values", "__offsets", "__lengths"
 Batch = dict[str, Array]
 # Gives one feature's arrays for rows `start` to `stop` - 1 of a group.
 Cut = Callable[[int, int], Batch]
-Form = Callable[[str, pa.Array], Cut]
+ArrayForm = Callable[[str, pa.Array], Cut]
 
 
-def batches_of(group: Group, form: Form) -> Iterator[Batch]:
+def batches_of(group: Group, form: ArrayForm) -> Iterator[Batch]:
     """The batch of each step in a group."""
     cuts = list(map(form, group.rows.schema.names, group.rows.columns))
     for start, stop in pairwise(group.edges):

@@ -6,20 +6,20 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core import store
 from shardmill.core.manifest import Manifest, StoredFile, require_intact
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import TableInput
 from shardmill.dataset.loading.order import Blocks
 from shardmill.dataset.loading.sources import Source
 from shardmill.dataset.loading.text_files import letor_rows
-from shardmill.engine.format import Wanted, features_of
-from shardmill.engine.schema import arrow_schema, schema_of
-from shardmill.engine.table import source as tables
-from shardmill.engine.table.evidence import LONG_NUMBER, Evidence, numbers_in
-from shardmill.engine.table.rows import Rows
-from shardmill.engine.table.values import each_item
 from shardmill.kernels import buffers
+from shardmill.storage import store
+from shardmill.tables import scanning as tables
+from shardmill.tables.evidence import LONG_NUMBER, TypeEvidence, numbers_in
+from shardmill.tables.format import Wanted, features_of
+from shardmill.tables.rows import Rows
+from shardmill.tables.schema import arrow_schema, schema_of
+from shardmill.tables.values import each_item
 
 _BLOCK_ROWS = 1 << 16
 
@@ -58,7 +58,7 @@ class TableFile(Source):
         self.blocks = Blocks(sizes, row_bytes, np.zeros(len(sizes), np.int64))
         found = [_evidence(rows) for block in range(len(whole)) for rows in self._rows(block)]
         self._kinds = {
-            name: _kind(reduce(Evidence.merge, (each[name] for each in found)))
+            name: _kind(reduce(TypeEvidence.merge, (each[name] for each in found)))
             for name in (layout.columns if found else ())
         }
         self.schema = schema_of(features_of(self._typed(next(self._rows(0))))) if found else []
@@ -84,18 +84,18 @@ class TableFile(Source):
         return pa.record_batch({name: read[kind](name) for name, kind in self._kinds.items()})
 
 
-def _evidence(rows: Rows) -> dict[str, Evidence]:
+def _evidence(rows: Rows) -> dict[str, TypeEvidence]:
     found = {}
     for name, column in rows.columns.items():
         items = buffers.items_of(column)[1] if buffers.is_list(column) else column
         numbers = numbers_in(items, rows.notation)
         # A missing number needs NaN, which only floats have.
         is_float = pa.types.is_floating(items.type) or bool(np.isnan(numbers).any())
-        found[name] = Evidence.of(items, numbers).merge(Evidence(has_fraction=is_float))
+        found[name] = TypeEvidence.of(items, numbers).merge(TypeEvidence(has_fraction=is_float))
     return found
 
 
-def _kind(found: Evidence) -> str:
+def _kind(found: TypeEvidence) -> str:
     if found.words or found.has_leading_zero or found.magnitude >= LONG_NUMBER:
         return "string"
     return "float64" if found.has_fraction else "int64"

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.core.blocks import parse_blocks
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import StoredFile
 from shardmill.dataset.loading.fetching import Extent, Fetcher, whole
 from shardmill.dataset.shards import PublishedShard
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
 
 # How much larger than in its file a shard's text and lists are taken to be, if nothing says.

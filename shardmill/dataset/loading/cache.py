@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from shardmill.core.locks import exclusive
+from shardmill.storage.locks import exclusive
 
 # Copies are made under one of these locks, so that ranks wait for each other's downloads.
 _LOCKS = 256

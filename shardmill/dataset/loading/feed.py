@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import xxhash
 from pydantic import NonNegativeInt, ValidationError
 
-from shardmill.core import store
 from shardmill.core.base import Model, explain, require_readable
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest
 from shardmill.core.pool import usable_cores
-from shardmill.dataset.loading.arrays import Batch, Form, batches_of
+from shardmill.dataset.loading.arrays import ArrayForm, Batch, batches_of
 from shardmill.dataset.loading.order import LANES, Order
 from shardmill.dataset.loading.ranks import Ranks, checked_ranks, environment_ranks, group_ranks
 from shardmill.dataset.loading.reading import read_groups
 from shardmill.dataset.loading.selection import select, whole_number
 from shardmill.dataset.loading.steps import Steps
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 STATE_VERSION = 1
 _LOCAL_THREADS = 8
@@ -98,7 +98,9 @@ class Feed:
         dealing = self.batch_size, *self.ranks, self._drop_last
         return Steps(self.rows, start, *dealing, worker, workers)
 
-    def read(self, start: Place, form: Form, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
+    def read(
+        self, start: Place, form: ArrayForm, worker: int = 0, workers: int = 1
+    ) -> Iterator[Batch]:
         """One worker's batches, from a place to the end of its epoch."""
         steps = self.steps(start.position, worker, workers)
         # Threads that wait for a store need no core.

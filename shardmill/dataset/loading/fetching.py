@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.core import store
 from shardmill.core.blocks import block_checksum
-from shardmill.core.errors import BadInput, ShardmillError
 from shardmill.core.manifest import StoredFile, new_checksum
 from shardmill.dataset.loading.cache import BlockCache
 from shardmill.dataset.shards import require_size
+from shardmill.errors import BadInput, ShardmillError
 from shardmill.kernels.buffers import Array, allocate
+from shardmill.storage import store
 
 _CHUNK_BYTES = 4 << 20
 

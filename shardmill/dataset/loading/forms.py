@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from functools import partial
 
-from shardmill.core.errors import BadInput, nearest_name
 from shardmill.dataset.loading import arrays
 from shardmill.dataset.loading.feed import Feed
-from shardmill.engine.recipe.state import Slot
+from shardmill.engine.state import Slot
+from shardmill.errors import BadInput, nearest_name
 
 
-def form_of(feed: Feed, lists: str, choices: Collection[str] = ("padded", "jagged")) -> arrays.Form:
+def form_of(
+    feed: Feed, lists: str, choices: Collection[str] = ("padded", "jagged")
+) -> arrays.ArrayForm:
     """The form that the argument `lists` names. Any but `padded` starts from jagged lists."""
     if lists not in choices:
         raise BadInput(f"`lists` cannot be {lists!r}. {nearest_name(str(lists), choices)}")

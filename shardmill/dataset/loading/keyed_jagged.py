@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import require_intact
 from shardmill.dataset.loading.arrays import OFFSETS, VALUES, Batch
 from shardmill.dataset.loading.feed import Feed
 from shardmill.dataset.loading.torch_data import as_tensors, torch
-from shardmill.engine.recipe.state import STATE_FILE, fitted_from_json
+from shardmill.engine.state import STATE_FILE, fitted_from_json
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
+from shardmill.storage import store
 
 IDS_KEY = "sparse_features"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardmill.dataset.loading.arrays import Batch, Form
+from shardmill.dataset.loading.arrays import ArrayForm, Batch
 from shardmill.dataset.loading.feed import Feed, Place
 from shardmill.dataset.loading.passes import Passes
 from shardmill.dataset.loading.selection import whole_number
@@ -15,7 +15,7 @@ class Loader:
     Each `for` loop over it is one pass: the whole epoch, or after `load_state_dict`, its rest.
     """
 
-    def __init__(self, feed: Feed, form: Form, passes: Passes | None = None) -> None:
+    def __init__(self, feed: Feed, form: ArrayForm, passes: Passes | None = None) -> None:
         self._feed, self._form, self._passes = feed, form, passes or Passes()
         # Where the next step of the latest pass starts.
         self._reached = Place(0, 0)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.core.errors import BadInput
 from shardmill.dataset.loading.feed import Place
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
 
 MAX_WORKERS = 1024

@@ -4,8 +4,8 @@ import os
 import sys
 from typing import NamedTuple
 
-from shardmill.core.errors import BadInput
 from shardmill.dataset.loading.selection import whole_number
+from shardmill.errors import BadInput
 
 
 class Ranks(NamedTuple):

@@ -17,9 +17,9 @@ from shardmill.core.pool import WorkerPool
 from shardmill.dataset.loading.order import Order, Span
 from shardmill.dataset.loading.sources import Source, taken
 from shardmill.dataset.loading.steps import Steps
-from shardmill.engine.format import StoredRows
-from shardmill.engine.schema import arrow_schema
 from shardmill.kernels.buffers import Array, column_of
+from shardmill.tables.format import StoredRows
+from shardmill.tables.schema import arrow_schema
 
 Item = TypeVar("Item")
 # Small batches are gathered many at a time, to spread the cost of a call.

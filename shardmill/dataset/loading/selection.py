@@ -3,8 +3,6 @@
 import os
 from numbers import Integral
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.home import home
 from shardmill.core.manifest import Manifest
 from shardmill.dataset.loading.bag_files import RowNumbers, written_side
@@ -16,6 +14,8 @@ from shardmill.dataset.loading.text_files import sampled_texts
 from shardmill.dataset.loading.tokens import Documents, MegatronDocuments, TokenWindows
 from shardmill.dataset.membership import read_description
 from shardmill.dataset.shards import PublishedShard, chosen_split, require_size, shards_of
+from shardmill.errors import BadInput
+from shardmill.storage import store
 
 CACHE_BYTES = 4 << 30
 Path = str | os.PathLike[str]

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.errors import BadInput, explaining_damage
 from shardmill.core.manifest import Manifest
 from shardmill.dataset.loading.block_table import BlockTable, OpenBlock
 from shardmill.dataset.loading.order import Blocks
 from shardmill.dataset.membership import read_description, read_membership
 from shardmill.dataset.shards import stored_schema, with_absent, writer_of
-from shardmill.engine.format import BlockWriter, StoredRows
-from shardmill.engine.schema import Schema, arrow_schema, is_fixed_numbers
+from shardmill.errors import BadInput, explaining_damage
 from shardmill.kernels.buffers import Array, column_of
+from shardmill.tables.format import BlockWriter, StoredRows
+from shardmill.tables.schema import Schema, arrow_schema, is_fixed_numbers
 
 # Rows whose membership of a bag is read at a time.
 _BAG_ROWS = 1 << 24

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.core import store
 from shardmill.core.manifest import StoredFile, require_intact
 from shardmill.dataset.loading.order import Blocks
 from shardmill.dataset.loading.sources import Source
-from shardmill.engine.schema import Schema, arrow_schema
+from shardmill.storage import store
+from shardmill.tables.schema import Schema, arrow_schema
 
 _BATCH_LINES = 4096
 _SAMPLE: Schema = [{"name": name, "type": "string", "shape": []} for name in ("text", "speaker")]

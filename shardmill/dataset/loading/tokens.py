@@ -10,10 +10,10 @@ from shardmill.dataset.loading.block_table import BlockTable, OpenBlock
 from shardmill.dataset.loading.fetching import chunks
 from shardmill.dataset.loading.order import Blocks
 from shardmill.dataset.loading.sources import Shards, Source, taken
-from shardmill.engine.format import StoredRows
-from shardmill.engine.schema import arrow_schema
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
+from shardmill.tables.format import StoredRows
+from shardmill.tables.schema import arrow_schema
 
 IDS_FEATURE = "ids"
 ID_BYTES = 4

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from shardmill.core.errors import BadInput
 from shardmill.core.extras import import_extra
-from shardmill.dataset.loading.arrays import Batch, Form, varies
+from shardmill.dataset.loading.arrays import ArrayForm, Batch, varies
 from shardmill.dataset.loading.callers import (
     Callers,
     Dispatch,
@@ -17,6 +16,7 @@ from shardmill.dataset.loading.feed import Feed, Place
 from shardmill.dataset.loading.loader import Loader
 from shardmill.dataset.loading.passes import Pass
 from shardmill.dataset.loading.shared_passes import SharedPasses
+from shardmill.errors import BadInput
 
 torch = import_extra("torch", "torch")
 # The key in a worker's state for what its position is only valid with.
@@ -44,7 +44,9 @@ class Worker(NamedTuple):
 class TorchDataset(Loader, torch.utils.data.IterableDataset):  # type: ignore[name-defined,misc]
     """Whole batches of tensors. Iterate it, or give it to `DataLoader(it, batch_size=None)`."""
 
-    def __init__(self, feed: Feed, form: Form, convert: Callable[[Batch], Any], lists: str) -> None:
+    def __init__(
+        self, feed: Feed, form: ArrayForm, convert: Callable[[Batch], Any], lists: str
+    ) -> None:
         super().__init__(feed, form, SharedPasses())
         self._convert, self._lists = convert, lists
         self._is_placed_by_user = False

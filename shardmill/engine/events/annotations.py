@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.table import Block, Shard
-from shardmill.engine.events.names import ROW
-from shardmill.engine.events.trackers import take_lists
+from shardmill.engine.aggregators import take_lists
+from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.event_names import ROW
 from shardmill.engine.exchange import Partition
-from shardmill.engine.recipe.batch import Batch, Engine, Mode
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.table.rows import MAX_ITEMS, Rows
 from shardmill.kernels.buffers import Array, values_of
+from shardmill.recipe.model import Recipe
+from shardmill.tables.rows import MAX_ITEMS, Rows
 
 
 class Annotations(NamedTuple):
@@ -87,7 +87,7 @@ def block_starts(shards: Sequence[Shard], recipe: Recipe) -> list[int]:
     ]
 
 
-def batch_of(engine: Engine, shard: Shard, rows: Rows, mode: Mode) -> Batch:
+def batch_of(engine: Engine, shard: Shard, rows: Rows, mode: RunMode) -> Batch:
     """The batch of one block of a shard, with the shard's annotations if it has any."""
     if not isinstance(shard, AnnotatedShard):
         return Batch(engine, rows, mode)

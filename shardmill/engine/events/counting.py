@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from shardmill.core.manifest import TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.events.item_columns import Agreement, FirstValues
-from shardmill.engine.events.names import CORE, KEY, ROW
+from shardmill.engine.event_names import CORE, KEY, ROW
 from shardmill.engine.exchange import ByteRange, Partition, Scattered, Span, scatter, write_tables
+from shardmill.engine.item_columns import Agreement, FirstValues
 from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, grown
 

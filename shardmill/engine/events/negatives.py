@@ -3,16 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.events.rules import Negatives
-from shardmill.engine.events.trackers import Events, Tracker
+from shardmill.engine.aggregators import Aggregator, Events
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.draws import draw_distinct
 from shardmill.kernels.fingerprint import scrambled
 from shardmill.kernels.token_table import TokenTable
+from shardmill.recipe.time_rules import Negatives
 
 
-class NegativesTracker(Tracker):
+class NegativesAggregator(Aggregator):
     """Gives the drawn items of each event that counts. Events have an `item` and a `row`.
 
     The items lie end to end on a line, each as long as its weight. A draw picks a point on what is
@@ -38,7 +38,7 @@ class NegativesTracker(Tracker):
         # Each pair of a key and an item that it has met, as one number, in order.
         self._met: Array = np.zeros(0, np.int64)
 
-    def preview(self, events: Events, counts: Array) -> None:
+    def preview(self, events: Events, include_mask: Array) -> None:
         items = self._index.find(text_of(events.values["item"].combine_chunks()))
         met = [self._met, (events.codes << 32 | items)[items >= 0]]
         for name in (name for name in events.values.column_names if name.startswith("listed")):
@@ -47,12 +47,14 @@ class NegativesTracker(Tracker):
             met.append(codes[found >= 0] << 32 | self._item_of_spelling[found[found >= 0]])
         self._met = np.unique(np.concatenate(met))
 
-    def advance(self, events: Events, counts: Array) -> pa.Array:
+    def update(self, events: Events, include_mask: Array) -> pa.Array:
         keys, items = np.divmod(self._met, 1 << 32)
         first, last = (np.searchsorted(keys, events.codes, side) for side in ("left", "right"))
         unmet = len(self._weights) - (last - first)
-        offsets = np.r_[0, np.cumsum(np.where(counts, np.minimum(unmet, self._rule.count), 0))]
-        event = np.arange(len(counts)).repeat(np.diff(offsets))
+        offsets = np.r_[
+            0, np.cumsum(np.where(include_mask, np.minimum(unmet, self._rule.count), 0))
+        ]
+        event = np.arange(len(include_mask)).repeat(np.diff(offsets))
         rows = values_of(events.values["row"].combine_chunks())[event]
         places = (np.arange(len(event)) - offsets[event]).astype(np.uint64)
         seed = self._rule.seed

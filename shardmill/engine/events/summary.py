@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from shardmill.engine.recipe.side_table import KEY_SEPARATOR
-from shardmill.engine.report.model import Bars, Section, Table
+from shardmill.engine.side_table import KEY_SEPARATOR
+from shardmill.report.model import Bars, Section, Table
 
 MOST_BARS = 51
 

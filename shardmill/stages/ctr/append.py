@@ -4,19 +4,19 @@ import json
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from shardmill.core import store
-from shardmill.core.contents import FILE_KEY, TABLE_KEY, Contents, place_of
-from shardmill.core.errors import BadInput
+from shardmill.core.contents import FILE_KEY, TABLE_KEY, ContentIndex, place_of
 from shardmill.core.identity import digest
 from shardmill.core.manifest import InputFile, Manifest
-from shardmill.core.store import FileRef
-from shardmill.engine.daily.journal import Day, Journal
-from shardmill.engine.report.outcome import counted
+from shardmill.dataset.daily.journal import Day, Journal
+from shardmill.errors import BadInput
+from shardmill.report.outcome import counted
 from shardmill.stages.ctr.scrubbed import scrubbed_inputs
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.inputs import first_of_each
 from shardmill.stages.run import Run
 from shardmill.stages.split import Tables, cut_tables, scan_tables
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 # Each input's size, fingerprint and checksum when it was last read. They vary by machine, so the
 # manifest lacks them.
@@ -117,7 +117,7 @@ def _unchanged(
         ]
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return {}  # it is only a cache
-    contents = Contents(settled)
+    contents = ContentIndex(settled)
     return {file.uri: file for file in found if contents.find(file)}
 
 
@@ -146,7 +146,7 @@ def _refuse_rewritten_tables(
 
 def _refuse_changes(fresh: set[InputFile], offered: list[InputFile], journal: Journal) -> None:
     """Refuse new content at a published path, unless the old content has moved, as logs rotate."""
-    contents = Contents(offered)
+    contents = ContentIndex(offered)
     added = (day for day in journal.days if day.input.rows and day.status != "skipped")
     latest = {day.input.uri: day for day in added}
     for uri in sorted(file.uri for file in fresh):

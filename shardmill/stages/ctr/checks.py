@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import ShardmillError
-from shardmill.engine.daily import records
-from shardmill.engine.daily.journal import Day, Finding
-from shardmill.engine.recipe.state import Fitted
+from shardmill.dataset.daily import records
+from shardmill.dataset.daily.journal import Day, Finding
+from shardmill.engine.state import Fitted
+from shardmill.errors import ShardmillError
 from shardmill.plugins.jobs.ctr import checks, misplaced_days
 from shardmill.plugins.jobs.ctr.broken_days import RECENT_DAYS, ProfiledDay, signs_of_breakage
 from shardmill.plugins.jobs.ctr.checks import Measure
@@ -16,6 +15,7 @@ from shardmill.plugins.jobs.ctr.lost_values import values_lost
 from shardmill.stages.ctr.append import is_named
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run
+from shardmill.storage import store
 
 HELD_EVENT, DOUBTFUL_EVENT = "shardmill.day.held", "shardmill.day.doubtful"
 NAMED_FINDINGS = 10

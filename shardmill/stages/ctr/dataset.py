@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.core import store
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult
 from shardmill.core.workspace import EXPIRED
+from shardmill.dataset.daily.journal import Journal
+from shardmill.dataset.daily.new_features import ABSENT
+from shardmill.dataset.daily.records import RECORDS_FOLDER, record_names
 from shardmill.dataset.publications import rows_by_split
 from shardmill.dataset.shards import first_rows_of
-from shardmill.engine.daily.journal import Journal
-from shardmill.engine.daily.new_features import ABSENT
-from shardmill.engine.daily.records import RECORDS_FOLDER, record_names
-from shardmill.engine.preview import PREVIEW_ROWS
-from shardmill.engine.recipe import profile
-from shardmill.engine.recipe.state import STATE_FILE, Fitted
-from shardmill.engine.report.model import Section, Table
+from shardmill.engine import profile
+from shardmill.engine.state import STATE_FILE, Fitted
 from shardmill.plugins.jobs.ctr import report
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.days_report import sections_of_days
 from shardmill.plugins.jobs.ctr.sidecars import sidecars
+from shardmill.report.model import Section, Table
 from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
+from shardmill.storage import store
+from shardmill.tables.preview import PREVIEW_ROWS
 
 JOB = "ctr"
 

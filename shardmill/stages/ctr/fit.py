@@ -5,28 +5,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from shardmill.core import in_memory, store
-from shardmill.core.errors import BadInput
 from shardmill.core.grouping import packed
 from shardmill.core.manifest import StoredFile
-from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.daily.forgotten import Forgotten, forgotten_files
-from shardmill.engine.daily.growth import Growth
-from shardmill.engine.forgetting import rewriting
-from shardmill.engine.op import GrowingOp
-from shardmill.engine.recipe import fitting, merging, side_table
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.fitting import FitPhase
-from shardmill.engine.recipe.parse_cache import can_cache_parsing
-from shardmill.engine.recipe.plan import Plan, Step
-from shardmill.engine.recipe.row_rules import Join
-from shardmill.engine.recipe.state import Fitted, StateResult, save_table
-from shardmill.engine.table.rejects import require_few
+from shardmill.dataset.forgetting import rewriting
+from shardmill.engine import side_table
+from shardmill.engine.batch import RunMode
+from shardmill.engine.fit import fitting, merging
+from shardmill.engine.fit.fitting import FitPhase
+from shardmill.engine.fit.growth import GrowthPolicy
+from shardmill.engine.forgotten import ForgottenKeys, forgotten_files
+from shardmill.engine.parse_cache import can_cache_parsing
+from shardmill.engine.state import Fitted, StateResult, save_table
+from shardmill.errors import BadInput
+from shardmill.plan.plan import Plan, Step
+from shardmill.recipe.op import GrowingOp
+from shardmill.recipe.row_rules import Join
 from shardmill.stages.ctr.vocabulary import FitArtifacts, build_large, gather_from
 from shardmill.stages.run import Run
 from shardmill.stages.task import Call, shard_task
+from shardmill.storage import in_memory, store
+from shardmill.storage.store import FileRef
+from shardmill.tables.rejects import require_few
 
 MERGE_BYTES = 64 << 20
 # Fewer rows are parsed again sooner than the parse cache's kernels are loaded.
@@ -54,12 +55,14 @@ def store_side_table(
         task, join, file, set(numeric), time_format, plain_values=plain_values
     )
     if forgotten:
-        table = side_table.without_keys(table, join, Forgotten.load(task.root, forgotten))
+        table = side_table.without_keys(table, join, ForgottenKeys.load(task.root, forgotten))
     save_table(task, side_table.side_table_name(index), table)
     return StateResult()
 
 
-def fit(run: Run, plan: Plan, shards: Sequence[Shard], mode: Mode) -> tuple[Fitted, FitArtifacts]:
+def fit(
+    run: Run, plan: Plan, shards: Sequence[Shard], mode: RunMode
+) -> tuple[Fitted, FitArtifacts]:
     """Compile the plan for these shards' files, and fit its state to their rows."""
     return fit_steps(run, unfitted(run, plan, shards), shards, mode)
 
@@ -73,7 +76,7 @@ def unfitted(
 
 
 def fit_steps(
-    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode, *, appends: bool = False
+    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: RunMode, *, appends: bool = False
 ) -> tuple[Fitted, FitArtifacts]:
     """Fit the steps of a compiled plan that have no state yet, level by level."""
     plan, artifacts, is_first_fit = fitted.plan, FitArtifacts(), not fitted.steps
@@ -88,7 +91,7 @@ def fit_steps(
     return fitted, artifacts
 
 
-def _phases(fitted: Fitted, steps: Sequence[Step], mode: Mode, appends: bool) -> list[FitPhase]:
+def _phases(fitted: Fitted, steps: Sequence[Step], mode: RunMode, appends: bool) -> list[FitPhase]:
     """Some steps, grouped by the rows that they learn from."""
     plan, recipe = fitted.plan, fitted.recipe
     drops_for_past = any(each.history and each.history.at_least for each in recipe.features)
@@ -116,7 +119,9 @@ def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
     return plan.for_input([*layouts, *map(side_table.layout_of, joins)])
 
 
-def grow(run: Run, fitted: Fitted, shards: Sequence[Shard], mode: Mode, growth: Growth) -> Fitted:
+def grow(
+    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: RunMode, growth: GrowthPolicy
+) -> Fitted:
     """Give ids to new tokens, and move nothing else."""
     steps = [fitted.plan.steps[name] for name in growth.steps(fitted)] if shards else []
     for phase in _phases(fitted, steps, mode, appends=True):
@@ -149,7 +154,7 @@ def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) ->
 
 
 def _fit_phase(
-    run: Run, phase: FitPhase, shards: Sequence[Shard], growth: Growth | None
+    run: Run, phase: FitPhase, shards: Sequence[Shard], growth: GrowthPolicy | None
 ) -> tuple[Fitted, FitArtifacts]:
     fitted = phase.fitted
     gathered = gather_from(run, gather_statistics, shards, phase) if phase.statistics else []

@@ -5,28 +5,26 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.core.workspace import Workspace
-from shardmill.dataset.serving.mapped import remove_derived_files
+from shardmill.dataset.daily.journal import Day, Journal, Publication
+from shardmill.dataset.daily.new_features import ABSENT
+from shardmill.dataset.daily.recording import continued_journal, facts_of
+from shardmill.dataset.forgetting import rewriting
+from shardmill.dataset.forgetting.erasure import Erasure, Erasures, Ids
+from shardmill.dataset.forgetting.exports import Export, exports_in
+from shardmill.dataset.forgetting.key_search import KeySearch
+from shardmill.dataset.forgetting.keys import Keys, as_derived
+from shardmill.dataset.forgetting.uses import uses_of
 from shardmill.dataset.shards import shards_of
-from shardmill.engine.daily.forgotten import FORGOTTEN, Forgotten, forgotten_files
-from shardmill.engine.daily.journal import Day, Journal, Publication
-from shardmill.engine.daily.new_features import ABSENT
-from shardmill.engine.daily.recording import continued_journal, facts_of
-from shardmill.engine.forgetting import rewriting
-from shardmill.engine.forgetting.erasure import Erasure, Erasures, Ids
-from shardmill.engine.forgetting.exports import Export, exports_in
-from shardmill.engine.forgetting.keys import Keys, as_derived
-from shardmill.engine.forgetting.mentions import Mentions
-from shardmill.engine.forgetting.uses import uses_of
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.report.outcome import counted
-from shardmill.engine.schema import Schema
+from shardmill.engine.forgotten import FORGOTTEN, ForgottenKeys, forgotten_files
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
 from shardmill.options.forget import ForgetOptions
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.fea_map import FEA_MAP
+from shardmill.report.outcome import counted
+from shardmill.serving.mapped import remove_derived_files
 from shardmill.stages.ctr.dataset import RecipeDataset, files_of_days, publish_dataset
 from shardmill.stages.ctr.recipe_choice import withhold_examples, without_examples
 from shardmill.stages.ctr.scrubbed import with_digests
@@ -34,6 +32,8 @@ from shardmill.stages.ctr.setup import state_of
 from shardmill.stages.ctr.state import write_fea_map
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
+from shardmill.tables.schema import Schema
 
 find_used = shard_task("erase")(rewriting.find_used)
 erase_from_shard = shard_task("erase")(rewriting.erase_from_shard)
@@ -56,9 +56,9 @@ class Forgetting:
         self._fitted, self._profiles = state_of(root, manifest)
         self._journal = continued_journal(manifest, self._fitted, self._profiles["rows"])
         self._uses = uses_of(self._fitted, list(keys))
-        self._earlier = Forgotten.load(root, manifest.files)
+        self._earlier = ForgottenKeys.load(root, manifest.files)
         derived = as_derived(keys, self._fitted.plan)
-        self.mentions = Mentions(
+        self.search = KeySearch(
             [*keys.values(), *derived.values()], is_any_spelling=self._uses.keys.are_rewritten
         )
         self._erasures = Erasures(self._fitted, self._journal, self._uses, derived, self._earlier)
@@ -173,12 +173,10 @@ class Forgetting:
 
     def _erase_from_rejects(self) -> None:
         rejects = [file for file in self._manifest.files if file.role == "rejects"]
-        for result in self.run.all(
-            erase_from_rejects.on(f.name, f, self.mentions) for f in rejects
-        ):
+        for result in self.run.all(erase_from_rejects.on(f.name, f, self.search) for f in rejects):
             self._new_files |= {file.name: file for file in result.files}
 
-    def _erase_from_state(self, forgotten: Forgotten) -> Fitted:
+    def _erase_from_state(self, forgotten: ForgottenKeys) -> Fitted:
         fitted, tables = self._fitted, self._tables
         results = self.run.all(
             erase_from_table.on(name, fitted.files[name], rows) for name, rows in tables.items()

@@ -4,25 +4,25 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from shardmill.core.contents import Contents
-from shardmill.core.errors import BadInput
+from shardmill.core.contents import ContentIndex
 from shardmill.core.yaml_file import dump_yaml
-from shardmill.engine.daily.forgotten import Forgotten, is_same_column
-from shardmill.engine.daily.journal import Day, Finding
-from shardmill.engine.events.tracks import look_back_tracks
-from shardmill.engine.recipe.profile import Profile
-from shardmill.engine.recipe.splits import TRAIN
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.shard_files import WriteResult
-from shardmill.engine.vocabulary import TWO_SPELLINGS
+from shardmill.dataset.daily.journal import Day, Finding
+from shardmill.engine.events.keyed_aggregates import look_back_aggregates
+from shardmill.engine.forgotten import ForgottenKeys, is_same_column
+from shardmill.engine.profile import Profile
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.ctr import misplaced_days
 from shardmill.plugins.jobs.ctr.lost_values import values_lost
 from shardmill.plugins.jobs.ctr.named_splits import file_patterns, held_out_files
 from shardmill.plugins.jobs.ctr.ordering import require_known_order
+from shardmill.recipe.splits import TRAIN
+from shardmill.recipe.vocabulary import TWO_SPELLINGS
 from shardmill.stages.ctr.checks import Found, NewDays
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run
 from shardmill.stages.split import Tables
+from shardmill.tables.shard_files import WriteResult
 
 # Fewer rows than this may have one class, or match no side row, by chance.
 CLASS_ROWS, JOINED_ROWS = 20, 100
@@ -122,9 +122,9 @@ def _require_test_files_apart(setup: RunSetup, tables: Tables) -> None:
 
 def _require_later_data(setup: RunSetup, tables: Tables) -> None:
     """Refuse rows that the fitted dataset's stored past has counted already."""
-    if not any(look_back_tracks(setup.plan)):
+    if not any(look_back_aggregates(setup.plan)):
         return
-    contents, uris = Contents(setup.fitted_inputs), {file.uri for file in setup.fitted_inputs}
+    contents, uris = ContentIndex(setup.fitted_inputs), {file.uri for file in setup.fitted_inputs}
     for file in tables.inputs:
         # With times, a file that has new content under an old name is judged by those.
         if file.rows and (contents.find(file) or (file.uri in uris and not setup.recipe.time)):
@@ -137,7 +137,7 @@ def _require_later_data(setup: RunSetup, tables: Tables) -> None:
 def _require_forgotten_columns(run: Run, setup: RunSetup) -> None:
     """Refuse a recipe that cannot tell which rows have a forgotten key."""
     read = {*setup.plan.wanted(labelled=True).required, *(r.result for r in setup.recipe.derive)}
-    for name in Forgotten.load(run.workspace.root, setup.forgotten).hashes:
+    for name in ForgottenKeys.load(run.workspace.root, setup.forgotten).hashes:
         if not any(is_same_column(name, each) for each in read):
             raise BadInput(
                 f"Keys of the column {name} were forgotten in {run.workspace.root}, and this "

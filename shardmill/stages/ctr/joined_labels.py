@@ -1,10 +1,10 @@
 """Appending where labels come from a side table, which may have changed for published rows."""
 
-from shardmill.core.errors import BadInput
-from shardmill.engine.recipe.row_rules import Join
-from shardmill.engine.recipe.side_table import differences, side_table_name
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.report.outcome import counted
+from shardmill.engine.side_table import differences, side_table_name
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
+from shardmill.recipe.row_rules import Join
+from shardmill.report.outcome import counted
 from shardmill.stages.ctr.append import is_named
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run

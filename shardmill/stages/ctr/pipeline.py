@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardmill.core.manifest import Manifest
-from shardmill.engine.daily.journal import latest_hour
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.recipe.writing import Records
-from shardmill.engine.shard_files import WriteResult
+from shardmill.dataset.daily.journal import latest_hour
+from shardmill.engine.state import Fitted
+from shardmill.engine.write.writing import Records
 from shardmill.stages.ctr import write as writing
 from shardmill.stages.ctr.append import remember, split_new_tables, without_skipped
 from shardmill.stages.ctr.events import KeyedStreams
@@ -22,6 +21,7 @@ from shardmill.stages.ctr.state import fit_or_adopt, starting_state, write_fea_m
 from shardmill.stages.ctr.vocabulary import FitArtifacts
 from shardmill.stages.run import Run
 from shardmill.stages.split import Tables, split_tables
+from shardmill.tables.shard_files import WriteResult
 
 
 class SplitInput(NamedTuple):

@@ -1,12 +1,12 @@
 """Leaving out the partitions that a recipe's filter keeps no row of."""
 
-from shardmill.core.errors import BadInput
-from shardmill.core.store import FileRef
-from shardmill.engine.format import Wanted
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.pruning import filtered_out
+from shardmill.engine.pruning import filtered_out
+from shardmill.errors import BadInput
+from shardmill.recipe.model import Recipe
 from shardmill.stages.inputs import NAMED_FILES
 from shardmill.stages.run import Run
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Wanted
 
 
 def prune_partitions(

@@ -5,25 +5,21 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import Manifest, StoredFile
-from shardmill.engine.daily import records
-from shardmill.engine.daily.hours import last_hour_of
-from shardmill.engine.daily.journal import Day, Journal, Publication, highest_number, journal_of
-from shardmill.engine.daily.new_features import ABSENT, missing_values
-from shardmill.engine.daily.recording import facts_of, with_unseen
-from shardmill.engine.daily.row_sample import sample_to_text
-from shardmill.engine.daily.used_ids import USED_IDS, merged_records
-from shardmill.engine.recipe import profile
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.recipe.writing import InputTotals, TransformResult
-from shardmill.engine.report.outcome import counted
-from shardmill.engine.shard_files import ShardContents, WriteResult, shard_details
-from shardmill.engine.statistics.mergeable import merged_by_name
-from shardmill.engine.table.totals import bad_rows_in, require_good_rows
+from shardmill.dataset.daily import records
+from shardmill.dataset.daily.journal import Day, Journal, Publication, highest_number, journal_of
+from shardmill.dataset.daily.new_features import ABSENT, missing_values
+from shardmill.dataset.daily.recording import facts_of, with_unseen
+from shardmill.engine import profile
+from shardmill.engine.state import Fitted
+from shardmill.engine.used_ids import USED_IDS, merged_records
+from shardmill.engine.write.row_sample import sample_to_text
+from shardmill.engine.write.writing import InputTotals, TransformResult
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.ctr import doubts
 from shardmill.plugins.jobs.ctr.broken_days import ProfiledDay
+from shardmill.recipe.hours import last_hour_of
+from shardmill.report.outcome import counted
 from shardmill.stages.ctr.checks import NewDays, checked_days
 from shardmill.stages.ctr.dataset import RecipeDataset, files_of_days, publish_dataset
 from shardmill.stages.ctr.events import KeyedStreams
@@ -32,6 +28,10 @@ from shardmill.stages.ctr.scrubbed import with_latest_digests
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run
 from shardmill.stages.split import Tables
+from shardmill.storage import store
+from shardmill.tables.mergeable import merged_by_name
+from shardmill.tables.shard_files import ShardContents, WriteResult, shard_details
+from shardmill.tables.totals import bad_rows_in, require_good_rows
 
 
 class NewRows(NamedTuple):

@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 import xxhash
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, readable
 from shardmill.core.manifest import Manifest
 from shardmill.core.names import bare, folded
-from shardmill.core.store import FileRef
 from shardmill.core.table import TableInput
-from shardmill.engine.daily.forgotten import forgotten_files
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.state import load_fitted
+from shardmill.engine.forgotten import forgotten_files
+from shardmill.engine.state import load_fitted
+from shardmill.errors import BadInput, readable
 from shardmill.options.ctr import CtrOptions
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS, SAVED_RECIPE
 from shardmill.plugins.jobs.ctr.loading import load_recipe
 from shardmill.plugins.jobs.ctr.proposal import propose
+from shardmill.recipe.model import Recipe
 from shardmill.stages.inputs import list_inputs
 from shardmill.stages.run import Run
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 NAMED_DECISIONS = 8
 _SEAL = b"# Edit this file and run again. Once it is edited, it is never replaced. Checksum: "

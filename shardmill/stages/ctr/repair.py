@@ -4,23 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shardmill.core import store
-from shardmill.core.contents import Contents
-from shardmill.core.errors import BadInput
+from shardmill.core.contents import ContentIndex
 from shardmill.core.manifest import Manifest, StoredFile, verify
-from shardmill.core.store import FileRef
 from shardmill.core.table import Shard
-from shardmill.engine.daily.journal import Day
-from shardmill.engine.daily.new_features import ABSENT, without_features
-from shardmill.engine.daily.records import RECORDS_FOLDER
-from shardmill.engine.recipe.model import looks_across_rows
-from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.table.source import cut_into_shards
+from shardmill.dataset.daily.journal import Day
+from shardmill.dataset.daily.new_features import ABSENT, without_features
+from shardmill.dataset.daily.records import RECORDS_FOLDER
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
+from shardmill.plan.plan import Plan
+from shardmill.recipe.model import looks_across_rows
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.ctr.write import write
 from shardmill.stages.run import Run
 from shardmill.stages.split import scan_tables
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.scanning import cut_into_shards
 
 
 def repair(run: Run, files: Sequence[FileRef], setup: RunSetup, published: Manifest) -> Manifest:
@@ -144,7 +144,7 @@ def _shards_of(
     block_rows = math.gcd(size, setup.rows_per_block) if setup.recipe.explode else size
     scanned = scan_tables(run, files, setup.recipe.input, setup.wanted, block_rows)
     by_input = {each.input: each for each in scanned}
-    offered, stems = Contents(by_input), {day.stem for day in needed}
+    offered, stems = ContentIndex(by_input), {day.stem for day in needed}
     shards: dict[int, Shard] = {}
     count = 0
     for day in days:

@@ -4,29 +4,29 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.contents import Contents
-from shardmill.core.errors import BadInput
+from shardmill.core.contents import ContentIndex
 from shardmill.core.manifest import InputFile
 from shardmill.core.partitions import partition_of
-from shardmill.core.store import FileRef
-from shardmill.engine.copies import Copies
-from shardmill.engine.daily.forgotten import Forgotten
-from shardmill.engine.daily.journal import Day, Journal, Publication
-from shardmill.engine.forgetting import scrubbing
-from shardmill.engine.forgetting.scrubbing import Digested
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.source import Selection
+from shardmill.dataset.daily.journal import Day, Journal, Publication
+from shardmill.dataset.forgetting import scrubbing
+from shardmill.dataset.forgetting.scrubbing import Digested
+from shardmill.engine.forgotten import ForgottenKeys
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
 from shardmill.plugins.sources.table_files import table_files
 from shardmill.stages.run import Run
 from shardmill.stages.split import Scanned
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.copies import InputCopies
+from shardmill.tables.source import Selection
 
 digest_rows = shard_task("digest")(scrubbing.digest_rows)
 
 
 def with_digests(
-    run: Run, journal: Journal, fitted: Fitted, earlier: Forgotten, now: Forgotten
+    run: Run, journal: Journal, fitted: Fitted, earlier: ForgottenKeys, now: ForgottenKeys
 ) -> Journal:
     """The journal with what each day's input would hold without the keys that are forgotten now.
 
@@ -40,7 +40,7 @@ def with_digests(
         found = results.get(day.input.uri)
         if not found or not found.input:
             return day
-        if Contents([day.input]).find(found.input) or day.scrubbed == found.digests[0]:
+        if ContentIndex([day.input]).find(found.input) or day.scrubbed == found.digests[0]:
             return day.model_copy(update={"scrubbed": found.digests[1]})
         return day
 
@@ -51,7 +51,7 @@ def with_latest_digests(
     run: Run, journal: Journal, fitted: Fitted, files: Sequence[FileRef]
 ) -> Journal:
     """The journal with the digests of the days that a run has added, if any key is forgotten."""
-    if not (forgotten := Forgotten.load(fitted.root, fitted.files.values())).hashes:
+    if not (forgotten := ForgottenKeys.load(fitted.root, fitted.files.values())).hashes:
         return journal
     journal = _with_columns(journal, fitted)
     results = _digest(run, files, journal, fitted, [forgotten])
@@ -78,11 +78,11 @@ def scrubbed_inputs(
             if partition_of(day.input.uri) == partition_of(file.uri)
         ]
 
-    contents = Contents(day.input for day in days)
+    contents = ContentIndex(day.input for day in days)
     changed = [each for each in scanned if not contents.find(each.input) and candidates(each.input)]
     if not changed:
         return {}
-    forgotten = Forgotten.load(fitted.root, fitted.files.values())
+    forgotten = ForgottenKeys.load(fitted.root, fitted.files.values())
     results = _digest(run, [each.source for each in changed], journal, fitted, [forgotten])
     return {
         each.input.uri: day.input
@@ -101,7 +101,7 @@ def _with_columns(journal: Journal, fitted: Fitted) -> Journal:
 
 def _files_at(run: Run, uris: Sequence[str], fitted: Fitted) -> list[FileRef]:
     """Those of some earlier inputs that can still be read at their paths."""
-    copies, files = Copies(run.workspace.work_uri("copies")), []
+    copies, files = InputCopies(run.workspace.work_uri("copies")), []
     for uri in dict.fromkeys(uris):
         with suppress(BadInput, OSError):
             if store.exists(uri):
@@ -112,7 +112,11 @@ def _files_at(run: Run, uris: Sequence[str], fitted: Fitted) -> list[FileRef]:
 
 
 def _digest(
-    run: Run, files: Sequence[FileRef], journal: Journal, fitted: Fitted, without: list[Forgotten]
+    run: Run,
+    files: Sequence[FileRef],
+    journal: Journal,
+    fitted: Fitted,
+    without: list[ForgottenKeys],
 ) -> dict[str, Digested]:
     columns, distinct = journal.digested_columns, {file.shown: file for file in files}
     results = run.all(

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput
 from shardmill.core.manifest import (
     MANIFEST,
     InputFile,
@@ -14,30 +12,32 @@ from shardmill.core.manifest import (
     read_manifest,
     require_intact,
 )
-from shardmill.core.store import FileRef
-from shardmill.engine.daily.forgotten import forgotten_files
-from shardmill.engine.daily.hours import HOUR, HOURS_A_DAY
-from shardmill.engine.daily.journal import Journal
-from shardmill.engine.daily.new_features import added_features, without_features
-from shardmill.engine.daily.recording import continued_journal
-from shardmill.engine.daily.tallies import steady_features
-from shardmill.engine.daily.window import RollingWindow
-from shardmill.engine.format import Wanted
-from shardmill.engine.recipe import profile
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.model import (
+from shardmill.dataset.daily.journal import Journal
+from shardmill.dataset.daily.new_features import added_features, without_features
+from shardmill.dataset.daily.recording import continued_journal
+from shardmill.dataset.daily.window import RollingWindow
+from shardmill.engine import profile
+from shardmill.engine.batch import RunMode
+from shardmill.engine.forgotten import forgotten_files
+from shardmill.engine.state import Fitted, load_fitted
+from shardmill.engine.write.tallies import steady_features
+from shardmill.errors import BadInput
+from shardmill.options.ctr import CtrOptions
+from shardmill.plan.plan import Plan
+from shardmill.plugins.jobs.ctr.fea_map import require_script_ops
+from shardmill.plugins.jobs.ctr.loading import load_recipe
+from shardmill.recipe.hours import HOUR, HOURS_A_DAY
+from shardmill.recipe.model import (
     Recipe,
     looks_across_rows,
     most_block_rows,
     rule_over_all_rows,
 )
-from shardmill.engine.recipe.plan import Plan
-from shardmill.engine.recipe.state import Fitted, load_fitted
-from shardmill.options.ctr import CtrOptions
-from shardmill.plugins.jobs.ctr.fea_map import require_script_ops
-from shardmill.plugins.jobs.ctr.loading import load_recipe
 from shardmill.stages.ctr.recipe_choice import choose_recipe
 from shardmill.stages.run import Run
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
+from shardmill.tables.format import Wanted
 
 WHOLE_FILE = 1 << 60
 
@@ -48,7 +48,7 @@ class RunSetup:
 
     options: CtrOptions
     plan: Plan
-    mode: Mode
+    mode: RunMode
     rows_per_shard: int
     # The dataset to append to.
     published: Manifest | None
@@ -153,7 +153,7 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         earlier, profiles = state_of(root, published)
         new_features = _added_to(root, plan.recipe, earlier, given)
         journal = continued_journal(published, earlier, profiles["rows"])
-    mode = Mode(
+    mode = RunMode(
         samples=not options.fitted,
         in_fit=not options.fitted and not published,
         max_bad_rows=options.skippable(recipe.input.max_bad_rows),

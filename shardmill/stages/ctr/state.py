@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shardmill.core import store
 from shardmill.core.manifest import StoredFile
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.daily import used_ids
-from shardmill.engine.daily.growth import Growth
-from shardmill.engine.daily.new_features import with_new_features
-from shardmill.engine.daily.records import used_ids_name
-from shardmill.engine.daily.used_ids import USED_IDS
-from shardmill.engine.recipe.state import Fitted, StateResult
-from shardmill.engine.shard_files import WriteResult
+from shardmill.dataset.daily.new_features import with_new_features
+from shardmill.dataset.daily.records import used_ids_name
+from shardmill.engine import used_ids
+from shardmill.engine.fit.growth import GrowthPolicy
+from shardmill.engine.state import Fitted, StateResult
+from shardmill.engine.used_ids import USED_IDS
 from shardmill.plugins.jobs.ctr import fea_map
 from shardmill.stages.ctr.events import KeyedStreams
 from shardmill.stages.ctr.fit import compiled, fit_steps, grow, unfitted, with_side_tables
@@ -22,6 +20,8 @@ from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.ctr.vocabulary import FitArtifacts
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
+from shardmill.tables.shard_files import WriteResult
 
 import_fea_map = shard_task("adopt")(fea_map.import_fea_map)
 find_used_ids = shard_task("used")(used_ids.find_used_ids)
@@ -73,7 +73,7 @@ def fit_or_adopt(
     return streams.after_fit(fitted), artifacts
 
 
-def _growth(run: Run, setup: RunSetup) -> Growth:
+def _growth(run: Run, setup: RunSetup) -> GrowthPolicy:
     """What tonight's vocabularies may do. Ids are reused only if every day kept has a record."""
     assert setup.published is not None
     assert setup.earlier is not None
@@ -89,7 +89,7 @@ def _growth(run: Run, setup: RunSetup) -> Growth:
             run.remark(
                 "No id is reused until the days that were added without --reuse-ids have expired."
             )
-    return Growth(
+    return GrowthPolicy(
         publication=journal.number + 1,
         first_publication=journal.ids_known_from,
         extends_slots=setup.options.grow,

@@ -8,14 +8,14 @@ from itertools import accumulate
 from shardmill.core import memory
 from shardmill.core.grouping import sharing_tasks
 from shardmill.core.table import Shard
+from shardmill.engine.batch import RunMode
 from shardmill.engine.exchange import ByteRange, Scattered, gather
-from shardmill.engine.recipe import fitting, partitions
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.fitting import FitPhase, FitResult
-from shardmill.engine.recipe.parse_cache import ParseCache
-from shardmill.engine.recipe.plan import Step
-from shardmill.engine.recipe.state import Fitted, StateResult
-from shardmill.engine.vocabulary import VocabularyOp
+from shardmill.engine.fit import fitting, partitions
+from shardmill.engine.fit.fitting import FitPhase, FitResult
+from shardmill.engine.parse_cache import ParseCache
+from shardmill.engine.state import Fitted, StateResult
+from shardmill.plan.plan import Step
+from shardmill.recipe.vocabulary import VocabularyOp
 from shardmill.stages.run import Run
 from shardmill.stages.task import ShardTask, shard_task
 
@@ -96,7 +96,7 @@ def build_large(
 
 
 def for_each_task(
-    run: Run, shards: Sequence[Shard], fitted: Fitted, mode: Mode, artifacts: FitArtifacts
+    run: Run, shards: Sequence[Shard], fitted: Fitted, mode: RunMode, artifacts: FitArtifacts
 ) -> list[Fitted]:
     """The state for each of `task_shards`: of a large vocabulary, only the slice that it needs."""
     tasks = len(task_shards(shards))

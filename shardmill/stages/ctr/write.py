@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Sequence
 
-from shardmill.core import store
 from shardmill.core.grouping import packed
 from shardmill.core.table import Shard
-from shardmill.engine.daily.hours import last_hour_of
-from shardmill.engine.daily.journal import latest_hour
+from shardmill.dataset.daily.journal import latest_hour
+from shardmill.engine.batch import RunMode
 from shardmill.engine.exchange import gather
-from shardmill.engine.format import WRITERS
-from shardmill.engine.recipe import shuffling, writing
-from shardmill.engine.recipe.batch import Mode
-from shardmill.engine.recipe.model import Recipe
-from shardmill.engine.recipe.state import Fitted
-from shardmill.engine.recipe.writing import Records, TransformTask
-from shardmill.engine.shard_files import WriteResult
-from shardmill.engine.statistics.mergeable import merged, merged_by_name
-from shardmill.engine.table.source import numbered
+from shardmill.engine.state import Fitted
+from shardmill.engine.write import shuffling, writing
+from shardmill.engine.write.writing import Records, TransformTask
+from shardmill.recipe.hours import last_hour_of
+from shardmill.recipe.model import Recipe
 from shardmill.stages.ctr.vocabulary import FitArtifacts, for_each_task, task_shards
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
+from shardmill.storage import store
+from shardmill.tables.format import WRITERS
+from shardmill.tables.mergeable import merged, merged_by_name
+from shardmill.tables.scanning import numbered
+from shardmill.tables.shard_files import WriteResult
 
 write_shards = shard_task("write")(writing.write_shards)
 count_hours = shard_task("time")(writing.count_hours)
@@ -36,7 +36,7 @@ def bytes_needed(recipe: Recipe, rows: int) -> float:
     return rows * (1.5 * written + spilt)
 
 
-def last_hour_in(run: Run, shards: Sequence[Shard], fitted: Fitted, mode: Mode) -> int | None:
+def last_hour_in(run: Run, shards: Sequence[Shard], fitted: Fitted, mode: RunMode) -> int | None:
     """The hour of the latest rows in some shards, from a pass of its own."""
     jobs = [TransformTask(own, fitted, None, mode) for own in task_shards(shards)]
     results = run.all(count_hours.on(_names([job]), job) for job in jobs)
@@ -48,7 +48,7 @@ def write(
     run: Run,
     shards: Sequence[Shard],
     fitted: Fitted,
-    mode: Mode,
+    mode: RunMode,
     rows_per_shard: int,
     *,
     numbered_after: int = 0,

@@ -13,8 +13,8 @@ from shardmill import BadInput
 from shardmill.core.blocks import parse_blocks
 from shardmill.core.manifest import read_manifest
 from shardmill.dataset.shards import first_rows_of
-from shardmill.engine.format import WRITERS
 from shardmill.plugins.jobs.bag.published import dataset_shards
+from shardmill.tables.format import WRITERS
 from tests.published import edited, publish, without_blocks
 
 pytestmark = pytest.mark.usefixtures("small_sizes")

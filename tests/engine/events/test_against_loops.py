@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.engine.events import following
+from shardmill.engine.events import aggregating
 from tests.engine.events import loops
 from tests.serverless import as_rows, rows_in, run_job
 
@@ -37,8 +37,8 @@ cuts = st.tuples(st.sampled_from([4, 11, 100]), st.sampled_from([6, 1000]))
 @contextmanager
 def folder_with(chunk_rows):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(following, "CHUNK_ROWS", chunk_rows)
-        patch.setattr(following, "SORT_BYTES", 200 * chunk_rows)
+        patch.setattr(aggregating, "CHUNK_ROWS", chunk_rows)
+        patch.setattr(aggregating, "SORT_BYTES", 200 * chunk_rows)
         yield Path(folder)
 
 

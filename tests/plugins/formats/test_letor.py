@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
 
-from shardmill.core import store
 from shardmill.kernels import letor as kernel
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.streams import PADDING
+from shardmill.storage import store
 
 NUMBER = rb"[-+.0-9eEnNaAiIfF]"
 ROW = re.compile(

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.shard_files import shard_files
 from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats import parquet, parquet_numbers
+from shardmill.tables.shard_files import shard_files
 
 
 def read_back(features, batch_rows):

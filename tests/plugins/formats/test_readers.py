@@ -7,13 +7,13 @@ import pytest
 from pyarrow import feather, orc
 
 from shardmill import BadInput
-from shardmill.core import store
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block, Layout, Scan, TableInput
-from shardmill.engine.format import READERS
-from shardmill.engine.table import source
 from shardmill.formats import RawRows, Reader, Wanted
 from shardmill.options.bag import BagOptions
+from shardmill.storage import store
+from shardmill.tables import scanning
+from shardmill.tables.format import READERS
 from tests.direct import encode
 
 
@@ -59,14 +59,14 @@ def test_a_reader_of_the_first_release_works_and_gets_its_shapes(add_readers, fi
     add_readers(words="Words")
     recipe = {"features": [{"columns": "words", "ops": ["text"]}]}
 
-    assert source.describe(file, TableInput(format="words"), Wanted()).shapes == {"words": "list"}
+    assert scanning.describe(file, TableInput(format="words"), Wanted()).shapes == {"words": "list"}
     assert encode("a b", recipe, format="words").columns == {"words": [["a", "b"]]}
 
 
 def test_a_plugin_may_claim_a_file_that_the_text_readers_refuse(add_readers, file):
     add_readers(zipped="Zipped")
 
-    assert source.detect_format(file, TableInput()) == "zipped"
+    assert scanning.detect_format(file, TableInput()) == "zipped"
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_doubt_about_the_reader_is_refused(add_readers, file, other, message):
     add_readers(zipped="Zipped", other=other)
 
     with pytest.raises(BadInput, match=message):
-        source.detect_format(file, TableInput())
+        scanning.detect_format(file, TableInput())
 
 
 class OwnOrc(Words):
@@ -91,7 +91,7 @@ def test_a_built_in_reader_gives_way_to_a_plugin(add_readers, tmp_path, name):
     add_readers(**{name: "OwnOrc"})
     orc.write_table(pa.table({"n": [1]}), tmp_path / "table")
 
-    assert source.detect_format(store.stat(str(tmp_path / "table")), TableInput()) == name
+    assert scanning.detect_format(store.stat(str(tmp_path / "table")), TableInput()) == name
     assert READERS.find(name) is OwnOrc
 
 
@@ -115,13 +115,13 @@ def test_blocks_of_long_lists_are_bounded_in_bytes(tmp_path, write):
     lists = pa.FixedSizeListArray.from_arrays(np.arange(rows * width) % 7, width)
     write(pa.table({"n": range(rows), "items": lists}), tmp_path / "table")
     file, options = store.stat(str(tmp_path / "table")), TableInput()
-    layout = source.describe(file, options, Wanted())
-    scan = source.scan(file, layout, options, 5000, WorkerPool())
+    layout = scanning.describe(file, options, Wanted())
+    scan = scanning.scan(file, layout, options, 5000, WorkerPool())
 
     blocks = [
         read().columns
-        for shard in source.cut_into_shards("t", file, layout, scan, 5000, 0)
-        for read in source.reader_of(layout.format, options).read(shard, {"n": 0, "items": 1})
+        for shard in scanning.cut_into_shards("t", file, layout, scan, 5000, 0)
+        for read in scanning.reader_of(layout.format, options).read(shard, {"n": 0, "items": 1})
     ]
 
     assert max(block["items"].nbytes for block in blocks) < 17 << 20 < lists.nbytes / 3

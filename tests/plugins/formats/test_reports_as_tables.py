@@ -5,10 +5,10 @@ import gzip
 import pytest
 
 from shardmill import BadInput
-from shardmill.core import store
 from shardmill.core.table import TableInput
-from shardmill.engine.format import Wanted
-from shardmill.engine.table.source import describe
+from shardmill.storage import store
+from shardmill.tables.format import Wanted
+from shardmill.tables.scanning import describe
 from tests.direct import encode
 from tests.serverless import rows_in, run_job
 

@@ -10,13 +10,13 @@ import pytest
 
 import shardmill
 from shardmill import BadInput
-from shardmill.core import store
 from shardmill.core.table import TableInput
-from shardmill.engine.format import Wanted
-from shardmill.engine.table import source
-from shardmill.engine.table.values import Notation, as_integers, as_numbers
 from shardmill.plugins.formats import lines
 from shardmill.plugins.formats.row_text import read_row_text
+from shardmill.storage import store
+from shardmill.tables import scanning
+from shardmill.tables.format import Wanted
+from shardmill.tables.values import Notation, as_integers, as_numbers
 from tests.direct import encode
 from tests.serverless import rows_in, run_job
 
@@ -181,7 +181,7 @@ def test_rows_with_escapes_are_copied_as_they_were_written(tmp_path):
     (tmp_path / "t").write_bytes(b"n::x\n" + b"".join(rows))
     file = store.stat(str(tmp_path / "t"))
     options = TableInput(delimiter="::", escape="\\", quoted=True)
-    shard = source.first_shard(file, source.describe(file, options, Wanted()), options, 10)
+    shard = scanning.first_shard(file, scanning.describe(file, options, Wanted()), options, 10)
 
     [read] = read_row_text(shard, "utf-8", bare=False)
 

@@ -159,7 +159,7 @@ def test_count_encoding_is_pandas_value_counts():
 
 
 def test_target_encoding_is_scikit_learns_fitted_on_the_other_folds():
-    from shardmill.engine.statistics.tokens import TokenTargets
+    from shardmill.recipe.statistics.tokens import TokenTargets
 
     folds = TokenTargets(folds=4, seed=3).fold_of(np.arange(500))
     expected = np.empty(500)

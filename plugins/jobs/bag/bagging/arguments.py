@@ -3,7 +3,7 @@
 from numbers import Integral, Real
 from typing import Any
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.bag.bagging.stream import SEED_RANGE
 
 

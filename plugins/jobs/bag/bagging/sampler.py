@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.bag.bagging.stream import RandomStream
 
 Counts = NDArray[np.uint8]

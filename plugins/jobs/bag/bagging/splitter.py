@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.bag.bagging.arguments import (
     checked_count,
     checked_fraction,

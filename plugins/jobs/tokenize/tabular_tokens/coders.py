@@ -14,7 +14,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.tabular_tokens import doubles
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, Mark, parse_amount
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Digits, Integers, SeenDigits

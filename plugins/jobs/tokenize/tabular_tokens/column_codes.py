@@ -8,13 +8,13 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from pydantic import TypeAdapter, ValidationError
 
-from shardmill.core import store
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode, Code
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import first_problem, parse_configs
 from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import BadArguments, UnknownKey
 from shardmill.plugins.jobs.tokenize.tabular_tokens.fitting import fit_array, revised
 from shardmill.plugins.jobs.tokenize.tabular_tokens.nemo_pickle import read_nemo_pickle
+from shardmill.storage import store
 
 CODER_FILE = "coder.json"
 MAX_VOCABULARY = 1 << 24

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from shardmill.core.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, nearest_name
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, Mark
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import INT64, MAX_BASE, Unit
 from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import BadArguments, UnknownKey

@@ -1,6 +1,6 @@
 """Bad input that code written for NeMo catches under another built-in class."""
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 
 
 class UnknownKey(BadInput, KeyError):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.tabular_tokens import doubles
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import (
     INT64,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode
 from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import ColumnCodes
 

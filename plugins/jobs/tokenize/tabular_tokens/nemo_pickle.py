@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.core.errors import BadInput
 from shardmill.core.unpickle import load_restricted
+from shardmill.errors import BadInput
 
 _NAMES = {
     "nemo.collections.common.tokenizers.column_coder": (

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from shardmill.core.base import Model
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import (
     MARKS,
     MAX_PLACES,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.core.errors import BadInput
+from shardmill.errors import BadInput
 from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import CategoryCode
 from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.masks import RowMasks

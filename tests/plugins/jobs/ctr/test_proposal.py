@@ -12,8 +12,8 @@ import shardmill
 from shardmill import BadInput
 from shardmill.cli.launch import render
 from shardmill.cli.main import run
-from shardmill.engine.table.values import PLAIN
 from shardmill.plugins.jobs.ctr.guessing import guess
+from shardmill.tables.values import PLAIN
 from tests.serverless import rows_in, run_job
 
 LOG = "user,price,tags,clicked\nann,1.5,a|b,1\nbo,2.5,b,0\nann,4,c|a,0\n"

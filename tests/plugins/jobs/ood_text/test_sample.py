@@ -13,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import BadInput
-from shardmill.core import store
 from shardmill.core.task_context import TaskContext
 from shardmill.plugins.formats.huggingface import arrow_files
 from shardmill.plugins.jobs.ood_text import sample, styletts2
@@ -22,6 +21,7 @@ from shardmill.plugins.jobs.ood_text.phonemes import espeak_version, phonemize
 from shardmill.plugins.jobs.ood_text.rules import Rules, read_symbols
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
 from shardmill.plugins.jobs.ood_text.verdict import Verdict
+from shardmill.storage import store
 
 LONG = "ðɪs ɪz ɐ sˈɛntəns ðæt ɪz lˈɔŋ ɪnˈʌf fɔːɹ ðə tɹˈeɪnɚ tə jˈuːz"
 

@@ -13,7 +13,6 @@ import pytest
 from PIL import Image
 
 from shardmill import BadInput
-from shardmill.core import store
 from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.plugins.formats.sequencefile import write_sequence_file
@@ -22,6 +21,7 @@ from shardmill.plugins.jobs.seqfile.convert import ConvertSettings
 from shardmill.plugins.jobs.seqfile.ranges import cut_into_ranges
 from shardmill.plugins.jobs.seqfile.survey import survey_file
 from shardmill.stages.seqfile import write_range
+from shardmill.storage import store
 from tests.fuzz.sequencefile import MARKER, write_file
 
 RECORDS = [(f"{n}.jpg\n{n % 3}", b"\xff\xfe" * n) for n in range(60)]

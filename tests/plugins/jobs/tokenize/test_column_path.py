@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from shardmill import BadInput, ColumnCodes, TabularTokenizer
 from shardmill.core.table import Block
-from shardmill.engine.format import RawRows
-from shardmill.engine.table.rows import Rows
-from shardmill.engine.table.values import Notation
 from shardmill.kernels.interpolate import interpolate
 from shardmill.plugins.jobs.tokenize import encode, float_summary
 from shardmill.plugins.jobs.tokenize.cells import Cells
 from shardmill.plugins.jobs.tokenize.decode import Sequences, TableDecoder
 from shardmill.plugins.jobs.tokenize.float_summary import FloatSummary
 from shardmill.plugins.jobs.tokenize.tabular_tokens.sample import Distribution
+from shardmill.tables.format import RawRows
+from shardmill.tables.rows import Rows
+from shardmill.tables.values import Notation
 
 digit_args = st.fixed_dictionaries(
     {"base": st.sampled_from([7, 10, 100]), "fillall": st.booleans(), "hasnan": st.booleans()}

@@ -1,0 +1,1 @@
+"""A fitted plan as an ONNX or Keras model."""

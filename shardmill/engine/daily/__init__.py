@@ -1,1 +1,0 @@
-"""What lets a dataset live on from night to night: its journal, its window and its ids."""

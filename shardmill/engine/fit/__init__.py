@@ -1,0 +1,1 @@
+"""Fitting: gathering each shard's statistics, and merging them into state."""

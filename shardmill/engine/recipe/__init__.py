@@ -1,1 +1,0 @@
-"""Recipes: which columns become which features, and the engine that fits and applies them."""

@@ -1,1 +1,0 @@
-"""Tables of any format as checked, typed rows."""

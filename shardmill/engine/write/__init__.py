@@ -1,0 +1,1 @@
+"""Writing: encoding rows with the fitted state, and measuring what was written."""

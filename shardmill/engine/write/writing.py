@@ -1,0 +1,258 @@
+"""The pass that turns input shards' rows into features."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from shardmill.core.base import Model
+from shardmill.core.identity import digest
+from shardmill.core.table import Shard
+from shardmill.core.task_context import TaskContext
+from shardmill.engine import profile
+from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.events.annotations import batch_of
+from shardmill.engine.parse_cache import ParseCache, replay
+from shardmill.engine.state import Fitted
+from shardmill.engine.used_ids import USED_IDS, UsedIds
+from shardmill.engine.write.encoding import encode
+from shardmill.engine.write.row_sample import RowSample, merge_samples
+from shardmill.engine.write.spelling import require_fitted_spelling
+from shardmill.engine.write.tallies import sample_of_rows, tally_id_ranges, tally_sizes
+from shardmill.kernels.buffers import Array, take
+from shardmill.recipe.hours import rows_by_hour
+from shardmill.recipe.splits import TRAIN
+from shardmill.storage import store
+from shardmill.tables.format import Features
+from shardmill.tables.mergeable import merged, merged_by_name
+from shardmill.tables.rejects import BAD_ROWS, Rejects
+from shardmill.tables.rows import Reject, Rows
+from shardmill.tables.scanning import map_rows
+from shardmill.tables.shard_files import ShardContents, WriteResult, shard_files
+
+Prepared = TypeVar("Prepared")
+
+
+# The name of a task's one profile, where it keeps none for each input.
+ALL_ROWS = "rows"
+
+
+class Records(NamedTuple):
+    """What a write records for later runs, beside its shards."""
+
+    profile_by_input: bool = False
+    used_ids: bool = False
+    # The features by which to take a sample of each input's rows, if there is to be one.
+    sampled_features: tuple[str, ...] | None = None
+
+
+class TransformTask(NamedTuple):
+    """One input shard, or several small ones, and all that their features depend on."""
+
+    shards: Sequence[Shard]
+    fitted: Fitted
+    parse_cache: ParseCache | None
+    mode: RunMode
+    records: Records = Records()
+
+
+class InputTotals(Model):
+    """What became of some rows of one input."""
+
+    rows: int = 0
+    dropped: dict[str, int] = {}
+    # The shards and rejects that hold no other input's rows.
+    files: tuple[str, ...] = ()
+    rows_by_hour: dict[int, int] = {}
+    row_sample: RowSample = {}
+
+    def merge(self, later: "InputTotals") -> "InputTotals":
+        return InputTotals.model_construct(
+            rows=self.rows + later.rows,
+            dropped=dict(Counter(self.dropped) + Counter(later.dropped)),
+            files=self.files + later.files,
+            rows_by_hour=dict(Counter(self.rows_by_hour) + Counter(later.rows_by_hour)),
+            row_sample=merge_samples(self.row_sample, later.row_sample),
+        )
+
+
+class TransformResult(WriteResult):
+    """The result of a task that transforms input shards, with totals by each input's stem."""
+
+    inputs: dict[str, InputTotals] = {}
+
+
+class RowPlaces(NamedTuple):
+    """Where some encoded rows come from."""
+
+    # Each row's own number, which rises through the input.
+    numbers: Array
+    # The input row that it was made from, which `explode` and `negatives` give several rows.
+    input_rows: Array
+
+    def take(self, rows: Array) -> "RowPlaces":
+        return RowPlaces(self.numbers[rows], self.input_rows[rows])
+
+
+class _Findings(NamedTuple):
+    """What the transform of a block gives beside its features."""
+
+    totals: InputTotals
+    profile: profile.Profile
+    rejects: list[Reject]
+    matches: list[int]
+
+
+class TransformPass:
+    """The transform of one task's input shards, with running totals for its result."""
+
+    def __init__(self, task: TaskContext) -> None:
+        self._task = task
+        self._inputs: dict[str, InputTotals] = {}
+        # By input, how many rows each join found in its side table.
+        self._matches: dict[str, list[int]] = {}
+        self.profiles: dict[str, profile.Profile] = {}
+        self._used_ids: UsedIds | None = None
+        self._claimed: set[str] = set()
+
+    def blocks(
+        self, job: TransformTask, shard: Shard, prepare: Callable[[Features, RowPlaces], Prepared]
+    ) -> Iterator[tuple[str, Prepared]]:
+        """Give each block's part of each split, in order, as `prepare` made it on some core."""
+        names = split_names(job.fitted, job.mode)
+        if job.records.used_ids:
+            self._used_ids = self._used_ids or UsedIds.none_of(job.fitted)
+
+        def transform(batch: Batch) -> tuple[dict[str, Prepared], _Findings]:
+            places = RowPlaces(batch.rows.row_numbers, batch.rows.input_row_numbers)
+            plan, sampled = job.fitted.plan, job.records.sampled_features
+            features, counts = encode(batch, job.fitted, job.mode)
+            tally_sizes(batch, plan, counts)
+            if job.records.profile_by_input:
+                tally_id_ranges(batch, plan, counts)
+            if not job.mode.in_fit:
+                require_fitted_spelling(batch, job.fitted, counts)
+            if batch.splits is None:
+                parts = {names[0]: prepare(features, places)}
+            else:
+                chosen = (np.flatnonzero(batch.splits == place) for place in range(len(names)))
+                parts = {
+                    name: prepare(_taken(features, at), places.take(at))
+                    for name, at in zip(names, chosen, strict=True)
+                    if len(at)
+                }
+            if self._used_ids:
+                self._used_ids.mark_features(batch, plan)
+            totals = InputTotals.model_construct(
+                rows=len(batch.rows),
+                dropped=batch.dropped,
+                rows_by_hour=rows_by_hour(batch.times),
+                row_sample={} if sampled is None else sample_of_rows(batch, plan, sampled),
+            )
+            return parts, _Findings(totals, counts, batch.rejects, batch.matches)
+
+        rejects = Rejects(job.mode.max_bad_rows)
+        name = profile.of_day(stem_of(shard)) if job.records.profile_by_input else ALL_ROWS
+        for parts, findings in self._map(job, shard, transform):
+            rejects.add(findings.rejects)
+            yield from parts.items()
+            self._add(shard, findings.totals)
+            found = self._matches.setdefault(shard.file.shown, [0] * len(findings.matches))
+            found[:] = map(sum, zip(found, findings.matches, strict=True))
+            self.profiles[name] = merged_by_name([self.profiles.get(name, {}), findings.profile])
+        if job.parse_cache and store.is_local(job.parse_cache.uri):
+            # Freeing a large file can keep the caller waiting for the disk.
+            threading.Thread(target=store.remove, args=[job.parse_cache.uri]).start()
+        rejects.save(self._task, shard.name)
+        self._add(shard, InputTotals(dropped={BAD_ROWS: len(rejects)}))
+
+    def claim_files(self, shard: Shard) -> None:
+        """Count the files that have been finished since the last call as an input shard's own."""
+        names = tuple(file.name for file in self._task.files if file.name not in self._claimed)
+        self._claimed.update(names)
+        self._add(shard, InputTotals(files=names))
+
+    def result(self, contents: ShardContents) -> TransformResult:
+        """Write the profiles and the used ids to work files, and give the totals."""
+        self._task.write(profile.PROFILE_FILE, "work", profile.to_json(**self.profiles))
+        if self._used_ids:
+            self._task.write(USED_IDS, "work", self._used_ids.to_bytes())
+        return self.totals(contents)
+
+    def totals(self, contents: ShardContents) -> TransformResult:
+        """What has become of the rows so far."""
+        total = merged([InputTotals(), *self._inputs.values()])
+        return TransformResult(
+            rows=total.rows,
+            dropped=total.dropped,
+            matches=self._matches,
+            contents=contents,
+            inputs=self._inputs,
+        )
+
+    def _add(self, shard: Shard, totals: InputTotals) -> None:
+        stem = stem_of(shard)
+        self._inputs[stem] = self._inputs.get(stem, InputTotals()).merge(totals)
+
+    def _map(
+        self, job: TransformTask, shard: Shard, function: Callable[[Batch], Prepared]
+    ) -> Iterator[Prepared]:
+        task, fitted, cache, mode = self._task, job.fitted, job.parse_cache, job.mode
+        if cache and cache.serves(fitted.plan):
+            return replay(task, shard, cache, fitted, mode, function)
+        engine = task.pool.shared(digest(fitted), lambda: Engine(fitted, task.pool))
+        wanted = fitted.plan.wanted(labelled=False, whole=mode.samples)
+        columns, reading = [*wanted.required, *wanted.optional], fitted.recipe.input
+        return map_rows(
+            task, shard, reading, columns, lambda r: function(batch_of(engine, shard, r, mode))
+        )
+
+
+def write_shards(
+    task: TaskContext, job: TransformTask, stems: Sequence[Mapping[str, str]]
+) -> TransformResult:
+    """Write each input shard's output shards, whose `stems` go by split, or by "" with none."""
+    transform_pass, contents = TransformPass(task), ShardContents()
+    for shard, own_stems in zip(job.shards, stems, strict=True):
+        with shard_files(task, job.fitted.recipe.output.format) as files:
+            for split, encoded in transform_pass.blocks(job, shard, lambda f, _: files.encode(f)):
+                files.write(own_stems[split], encoded, split or None)
+        transform_pass.claim_files(shard)
+        contents = contents.merge(files.contents)
+    return transform_pass.result(contents)
+
+
+def count_hours(task: TaskContext, job: TransformTask) -> TransformResult:
+    """Count the rows of each input by their hour, and write nothing."""
+    engine, plan = Engine(job.fitted, task.pool, []), job.fitted.plan
+    columns = plan.wanted(labelled=True).required
+
+    def hours_of(rows: Rows) -> InputTotals:
+        return InputTotals(rows_by_hour=rows_by_hour(Batch(engine, rows, job.mode).times))
+
+    blocks = (
+        {stem_of(shard): totals}
+        for shard in job.shards
+        for totals in map_rows(task, shard, plan.recipe.input, columns, hours_of)
+    )
+    return TransformResult(inputs=merged_by_name(blocks))
+
+
+def split_names(fitted: Fitted, mode: RunMode) -> list[str]:
+    """The splits that are written, or under `latest` the periods. With none, one empty name."""
+    if not (split := fitted.recipe.split) or not mode.samples:
+        return [""]
+    if split.latest and mode.last_hour is not None:
+        return [TRAIN, *split.period_names(mode.last_hour)]
+    return split.names
+
+
+def stem_of(shard: Shard) -> str:
+    """What the shards of an input shard's file are named after."""
+    return shard.name.rpartition("_")[0]
+
+
+def _taken(features: Features, rows: Array) -> Features:
+    return {name: [take(column, rows) for column in columns] for name, columns in features.items()}

@@ -1,0 +1,1 @@
+"""Expressions over columns, which ops and SQL are lowered to and which every back end runs."""

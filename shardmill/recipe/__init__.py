@@ -1,0 +1,1 @@
+"""What users write: recipes as validated data, and the contract of an op."""

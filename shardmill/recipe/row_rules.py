@@ -1,0 +1,248 @@
+"""The parts of a recipe that act on whole rows."""
+
+import math
+import operator
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import AfterValidator, Field, model_validator
+
+from shardmill.core.base import Model
+from shardmill.core.names import Names, Texts
+from shardmill.core.table import TableInput
+from shardmill.errors import BadInput
+from shardmill.expressions.sql_syntax import names_in
+from shardmill.kernels import buffers
+from shardmill.kernels.buffers import Array, text_of, values_of
+from shardmill.kernels.fingerprint import uniform_draws
+from shardmill.kernels.token_table import TokenTable
+from shardmill.recipe.paths import RecipePath
+from shardmill.tables.rows import Rows
+from shardmill.tables.values import EXACT_IN_FLOAT, as_numbers
+
+YES = ("1", "1.0", "1,0", "1.00", "+1", "true", "yes")
+NO = ("0", "0.0", "0,0", "0.00", "false", "no")
+# The largest float32, as it is printed: a little above its exact value.
+_FLOAT32_LIMIT = 3.4028235e38
+
+
+def _valid_sql(sql: str) -> str:
+    names_in(sql)
+    return sql
+
+
+Sql = Annotated[str, AfterValidator(_valid_sql)]
+
+
+def columns_read(column: str | None, expr: str | None) -> tuple[str, ...]:
+    """The columns of a rule that has either a `column` or an `expr`."""
+    return tuple(names_in(expr)) if expr else (column or "",)
+
+
+def require_one_source(column: str | None, expr: str | None) -> None:
+    if (column is None) == (expr is None):
+        raise ValueError("give either `column` or `expr`")
+
+
+def single(rows: Rows, name: str, column: pa.Array) -> pa.Array:
+    """The column, which must have one value a row."""
+    if buffers.is_list(column):
+        raise BadInput(f"{rows.source}, column {name}: expected one value a row, found lists.")
+    return column
+
+
+def refuse_beyond_float32(rows: Rows, name: str, numbers: pa.Array) -> None:
+    """Refuse the rows with a number that float32 cannot come near."""
+    items = buffers.items_of(numbers)[1] if buffers.is_list(numbers) else numbers
+    if (is_beyond := np.abs(values_of(items)) > _FLOAT32_LIMIT).any():
+        why = "{} is too large for float32. Give it `type: float64`, or `clip` it".format
+        rows.refuse(is_beyond, name, numbers, why)
+
+
+def by_token(column: pa.Array, value_of: Any) -> Array:
+    """Call a function once for each distinct token."""
+    distinct = TokenTable()
+    positions = distinct.add(text_of(column))
+    return np.array([value_of(token) for token in distinct.tokens().to_pylist()], float)[positions]
+
+
+class Label(Model):
+    """0 or 1 as written, by lists of values, or by a threshold; or with `kind`, any number."""
+
+    column: str | None = None
+    expr: Sql | None = None
+    name: str | None = None
+    kind: Literal["binary", "number"] = "binary"
+    positive: Texts = ()
+    negative: Texts = ()
+    at_least: float | None = None
+    # For `kind: number`, as for a feature.
+    type: Literal["int64", "float64", "float32"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"column": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        require_one_source(self.column, self.expr)
+        if self.expr and not self.name:
+            raise ValueError("a label with `expr` needs a `name`")
+        if bool(self.positive) != bool(self.negative):
+            raise ValueError("give both `positive` and `negative`, so that a stray value is caught")
+        if self.positive and self.at_least is not None:
+            raise ValueError("give either `at_least` or `positive` and `negative`")
+        if self.type and self.kind != "number":
+            raise ValueError("`type` goes with `kind: number`")
+        return self
+
+    @property
+    def output_name(self) -> str:
+        return self.name or self.source
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that the label is made from."""
+        return columns_read(self.column, self.expr)
+
+    @property
+    def source(self) -> str:
+        """The column that `values` reads. An expression's result goes by its text."""
+        return f"`{self.expr}`" if self.expr else self.column or ""
+
+    @property
+    def is_numeric(self) -> bool:
+        return not self.positive and (self.kind == "number" or self.at_least is not None)
+
+    def values(self, rows: Rows) -> Array:
+        """Each row's label, as a float. Rows without a valid one are refused."""
+        text = single(rows, self.source, rows.text(self.source))
+        if self.is_numeric:
+            values, expected = values_of(rows.numbers(self.source)), "a number"
+        else:
+            values, expected = self._binary(rows, text)
+        is_bad = np.isnan(values)
+        if self.type == "int64":
+            is_bad |= (values != np.trunc(values)) | (np.abs(values) >= EXACT_IN_FLOAT)
+            expected = "a whole number below 2^53"
+        elif self.kind == "number" and self.type != "float64":
+            refuse_beyond_float32(rows, self.source, rows.numbers(self.source))
+        if is_bad.any():
+            rows.refuse(is_bad, self.source, text, lambda v: f"expected {expected}, found {v!r}")
+        return values if self.at_least is None else (values >= self.at_least).astype(float)
+
+    def _binary(self, rows: Rows, text: pa.Array) -> tuple[Array, str]:
+        yes, no = (self.positive, self.negative) if self.positive else (YES, NO)
+        known = {v.casefold(): label for label, values in enumerate((no, yes)) for v in values}
+        if self.positive:
+            tokens = rows.tokens_for(self.source, [*known]).to_pylist()
+            known = dict(zip(tokens, known.values(), strict=True)) | known
+        values = by_token(text, lambda token: known.get(token.casefold(), math.nan))
+        if self.positive:
+            return values, f"a label among {[*yes, *no]}"
+        if np.isnan(values).any():
+            numbers = as_numbers(text)[0]
+            values = np.where((numbers == 0) | (numbers == 1), numbers, values)
+        return values, "the label 0 or 1"
+
+
+class Explode(Model):
+    """Make a row of each item in a row's list. Several columns' items are paired in order."""
+
+    columns: Names = Field(min_length=1)
+    # For a column of text: what stands between its items.
+    separator: Annotated[str, Field(min_length=1)] = " "
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_names(cls, given: Any) -> Any:
+        return {"columns": given} if isinstance(given, str | list) else given
+
+
+class Join(Model):
+    """Add columns from a side table. A row whose key is not there gets missing values."""
+
+    path: RecipePath
+    on: str | tuple[str, ...]
+    # The key's columns in the side table, if they have other names there.
+    right_on: Names = ()
+    columns: Names = Field(min_length=1)
+    # The side table's column of times. A row gets the latest side row that is not after it.
+    as_of: str | None = None
+    # The format of those times. Default: that of the recipe's `time`, or else `iso`.
+    time_format: str | None = None
+    input: TableInput = TableInput()
+
+    @model_validator(mode="after")
+    def _pairs_its_keys(self) -> Self:
+        if not self.keys or len(self.side_keys) != len(self.keys):
+            raise ValueError("give one or more columns under `on`, and as many under `right_on`")
+        if self.time_format and not self.as_of:
+            raise ValueError("`time_format` goes with `as_of`")
+        return self
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.on,) if isinstance(self.on, str) else self.on
+
+    @property
+    def side_keys(self) -> tuple[str, ...]:
+        return self.right_on or self.keys
+
+
+class Filter(Model):
+    """Keep the rows for which `expr` is true, or whose `column` passes every test given.
+
+    A missing value passes only `not_in`.
+    """
+
+    column: str | None = None
+    expr: Sql | None = None
+    present: Literal[True] | None = None
+    one_of: Texts | None = None
+    not_in: Texts | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    above: float | None = None
+    below: float | None = None
+
+    @model_validator(mode="after")
+    def _has_a_test(self) -> Self:
+        require_one_source(self.column, self.expr)
+        has_tests = len(self.model_dump(exclude_none=True)) > 1
+        if self.expr and has_tests:
+            raise ValueError("`expr` goes with no other test. Join them with AND")
+        if not (self.expr or has_tests):
+            raise ValueError(f"give a test: {', '.join(list(Filter.model_fields)[2:])}")
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that are tested."""
+        return columns_read(self.column, self.expr)
+
+    @property
+    def bounds(self) -> list[tuple[Any, float]]:
+        tests = operator.ge, operator.le, operator.gt, operator.lt
+        limits = self.at_least, self.at_most, self.above, self.below
+        return [(test, at) for test, at in zip(tests, limits, strict=True) if at is not None]
+
+
+class Downsample(Model):
+    """Keep a share of the training rows whose label is 0, and weigh them up to match."""
+
+    keep_negatives: Annotated[float, Field(gt=0, le=1)]
+    seed: int = 0
+    weight: str = "weight"
+
+    def keeps(self, rows: Rows, labels: Array) -> Array:
+        draws = uniform_draws(rows.row_numbers, self.seed, "negative")
+        return (labels != 0) | (draws < self.keep_negatives)  # type: ignore[no-any-return]
+
+
+class Shuffle(Model):
+    """Put each split's rows in a seeded random order."""
+
+    seed: int = 0

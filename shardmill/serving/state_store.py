@@ -1,0 +1,142 @@
+"""Histories, windows and sessions for a request: from the stored past, and any newer events."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.manifest import StoredFile
+from shardmill.engine import event_names
+from shardmill.engine.aggregators import Events
+from shardmill.engine.batch import Batch, Engine, present_time
+from shardmill.engine.clock import LATEST, time_text
+from shardmill.engine.events import state_files
+from shardmill.engine.events.keyed_aggregates import (
+    Aggregate,
+    HistoryAggregate,
+    look_back_aggregates,
+    session_aggregates,
+)
+from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
+from shardmill.kernels.buffers import Array, column_of, text_of, values_of
+from shardmill.kernels.missing import is_present_in
+from shardmill.kernels.token_table import TokenIndex, TokenTable
+from shardmill.recipe.time_rules import Group
+from shardmill.serving.mapped import Arrays, Indexes
+
+
+class _StoredState:
+    """One aggregate's state, indexed by key. Each key's rows lie together."""
+
+    def __init__(self, fitted: Fitted, aggregate: Aggregate, indexes: Indexes) -> None:
+        files = state_files.key_state_files(fitted.files, aggregate.name)
+        self._arrays = indexes.get(files, "past", lambda: _indexed(fitted, files)) if files else {}
+        if self._arrays:
+            self._keys = TokenIndex(self._arrays)
+            self._bounds = values_of(self._arrays["bounds"])
+
+    def of(self, keys: pa.Array) -> Events | None:
+        """The past of some distinct keys, whose codes are their places among them."""
+        if not self._arrays:
+            return None
+        found = self._keys.find(text_of(keys))
+        starts = self._bounds[found]
+        counts = np.where(found < 0, 0, self._bounds[found + 1] - starts)
+        codes = np.arange(len(keys)).repeat(counts)
+        rows = np.arange(len(codes)) + (starts - np.cumsum(counts) + counts)[codes]
+        events = pa.Table.from_struct_array(self._arrays["events"].take(column_of(rows)))
+        times = np.array(values_of(events[event_names.TIME].combine_chunks()))
+        return Events(codes, times, events.drop_columns(event_names.TIME))
+
+
+def _indexed(fitted: Fitted, files: list[StoredFile]) -> Arrays:
+    """A past as an index of its keys, the bounds of each key's rows, and those rows."""
+    keys, tables = TokenTable(), [fitted.table(file.name) for file in files]
+    table = pa.concat_tables(tables)
+    codes = keys.add(text_of(table[event_names.KEY].combine_chunks()))
+    table = table.drop_columns(event_names.KEY)
+    columns = [column.combine_chunks() for column in table.columns]
+    return keys.arrays() | {
+        "bounds": column_of(np.r_[0, np.cumsum(np.bincount(codes))]),
+        "events": pa.StructArray.from_arrays(columns, table.column_names),
+    }
+
+
+class StateStore:
+    """Annotates requests as the exchanges annotate training rows. Threads may share it."""
+
+    def __init__(self, engine: Engine, indexes: Indexes) -> None:
+        early, late = look_back_aggregates(engine.fitted.plan)
+        aggregates = [*session_aggregates(engine.fitted.recipe), *early, *late]
+        self._engine = engine
+        # The lengths that `at_least` needs are no feature, and a request is never dropped.
+        self._key_states = [
+            (each, _StoredState(engine.fitted, each, indexes))
+            for each in aggregates
+            if each.name != event_names.length_of(each.name.partition(".")[2])
+        ]
+
+    def annotate(self, requests: Batch, events: Batch | None, aggregates: Collection[str]) -> None:
+        """Give each request what some aggregates gave a training row with its key and time."""
+        batches = [events, requests] if events else [requests]
+        times = self._times(requests, events)
+        for aggregate, stored in self._key_states:
+            if aggregate.name not in aggregates:
+                continue
+            keys = pa.concat_arrays([aggregate.keys(batch).cast(pa.string()) for batch in batches])
+            distinct = TokenTable()
+            codes = distinct.add(text_of(keys))
+            aggregator = aggregate.aggregator(self._engine)
+            aggregator.key_state = stored.of(distinct.tokens())
+            values, include_mask = self._take(aggregate, requests, events)
+            has_key = is_present_in(keys)
+            result = aggregator.update(Events(codes, times, values), include_mask & has_key)
+            result = result.take(pa.array(np.arange(len(keys)), mask=~has_key))
+            for batch in batches:
+                batch.annotations[aggregate.name], result = (
+                    result[: len(batch.rows)],
+                    result[len(batch.rows) :],
+                )
+                if aggregate.name == event_names.SESSION:
+                    batch.name_sessions(batch.annotations[aggregate.name])
+
+    def _times(self, requests: Batch, events: Batch | None) -> Array:
+        """The times of the events, then of the requests. One with none is at the present."""
+        fitted = self._engine.fitted
+        last = fitted.last_time or 0
+        count = len(events.rows) if events else 0
+        earlier = (
+            events.times if events and events.times is not None else last + 1 + np.arange(count)
+        )
+        now = int(earlier.max(initial=last)) + 1
+        now = max(now, present_time(fitted)) if fitted.recipe.time else now
+        asked = np.full(len(requests.rows), now) if requests.times is None else requests.times
+        times = np.r_[earlier, np.where(asked == LATEST, now, asked)].astype(np.int64)
+        if len(times) and times.min() < last:
+            raise BadInput(
+                f"The time {time_text(int(times.min()))} is before the dataset's last event, of "
+                f"{time_text(last)}. Its stored past has seen that time already: give only later "
+                "events and requests, or leave out a request's time."
+            )
+        return np.asarray(times)
+
+    def _take(
+        self, aggregate: Aggregate, requests: Batch, events: Batch | None
+    ) -> tuple[pa.Table, Array]:
+        """The values of the events and requests, and a mask of those that later rows see."""
+        if isinstance(aggregate, HistoryAggregate) and isinstance(aggregate.rule, Group):
+            parts = [aggregate.take(batch) for batch in (events, requests) if batch]
+        else:  # a request is no event, and so need not have their columns
+            parts = [aggregate.take(events)] if events else []
+            count = len(requests.rows)
+            blank = {name: _missing(kind, count) for name, kind in aggregate.types().items()}
+            parts.append((blank, np.zeros(count, np.bool_)))
+        columns = {
+            name: pa.concat_arrays([part[name] for part, _ in parts]) for name in parts[0][0]
+        }
+        return pa.table(columns), np.concatenate([include_mask for _, include_mask in parts])
+
+
+def _missing(kind: pa.DataType, count: int) -> pa.Array:
+    return column_of(np.full(count, np.nan)) if kind == pa.float64() else pa.nulls(count, kind)

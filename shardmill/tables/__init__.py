@@ -1,0 +1,1 @@
+"""Reading and writing tables in any format, and the contracts of formats and sources."""
