@@ -4,6 +4,7 @@ Each side buckets 13 counts, gives ids to the tokens of 26 columns, and returns 
 Needs `pip install skrub`.
 """
 
+import os
 import tempfile
 import time
 import warnings
@@ -31,11 +32,12 @@ RECIPE = shardmill.Recipe(
     ],
     output={"format": "parquet"},
 )
-ROUNDS = {10_000: 15, 1_000_000: 3}
+ROUNDS = {10_000: 9, 1_000_000: 1}
 
 
 def main(argv: list[str] | None = None) -> None:
     warnings.simplefilter("ignore")
+    os.environ["PREFECT_LOGGING_LEVEL"] = "ERROR"
     for rows, rounds in ROUNDS.items():
         frame = click_frame(rows)
         seconds = _in_turns(contenders(frame), rounds)
@@ -91,11 +93,11 @@ def _beside_the_flow(frame: pd.DataFrame) -> None:
 
 
 def _in_turns(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The median seconds of each call. A first round, which loads code, is left out."""
+    """The median seconds of each call. Several rounds follow one more, which loads code."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + (rounds > 1)):
         for name, call in calls.items():
             started = time.perf_counter()
             call()
             times[name].append(time.perf_counter() - started)
-    return {name: median(each[1:]) for name, each in times.items()}
+    return {name: median(each[-rounds:]) for name, each in times.items()}

@@ -30,7 +30,8 @@ def as_table(given: Any, names: Sequence[str]) -> pa.Table:
     """A frame or a matrix as an Arrow table with these names. A named pandas index is a column."""
     if _is_pandas(given):
         levels = [name for name in given.index.names if name is not None and name not in names]
-        columns = [column for _, column in given.items()]
+        # Arrow takes a series' own values sooner, but those of times have lost their zone.
+        columns = [each if each.dtype.kind == "M" else each.values for _, each in given.items()]
         columns += [given.index.get_level_values(name) for name in levels]
         return pa.Table.from_arrays(list(map(as_column, columns)), [*names, *map(str, levels)])
     if is_frame(given):

@@ -171,7 +171,9 @@ def replay(
 ) -> Iterator[Result]:
     """Apply a function to each block of a cached shard, on every core. Results come in order."""
     others = [name for name in fitted.steps if name not in cache.ids]
-    engine = task.pool.shared(digest([fitted, others]), lambda: Engine(fitted, task.pool, others))
+    # In memory there is one shard, so no other task could share the engine.
+    key = cache.uri if in_memory.holds(cache.uri) else digest([fitted, others])
+    engine = task.pool.shared(key, lambda: Engine(fitted, task.pool, others))
     tables = task.map(lambda each: each.read(task.root)["id"], cache.ids.values())
     ids = dict(zip(cache.ids, (values_of(each.combine_chunks()) for each in tables), strict=True))
 

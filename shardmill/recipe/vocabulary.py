@@ -88,12 +88,12 @@ class VocabularyOp(TakesText, GrowingOp):
         """Fit, and also give the id that each of the gathered tokens is encoded as."""
         tokens, counts, is_missing = token_columns(gathered)
         kept = self._choose(tokens, counts, ~is_missing, self.room)
-        own_ids = np.arange(self.first_token_id, self.first_token_id + len(kept))
+        own_ids = np.arange(len(kept)) + self.first_token_id
         table = _vocabulary(tokens, counts, kept, own_ids)
         missing, values = int(counts[is_missing].sum()), int(counts.sum())
-        state = replace(self.state_of(len(kept), _counted(table), missing, values), table=table)
-        state = replace(state, warning=state.warning or _two_spellings(table))
-        ids, space = np.full(len(tokens), -1), self.id_space(len(kept))
+        state = self.state_of(len(kept), int(counts[kept].sum()), missing, values)
+        state = replace(state, table=table, warning=state.warning or _two_spellings(table))
+        ids, space = np.full(len(tokens), -1), state.ids or self.id_space(len(kept))
         ids[kept] = own_ids
         if space.missing is not None:
             ids[is_missing] = space.missing
