@@ -32,7 +32,9 @@ RECIPE = shardmill.Recipe(
     ],
     output={"format": "parquet"},
 )
-ROUNDS = {10_000: 9, 1_000_000: 1}
+ROUNDS = {10_000: 9, 1_000_000: 3}
+# A call that takes longer is not repeated.
+PATIENCE_SECONDS = 60
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -93,11 +95,12 @@ def _beside_the_flow(frame: pd.DataFrame) -> None:
 
 
 def _in_turns(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The median seconds of each call. Several rounds follow one more, which loads code."""
+    """The median seconds of each call."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds + (rounds > 1)):
+    for _ in range(rounds):
         for name, call in calls.items():
-            started = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - started)
-    return {name: median(each[-rounds:]) for name, each in times.items()}
+            if max(times[name], default=0) < PATIENCE_SECONDS:
+                started = time.perf_counter()
+                call()
+                times[name].append(time.perf_counter() - started)
+    return {name: median(each) for name, each in times.items()}
