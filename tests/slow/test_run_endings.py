@@ -41,6 +41,8 @@ deployments:
         api.set_flow_run_state(run.id, Scheduled(name="AwaitingRetry"), force=True)
         wait_for(lambda: api.read_flow_run(run.id).state.is_completed())
         (retried,) = progress_of(api, run.id)
+        # Prefect sends its log in batches, and the block's end would kill the sender.
+        wait_for(lambda: any("200 shards" in log.message for log in logs_of(api, run.id)))
     page.goto(f"{address}/runs/flow-run/{run.id}")
 
     assert any(message.startswith("Finished in state Cancelled") for message in ends)
