@@ -23,6 +23,8 @@ from shardmill.storage.urls import is_web, remember, whole_urls
 from shardmill.storage.urls import public as public
 
 READ_AHEAD_BYTES = 4 << 20
+# An upload is tried again after so long, plus its size at this many bytes a second.
+UPLOAD_SECONDS, SLOWEST_UPLOAD = 60, 20_000
 # Precedes the random end of a fingerprint that the server gave too little for.
 _UNVERSIONED = " unversioned "
 
@@ -215,7 +217,10 @@ def copy_in(path: str, uri: str) -> None:
         os.makedirs(parent(uri), exist_ok=True)
         shutil.copyfile(path, uri)
     else:
-        with_retries(uri, lambda: filesystem(uri).put_file(path, uri))
+        # An upload can hang with its answer unread, which no timeout of the client's covers.
+        remote, seconds = filesystem(uri), UPLOAD_SECONDS + os.path.getsize(path) / SLOWEST_UPLOAD
+        limit = {"timeout": seconds} if remote.async_impl else {}
+        with_retries(uri, lambda: remote.put_file(path, uri, **limit))
 
 
 def sync(uris: Iterable[str]) -> None:
