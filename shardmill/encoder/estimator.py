@@ -208,8 +208,7 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return rows, len(table)
 
     def _feature_names(self) -> list[str]:
-        outputs = self._learnt.state.plan.outputs
-        return list(dict.fromkeys(output.feature.pack or output.name for output in outputs))
+        return list(self._learnt.state.plan.served_features)
 
 
 def _checked(given: Any) -> Any:

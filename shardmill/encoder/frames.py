@@ -41,10 +41,6 @@ def as_table(given: Any, names: Sequence[str]) -> pa.Table:
 
 def as_column(values: Any) -> pa.Array | pa.ChunkedArray:
     """A series or a vector as an Arrow column. One of mixed types is text, as in a CSV file."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if _is_polars(values):
-        return values.to_arrow()
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

@@ -221,3 +221,9 @@ def test_a_table_that_is_parsed_only_once_equals_its_shards(tmp_path):
     assert list(found.index) == [at for at, p in enumerate(table["price"].to_pylist()) if p]
     written = shardmill.load(tmp_path / "out").to_pandas()
     pd.testing.assert_frame_equal(found.reset_index(drop=True), written)
+
+
+def test_a_groups_list_of_labels_is_no_feature():
+    encoder = Encoder(BASE | RULES["group"])
+
+    assert encoder.fit_transform(events(100)).column_names == ["id", "item"]
