@@ -8,8 +8,17 @@ import shardmill
 from shardmill.core.manifest import read_manifest
 from shardmill.dataset.export.onnx.model import export
 from shardmill.engine.state import load_fitted
-from tests.backends.test_back_ends import listed
 from tests.serverless import rows_in
+
+
+def listed(features):
+    def plain(value):
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return value.decode() if isinstance(value, bytes) else value
+
+    return {name: plain(values) for name, values in features.items()}
 
 
 def from_shards(out, split=None):
@@ -32,7 +41,12 @@ def from_keras(out, rows):
 def from_onnx(out, rows):
     model = export(load_fitted(str(out), read_manifest(str(out))))
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    inputs, found = dict(_texts(rows, [each.name for each in session.get_inputs()])), {}
+    return run_onnx(session, dict(_texts(rows, [each.name for each in session.get_inputs()])))
+
+
+def run_onnx(session, inputs):
+    """A session's features, with each list put together from its values and lengths."""
+    found = {}
     for output, values in zip(session.get_outputs(), session.run(None, inputs), strict=True):
         name = output.name.removeprefix("features.")
         if name.endswith(".lengths"):

@@ -26,6 +26,7 @@ from shardmill.stages.ctr.fit import fit
 from shardmill.stages.ctr.write import write
 from shardmill.stages.split import split_tables
 from shardmill.storage import store
+from tests.back_ends import listed, run_onnx
 from tests.direct import read_back
 from tests.direct_run import DirectRun
 from tests.random_recipes import SIDE, random_recipe, random_rows
@@ -50,16 +51,6 @@ def with_jumps(fitted):
     return replace(fitted, slots=slots)
 
 
-def listed(features):
-    def plain(value):
-        value = value.tolist() if hasattr(value, "tolist") else value
-        if isinstance(value, list):
-            return list(map(plain, value))
-        return value.decode() if isinstance(value, bytes) else value
-
-    return {name: plain(values) for name, values in features.items()}
-
-
 def as_tensors(rows, names):
     """Text columns, and lists as matrices padded with empty text."""
     columns = {name: [row[name] for row in rows] for name in names}
@@ -77,15 +68,7 @@ def in_keras(fitted, schema, rows):
 
 
 def in_onnx(session, rows):
-    inputs = as_tensors(rows, [each.name for each in session.get_inputs()])
-    found = {}
-    for output, values in zip(session.get_outputs(), session.run(None, inputs), strict=True):
-        name = output.name.removeprefix("features.")
-        if name.endswith(".lengths"):
-            name = name.removesuffix(".lengths")
-            values = np.split(found[name], np.cumsum(values))[:-1]
-        found[name] = values
-    return listed(found)
+    return run_onnx(session, as_tensors(rows, [each.name for each in session.get_inputs()]))
 
 
 def without(fitted, pattern):
