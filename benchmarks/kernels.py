@@ -131,15 +131,15 @@ def _tokens(table: pa.Table) -> Iterator[Pair]:
         _each(lambda tensor: tf.strings.to_hash_bucket_fast(tensor, 1 << 30), tensors),
     )
     ids = [token_table.TokenTable().add(text_of(column)) for column in views]
-    counts, codes = np.zeros(ROWS, np.int64), np.empty(ROWS, np.uint16)
+    narrow = [own.astype(np.uint16) for own in ids]
+    counts, order = np.zeros(ROWS, np.int64), np.empty(ROWS + 1, np.uint32)
     yield (
         "Counting ids",
         "`np.add.at`",
-        _each(lambda own: token_table.count_codes(counts, own, codes), ids),
-        _each(lambda own: (np.add.at(counts, own, 1), own.astype(np.uint16)), ids),
+        _each(lambda own: compact.count_codes(own, counts, order, 0, order[:0]), narrow),
+        _each(lambda own: np.add.at(counts, own, 1), narrow),
     )
     known, out = np.arange(ROWS, dtype=np.uint32), np.empty(ROWS, np.int64)
-    narrow = [own.astype(np.uint16) for own in ids]
     yield (
         "Looking up codes",
         "`np.take`",

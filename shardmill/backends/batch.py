@@ -85,6 +85,11 @@ def compiled(expr: Expr, table: Table | None = None) -> Callable[[Scope, list[An
     return quietly
 
 
+def depends_on_rows(expr: Expr) -> bool:
+    """Whether an expression may give one value two results, by the rows that it is in."""
+    return any(node.primitive == "opaque" or node.settings.get("fold_of") for node in expr.nodes)
+
+
 def from_arrow(column: pa.Array) -> Any:
     """A column of text, float64 or lists, with no nulls, as this back end holds it."""
     if buffers.is_list(column):

@@ -49,6 +49,11 @@ class Workspace:
         return self.work_uri("records")
 
     @property
+    def blocks_uri(self) -> str:
+        """The folder of the block store, which is emptied as a run begins and ends."""
+        return self.work_uri("blocks")
+
+    @property
     def lock_uri(self) -> str:
         return self.work_uri("lock")
 
@@ -88,6 +93,8 @@ class Workspace:
             os.ftruncate(lock, 0)
             os.pwrite(lock, holder.encode(), 0)
             held.callback(os.ftruncate, lock, 0)
+            store.remove(self.blocks_uri)
+            held.callback(shutil.rmtree, self.blocks_uri, ignore_errors=True)
             yield killed
 
     def recover(self) -> str | None:

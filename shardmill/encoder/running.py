@@ -95,8 +95,7 @@ def encode(run: Run, fitted: FittedInput) -> EncodedRows:
     """Encode the rows, and refuse what a run would refuse to publish."""
     task = TaskContext(run.workspace.root, "encode", run.runner.pool)
     [shard] = fitted.streams.shards
-    cache = fitted.artifacts.parse_caches.get(0) if fitted.artifacts else None
-    job = TransformTask([shard], fitted.state, cache, fitted.setup.mode)
+    job = TransformTask([shard], fitted.state, fitted.setup.mode)
     transform_pass = TransformPass(task)
     named_parts = list(transform_pass.blocks(job, shard, _part_of))
     profile = transform_pass.profiles[ALL_ROWS]

@@ -1,11 +1,12 @@
 """The plan's batch back end: which rows of a block count, and what each node gives for them."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
 from shardmill.engine import event_names
 from shardmill.engine.aggregators import refuse_unsummable, take_lists
+from shardmill.engine.blocks.store import BlockStore
 from shardmill.engine.clock import LATEST, read_times
 from shardmill.engine.forgotten import FORGOTTEN, WITHHELD, ForgottenKeys
 from shardmill.engine.item_columns import with_drawn_values
@@ -22,21 +24,27 @@ from shardmill.engine.preparing import Refuse, converted, converted_for, explode
 from shardmill.engine.side_table import SideTable, indexed, key_of, side_table_name
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
+from shardmill.expressions.expr import Expr
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.compact import look_up_codes
 from shardmill.kernels.missing import count_missing, is_present_in
+from shardmill.kernels.tokens import token_batches
 from shardmill.plan.lineage import Stage
 from shardmill.plan.plan import Node, Plan
 from shardmill.recipe.model import ADDED_LABEL, Derive
-from shardmill.recipe.op import Context, IdSpace, Kind, lowered
+from shardmill.recipe.op import Context, IdSpace, Kind, lowered, lowering_class
 from shardmill.recipe.row_rules import Filter, Join, refuse_beyond_float32, single
 from shardmill.recipe.time_rules import MAX_NEGATIVES, History, Window
+from shardmill.tables.coded import Dictionary
 from shardmill.tables.format import RawRows
-from shardmill.tables.rows import Reject, Rows
+from shardmill.tables.rows import NUMBERS, Reject, Rows
 from shardmill.tables.values import PLAIN, as_numbers, as_text, each_item, is_numeric
 
 # Gives the annotations of the rows with these numbers.
 Annotate = Callable[[Array], dict[str, pa.Array]]
+
+
 # An expression, compiled: from the values of its columns to its own.
 Compiled = Callable[[backend.Scope, list[Any]], Any]
 
@@ -56,14 +64,28 @@ class RunMode:
     events: bool = False
     # The hour of the dataset's latest rows, from which a split's `latest` counts back.
     last_hour: int | None = None
+    # Where the first pass keeps what it has parsed, for the others. No result depends on it.
+    store: BlockStore | None = None
 
     @property
     def cache_identity(self) -> object:
         return vars(self)
 
 
+class _Function(NamedTuple):
+    """A node's expression, compiled."""
+
+    compiled: Compiled
+    depends_on_rows: bool
+
+    @classmethod
+    def of(cls, expr: Expr | None) -> "_Function":
+        assert expr is not None
+        return cls(backend.compiled(expr), backend.depends_on_rows(expr))
+
+
 class Engine:
-    """Fitted state, loaded and ready. Any number of threads may share it."""
+    """Fitted state, ready for any number of threads. `steps` load now, and others when used."""
 
     def __init__(
         self,
@@ -78,13 +100,11 @@ class Engine:
         if pool.memory:
             pool.require_room(fitted.bytes_of(steps))
 
-        def compiled(name: str) -> Compiled:
-            return backend.compiled(lowered(fitted.plan.steps[name].op, fitted.state(name)))
-
         # By fitted step, and by any other node that has been computed.
-        self.functions: dict[str | Node, Compiled] = dict(
-            zip(steps, pool.map(compiled, steps), strict=True)
+        self._functions: dict[str | Node, _Function] = dict(
+            zip(steps, pool.map(self._compiled_step, steps), strict=True)
         )
+        self._compiling = threading.Lock()
         # By each join's place in the recipe. A join that has none here is left out.
         self.side_tables = {
             index: SideTable(join, indexed(join, fitted.table(side_table_name(index))))
@@ -93,11 +113,27 @@ class Engine:
 
     def function(self, node: Node) -> Compiled:
         """What computes the node of an op or an expression."""
-        if not node.step and node not in self.functions:
-            expr = lowered(node.op) if node.op else node.expr
-            assert expr is not None
-            self.functions[node] = backend.compiled(expr)
-        return self.functions[node.step or node]
+        return self._function(node).compiled
+
+    def depends_on_rows(self, node: Node) -> bool:
+        """Whether a node may give one value two results, by the rows that it is in."""
+        return self._function(node).depends_on_rows
+
+    def compute_step_with(self, name: str, compiled: Compiled) -> None:
+        """Give a step a function of the caller's own, so that its table is not loaded."""
+        self._functions[name] = _Function(compiled, depends_on_rows=True)
+
+    def _function(self, node: Node) -> _Function:
+        if (key := node.step or node) not in self._functions:
+            with self._compiling:
+                if node.step and key not in self._functions:
+                    self._functions[key] = self._compiled_step(node.step)
+                elif key not in self._functions:
+                    self._functions[key] = _Function.of(lowered(node.op) if node.op else node.expr)
+        return self._functions[key]
+
+    def _compiled_step(self, name: str) -> _Function:
+        return _Function.of(lowered(self.fitted.plan.steps[name].op, self.fitted.state(name)))
 
     @cached_property
     def forgotten(self) -> ForgottenKeys:
@@ -142,12 +178,27 @@ class Batch:
             column = column_of(self.labels.get(node.label, np.zeros(len(self.rows))))
         elif node.aggregate:
             column = self._looked_back(node)
+        elif by_code := self.by_code(node):
+            column = _gathered(*by_code)
         else:
             column = self._apply(node) if node.op else self._compute(node)
         return self._values.setdefault(node, column)
 
+    def by_code(self, node: Node) -> tuple[pa.Array, Array] | None:
+        """A node's value for each code, and each row's code, if it is computed once a token."""
+        if not (name := node.token_column) or not self.rows.has_codes(name):
+            return None
+        codes, dictionary, _ = self.rows.coded(name)
+        values = for_each_token(self._engine, node, dictionary)
+        return None if values is None else (values, codes)
+
     def missing(self, node: Node) -> int:
         """How many rows lack the input that a node is made from, or have no past for it."""
+        if node.column and node.token_column and self.rows.has_codes(node.column):
+            codes, dictionary, _ = self.rows.coded(node.column)
+            if dictionary.is_complete:
+                is_missing = codes == dictionary.missing if dictionary.missing >= 0 else False
+                return int(np.count_nonzero(is_missing))
         return count_missing(self.value(node))
 
     def passes(self, rule: Filter) -> Array:
@@ -163,11 +214,11 @@ class Batch:
             self.rows.put(rule.result, self._uncached(node))
             self.rows.forget_type(rule.result, is_exact=bool(rule.expr))
 
-    def operand(self, node: Node) -> tuple[pa.Array, Context, Array | None]:
-        """What a node's statistic is given: flat values, and the offsets of their lists."""
+    def operand(self, node: Node) -> tuple[pa.Array, Context]:
+        """What a node's statistic is given: flat values, and their context."""
         assert node.op is not None
-        column, context_of, refuse, offsets = self._items(node)
-        return converted_for(node.op, column, refuse), context_of(), offsets
+        column, context_of, refuse, _ = self._items(node)
+        return converted_for(node.op, column, refuse), context_of()
 
     def encode_tokens(self, node: Node, tokens: list[str]) -> pa.Array:
         """What a node's fitted op gives for some tokens."""
@@ -181,8 +232,9 @@ class Batch:
         if mask.all():
             return
         self.rows.keep(mask)
-        self._values = {n: buffers.take(c, np.flatnonzero(mask)) for n, c in self._values.items()}
-        self._take(np.flatnonzero(mask))
+        rows = np.flatnonzero(mask)
+        self._values = {node: buffers.take(column, rows) for node, column in self._values.items()}
+        self._take(rows)
 
     def has_enough_past(self) -> Array:
         """A mask of the rows whose histories are as long as `at_least` asks, as far as known."""
@@ -309,11 +361,13 @@ class Batch:
             split
             and mode.samples
             and not split.last
-            and split.needed_column in (None, *rows.columns)
+            and (split.needed_column is None or split.needed_column in rows.columns)
         ):
             self.splits = split.assign(rows)
         for node in plan.checks:
-            if all(each.column in (None, *rows.columns) for each in node.lineage):
+            if not self._is_parsed(node) and all(
+                each.column is None or each.column in rows.columns for each in node.lineage
+            ):
                 self.value(node)
         if mode.filters:
             for node in plan.float32_sources:
@@ -324,6 +378,14 @@ class Batch:
             for node in plan.look_backs:
                 if isinstance(node.look_back, Window) and node.look_back.take in ("sum", "mean"):
                     refuse_unsummable(rows, node.origin.column or "", self.value(node.inputs[0]))
+
+    def _is_parsed(self, node: Node) -> bool:
+        """Whether a node is an input column that has been parsed, and so makes no row bad."""
+        if not node.column or node.type.shape:
+            return False
+        if node.type.kind is Kind.TEXT:
+            return self.rows.has_codes(node.column)
+        return node.type.kind is Kind.NUMBER and self.rows.has_parsed(node.column, NUMBERS)
 
     def _follow_annotations(self) -> None:
         """Apply the rules that need other rows, as far as their annotations have been made."""
@@ -531,15 +593,61 @@ class _Given(Batch):
         return []
 
 
+def _given(engine: Engine, sources: dict[Node, pa.Array]) -> Batch:
+    count = len(next(iter(sources.values())))
+    raw = RawRows(Block(0, count, 0, count, 0), {})
+    batch = _Given(engine, Rows("Earlier events", raw, PLAIN), RunMode(in_fit=False))
+    batch._values |= sources
+    return batch
+
+
 def evaluate(engine: Engine, node: Node, sources: dict[Node, pa.Array]) -> pa.Array:
     """Compute a node from the columns of the nodes that it is made of."""
-    count = len(next(iter(sources.values())))
-    rows = Rows("Earlier events", RawRows(Block(0, count, 0, count, 0), {}), PLAIN)
-    batch = _Given(engine, rows, RunMode(in_fit=False))
-    batch._values |= sources
+    batch = _given(engine, sources)
     column = batch.value(node)
     batch.require_no_late_refusal()
     return column
+
+
+def evaluate_tokens(engine: Engine, node: Node, tokens: pa.Array) -> pa.Array:
+    """The strings that some ops on text make of a column's tokens. A bad token is no error here."""
+    if node.column or not len(tokens):
+        return tokens
+    batches = token_batches(pa.Table.from_arrays([tokens], ["token"]))
+    results = (_given(engine, {node.origin: backend.to_arrow(t)}).value(node) for t, _ in batches)
+    return pa.concat_arrays([as_text(each).cast(pa.large_string()) for each in results])
+
+
+def for_each_token(engine: Engine, node: Node, dictionary: Dictionary) -> pa.Array | None:
+    """A node's value for each of a dictionary's tokens.
+
+    None if it must be computed row by row: because it depends on the rows, or to name a bad one.
+    """
+
+    def compute() -> pa.Array | None:
+        if (node.op and not lowering_class(node.op)) or not dictionary.is_complete:
+            return None
+        inputs = {}
+        for part in node.inputs:
+            if (own := for_each_token(engine, part, dictionary)) is None:
+                return None
+            inputs[part] = own.cast(pa.int64()) if own.type == pa.uint32() else own
+        if not inputs or engine.depends_on_rows(node):
+            return None
+        batch = _given(engine, inputs)
+        column = batch.value(node)
+        return None if batch.rows.refused or buffers.is_list(column) else column
+
+    return dictionary.tokens if node.column else dictionary.cached(node.cache_identity, compute)
+
+
+def _gathered(values: pa.Array, codes: Array) -> pa.Array:
+    """Each row's value, from its code's. The ids that a merge has found are narrower there."""
+    if values.type != pa.uint32():
+        return buffers.take(values, codes)
+    ids = np.empty(len(codes), np.int64)
+    look_up_codes(values_of(values), codes, ids)
+    return column_of(ids)
 
 
 def evaluate_rows(engine: Engine, node: Node, rows: Rows) -> pa.Array:

@@ -14,7 +14,7 @@ from shardmill.kernels.times import EXCEL, UNIX_UNITS, moment_of, seconds_of, wh
 from shardmill.kernels.token_table import TokenTable
 from shardmill.recipe.row_rules import single
 from shardmill.recipe.time_rules import SECOND
-from shardmill.tables.rows import Rows
+from shardmill.tables.rows import TIMES, Rows
 from shardmill.tables.values import EXACT_IN_FLOAT, as_numbers
 
 NO_TIME = np.iinfo(np.int64).min
@@ -25,6 +25,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 def read_times(rows: Rows, name: str, time_format: str) -> Array:
     """A column's times. A row that has none is refused."""
+    if rows.has_parsed(name, TIMES):
+        return rows.parsed(name, TIMES)
     text = single(rows, name, rows.text(name))
     if pa.types.is_temporal(rows.columns[name].type):  # which has its own unit
         time_format = "iso"

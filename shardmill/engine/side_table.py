@@ -18,7 +18,7 @@ from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.timelines import by_key_and_time
 from shardmill.kernels.times import second_of
 from shardmill.kernels.token_table import TokenIndex, TokenTable
-from shardmill.recipe.row_rules import Join, single
+from shardmill.recipe.row_rules import Join, for_each_row, single
 from shardmill.recipe.time_rules import nanoseconds_in
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
@@ -177,10 +177,14 @@ class SideTable:
 
         With `checks`, rows that spell their keys or times otherwise than the table are refused.
         """
-        found = self._index.find(buffers.text_of(keys := key_of(rows, self.join.keys)))
+        first, *others = self.join.keys
+        if others:
+            found = self._find(key_of(rows, self.join.keys))
+        else:
+            found = for_each_row(rows, first, self, self._find)
         if checks:
             self._require_same_clock(rows, times)
-            self._require_same_spelling(rows, keys, np.flatnonzero(found < 0)[:TRIED_TOKENS])
+            self._require_same_spelling(rows, np.flatnonzero(found < 0)[:TRIED_TOKENS])
         if self.join.as_of and times is not None:
             wanted = found << 32 | np.searchsorted(self._times, times, "right")
             latest = np.searchsorted(self._versions, wanted, "right") - 1
@@ -190,6 +194,9 @@ class SideTable:
             rows.put(name, column.take(places))
             rows.forget_type(name)
         return len(places) - int(places.null_count)
+
+    def _find(self, keys: pa.Array) -> Array:
+        return self._index.find(buffers.text_of(keys))
 
     def _require_same_clock(self, rows: Rows, times: Array | None) -> None:
         """Refuse times in a coarser unit than the log's. They would all seem long past."""
@@ -202,10 +209,12 @@ class SideTable:
                 "one clock. Give the join a `time_format`, such as unix or unix_ms."
             )
 
-    def _require_same_spelling(self, rows: Rows, keys: pa.Array, unmatched: Array) -> None:
+    def _require_same_spelling(self, rows: Rows, unmatched: Array) -> None:
         """Refuse a key that the table lacks only because one of them writes 17 as 17.0."""
+        if not len(unmatched):
+            return
         others: dict[str, str] = {}
-        for key in buffers.take(keys, unmatched).to_pylist() if len(unmatched) else ():
+        for key in buffers.take(key_of(rows, self.join.keys), unmatched).to_pylist():
             parts = key.split(KEY_SEPARATOR)
             for at, part in enumerate(parts):
                 for other in other_spellings([part]):

@@ -1,7 +1,15 @@
 """Columns in fewer bytes, and back."""
 
+import numpy as np
+
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.compiler import kernel
+from shardmill.kernels.machine import prefetch
+
+U = np.uint64
+AHEAD = 48
+# So many counts stay in the CPU's cache.
+CACHED_COUNTS = 1 << 14
 
 
 @kernel
@@ -18,3 +26,26 @@ def narrow_floats(values: Array, out: Array) -> bool:
 def look_up_codes(table: Array, codes: Array, ids: Array) -> None:
     for row in range(len(codes)):
         ids[row] = table[codes[row]]
+
+
+@kernel
+def count_codes(codes: Array, counts: Array, order: Array, seen: int, firsts: Array) -> int:
+    """Count each code, and list those that had no count in `order`, from `seen` on.
+
+    Gives how many are listed then. Unless it is empty, `firsts` gets the rows of the new ones.
+    """
+    if seen == len(counts) <= CACHED_COUNTS:
+        for row in range(len(codes)):
+            counts[codes[row]] += 1
+        return seen
+    listed, last = U(seen), len(codes) - 1
+    for row in range(len(codes)):
+        prefetch(counts, U(codes[U(min(row + AHEAD, last))]))
+        code = codes[row]
+        # Written whether it is new or not, since that cannot be predicted.
+        order[listed] = code
+        if len(firsts):
+            firsts[listed - U(seen)] = row
+        listed += U(counts[code] == 0)
+        counts[code] += 1
+    return np.int64(listed)  # type: ignore[return-value]

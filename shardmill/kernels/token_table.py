@@ -24,8 +24,6 @@ MAX_SHORT = 11
 MAX_TOKENS = 2**31 - 1
 # Tokens are hashed a run at a time, and their slots prefetched some way ahead of their use.
 RUN, AHEAD = 512, 48
-# So many counts stay in the CPU's cache.
-CACHED_COUNTS = 1 << 14
 NO_IDS = frozen(np.zeros(0, np.int64))
 TOKENS, LONG_TOKENS = range(2)
 _PARTS = "slots", "ends", "stored"
@@ -251,19 +249,6 @@ def add_counts(counts: Array, ids: Array, weights: Array) -> None:
         counts[U(ids[row])] += weights[row] if len(weights) else 1
 
 
-@kernel
-def count_codes(counts: Array, ids: Array, codes: Array) -> None:
-    """Count each id once, and copy it into a narrower type."""
-    for row in range(len(ids)):
-        codes[row] = ids[row]
-    ahead = len(ids) - AHEAD if len(counts) > CACHED_COUNTS else 0
-    for row in range(ahead):
-        prefetch(counts, codes[U(row + AHEAD)])
-        counts[codes[row]] += 1
-    for row in range(max(ahead, 0), len(ids)):
-        counts[codes[U(row)]] += 1
-
-
 class TokenTable:
     """Numbers tokens in the order first added. Any number of threads may `find`; one may `add`."""
 
@@ -286,7 +271,14 @@ class TokenTable:
 
     def add(self, text: Text, given_ids: Array = NO_IDS) -> Array:
         """Each token's id. A new token takes the next number, or the id given for it."""
-        ids = np.empty(len(text.views) // 2, np.int64)
+        return self._add(text, given_ids, np.empty(len(text.views) // 2, np.int64))
+
+    def codes(self, text: Text) -> Array:
+        """What `add` gives, in the narrowest type that holds every number so far."""
+        ids = self._add(text, NO_IDS, np.empty(len(text.views) // 2, np.int64))
+        return frozen(ids.astype(np.min_scalar_type(len(self))))
+
+    def _add(self, text: Text, given_ids: Array, ids: Array) -> Array:
         row = 0
         while (row := self._probe(text, row, self._limit, given_ids, 0, ids)) < len(ids):
             self._grow(int(text.views[2 * row] & LOW))

@@ -58,6 +58,15 @@ class Node:
         return self.inputs[0].origin if self.inputs else self
 
     @cached_property
+    def token_column(self) -> str | None:
+        """The one column of text that it is computed from, value by value, if there is one."""
+        if any(node.type.shape or node.look_back or node.label for node in self.lineage):
+            return None
+        sources = [node for node in self.lineage if node.column]
+        is_one = len(sources) == 1 and sources[0].type.kind is Kind.TEXT
+        return sources[0].column if is_one else None
+
+    @cached_property
     def missing_source(self) -> "Node":
         """The node whose missing values count as this one's: its value before any op."""
         return next((node for node in self.lineage if node.aggregate or node.sql), self.origin)

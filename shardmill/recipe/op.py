@@ -147,8 +147,8 @@ class Collector(ABC):
     """Gathers a statistic. Columns and tables arrive in input order, one at a time."""
 
     @abstractmethod
-    def add(self, column: pa.Array, context: Context) -> Array | None:
-        """Take in a column. A collector of tokens gives each one's row in its `table`."""
+    def add(self, column: pa.Array, context: Context) -> None:
+        """Take in a column."""
 
     @abstractmethod
     def absorb(self, table: pa.Table) -> Array | None:

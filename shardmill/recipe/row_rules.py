@@ -2,6 +2,8 @@
 
 import math
 import operator
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -58,6 +60,20 @@ def refuse_beyond_float32(rows: Rows, name: str, numbers: pa.Array) -> None:
     if (is_beyond := np.abs(values_of(items)) > _FLOAT32_LIMIT).any():
         why = "{} is too large for float32. Give it `type: float64`, or `clip` it".format
         rows.refuse(is_beyond, name, numbers, why)
+
+
+def for_each_row(
+    rows: Rows, name: str, key: Hashable, function: Callable[[pa.Array], Array]
+) -> Array:
+    """Apply a function to a column's text, value by value. With codes, each token takes one turn.
+
+    `key` tells the function from the others that are applied to this column.
+    """
+    if rows.has_codes(name):
+        codes, dictionary, _ = rows.coded(name)
+        if (tokens := dictionary.tokens) is not None:
+            return dictionary.cached(key, lambda: function(tokens)).take(codes)
+    return function(single(rows, name, rows.text(name)))
 
 
 def by_token(column: pa.Array, value_of: Any) -> Array:
@@ -118,11 +134,14 @@ class Label(Model):
 
     def values(self, rows: Rows) -> Array:
         """Each row's label, as a float. Rows without a valid one are refused."""
-        text = single(rows, self.source, rows.text(self.source))
         if self.is_numeric:
-            values, expected = values_of(rows.numbers(self.source)), "a number"
+            values = values_of(single(rows, self.source, rows.numbers(self.source)))
+            expected = "a number"
         else:
-            values, expected = self._binary(rows, text)
+            values = for_each_row(rows, self.source, self, partial(self._binary, rows))
+            expected = "the label 0 or 1"
+            if self.positive:
+                expected = f"a label among {[*self.positive, *self.negative]}"
         is_bad = np.isnan(values)
         if self.type == "int64":
             is_bad |= (values != np.trunc(values)) | (np.abs(values) >= EXACT_IN_FLOAT)
@@ -130,22 +149,21 @@ class Label(Model):
         elif self.kind == "number" and self.type != "float64":
             refuse_beyond_float32(rows, self.source, rows.numbers(self.source))
         if is_bad.any():
+            text = rows.text(self.source)
             rows.refuse(is_bad, self.source, text, lambda v: f"expected {expected}, found {v!r}")
         return values if self.at_least is None else (values >= self.at_least).astype(float)
 
-    def _binary(self, rows: Rows, text: pa.Array) -> tuple[Array, str]:
+    def _binary(self, rows: Rows, text: pa.Array) -> Array:
         yes, no = (self.positive, self.negative) if self.positive else (YES, NO)
         known = {v.casefold(): label for label, values in enumerate((no, yes)) for v in values}
         if self.positive:
             tokens = rows.tokens_for(self.source, [*known]).to_pylist()
             known = dict(zip(tokens, known.values(), strict=True)) | known
         values = by_token(text, lambda token: known.get(token.casefold(), math.nan))
-        if self.positive:
-            return values, f"a label among {[*yes, *no]}"
-        if np.isnan(values).any():
+        if not self.positive and np.isnan(values).any():
             numbers = as_numbers(text)[0]
             values = np.where((numbers == 0) | (numbers == 1), numbers, values)
-        return values, "the label 0 or 1"
+        return values
 
 
 class Explode(Model):

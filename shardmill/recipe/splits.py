@@ -2,6 +2,7 @@
 
 import math
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from shardmill.kernels.buffers import Array, text_of
 from shardmill.kernels.fingerprint import fingerprints, uniform_draws
 from shardmill.kernels.times import second_of, seconds_of, why_not_a_time
 from shardmill.recipe.hours import HOUR, hour_of, hour_text, hours_in, period_of
-from shardmill.recipe.row_rules import by_token, single
+from shardmill.recipe.row_rules import by_token, for_each_row
 from shardmill.recipe.time_rules import Duration
 from shardmill.tables.rows import Rows
 
@@ -94,15 +95,16 @@ class Split(Model):
         if self.column:
             return self._by_column(rows, self.column)
         if self.time:
-            text = single(rows, self.time, rows.text(self.time))
-            seconds = seconds_of(text, self.time_format)
-            is_bad = ~np.isfinite(seconds)
-            rows.refuse(is_bad, self.time, text, lambda v: why_not_a_time(v, self.time_format))
+            read = partial(seconds_of, time_format=self.time_format)
+            seconds = for_each_row(rows, self.time, "split by time", read)
+            if (is_bad := ~np.isfinite(seconds)).any():
+                text = rows.text(self.time)
+                rows.refuse(is_bad, self.time, text, lambda v: why_not_a_time(v, self.time_format))
             return np.searchsorted(self._start_seconds, seconds, side="right")
         # The rows that `explode` makes of one stay together.
         identities = rows.input_row_numbers
         if self.key:
-            identities = fingerprints(text_of(single(rows, self.key, rows.text(self.key))))
+            identities = for_each_row(rows, self.key, "hash", lambda t: fingerprints(text_of(t)))
         ends = np.cumsum([self.fractions[name] for name in self.names])[:-1]
         return np.searchsorted(ends, uniform_draws(identities, self.seed, "split"), side="right")
 
@@ -148,10 +150,11 @@ class Split(Model):
         for name, values in spellings.items():
             tokens = [*values, *rows.tokens_for(column, values).to_pylist()]
             places |= {token.casefold(): self.names.index(name) for token in tokens}
-        text = single(rows, column, rows.text(column))
-        found = by_token(text, lambda token: places.get(token.casefold(), math.nan))
-        why = "{!r} names no split. Say which it is under the split's `values`".format
-        rows.refuse(np.isnan(found), column, text, why)
+        read = partial(by_token, value_of=lambda token: places.get(token.casefold(), math.nan))
+        found = for_each_row(rows, column, "split by name", read)
+        if np.isnan(found).any():
+            why = "{!r} names no split. Say which it is under the split's `values`".format
+            rows.refuse(np.isnan(found), column, rows.text(column), why)
         return np.nan_to_num(found).astype(np.int64)
 
     @property

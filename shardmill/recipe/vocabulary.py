@@ -1,7 +1,7 @@
 """The contract of ops that give tokens ids from a vocabulary.
 
 An op says which tokens may get ids, which of them come first, and how its ids are laid out. From
-that the engine fits it, whole or in partitions, caches its parsing, grows it and applies it.
+that the engine fits it, whole or in partitions, grows it and applies it.
 """
 
 from abc import abstractmethod
@@ -93,11 +93,16 @@ class VocabularyOp(TakesText, GrowingOp):
         missing, values = int(counts[is_missing].sum()), int(counts.sum())
         state = self.state_of(len(kept), int(counts[kept].sum()), missing, values)
         state = replace(state, table=table, warning=state.warning or _two_spellings(table))
-        ids, space = np.full(len(tokens), -1), state.ids or self.id_space(len(kept))
+        ids = np.full(len(tokens), -1)
         ids[kept] = own_ids
+        return state, self.with_other_ids(ids, tokens, state)
+
+    def with_other_ids(self, ids: Array, tokens: pa.Array, state: State) -> Array:
+        """Give the tokens whose id is -1 the missing id or an unseen one, in place."""
+        space = state.ids or self.id_space(state.facts["tokens"])
         if space.missing is not None:
-            ids[is_missing] = space.missing
-        return state, hashed_where_absent(ids, tokens, space.unseen or 0, space.unseen_buckets)
+            ids[np.diff(buffers.strings_of(tokens)[0]) == 0] = space.missing
+        return hashed_where_absent(ids, tokens, space.unseen or 0, space.unseen_buckets)
 
     def state_of(self, tokens: int, counted: int, missing: int, values: int) -> State:
         """The state without its table, whose `tokens` stand for `counted` of the values."""

@@ -176,7 +176,7 @@ class LoadedPlan:
         engine = Engine(fitted, WorkerPool(), steps=[], joins=False)
         for name, step in fitted.plan.steps.items():
             self._steps[name] = self._indexed(name, step.op)
-            engine.functions[name] = backend.compiled([self._steps[name]])
+            engine.compute_step_with(name, backend.compiled([self._steps[name]]))
         engine.side_tables = {at: self._side_table(at) for at in range(len(fitted.recipe.join))}
         return engine
 

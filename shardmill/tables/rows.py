@@ -1,7 +1,7 @@
 """One block of a table, with each bad row set aside and explained."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from shardmill.core.table import MAX_QUOTED_CHARACTERS, StoredType
 from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of
+from shardmill.tables.coded import Coded
 from shardmill.tables.format import RawRows
 from shardmill.tables.stored import NUMERIC, stored_type, token_of
 from shardmill.tables.types import InputSchema
@@ -28,6 +29,8 @@ from shardmill.tables.values import (
 MAX_ITEMS = 1 << 20
 # Up to this, float32 holds every whole number.
 EXACT_IN_FLOAT32 = 2**24
+# The forms in which a column may have been parsed already.
+NUMBERS, TIMES = "numbers", "times"
 
 
 class Reject(NamedTuple):
@@ -46,6 +49,25 @@ class Reject(NamedTuple):
         return f"{self.file}, {self.unit} {self.line}{column}: {self.cause}."
 
 
+class Source(NamedTuple):
+    """Where in its file a row is, as a `Reject` says it, and its text."""
+
+    line: int
+    unit: str
+    text: str
+
+    @classmethod
+    def of(cls, raw: RawRows, index: int) -> "Source":
+        """The source of one row of a block."""
+        if raw.source_text:
+            text = raw.source_text(index)
+        else:
+            text = repr({name: values[index].as_py() for name, values in raw.columns.items()})
+        if raw.lines is None:
+            return cls(raw.block.first_row + index + 1, "row", text)
+        return cls(int(raw.lines[index]), "line", text)
+
+
 class Rows:
     """A block's rows. Read its columns, `refuse` what is wrong, then call `checked`."""
 
@@ -53,7 +75,7 @@ class Rows:
         self.source = source
         self.raw = raw
         # Whole columns, with the rows that have been dropped since.
-        self.columns = dict(raw.columns)
+        self.columns: MutableMapping[str, pa.Array] = dict(raw.columns)
         # Each row's place in the block as it was read.
         self.indices: Array = np.arange(raw.block.rows)
         self._rows_before = rows_before
@@ -107,11 +129,11 @@ class Rows:
         """Repeat each row, at most `most` times. Gives each new row's place among its copies."""
         old = np.arange(len(self)).repeat(counts)
         copies = np.arange(len(old)) - (np.cumsum(counts) - counts)[old]
+        self._repeat_columns(old)
         self._numbers, self._parents = (
             self.row_numbers[old] * most + copies,
             self._input_indices[old],
         )
-        self.columns = {name: buffers.take(self._column(name), old) for name in self.columns}
         self.indices, self._typed = np.arange(len(old)), {}
         self._faults = {
             int(np.searchsorted(old, row)): fault for row, fault in self._faults.items()
@@ -133,6 +155,27 @@ class Rows:
     def refused(self) -> list[int]:
         """The rows that have been refused since `checked` was last called."""
         return list(self._faults)
+
+    def clear_refused(self) -> bool:
+        """Take back every refusal. Gives whether there was any."""
+        had_any, self._faults = bool(self._faults), {}
+        return had_any
+
+    def has_parsed(self, name: str, form: str) -> bool:
+        """Whether a column has been parsed as `NUMBERS` or `TIMES`, and has no bad value."""
+        return False
+
+    def parsed(self, name: str, form: str) -> Array:
+        """The values of a column that `has_parsed`."""
+        raise KeyError(name)
+
+    def has_codes(self, name: str) -> bool:
+        """Whether a column's text has been turned into codes."""
+        return False
+
+    def coded(self, name: str) -> Coded:
+        """The codes of a column that `has_codes`."""
+        raise KeyError(name)
 
     def text(self, name: str) -> pa.Array:
         """A column as text."""
@@ -255,14 +298,14 @@ class Rows:
         return self._typed[name, kind]
 
     def _reject(self, row: int, column: str | None, cause: str) -> Reject:
-        raw, index = self.raw, int(self._input_indices[row])
-        if raw.source_text:
-            text = raw.source_text(index)
-        else:
-            text = repr({name: values[index].as_py() for name, values in raw.columns.items()})
-        if raw.lines is None:
-            return Reject(self.source, raw.block.first_row + index + 1, "row", column, cause, text)
-        return Reject(self.source, int(raw.lines[index]), "line", column, cause, text)
+        line, unit, text = self._source_of(int(self._input_indices[row]))
+        return Reject(self.source, line, unit, column, cause, text)
+
+    def _source_of(self, index: int) -> Source:
+        return Source.of(self.raw, index)
+
+    def _repeat_columns(self, old: Array) -> None:
+        self.columns = {name: buffers.take(self._column(name), old) for name in self.columns}
 
 
 def why_not_a_number(value: str) -> str:

@@ -186,27 +186,24 @@ def map_rows(
     options: TableInput,
     columns: Iterable[str],
     function: Callable[[Rows], Result],
-    on_failure: Callable[[], None] = lambda: None,
 ) -> Iterator[Result]:
-    """Apply a function to each block of a shard, on every core. Results come in order.
-
-    Columns that the file lacks are left out. `on_failure` frees calls that wait for each other.
-    """
-    places = _places(columns, shard.layout)
+    """Apply a function to each block of a shard, on every core. Results come in order."""
     notation = notation_of(options, shard.layout)
 
     def apply(read: Callable[[], RawRows]) -> Result:
-        try:
-            return function(Rows(shard.file.shown, read(), notation, shard.rows_before))
-        except BaseException:
-            on_failure()
-            raise
+        return function(Rows(shard.file.shown, read(), notation, shard.rows_before))
 
-    reads = reader_of(shard.layout.format, options).read(shard, places)
-    for result in task.map(apply, reads):
+    for result in task.map(apply, reads_of(shard, options, columns)):
         yield result
         task.advance(1 / len(shard.blocks))
     store.require_unchanged(shard.file)
+
+
+def reads_of(
+    shard: Shard, options: TableInput, columns: Iterable[str]
+) -> Iterator[Callable[[], RawRows]]:
+    """The call that reads each block of a shard. Columns that the file lacks are left out."""
+    return reader_of(shard.layout.format, options).read(shard, _places(columns, shard.layout))
 
 
 def _places(names: Iterable[str], layout: Layout) -> dict[str, int]:

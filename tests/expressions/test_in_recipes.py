@@ -17,9 +17,8 @@ import shardmill
 from shardmill import BadInput
 from shardmill.core.manifest import read_manifest
 from shardmill.dataset.transform import Transformer
-from shardmill.engine import parse_cache
 from shardmill.engine.state import fitted_from_json, load_fitted
-from shardmill.stages.ctr import fit as fit_stage
+from shardmill.stages.ctr import pipeline
 from tests.back_ends import SERVING, from_keras, from_onnx, from_shards, from_transformer, listed
 from tests.serverless import rows_in, run_forget, run_job
 
@@ -335,7 +334,7 @@ def test_a_derived_column_splits_rows_and_ops_learn_from_the_train_split(tmp_pat
     assert from_shards(out, "test") == expected
 
 
-def test_the_parse_cache_gives_the_same_shards_and_counts(tmp_path, monkeypatch):
+def test_the_block_store_gives_the_same_shards_and_counts(tmp_path, monkeypatch):
     recipe = {
         "label": {"name": "liked", "expr": "rating >= 4"},
         "filter": [{"expr": "user <> 'u1'"}],
@@ -345,13 +344,11 @@ def test_the_parse_cache_gives_the_same_shards_and_counts(tmp_path, monkeypatch)
             {"expr": "ratio * pair", "names": "both", "ops": {"bucketize": 4}},
         ],
     }
-    path, replayed, replay = write_csv(tmp_path / "log.csv", log(8)), [], parse_cache._read
-    run_job(path, tmp_path / "parsed", recipe=recipe)
-    monkeypatch.setattr(fit_stage, "_is_worth_caching", lambda run, plan, shards: True)
-    monkeypatch.setattr(parse_cache, "_read", lambda *given: replayed.append(1) or replay(*given))
+    path = write_csv(tmp_path / "log.csv", log(8))
     run_job(path, tmp_path / "cached", recipe=recipe)
+    monkeypatch.setattr(pipeline, "block_store", lambda run: None)
+    run_job(path, tmp_path / "parsed", recipe=recipe)
 
-    assert replayed
     for name in ("log_01.tfrecord", "fitted/profile.json"):
         assert (tmp_path / "cached" / name).read_bytes() == (
             tmp_path / "parsed" / name

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.core.table import TableInput
 from shardmill.core.task_context import TaskContext
-from shardmill.kernels import histograms, token_table
+from shardmill.kernels import compact, histograms, token_table
 from shardmill.kernels.buffers import column_of, frozen, text_of, values_of
 from shardmill.plugins.formats.tfrecord import TFRecord
 from shardmill.storage import store
@@ -37,7 +37,8 @@ def _use_each_kernel(rows: Rows) -> None:
     numbers, tokens = values_of(rows.numbers("x")), token_table.TokenTable()
     ids = tokens.add(text_of(rows.text("x")))
     for kind in (np.uint8, np.uint16):
-        token_table.count_codes(np.zeros(ROWS, np.int64), ids, np.empty(ROWS, kind))
+        codes, order = frozen(np.zeros(1, kind)), np.zeros(2, np.uint32)
+        compact.count_codes(codes, np.zeros(1, np.int64), order, 0, order[:0])
     tokens.tokens()
     histograms.uniform_buckets(numbers, np.array([0.0, ROWS]), 0.0, ids)
     histograms.tally_ids(frozen(ids.copy()), (0, 0), 0, np.zeros(histograms.BINS, np.int64), ids)

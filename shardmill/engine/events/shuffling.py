@@ -12,6 +12,7 @@ from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.blocks.passes import Pass
 from shardmill.engine.event_names import KEY, ROW, TIME
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.events.keyed_aggregates import KeyBy
@@ -22,7 +23,6 @@ from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.missing import is_present_in
 from shardmill.tables.rejects import Rejects
 from shardmill.tables.rows import Reject, Rows
-from shardmill.tables.scanning import map_rows
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ def shuffle_events(task: TaskContext, shards: Sequence[Shard], spec: ShuffleSpec
     """Scatter each row to the partition of each of its keys."""
     fitted, mode = spec.fitted, replace(spec.mode, events=True)
     engine = task.pool.shared(digest(spec), lambda: Engine(fitted, task.pool, []))
-    wanted = fitted.plan.wanted(labelled=False, whole=mode.samples)
     rejects, late_rows = Rejects(mode.max_bad_rows), dict[str, int]()
     rows, ends, is_in_order = 0, list[int](), True
     with ExitStack() as stack:
+        rows_pass = stack.enter_context(Pass(task, shards, fitted.plan, mode))
         scatterers = [
             stack.enter_context(Scatterer(task, f"events-{at}", spec.partitions))
             for at in range(len(spec.streams))
@@ -86,10 +86,7 @@ def shuffle_events(task: TaskContext, shards: Sequence[Shard], spec: ShuffleSpec
                 ]
                 return times, parts, batch.rejects
 
-            columns = [*wanted.required, *wanted.optional]
-            for times, parts, bad_rows in map_rows(
-                task, shard, fitted.recipe.input, columns, events_of
-            ):
+            for times, parts, bad_rows in rows_pass.map(shard, events_of):
                 rejects.add(bad_rows)
                 for scatterer, part in zip(scatterers, parts, strict=True):
                     scatterer.add(*part)

@@ -1,31 +1,34 @@
 """Gathering statistics from input shards."""
 
-import threading
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.gates import Turn
 from shardmill.core.identity import digest
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine import parse_cache
 from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.blocks.passes import Pass
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.exchange import ByteRange, Span, write_tables
+from shardmill.engine.fit.code_counts import CodeCounts, places_name
 from shardmill.engine.state import Fitted
 from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array
+from shardmill.kernels.token_table import TokenTable
 from shardmill.plan.plan import Step
+from shardmill.plan.readings import counts_codes
 from shardmill.recipe.op import Collector, Context, Statistic
 from shardmill.storage import in_memory
 from shardmill.tables.rejects import Rejects
 from shardmill.tables.rows import Reject, Rows
-from shardmill.tables.scanning import map_rows
 from shardmill.tables.types import Kind
 
 STATISTICS = "statistics.arrows"
@@ -40,8 +43,6 @@ class FitPhase:
     mode: RunMode
     # Not only the training rows.
     every_split: bool = False
-    # Keep what is parsed for the write pass. No result depends on this.
-    caches_parsing: bool = False
 
     @cached_property
     def statistics(self) -> dict[str, tuple[Step, Statistic]]:
@@ -77,115 +78,102 @@ class FitPhase:
 
 
 class FitResult(TaskResult):
-    """Where some input shards' statistics lie, by key, and the blocks of their parse cache."""
+    """Where some input shards' statistics lie, by key."""
 
     bad_rows: int
     spans: dict[str, Span]
-    cached_blocks: list[parse_cache.CachedBlock]
 
     def statistic(self, step: Step) -> ByteRange:
         """The table that was gathered for a step."""
         return ByteRange(self.file(STATISTICS), *self.spans[step.statistic_key])
 
 
-class _Sequencer:
-    """Gates that threads pass in the order of their blocks, one at a time."""
-
-    def __init__(self, gates: int) -> None:
-        self._passed = [0] * gates
-        self._changed = threading.Condition()
-        self._broken = False
-
-    def wait(self, gate: int, turn: int) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: self._passed[gate] == turn or self._broken)
-            return not self._broken
-
-    def leave(self, gate: int) -> None:
-        with self._changed:
-            self._passed[gate] += 1
-            self._changed.notify_all()
-
-    def break_off(self) -> None:
-        with self._changed:
-            self._broken = True
-            self._changed.notify_all()
-
-
 def gather(task: TaskContext, shards: Sequence[Shard], phase: FitPhase) -> FitResult:
     """Gather a phase's statistics from one input shard, or from several small ones together."""
-    engine, spare = task.pool.shared(
-        digest(phase),
-        lambda: (Engine(phase.fitted, task.pool, phase.upstream), list[dict[str, Collector]]()),
+    plan, statistics = phase.fitted.plan, phase.statistics
+    engine, spare_tables, spare_collectors = task.pool.shared(
+        digest(phase), lambda: _Shared(Engine(phase.fitted, task.pool, phase.upstream), [], [])
     )
     with task.pool.turn_for(len(shards[0].blocks)):
-        # Those of an earlier shard have the right size, in pages that are already mapped.
-        cleared: dict[str, Collector] = {}
-        with suppress(IndexError):
-            cleared = spare.pop()
-        collectors = {
-            key: cleared.get(key) or statistic.collector()
-            for key, (_, statistic) in phase.statistics.items()
-        }
-        own = replace(phase, caches_parsing=False) if len(shards) > 1 else phase
-        rows, bad_rows, cached = zip(
-            *(_collect(task, shard, own, engine, collectors) for shard in shards), strict=True
+        with Pass(task, shards, plan, phase.mode, gates=len(statistics), spare=spare_tables) as own:
+            by_code = {
+                key: CodeCounts(step)
+                for key, (step, _) in statistics.items()
+                if own.has_codes and counts_codes(plan, step)
+            }
+            # Those of an earlier shard have the right size, in pages that are already mapped.
+            cleared: dict[str, Collector] = {}
+            with suppress(IndexError):
+                cleared = spare_collectors.pop()
+            collectors = {
+                key: cleared.get(key) or statistic.collector()
+                for key, (_, statistic) in statistics.items()
+                if key not in by_code
+            }
+            totals = [_collect(own, shard, phase, engine, collectors, by_code) for shard in shards]
+        results = task.map(lambda each: each.result(engine, own.dictionaries), by_code.values())
+        counted = dict(zip(by_code, results, strict=True))
+        tables = chain(
+            (each.table for each in counted.values()),
+            task.map(lambda collector: collector.table(), collectors.values()),
         )
-        tables = task.map(lambda collector: collector.table(), collectors.values())
-        spans = dict(zip(collectors, write_tables(task, STATISTICS, tables), strict=True))
+        places = write_tables(task, STATISTICS, tables)
+        if counted and phase.mode.store:
+            parts = {key: each.to_part(own.name) for key, each in counted.items()}
+            phase.mode.store.write(places_name(task.file(STATISTICS)), parts)
         if not in_memory.holds(task.root):  # where the tables still use the collectors' memory
-            spare.append({key: each for key, each in collectors.items() if each.clear()})
-    return FitResult(rows=sum(rows), bad_rows=sum(bad_rows), spans=spans, cached_blocks=cached[0])
+            spare_collectors.append({key: each for key, each in collectors.items() if each.clear()})
+    rows, bad_rows = map(sum, zip(*totals, strict=True))
+    spans = dict(zip([*counted, *collectors], places, strict=True))
+    return FitResult(rows=rows, bad_rows=bad_rows, spans=spans)
+
+
+class _Shared(NamedTuple):
+    """What the tasks of one phase share in one process."""
+
+    engine: Engine
+    spare_tables: list[dict[str, TokenTable]]
+    spare_collectors: list[dict[str, Collector]]
 
 
 def _collect(
-    task: TaskContext,
+    rows_pass: Pass,
     shard: Shard,
     phase: FitPhase,
     engine: Engine,
     collectors: dict[str, Collector],
-) -> tuple[int, int, list[parse_cache.CachedBlock]]:
-    """Give a shard's good rows, bad rows and cached blocks. Collectors see blocks in order."""
-    plan = phase.fitted.plan
-    turns = {block.first_row: turn for turn, block in enumerate(shard.blocks)}
-    sequencer = _Sequencer(len(collectors))
+    by_code: dict[str, CodeCounts],
+) -> tuple[int, int]:
+    """Give a shard's good rows and bad rows. Collectors see blocks in order."""
 
-    def observe(rows: Rows) -> tuple[int, list[Reject], parse_cache.Packed | None]:
+    def observe(rows: Rows, turn: Turn) -> tuple[int, list[Reject]]:
         batch = batch_of(engine, shard, rows, phase.mode)
         if batch.splits is not None and not phase.every_split:
             batch.keep(batch.splits == 0)
-        operands = {key: _operand(batch, step) for key, (step, _) in phase.statistics.items()}
+        additions = [counts.prepare(batch) for counts in by_code.values()]
+        for key, collector in collectors.items():
+            additions.append(partial(collector.add, *_operand(batch, phase.statistics[key][0])))
         batch.require_no_late_refusal()
-        packer = parse_cache.Packer(batch, plan) if phase.caches_parsing else None
-        for gate, (key, (column, context, offsets)) in enumerate(operands.items()):
-            if not sequencer.wait(gate, turns[rows.raw.block.first_row]):
-                return len(rows), batch.rejects, None
-            codes = collectors[key].add(column, context)
-            sequencer.leave(gate)
-            if packer and codes is not None:
-                packer.add_codes(phase.statistics[key][0], codes, offsets)
-        return len(rows), batch.rejects, packer.packed(task) if packer else None
+        for add in additions:
+            with turn:
+                add()
+        return len(rows), batch.rejects
 
-    rejects, total, cached = Rejects(phase.mode.max_bad_rows), 0, []
-    columns = plan.wanted(labelled=True).required
-    blocks = map_rows(task, shard, plan.recipe.input, columns, observe, sequencer.break_off)
-    with parse_cache.appending(task) if phase.caches_parsing else nullcontext() as append:
-        for rows, bad_rows, packed in blocks:
-            rejects.add(bad_rows)
-            total += rows
-            if append and packed:
-                cached.append(append(packed))
-    return total, len(rejects), cached
+    rejects, total = Rejects(phase.mode.max_bad_rows), 0
+    for rows, bad_rows in rows_pass.map_in_turn(shard, observe):
+        rejects.add(bad_rows)
+        total += rows
+    return total, len(rejects)
 
 
-def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context, Array | None]:
+def _operand(batch: Batch, step: Step) -> tuple[pa.Array, Context]:
     """Columns that share a state are read row by row, so that blocks do not change the order."""
     operands = [batch.operand(node) for node in step.nodes]
     if len(operands) == 1:
         return operands[0]
-    row_numbers = np.concatenate([context.row_numbers for _, context, _ in operands])
+    row_numbers = np.concatenate([context.row_numbers for _, context in operands])
     order = np.argsort(row_numbers, kind="stable")
     kind = pa.large_string() if step.op.takes is Kind.TEXT else operands[0][0].type
-    column = pa.concat_arrays([column.cast(kind) for column, _, _ in operands])
+    column = pa.concat_arrays([column.cast(kind) for column, _ in operands])
     context = replace(operands[0][1], row_numbers=row_numbers[order], labels=None, in_fit=None)
-    return buffers.take(column, order), context, None
+    return buffers.take(column, order), context

@@ -1,28 +1,21 @@
 """Merging all shards' statistics into state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.exchange import ByteRange, Span, write_tables
+from shardmill.engine.blocks.store import Part
+from shardmill.engine.fit.code_counts import ids_name, ids_part, places_name, uncounted_in
 from shardmill.engine.fit.fitting import STATISTICS, FitPhase, FitResult
 from shardmill.engine.fit.growth import GrowthPolicy
-from shardmill.engine.parse_cache import PARSE_CACHE, ParseCache, is_coded
 from shardmill.engine.state import StateResult, StoredStep, save_step
-from shardmill.kernels.buffers import Array, column_of
+from shardmill.kernels.buffers import Array
 from shardmill.plan.plan import Step
-from shardmill.recipe.op import GrowingOp
+from shardmill.recipe.op import Collector, GrowingOp, State
+from shardmill.recipe.statistics.tokens import TokenSums
 from shardmill.recipe.vocabulary import VocabularyOp
-from shardmill.storage import store
-
-IDS = "ids.arrows"
-
-
-class MergeResult(StateResult):
-    """Fitted steps, and by step where the ids of each shard's codes lie, for its parse cache."""
-
-    ids: dict[str, list[Span]]
 
 
 def merge(
@@ -31,18 +24,16 @@ def merge(
     settings: object,
     gathered: Sequence[FitResult],
     growth: GrowthPolicy | None,
-) -> MergeResult:
+) -> StateResult:
     """Fit each step's state, or with `growth`, grow the state that it has.
 
     `settings` is what the result depends on and the gathering does not, for the cache key.
     """
-    has_parse_cache = any(result.cached_blocks for result in gathered)
+    blocks = phase.mode.store
+    places = [blocks and blocks.open(places_name(result.file(STATISTICS))) for result in gathered]
 
-    def fit(step: Step) -> tuple[StoredStep, list[Array]]:
-        """Give the state, and the ids of each shard's codes if there is a use for them."""
-        wants_ids = has_parse_cache and is_coded(step)
-        table, codes = _merged(task, step, gathered, wants_ids)
-        by_shard = []
+    def fit(step: Step) -> StoredStep:
+        table, rows, collector = _merged(task, step, gathered)
         if growth and isinstance(step.op, GrowingOp):
             task.pool.require_room(phase.fitted.bytes_of([step.name]))
             state, supply = (
@@ -53,30 +44,27 @@ def merge(
                 state = step.op.take_in(state, table, supply)
             else:
                 state = step.op.grow(state, table, supply.spare)
-        elif wants_ids and isinstance(step.op, VocabularyOp):
+        elif blocks and isinstance(step.op, VocabularyOp) and any(counted := counted_parts(step)):
             state, ids = step.op.fit_with_ids(table)
-            ids = ids.astype("uint32")
-            by_shard = [ids.take(own, out=own) for own in codes] or [ids]
+            ids = ids.astype(np.uint32)
+            with blocks.create(ids_name(step.name), 4 * sum(map(len, rows or [ids]))) as add:
+                for at, read in enumerate(counted):
+                    if read:
+                        part, own = read(), ids.take(rows[at]) if rows else ids
+                        others = _ids_of(uncounted_in(part), step.op, state, collector, ids)
+                        add(part.facts, ids_part(part, own, others))
         else:
             state = step.op.fit(table)
         task.advance(1 / len(phase.steps))
-        return save_step(task, step.name, state), by_shard
+        return save_step(task, step.name, state)
+
+    def counted_parts(step: Step) -> list[Callable[[], Part] | None]:
+        return [own.get(step.statistic_key) if own else None for own in places]
 
     # The largest first, so that no core waits for it at the end.
     steps = sorted(phase.steps, key=lambda step: statistic_bytes(step, gathered[:1]), reverse=True)
-    fitted: dict[str, StoredStep] = {}
-    owners: list[str] = []
-
-    def ids_of_codes() -> Iterator[pa.Table]:
-        for step, (stored, by_shard) in zip(steps, task.map(fit, steps), strict=True):
-            fitted[step.name] = stored
-            owners.extend([step.name] * len(by_shard))
-            yield from (pa.Table.from_arrays([column_of(ids)], ["id"]) for ids in by_shard)
-
-    spans: dict[str, list[Span]] = {}
-    for at, span in enumerate(write_tables(task, IDS, ids_of_codes())):
-        spans.setdefault(owners[at], []).append(span)
-    return MergeResult(steps=fitted, ids=spans)
+    fitted = zip(steps, task.map(fit, steps), strict=True)
+    return StateResult(steps={step.name: stored for step, stored in fitted})
 
 
 def statistic_bytes(step: Step, gathered: Sequence[FitResult]) -> int:
@@ -84,35 +72,29 @@ def statistic_bytes(step: Step, gathered: Sequence[FitResult]) -> int:
     return sum(each.statistic(step).size for each in gathered if step.statistic_key in each.spans)
 
 
-def parse_caches(
-    root: str, gathered: Sequence[FitResult], merged: Sequence[MergeResult]
-) -> dict[int, ParseCache]:
-    """The parse caches that were made, by the place of their fit task."""
-    caches = {}
-    for at, result in enumerate(gathered):
-        if result.cached_blocks:
-            ids = {
-                name: ByteRange(each.file(IDS), *spans[at])
-                for each in merged
-                for name, spans in each.ids.items()
-            }
-            folder = store.parent(result.file(STATISTICS).uri(root))
-            caches[at] = ParseCache(store.join(folder, PARSE_CACHE), result.cached_blocks, ids)
-    return caches
-
-
 def _merged(
-    task: TaskContext, step: Step, gathered: Sequence[FitResult], wants_codes: bool
-) -> tuple[pa.Table | None, list[Array]]:
-    """The whole statistic, and if there are several shards, where each one's rows lie in it."""
+    task: TaskContext, step: Step, gathered: Sequence[FitResult]
+) -> tuple[pa.Table | None, list[Array], Collector | None]:
+    """The whole statistic. Of several shards' tokens, also their rows in it, and its collector."""
     if not (statistic := step.op.statistic()):
-        return None, []
-    collector, codes = statistic.collector(), []
+        return None, [], None
+    collector, rows = statistic.collector(), []
     for result in gathered:
         task.pool.check()
         table = result.statistic(step).read(task.root)
         if len(gathered) == 1:
-            return table, []
-        if (found := collector.absorb(table)) is not None and wants_codes:
-            codes.append(found)
-    return collector.table(), codes
+            return table, [], None
+        if (found := collector.absorb(table)) is not None:
+            rows.append(found)
+    return collector.table(), rows, collector
+
+
+def _ids_of(
+    tokens: pa.Array, op: VocabularyOp, state: State, merged: Collector | None, ids: Array
+) -> Array:
+    """The ids of tokens that one shard has not counted, though another may have."""
+    found = np.full(len(tokens), -1)
+    if len(tokens) and isinstance(merged, TokenSums):
+        rows = merged.find(tokens)
+        found[rows >= 0] = ids[rows[rows >= 0]]
+    return op.with_other_ids(found, tokens, state).astype(np.uint32)

@@ -1,6 +1,5 @@
 """The pass that turns input shards' rows into features."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -12,9 +11,10 @@ from shardmill.core.identity import digest
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine import profile
-from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.batch import Batch, Engine, RunMode, for_each_token
+from shardmill.engine.blocks.passes import Pass
 from shardmill.engine.events.annotations import batch_of
-from shardmill.engine.parse_cache import ParseCache, replay
+from shardmill.engine.fit.code_counts import give_ids
 from shardmill.engine.state import Fitted
 from shardmill.engine.used_ids import USED_IDS, UsedIds
 from shardmill.engine.write.encoding import encode
@@ -24,12 +24,10 @@ from shardmill.engine.write.tallies import sample_of_rows, tally_id_ranges, tall
 from shardmill.kernels.buffers import Array, take
 from shardmill.recipe.hours import rows_by_hour
 from shardmill.recipe.splits import TRAIN
-from shardmill.storage import store
 from shardmill.tables.format import Features
 from shardmill.tables.mergeable import merged, merged_by_name
 from shardmill.tables.rejects import BAD_ROWS, Rejects
 from shardmill.tables.rows import Reject, Rows
-from shardmill.tables.scanning import map_rows
 from shardmill.tables.shard_files import ShardContents, WriteResult, shard_files
 
 Prepared = TypeVar("Prepared")
@@ -53,7 +51,6 @@ class TransformTask(NamedTuple):
 
     shards: Sequence[Shard]
     fitted: Fitted
-    parse_cache: ParseCache | None
     mode: RunMode
     records: Records = Records()
 
@@ -162,9 +159,6 @@ class TransformPass:
             found = self._matches.setdefault(shard.file.shown, [0] * len(findings.matches))
             found[:] = map(sum, zip(found, findings.matches, strict=True))
             self.profiles[name] = merged_by_name([self.profiles.get(name, {}), findings.profile])
-        if job.parse_cache and store.is_local(job.parse_cache.uri):
-            # Freeing a large file can keep the caller waiting for the disk.
-            threading.Thread(target=store.remove, args=[job.parse_cache.uri]).start()
         rejects.save(self._task, shard.name)
         self._add(shard, InputTotals(dropped={BAD_ROWS: len(rejects)}))
 
@@ -199,15 +193,31 @@ class TransformPass:
     def _map(
         self, job: TransformTask, shard: Shard, function: Callable[[Batch], Prepared]
     ) -> Iterator[Prepared]:
-        task, fitted, cache, mode = self._task, job.fitted, job.parse_cache, job.mode
-        if cache and cache.serves(fitted.plan):
-            return replay(task, shard, cache, fitted, mode, function)
-        engine = task.pool.shared(digest(fitted), lambda: Engine(fitted, task.pool))
-        wanted = fitted.plan.wanted(labelled=False, whole=mode.samples)
-        columns, reading = [*wanted.required, *wanted.optional], fitted.recipe.input
-        return map_rows(
-            task, shard, reading, columns, lambda r: function(batch_of(engine, shard, r, mode))
+        """The shards of a job come in order. Its pass begins with one, and ends with the last."""
+        if shard is job.shards[0]:
+            self._pass = self._begin(job)
+        rows_pass, engine = self._pass
+        yield from rows_pass.map(shard, lambda r: function(batch_of(engine, shard, r, job.mode)))
+        if shard is job.shards[-1]:
+            rows_pass.discard()
+
+    def _begin(self, job: TransformTask) -> tuple[Pass, Engine]:
+        task, fitted, plan, blocks = self._task, job.fitted, job.fitted.plan, job.mode.store
+        rows_pass = Pass(task, job.shards, plan, job.mode, keeps=False)
+        dictionaries = rows_pass.dictionaries
+        given = give_ids(blocks, plan, rows_pass.name, dictionaries) if blocks else set()
+        others = [name for name in fitted.steps if name not in given]
+        engine = task.pool.shared(
+            digest([fitted, others]), lambda: Engine(fitted, task.pool, others)
         )
+        # On every core now, or all would wait for the one that comes to a column first.
+        by_token = [
+            (output.node, dictionaries[name])
+            for output in plan.outputs
+            if (name := output.node.token_column) in dictionaries and output.node.step not in given
+        ]
+        list(task.map(lambda each: for_each_token(engine, *each), by_token))
+        return rows_pass, engine
 
 
 def write_shards(
@@ -226,18 +236,18 @@ def write_shards(
 
 def count_hours(task: TaskContext, job: TransformTask) -> TransformResult:
     """Count the rows of each input by their hour, and write nothing."""
-    engine, plan = Engine(job.fitted, task.pool, []), job.fitted.plan
-    columns = plan.wanted(labelled=True).required
+    engine = Engine(job.fitted, task.pool, [])
 
     def hours_of(rows: Rows) -> InputTotals:
         return InputTotals(rows_by_hour=rows_by_hour(Batch(engine, rows, job.mode).times))
 
-    blocks = (
-        {stem_of(shard): totals}
-        for shard in job.shards
-        for totals in map_rows(task, shard, plan.recipe.input, columns, hours_of)
-    )
-    return TransformResult(inputs=merged_by_name(blocks))
+    with Pass(task, job.shards, job.fitted.plan, job.mode) as rows_pass:
+        blocks = (
+            {stem_of(shard): totals}
+            for shard in job.shards
+            for totals in rows_pass.map(shard, hours_of)
+        )
+        return TransformResult(inputs=merged_by_name(blocks))
 
 
 def split_names(fitted: Fitted, mode: RunMode) -> list[str]:

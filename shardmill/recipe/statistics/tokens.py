@@ -15,8 +15,8 @@ from shardmill.kernels.buffers import (
     values_of,
 )
 from shardmill.kernels.fingerprint import scrambled
-from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, count_codes, grown
-from shardmill.kernels.tokens import token_batches
+from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, grown
+from shardmill.kernels.tokens import find_tokens, token_batches
 from shardmill.recipe.op import Collector, Context, Statistic
 
 # Labels are summed as whole millionths, because a sum of floats depends on its order.
@@ -30,7 +30,7 @@ class TokenCounts(Statistic):
     """Each token's count, as a table of `token` and `count`. Missing is the empty token."""
 
     def collector(self) -> Collector:
-        return _TokenSums(["count"])
+        return TokenSums(["count"])
 
 
 class TokenTargets(Statistic):
@@ -48,18 +48,16 @@ class TokenTargets(Statistic):
         return (scrambled(row_numbers, self.seed, "folds") % np.uint64(self.folds)).astype(np.int64)
 
 
-class _TokenSums(Collector):
+class TokenSums(Collector):
     """A collector of named sums for each token."""
 
     def __init__(self, names: list[str]) -> None:
         self._tokens = TokenTable()
         self._sums = {name: np.zeros(1024, np.int64) for name in names}
 
-    def add(self, column: pa.Array, context: Context) -> Array | None:
+    def add(self, column: pa.Array, context: Context) -> None:
         ids = self._ids(text_of(column))
-        codes = np.empty(len(ids), np.min_scalar_type(len(self._tokens)))
-        count_codes(self._sums["count"], ids, codes)
-        return codes
+        add_counts(self._sums["count"], ids, NO_IDS)
 
     def absorb(self, table: pa.Table) -> Array:
         # The first of several tables: the others are likely to bring as many tokens again.
@@ -77,6 +75,10 @@ class _TokenSums(Collector):
         sums = [column_of(sums[: len(self._tokens)]) for sums in self._sums.values()]
         return pa.Table.from_arrays([self._tokens.tokens(), *sums], ["token", *self._sums])
 
+    def find(self, tokens: pa.Array) -> Array:
+        """Each token's row in the `table`, or -1."""
+        return find_tokens(self._tokens, pa.Table.from_arrays([tokens], ["token"]))
+
     def clear(self) -> bool:
         if self._tokens.is_oversized:
             return False
@@ -91,7 +93,7 @@ class _TokenSums(Collector):
         return ids
 
 
-class _FoldSums(_TokenSums):
+class _FoldSums(TokenSums):
     """The collector of `TokenTargets`."""
 
     def __init__(self, statistic: TokenTargets) -> None:

@@ -1,5 +1,6 @@
 """Fitting a recipe: statistics per shard, then a merge in input order, once per fit phase."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,11 +13,11 @@ from shardmill.core.task_context import TaskContext
 from shardmill.dataset.forgetting import rewriting
 from shardmill.engine import side_table
 from shardmill.engine.batch import RunMode
+from shardmill.engine.blocks.store import BlockStore
 from shardmill.engine.fit import fitting, merging
 from shardmill.engine.fit.fitting import FitPhase
 from shardmill.engine.fit.growth import GrowthPolicy
 from shardmill.engine.forgotten import ForgottenKeys, forgotten_files
-from shardmill.engine.parse_cache import can_cache_parsing
 from shardmill.engine.state import Fitted, StateResult, save_table
 from shardmill.errors import BadInput
 from shardmill.plan.plan import Plan, Step
@@ -30,8 +31,8 @@ from shardmill.storage.store import FileRef
 from shardmill.tables.rejects import require_few
 
 MERGE_BYTES = 64 << 20
-# Fewer rows are parsed again sooner than the parse cache's kernels are loaded.
-PARSE_CACHE_ROWS = 100_000
+# The block store's share of memory. More would cost more in fresh pages than the disk does.
+BLOCK_STORE_BYTES = 64 << 20
 
 
 gather_statistics = shard_task("fit")(fitting.gather)
@@ -79,13 +80,11 @@ def fit_steps(
     run: Run, fitted: Fitted, shards: Sequence[Shard], mode: RunMode, *, appends: bool = False
 ) -> tuple[Fitted, FitArtifacts]:
     """Fit the steps of a compiled plan that have no state yet, level by level."""
-    plan, artifacts, is_first_fit = fitted.plan, FitArtifacts(), not fitted.steps
+    plan, artifacts = fitted.plan, FitArtifacts()
     for level in range(1, plan.phases + 1):
-        caches = level == 1 and is_first_fit and _is_worth_caching(run, plan, shards)
         steps = [s for s in plan.steps.values() if s.level == level and s.name not in fitted.steps]
         for phase in _phases(fitted, steps, mode, appends):
-            phase = replace(phase, fitted=fitted, caches_parsing=caches)
-            fitted, left = _fit_phase(run, phase, shards, None)
+            fitted, left = _fit_phase(run, replace(phase, fitted=fitted), shards, None)
             # What is counted over other rows than are written cannot serve the write.
             artifacts = artifacts.merge(left) if phase.mode == mode else artifacts
     return fitted, artifacts
@@ -176,10 +175,7 @@ def _fit_phase(
         )
         part = replace(phase, steps=tuple(steps))
         calls.append(merge_statistics.on(label, part, settings, gathered, growth))
-    merged = run.all(calls)
-    caches = merging.parse_caches(fitted.root, gathered, merged)
-    fitted = reduce(Fitted.with_state, [*large, *merged], fitted)
-    return fitted, replace(artifacts, parse_caches=caches)
+    return reduce(Fitted.with_state, [*large, *run.all(calls)], fitted), artifacts
 
 
 def _given_file(uri: str) -> FileRef:
@@ -188,9 +184,12 @@ def _given_file(uri: str) -> FileRef:
     return store.stat(uri)
 
 
-def _is_worth_caching(run: Run, plan: Plan, shards: Sequence[Shard]) -> bool:
-    """Whether a parse cache pays. In a bucket or on a shared disk it costs more than parsing."""
-    is_large = sum(shard.rows for shard in shards) >= PARSE_CACHE_ROWS
-    is_near = run.runner.is_local and store.is_local(run.workspace.root)
-    pays = (is_large and is_near) or in_memory.holds(run.workspace.root)
-    return pays and can_cache_parsing(plan)
+def block_store(run: Run) -> BlockStore | None:
+    """Where a run keeps what it has parsed. In a bucket or on a shared disk, that would not pay."""
+    runner, root = run.runner, run.workspace.root
+    if in_memory.holds(root):
+        return BlockStore(None, math.inf)
+    folder = run.workspace.blocks_uri if runner.is_local and store.is_local(root) else None
+    is_one_process = runner.cluster_size is None
+    memory = BLOCK_STORE_BYTES if is_one_process and not runner.memory else 0
+    return BlockStore(folder, memory) if folder or memory else None

@@ -11,6 +11,7 @@ from shardmill.engine.write.writing import Records
 from shardmill.stages.ctr import write as writing
 from shardmill.stages.ctr.append import remember, split_new_tables, without_skipped
 from shardmill.stages.ctr.events import KeyedStreams
+from shardmill.stages.ctr.fit import block_store
 from shardmill.stages.ctr.guards import require_suitable_inputs
 from shardmill.stages.ctr.pruning import prune_partitions
 from shardmill.stages.ctr.publish import needs_publish, publish_recipe
@@ -58,6 +59,7 @@ def split(run: Run, setup: RunSetup) -> SplitInput:
 def fit(run: Run, given: SplitInput) -> FittedInput:
     """Fit, grow or adopt the state, and compute the histories and windows."""
     setup, tables = given
+    setup = replace(setup, mode=replace(setup.mode, store=block_store(run)))
     state = starting_state(run, setup, tables.shards)
     if setup.recipe.split and setup.recipe.split.latest:
         newest = writing.last_hour_in(run, tables.shards, state, setup.mode)

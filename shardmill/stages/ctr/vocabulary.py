@@ -12,7 +12,6 @@ from shardmill.engine.batch import RunMode
 from shardmill.engine.exchange import ByteRange, Scattered, gather
 from shardmill.engine.fit import fitting, partitions
 from shardmill.engine.fit.fitting import FitPhase, FitResult
-from shardmill.engine.parse_cache import ParseCache
 from shardmill.engine.state import Fitted, StateResult
 from shardmill.plan.plan import Step
 from shardmill.recipe.vocabulary import VocabularyOp
@@ -36,15 +35,13 @@ look_up = shard_task("look-up")(partitions.look_up)
 class FitArtifacts:
     """What a write of the same shards can reuse of a fit, for each of `task_shards`."""
 
-    parse_caches: dict[int, ParseCache] = field(default_factory=dict)
     # By step, the tokens to encode, whole and in partitions.
     tokens: dict[str, list[ByteRange]] = field(default_factory=dict)
     scattered: dict[str, list[Scattered]] = field(default_factory=dict)
 
     def merge(self, later: "FitArtifacts") -> "FitArtifacts":
-        """Add those of a later fit phase, which has no parse caches."""
-        tokens, scattered = self.tokens | later.tokens, self.scattered | later.scattered
-        return FitArtifacts(self.parse_caches or later.parse_caches, tokens, scattered)
+        """Add those of a later fit phase."""
+        return FitArtifacts(self.tokens | later.tokens, self.scattered | later.scattered)
 
 
 def task_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
@@ -91,7 +88,7 @@ def build_large(
         for name in filled
     )
     # Without a split, the tokens that were counted are also all the tokens to encode.
-    artifacts = FitArtifacts() if phase.fitted.recipe.split else FitArtifacts({}, counts, scattered)
+    artifacts = FitArtifacts() if phase.fitted.recipe.split else FitArtifacts(counts, scattered)
     return run.all(ranks, single_threaded=True), artifacts
 
 

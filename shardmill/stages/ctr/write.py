@@ -15,7 +15,6 @@ from shardmill.recipe.model import Recipe
 from shardmill.stages.ctr.vocabulary import FitArtifacts, for_each_task, task_shards
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
-from shardmill.storage import store
 from shardmill.tables.format import WRITERS
 from shardmill.tables.mergeable import merged, merged_by_name
 from shardmill.tables.scanning import numbered
@@ -38,7 +37,7 @@ def bytes_needed(recipe: Recipe, rows: int) -> float:
 
 def last_hour_in(run: Run, shards: Sequence[Shard], fitted: Fitted, mode: RunMode) -> int | None:
     """The hour of the latest rows in some shards, from a pass of its own."""
-    jobs = [TransformTask(own, fitted, None, mode) for own in task_shards(shards)]
+    jobs = [TransformTask(own, fitted, mode) for own in task_shards(shards)]
     results = run.all(count_hours.on(_names([job]), job) for job in jobs)
     inputs = merged_by_name(result.inputs for result in results).values()
     return latest_hour(last_hour_of(totals.rows_by_hour) for totals in inputs)
@@ -77,18 +76,13 @@ def write(
     artifacts, groups = artifacts or FitArtifacts(), task_shards(shards)
     states = for_each_task(run, shards, fitted, mode, artifacts)
     jobs = [
-        TransformTask(own, states[at], artifacts.parse_caches.get(at), mode, records or Records())
-        for at, own in enumerate(groups)
+        TransformTask(own, states[at], mode, records or Records()) for at, own in enumerate(groups)
     ]
     if recipe.shuffle and mode.samples and jobs:
-        written = _shuffle(run, jobs, splits, rows_per_shard, stem)
-    else:
-        stems = map(stems_of, shards, places)
-        calls = (write_shards.on(_names([j]), j, [next(stems) for _ in j.shards]) for j in jobs)
-        written = list(run.all(calls))
-    for cache in artifacts.parse_caches.values():  # those of shards that were not written again
-        store.remove(cache.uri)
-    return written
+        return _shuffle(run, jobs, splits, rows_per_shard, stem)
+    stems = map(stems_of, shards, places)
+    calls = (write_shards.on(_names([j]), j, [next(stems) for _ in j.shards]) for j in jobs)
+    return list(run.all(calls))
 
 
 def _shuffle(

@@ -1,0 +1,1 @@
+"""The input, parsed once into numbers and codes for all of a run's passes."""

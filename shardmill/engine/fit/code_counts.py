@@ -1,0 +1,164 @@
+"""Counting tokens by their codes, and handing the ids of those codes on to the write.
+
+The fit leaves in the block store where each code's token lies in its counts. The merge turns that
+into each code's id, so that the write neither loads the vocabulary nor hashes a token.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.identity import digest
+from shardmill.core.manifest import StoredFile
+from shardmill.engine.batch import Batch, Engine, evaluate_tokens
+from shardmill.engine.blocks.store import BlockStore, Part
+from shardmill.kernels import buffers
+from shardmill.kernels.buffers import Array, column_of, frozen
+from shardmill.kernels.compact import count_codes
+from shardmill.kernels.token_table import TokenTable, add_counts, grown
+from shardmill.kernels.tokens import token_batches
+from shardmill.plan.plan import Plan, Step
+from shardmill.tables.coded import Dictionary
+
+
+class Counted(NamedTuple):
+    """A step's counts in one task's rows, and where the token of each code is.
+
+    `uncounted` has the tokens that only other rows have, such as those of the test split. For each
+    of the step's columns, `places` has each code's row among the counted and then the uncounted.
+    It is empty if the rows are the one column's codes.
+    """
+
+    table: pa.Table
+    uncounted: pa.Array
+    places: list[Array]
+
+    def to_part(self, shards: str) -> Part:
+        """What the merge needs beside the table. `shards` is their name in the block store."""
+        arrays = dict(zip(("offsets", "bytes"), buffers.strings_of(self.uncounted), strict=True))
+        return Part(arrays | {str(at): own for at, own in enumerate(self.places)}, shards)
+
+
+class _ColumnCounts:
+    """How often each code of one column occurs, and the order in which they first do."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros(1024, np.int64)
+        self.order = np.zeros(1024, np.uint32)
+        self.seen = 0
+        # The number of the row in which each of `order` is first, if that is asked for.
+        self.first_rows: list[Array] = []
+
+    def add(self, codes: Array, size: int, row_numbers: Array | None) -> None:
+        """Count some codes, which are below `size`."""
+        self.counts, self.order = grown(self.counts, size), grown(self.order, size + 1)
+        firsts = np.empty(0 if row_numbers is None else len(codes) + 1, np.uint32)
+        before = self.seen
+        self.seen = count_codes(codes, self.counts[:size], self.order, before, firsts)
+        if row_numbers is not None:
+            self.first_rows.append(row_numbers[firsts[: self.seen - before]])
+
+
+class CodeCounts:
+    """Gathers `TokenCounts` for a step whose columns have codes. Blocks come in order."""
+
+    def __init__(self, step: Step) -> None:
+        self._operands = [node.inputs[0] for node in step.nodes]
+        self._columns = [_ColumnCounts() for _ in step.nodes]
+
+    def prepare(self, batch: Batch) -> Callable[[], None]:
+        """Pick a batch's codes. Gives the call that counts them, to make in the block's turn."""
+        row_numbers = batch.rows.row_numbers if len(self._columns) > 1 else None
+        coded = [batch.rows.coded(each.origin.column or "") for each in self._operands]
+
+        def count() -> None:
+            for column, (codes, _, size) in zip(self._columns, coded, strict=True):
+                column.add(codes, size, row_numbers)
+
+        return count
+
+    def result(self, engine: Engine, dictionaries: Mapping[str, Dictionary]) -> Counted:
+        """The counts by token, in the order in which the tokens were first seen."""
+        tokens = [
+            evaluate_tokens(engine, each, dictionaries[each.origin.column or ""].strings())
+            for each in self._operands
+        ]
+        if len(tokens) > 1 or not self._operands[0].column:
+            return self._pooled(tokens)
+        [own], [column] = tokens, self._columns
+        order = column.order[: column.seen]
+        if len(order) == len(own) and (order[1:] > order[:-1]).all():
+            return Counted(_table(own, column.counts[: len(own)]), own[:0], [])
+        others = np.flatnonzero(grown(column.counts, len(own))[: len(own)] == 0)
+        places = np.empty(len(own), np.uint32)
+        places[order], places[others] = np.split(np.arange(len(own), dtype=np.uint32), [len(order)])
+        table = _table(buffers.take(own, order), column.counts.take(order))
+        return Counted(table, buffers.take(own, others), [places])
+
+    def _pooled(self, tokens: Sequence[pa.Array]) -> Counted:
+        """Several codes may stand for one token, so each code's token is hashed once."""
+        starts = np.cumsum([0, *map(len, tokens)])
+        columns = list(zip(self._columns, starts, tokens, strict=False))
+        counts = np.concatenate([grown(c.counts, len(t))[: len(t)] for c, _, t in columns])
+        order = np.concatenate([c.order[: c.seen] + start for c, start, _ in columns])
+        if len(tokens) > 1:  # row by row, and within a row by column
+            first_rows = [rows for column in self._columns for rows in column.first_rows]
+            order = order[np.argsort(np.concatenate(first_rows), kind="stable")]
+        whole, table = pa.concat_arrays(tokens), TokenTable()
+        places = np.empty(len(whole), np.uint32)
+
+        def number(codes: Array) -> int:
+            own = pa.Table.from_arrays([buffers.take(whole, codes)], ["token"])
+            if found := [table.add(text) for text, _ in token_batches(own)]:
+                places[codes] = np.concatenate(found)
+            return len(table)
+
+        counted = number(order)
+        sums = np.zeros(number(np.flatnonzero(counts == 0)), np.int64)
+        add_counts(sums, places.astype(np.int64), frozen(counts))
+        distinct = table.tokens()
+        uncounted = buffers.take(distinct, np.arange(counted, len(distinct)))
+        counted_table = _table(buffers.take(distinct, np.arange(counted)), sums[:counted])
+        return Counted(counted_table, uncounted, np.split(places, starts[1:-1]))
+
+
+def _table(tokens: pa.Array, counts: Array) -> pa.Table:
+    return pa.Table.from_arrays([tokens, column_of(counts)], ["token", "count"])
+
+
+def places_name(statistics: StoredFile) -> str:
+    """The name in the block store of the `Counted.to_part`s that go with a file of statistics."""
+    return f"places-{digest(statistics.staged_at)}"
+
+
+def ids_name(step: str) -> str:
+    """The name in the block store of the ids that a step gives to codes."""
+    return f"ids-{digest(step)}"
+
+
+def uncounted_in(counted: Part) -> pa.Array:
+    """The uncounted tokens of a `Counted.to_part`."""
+    return buffers.string_column(counted.arrays["offsets"], counted.arrays["bytes"])
+
+
+def ids_part(counted: Part, of_counted: Array, of_uncounted: Array) -> Part:
+    """The ids of each column's codes, from those of the counted and the uncounted tokens."""
+    ids = np.concatenate([of_counted, of_uncounted]) if len(of_uncounted) else of_counted
+    places = {name: each for name, each in counted.arrays.items() if name.isdigit()}
+    return Part({name: ids.take(each) for name, each in places.items()} or {"0": ids})
+
+
+def give_ids(
+    store: BlockStore, plan: Plan, shards: str, dictionaries: Mapping[str, Dictionary]
+) -> set[str]:
+    """Tell some shards' dictionaries the ids that the merge has found. Gives those steps."""
+    given = set()
+    for step in plan.steps.values():
+        if dictionaries and (read := (store.open(ids_name(step.name)) or {}).get(shards)):
+            given.add(step.name)
+            for node, ids in zip(step.nodes, read().arrays.values(), strict=True):
+                dictionary = dictionaries[node.origin.column or ""]
+                dictionary.cached(node.cache_identity, lambda: column_of(ids))  # noqa: B023
+    return given
