@@ -1,14 +1,16 @@
-"""Fuzz the delimited-text kernels with bounds checks on, against a byte-by-byte twin.
+"""Cases for the delimited-text kernels, against a byte-by-byte twin."""
 
-python -m tests.fuzz.delimited --seconds 600
-"""
+from unittest import mock
 
-import argparse
-import os
-import random
-import tempfile
-import time
-from itertools import count
+from shardmill.core.pool import WorkerPool
+from shardmill.core.table import Layout, Shard, TableInput
+from shardmill.errors import BadInput
+from shardmill.kernels.buffers import text_of
+from shardmill.kernels.token_table import TokenTable
+from shardmill.plugins.formats import lines
+from shardmill.plugins.formats.delimited.reader import DelimitedReader
+from shardmill.storage import store
+from shardmill.tables.values import as_numbers
 
 PIECES = [
     b",",
@@ -77,18 +79,8 @@ def rare_twin(content, delimiter, escape, quoted, trim):
     return rows and [list(map(restored, row)) for row in rows]
 
 
-def check(seed, path):
-    from shardmill.core.pool import WorkerPool
-    from shardmill.core.table import Layout, Shard, TableInput
-    from shardmill.errors import BadInput
-    from shardmill.kernels.buffers import text_of
-    from shardmill.kernels.token_table import TokenTable
-    from shardmill.plugins.formats import lines
-    from shardmill.plugins.formats.delimited.reader import DelimitedReader
-    from shardmill.storage import store
-    from shardmill.tables.values import as_numbers
-
-    chance = random.Random(seed)
+def check(chance, folder):
+    path = str(folder / "case")
     pieces = [*chance.sample(PIECES, chance.randint(2, 8)), b"x" * chance.choice([1, 12, 13, 70])]
     weights = [chance.random() ** 3 for _ in pieces]
     content = b"".join(chance.choices(pieces, weights, k=chance.choice([3, 30, 300, 1000])))
@@ -105,20 +97,21 @@ def check(seed, path):
     else:
         expected = twin(content, delimiter.encode(), quoted, trim)
     width = max(len(chance.choice(expected or [[]])), 1)
-    lines.CHUNK_BYTES, lines.BLOCK_BYTES = (
-        chance.choice([7, 64, 4096]),
-        chance.choice([40, 1 << 20]),
-    )
+    sizes = {
+        "CHUNK_BYTES": chance.choice([7, 64, 4096]),
+        "BLOCK_BYTES": chance.choice([40, 1 << 20]),
+    }
     dialect = lines.Dialect(
         delimiter=delimiter, quoted=quoted, escape=escape, runs=runs, width=width
     )
     layout = Layout(format="delimited", columns=(), dialect=dialect.model_dump())
     reader, file = DelimitedReader(TableInput(trim=trim)), store.stat(path)
     try:
-        scan = reader.scan(file, layout, chance.choice([3, 1000]), WorkerPool())
+        with mock.patch.multiple(lines, **sizes):
+            scan = reader.scan(file, layout, chance.choice([3, 1000]), WorkerPool())
     except BadInput:
         assert expected is None or (runs and quoted)
-        return
+        raise
     shard = Shard(name="", file=file, checksum="", layout=layout, blocks=scan.blocks)
     places, found = chance.sample(range(width), min(width, 3)), []
     for read in reader.read(shard, {str(place): place for place in places}):
@@ -139,26 +132,3 @@ def check(seed, path):
     if runs and quoted and b'"' in content:
         return  # no twin, but reading has checked that both passes count the same rows
     assert found == list(map(wanted, expected))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=float("inf"))
-    parser.add_argument("--cases", type=int, default=10**12)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=folder)
-        deadline = time.process_time() + args.seconds
-        for seed in count():
-            if seed == args.cases or time.process_time() > deadline:
-                break
-            try:
-                check(seed, os.path.join(folder, "case"))
-            except Exception as error:
-                error.add_note(f"The seed is {seed}.")
-                raise
-    print(f"{seed:,} cases passed.")
-
-
-if __name__ == "__main__":
-    main()

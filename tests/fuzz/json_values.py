@@ -1,16 +1,12 @@
-"""Fuzz the JSON kernels against Python's parser, with their bounds checked.
+"""Cases for the JSON kernels, against Python's parser."""
 
-python -m tests.fuzz.json_values --seconds 600
-"""
-
-import argparse
 import json
-import os
-import random
-import tempfile
-import time
-from collections import Counter
-from itertools import count
+
+import numpy as np
+
+from shardmill.kernels.json_values import find_lines
+from shardmill.plugins.formats import json_columns, jsonl
+from shardmill.plugins.formats.dialect import padded
 
 KEYS = ["a", "b", "a.b", "é", 'q"', "", "a long key of many letters", "b.c", "c"]
 NAMES = [*KEYS, "a.b.c", "b.a", "a.é", "absent"]
@@ -58,15 +54,8 @@ def space(draw):
     return draw.choice(["", "", "", " ", "\t\r "])
 
 
-def check(seed):
+def check(draw, folder=None):
     """Compare one case, and say which parser took it."""
-    import numpy as np
-
-    from shardmill.kernels.json_values import find_lines
-    from shardmill.plugins.formats import json_columns, jsonl
-    from shardmill.plugins.formats.dialect import padded
-
-    draw = random.Random(seed)
     lines = [space(draw) + record(draw, 3) + space(draw) for _ in range(draw.randint(1, 3))]
     for _ in range(draw.choice([0, 0, 1, 2])):
         at = draw.randrange(len(lines[0]) + 1)
@@ -96,24 +85,3 @@ def check(seed):
         found[name].validate(full=True)
         assert found[name].equals(expected[name]), name
     return "parsed by the kernels"
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600, help="of CPU time")
-    args, outcomes = parser.parse_args(), Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=folder)
-        for seed in count():
-            if time.process_time() > args.seconds:
-                break
-            try:
-                outcomes[check(seed)] += 1
-            except Exception as error:
-                error.add_note(f"The seed is {seed}.")
-                raise
-    print(dict(outcomes))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,45 +1,28 @@
-"""Feed damaged and odd input to a parser, with the kernels' bounds checks on.
+"""Each parser's cases, by its name. A seed gives one case."""
 
-python -m tests.fuzz.parsers jsonl libffm --seconds 600
-
-A parser must give rows or `BadInput`. Where there is a plain way to the same rows, they must agree.
-Seconds are of CPU time, for each parser.
-"""
-
-import argparse
 import bz2
 import gzip
 import io
 import json
 import lzma
-import os
 import random
 import re
 import shutil
-import signal
 import struct
-import sys
 import tarfile
 import tempfile
-import time
-import traceback
 import zipfile
-from collections import Counter
 from contextlib import suppress
 from functools import cache, partial
-from itertools import count
 from pathlib import Path
-
-if __name__ == "__main__":  # before Numba is imported
-    KERNELS = tempfile.TemporaryDirectory()
-    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=KERNELS.name)
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill import BadInput
 from shardmill.core.pool import WorkerPool
-from shardmill.core.table import TableInput
+from shardmill.core.table import Block, TableInput
+from shardmill.engine.clock import read_times
 from shardmill.kernels import example, requests, times
 from shardmill.kernels.buffers import text_column
 from shardmill.plugins.formats.tfrecord import TFRecord
@@ -47,13 +30,13 @@ from shardmill.plugins.sources.table_files import table_files
 from shardmill.storage import store
 from shardmill.tables import scanning
 from shardmill.tables.copies import InputCopies
-from shardmill.tables.format import Wanted
+from shardmill.tables.format import RawRows, Wanted
+from shardmill.tables.rows import Rows
 from shardmill.tables.source import Selection
-from shardmill.tables.values import as_text, each_item
+from shardmill.tables.values import PLAIN, as_text, each_item
 from tests import table_writers
+from tests.fuzz import delimited, json_values, numbers, sequencefile
 
-# Far more than any case takes, even one that compiles kernels.
-HANG_SECONDS = 120
 PIECES = [
     *(bytes([byte]) for byte in b',;|\t\n\r "\\:#.-e{}[]\0\xff'),
     *(b"\r\n", b"\xef\xbb\xbf", b"\xc2\xa0", b"::", b"null", b"NaN", b"1e999", b"9" * 30, b"qid:"),
@@ -182,12 +165,12 @@ CRC_TABLE = example._crc_tables()[0]
 
 def tfrecord(chance, folder):
     """Another program's records, by the reader of inputs. Then our own, by the loader's kernel."""
-    numbers = [chance.getrandbits(chance.randint(1, 63)) for _ in range(chance.choice([2, 9, 90]))]
-    columns = {"n": [numbers], "x": [[0.5, 2.0]], "t": [["a", "é" * chance.randrange(99)]]}
+    ids = [chance.getrandbits(chance.randint(1, 63)) for _ in range(chance.choice([2, 9, 90]))]
+    columns = {"n": [ids], "x": [[0.5, 2.0]], "t": [["a", "é" * chance.randrange(99)]]}
     types = {"n": pa.int64(), "x": pa.float32(), "t": pa.large_string()}
     features = {n: [pa.array(v, pa.large_list(types[n]))] for n, v in columns.items()}
     payload = TFRecord().encode(features).tobytes()[12:-4]
-    assert rows_of(folder, framed(payload))[0]["n"] == list(map(str, numbers))
+    assert rows_of(folder, framed(payload))[0]["n"] == list(map(str, ids))
     content = b"".join(framed(mutate(chance, payload)) for _ in range(chance.randint(1, 3)))
     (path := folder / "own").write_bytes(content)
     # Only forged checksums let such records through, so staying in bounds is all it must do.
@@ -246,7 +229,9 @@ TIMES = {
     "unix_ms": [b"1711111200123"],
     "%d/%m/%Y %H:%M": [b"28/02/2026 23:59"],
     "%y%m%d%H": [b"14102100"],
+    "excel": [b"45292.75"],
 }
+YEAR_2200 = 7_258_118_400 * 10**9
 
 
 def time_column(chance, folder):
@@ -259,6 +244,19 @@ def time_column(chance, folder):
     expected = [times.second_of(each, pattern) for each in texts]
     found = times.seconds_of(pa.array(texts), pattern)
     np.testing.assert_allclose(found, expected, rtol=1e-15, atol=1e-6, err_msg=repr(texts))
+    exact = nanoseconds_of(texts, pattern)
+    assert exact == [nanoseconds_of([each], pattern)[0] for each in texts], texts
+    for each, time in zip(texts, exact, strict=True):
+        if pattern in times.UNIX_UNITS and re.fullmatch("[0-9]+", each):
+            whole = int(each) * 10**9 // times.UNIX_UNITS[pattern]
+            assert time == (whole if whole < YEAR_2200 else None), each
+
+
+def nanoseconds_of(texts, pattern):
+    """Times as histories and windows read them, with None for a refused one."""
+    raw = RawRows(Block(0, len(texts), 0, len(texts), 0), {"t": pa.array(texts)})
+    found = read_times(rows := Rows("case", raw, PLAIN), "t", pattern).tolist()
+    return [None if row in rows.refused else time for row, time in enumerate(found)]
 
 
 def request(chance, folder):
@@ -278,6 +276,10 @@ def request(chance, folder):
 
 
 PARSERS = {name: partial(text, name) for name in TEXTS} | {
+    "delimited": delimited.check,
+    "numbers": numbers.check,
+    "json": json_values.check,
+    "sequencefile": sequencefile.check,
     "tfrecord": tfrecord,
     "avro": avro,
     "excel": excel,
@@ -288,50 +290,11 @@ PARSERS = {name: partial(text, name) for name in TEXTS} | {
 
 
 def check(name, seed):
-    """Run one case, and say whether it was read or refused."""
+    """Run one case, and say how it ended: read, refused, or in its parser's own words."""
     folder = Path(tempfile.mkdtemp())
     try:
-        PARSERS[name](random.Random(seed), folder)
+        return PARSERS[name](random.Random(seed), folder) or "read"
     except BadInput:
         return "refused"
     finally:
         shutil.rmtree(folder)
-    return "read"
-
-
-def hung(*_):
-    raise RuntimeError(f"the case has taken {HANG_SECONDS} s")
-
-
-def fuzz(name, seconds, first_seed):
-    """Show the first seed of each kind of failure. False if there was one."""
-    outcomes, started = Counter(), time.process_time()
-    signal.signal(signal.SIGVTALRM, hung)
-    for seed in count(first_seed):
-        if (spent := time.process_time() - started) > seconds:
-            break
-        signal.setitimer(signal.ITIMER_VIRTUAL, HANG_SECONDS)
-        try:
-            outcomes[check(name, seed)] += 1
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            kind = f"{type(error).__name__} in {place.name}"
-            if kind not in outcomes:
-                print(
-                    f"{name}, seed {seed}:",
-                    *traceback.format_exception(error, limit=-3),
-                    flush=True,
-                )
-            outcomes[kind] += 1
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    print(f"{name}: {outcomes.total():,} cases in {spent:.0f} s: {dict(outcomes)}", flush=True)
-    return outcomes.keys() <= {"read", "refused"}
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parsers", nargs="+", choices=PARSERS)
-    parser.add_argument("--seconds", type=float, default=600)
-    parser.add_argument("--first-seed", type=int, default=0)
-    args = parser.parse_args()
-    sys.exit([fuzz(name, args.seconds, args.first_seed) for name in args.parsers].count(False))

@@ -1,17 +1,10 @@
-"""Feeds damaged SequenceFiles to the reader.
+"""Cases for the reader of SequenceFiles: whole files of every layout and codec, then damaged."""
 
-python -m tests.fuzz.sequencefile SECONDS [SEED] [FOLDER with more .seq files to start from]
-"""
-
-import faulthandler
 import itertools
 import os
 import random
-import resource
-import sys
 import tempfile
-import time
-from collections import Counter
+from functools import cache
 from pathlib import Path
 
 from shardmill import BadInput
@@ -41,12 +34,17 @@ def write_file(path, layout, codec, records, sync_bytes, value=writables.TEXT):
     return str(path)
 
 
-def starting_files(path):
+@cache
+def starting_files():
     chance = random.Random(0)
     records = [(f"{n}.jpg\n{n}", chance.randbytes(n % 7) * n) for n in range(30)]
-    for layout, codec in LAYOUTS:
-        for value in (writables.TEXT, writables.BYTES, writables.writable("org.example.Raw")):
-            yield Path(write_file(path, layout, codec, records, 200, value)).read_bytes()
+    values = writables.TEXT, writables.BYTES, writables.writable("org.example.Raw")
+    with tempfile.TemporaryDirectory() as folder:
+        return [
+            Path(write_file(Path(folder, "file"), layout, codec, records, 200, value)).read_bytes()
+            for layout, codec in LAYOUTS
+            for value in values
+        ]
 
 
 def mutate(chance, content):
@@ -86,8 +84,10 @@ def read_ranges(path, cuts, *, skip=True):
     return records, [(place.offset, place.lost_bytes) for place in damage]
 
 
-def check(path, cuts):
+def check(chance, folder):
     """Strict and skipping reads agree, and cutting into ranges changes nothing."""
+    size = (folder / "case.seq").write_bytes(mutate(chance, chance.choice(starting_files())))
+    path, cuts = str(folder / "case.seq"), [chance.randrange(size + 1) for _ in range(2)]
     try:
         records, damage = read_ranges(path, [])
     except BadInput as error:
@@ -100,33 +100,3 @@ def check(path, cuts):
     except BadInput as error:
         assert f"{path}, byte {damage[0][0]}:" in str(error)  # noqa: PT017
     return "damaged" if damage else "read"
-
-
-def cases(folder, seed, more_files=()):
-    path = Path(folder, "case.seq")
-    originals = [*starting_files(path), *(file.read_bytes() for file in more_files)]
-    chance = random.Random(seed)
-    while True:
-        content = mutate(chance, chance.choice(originals))
-        path.write_bytes(content)
-        yield check(str(path), [chance.randrange(len(content) + 1) for _ in range(2)])
-
-
-def main(seconds, seed=0, more=None):
-    outcomes = Counter()
-    slowest, deadline = 0.0, time.process_time() + float(seconds)
-    folder = tempfile.mkdtemp()
-    print(f"After a failure, the input is {folder}/case.seq")
-    run = cases(folder, int(seed), sorted(Path(more).glob("*.seq")) if more else ())
-    while (started := time.process_time()) < deadline:
-        faulthandler.dump_traceback_later(120, exit=True)
-        outcomes[next(run)] += 1
-        if outcomes.total() > 100:  # the first cases compile the kernels
-            slowest = max(slowest, time.process_time() - started)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    print(f"{outcomes.total():,} files: {dict(outcomes)}; slowest {slowest:.2f} s; peak {peak} MB")
-    assert peak < 500
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -2,6 +2,11 @@
 
 import io
 import math
+import os
+import re
+import signal
+import subprocess
+import sys
 
 import pyarrow as pa
 import pytest
@@ -9,13 +14,39 @@ import pytest
 from shardmill import BadInput
 from shardmill.kernels.times import second_of, seconds_of
 from tests.fuzz import parsers
+from tests.fuzz.campaign import Limits, supervised
 from tests.table_writers import write_edited_sheet
 
 FOUND = [("archive", 11), ("archive", 104272), ("avro", 830), ("avro", 1022338)]
 FOUND += [("excel", 6), ("excel", 82)]
 
 
-@pytest.mark.parametrize("name", parsers.PARSERS)
+CHECKED = ["delimited", "numbers", "times", "tfrecord", "sequencefile"]
+
+
+def test_our_own_parsers_stay_in_bounds_and_agree_with_their_twins():
+    command = [sys.executable, "-m", "tests.fuzz", *CHECKED, "--cases", "300"]
+    # Most of the time goes to compiling, which is quicker with no optimising.
+    environment = os.environ | {"NUMBA_OPT": "0"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.findall(r"(\w+): 300 cases .*'read'", done.stdout) == CHECKED
+
+
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [(signal.pause, "hangs"), (os.abort, "SIGABRT"), ([].pop, "IndexError")],
+)
+def test_a_hang_a_crash_and_an_error_are_told_with_their_seed(capfd, fault, told):
+    def check(name, seed):
+        return fault() if seed == 7 else "read"
+
+    assert not supervised(check, "faulty", Limits(range(9), 60, hang_seconds=1))
+    assert re.search(f"faulty, seed 7: .*{told}", capfd.readouterr().out, re.DOTALL)
+
+
+@pytest.mark.parametrize("name", sorted(parsers.PARSERS.keys() - {*CHECKED, "json"}))
 def test_damaged_input_gives_the_right_rows_or_a_refusal(name):
     assert {parsers.check(name, seed) for seed in range(30)} <= {"read", "refused"}
 

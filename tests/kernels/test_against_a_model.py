@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import random
 import subprocess
 import sys
 from collections import Counter
@@ -23,7 +24,7 @@ from shardmill.plugins.formats.tfrecord import TFRecord
 from shardmill.tables.values import Notation, as_numbers, as_text
 from tests.clicks import as_tsv, modelled
 from tests.direct import encode
-from tests.fuzz import delimited, json_values
+from tests.fuzz import json_values
 
 TRAPS = [
     "80000000",
@@ -157,16 +158,8 @@ def test_quoted_fields_come_back_as_pythons_csv_wrote_them(rows, delimiter, alwa
     assert list(zip(*found.columns.values(), strict=True)) == rows
 
 
-def test_the_delimited_kernels_stay_in_bounds():
-    command = [sys.executable, "-m", delimited.__name__, "--cases", "3000"]
-    # Most of the time goes to compiling, which is quicker with no optimising.
-    done = subprocess.run(command, env=os.environ | {"NUMBA_OPT": "0"}, check=False)
-
-    assert done.returncode == 0
-
-
 def test_json_is_parsed_as_python_parses_it():
-    outcomes = Counter(map(json_values.check, range(3000)))
+    outcomes = Counter(json_values.check(random.Random(seed)) for seed in range(3000))
     assert min(outcomes["left to Python"], outcomes["parsed by the kernels"]) > 500
 
 

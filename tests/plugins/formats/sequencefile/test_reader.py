@@ -1,4 +1,3 @@
-import itertools
 import random
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from shardmill.plugins.formats.sequencefile.header import read_header
 from shardmill.plugins.formats.sequencefile.labels import parse_java_float
 from shardmill.plugins.formats.sequencefile.listing import list_files
 from shardmill.plugins.formats.sequencefile.reader import read_batches
-from tests.fuzz.sequencefile import LAYOUTS, MARKER, cases, read_ranges, write_file
+from tests.fuzz.sequencefile import LAYOUTS, MARKER, check, read_ranges, write_file
 
 SYNC = b"\xff" * 4 + MARKER
 RECORDS = [(b"%d" % number, bytes([number]) * 30) for number in range(12)]
@@ -142,7 +141,7 @@ def test_an_unknown_codec_or_version_is_named_even_when_skipping(tmp_path):
 
 
 def test_a_short_fuzz_run_finds_nothing(tmp_path):
-    outcomes = Counter(itertools.islice(cases(tmp_path, seed=1), 1000))
+    outcomes = Counter(check(random.Random(seed), tmp_path) for seed in range(1000))
     assert min(outcomes["read"], outcomes["damaged"], outcomes["refused"]) > 0
 
 
