@@ -39,8 +39,9 @@ def readings_of(plan: Plan, *, whole: bool) -> Readings:
     keys += [*recipe.core, recipe.split.needed_column or ""] if recipe.split else recipe.core
     for name in kinds.keys() & set(keys):
         kinds[name].add(Kind.TEXT)
-    exploded = recipe.explode.columns if recipe.explode else ()
-    plain = [n for n in columns if kinds[n] <= {Kind.NUMBER, Kind.TEXT} and n not in exploded]
+    # A negative may take any column, in its stored type, from the item that it draws.
+    as_read = columns if recipe.negatives else recipe.explode.columns if recipe.explode else ()
+    plain = [n for n in columns if kinds[n] <= {Kind.NUMBER, Kind.TEXT} and n not in as_read]
     time = recipe.time and recipe.time.column not in plan.columns.made and recipe.time.column
     counted = {
         node.origin.column
@@ -62,7 +63,6 @@ def readings_of(plan: Plan, *, whole: bool) -> Readings:
 def counts_codes(plan: Plan, step: Step) -> bool:
     """Whether a step's tokens can be counted as the codes of input columns."""
     recipe = plan.recipe
-    # A negative may take any column from the item that it draws.
     if recipe.negatives or type(step.op.statistic()) is not TokenCounts:
         return False
     made = {*plan.columns.made, *plan.added_columns}

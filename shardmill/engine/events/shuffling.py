@@ -12,11 +12,11 @@ from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.batch import Batch, Engine, RunMode
-from shardmill.engine.blocks.passes import Pass
 from shardmill.engine.event_names import KEY, ROW, TIME
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.events.keyed_aggregates import KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
+from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, text_of
 from shardmill.kernels.fingerprint import fingerprints

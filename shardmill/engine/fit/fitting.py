@@ -16,10 +16,10 @@ from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.batch import Batch, Engine, RunMode
-from shardmill.engine.blocks.passes import Pass
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.exchange import ByteRange, Span, write_tables
 from shardmill.engine.fit.code_counts import CodeCounts, places_name
+from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
 from shardmill.kernels import buffers
 from shardmill.kernels.token_table import TokenTable
