@@ -178,19 +178,15 @@ class Batch:
             column = column_of(self.labels.get(node.label, np.zeros(len(self.rows))))
         elif node.aggregate:
             column = self._looked_back(node)
-        elif by_code := self.by_code(node):
-            column = _gathered(*by_code)
+        elif (gathered := self._from_codes(node)) is not None:
+            column = gathered
         else:
             column = self._apply(node) if node.op else self._compute(node)
         return self._values.setdefault(node, column)
 
-    def by_code(self, node: Node) -> tuple[pa.Array, Array] | None:
-        """A node's value for each code, and each row's code, if it is computed once a token."""
-        if not (name := node.token_column) or not self.rows.has_codes(name):
-            return None
-        codes, dictionary, _ = self.rows.coded(name)
-        values = for_each_token(self._engine, node, dictionary)
-        return None if values is None else (values, codes)
+    def for_each_token(self, node: Node, dictionary: Dictionary) -> pa.Array | None:
+        """A node's value for each code of a column, unless it is computed row by row."""
+        return for_each_token(self._engine, node, dictionary)
 
     def missing(self, node: Node) -> int:
         """How many rows lack the input that a node is made from, or have no past for it."""
@@ -470,6 +466,18 @@ class Batch:
         self.dropped[reason] += len(keeps) - int(np.count_nonzero(keeps))
         self.keep(keeps)
 
+    def _from_codes(self, node: Node) -> pa.Array | None:
+        if not (name := node.token_column) or not self.rows.has_codes(name):
+            return None
+        codes, dictionary, _ = self.rows.coded(name)
+        if (values := self.for_each_token(node, dictionary)) is None:
+            return None
+        if values.type != pa.uint32():
+            return buffers.take(values, codes)
+        ids = np.empty(len(codes), np.int64)  # those that a merge has found are narrower
+        look_up_codes(values_of(values), codes, ids)
+        return column_of(ids)
+
     def _read(self, node: Node) -> pa.Array:
         kind, name = node.type.kind, node.column or ""
         if kind is Kind.NUMBER:
@@ -639,15 +647,6 @@ def for_each_token(engine: Engine, node: Node, dictionary: Dictionary) -> pa.Arr
         return None if batch.rows.refused or buffers.is_list(column) else column
 
     return dictionary.tokens if node.column else dictionary.cached(node.cache_identity, compute)
-
-
-def _gathered(values: pa.Array, codes: Array) -> pa.Array:
-    """Each row's value, from its code's. The ids that a merge has found are narrower there."""
-    if values.type != pa.uint32():
-        return buffers.take(values, codes)
-    ids = np.empty(len(codes), np.int64)
-    look_up_codes(values_of(values), codes, ids)
-    return column_of(ids)
 
 
 def evaluate_rows(engine: Engine, node: Node, rows: Rows) -> pa.Array:

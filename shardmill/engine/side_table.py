@@ -146,7 +146,7 @@ def _storable(text: pa.Array) -> pa.Array:
 
 def indexed(join: Join, table: pa.Table) -> dict[str, pa.Array]:
     """A stored side table as arrays: its columns, and an index of its keys and `as_of` times."""
-    index = TokenTable(len(table))
+    index = TokenTable(len(table), spells=False)
     keys = [index.add(buffers.text_of(chunk)) for chunk in table.column(0).chunks]
     arrays = index.arrays()
     if join.as_of:

@@ -34,18 +34,27 @@ def count_codes(codes: Array, counts: Array, order: Array, seen: int, firsts: Ar
 
     Gives how many are listed then. Unless it is empty, `firsts` gets the rows of the new ones.
     """
-    if seen == len(counts) <= CACHED_COUNTS:
-        for row in range(len(codes)):
+    if seen == len(counts) <= min(CACHED_COUNTS, len(codes)):
+        # None can be new. In four lanes, or a run of equal codes would wait for one counter.
+        lanes, whole = np.zeros(4 * len(counts), np.int32), len(codes) & ~3
+        for row in range(0, whole, 4):
+            for lane in range(4):
+                lanes[U(4) * U(codes[U(row + lane)]) + U(lane)] += 1
+        for row in range(whole, len(codes)):
             counts[codes[row]] += 1
+        for place in range(len(lanes)):
+            counts[place >> 2] += lanes[place]
         return seen
-    listed, last = U(seen), len(codes) - 1
+    listed, ahead = U(seen), len(codes) - AHEAD if len(counts) > CACHED_COUNTS else 0
     for row in range(len(codes)):
-        prefetch(counts, U(codes[U(min(row + AHEAD, last))]))
+        if row < ahead:
+            prefetch(counts, U(codes[U(row + AHEAD)]))
         code = codes[row]
+        count = counts[code]
+        counts[code] = count + 1
         # Written whether it is new or not, since that cannot be predicted.
         order[listed] = code
         if len(firsts):
             firsts[listed - U(seen)] = row
-        listed += U(counts[code] == 0)
-        counts[code] += 1
+        listed += U(count == 0)
     return np.int64(listed)  # type: ignore[return-value]

@@ -42,14 +42,22 @@ def pack_deltas(values: Array, out: Array, at: int) -> int:
     for number in (U(BLOCK), U(MINIBLOCKS), U(len(values)), _zigzag(values[0])):
         at = _put_varint(out, at, number)
     # Differences wrap around in the values' own width, as the format asks.
-    deltas = np.empty(BLOCK, values.dtype)
+    deltas, narrow = np.empty(BLOCK, values.dtype), np.empty(BLOCK, np.int32)
+    pairs = np.empty(BLOCK // 2, U)
     for start in range(1, len(values), BLOCK):
-        count = min(BLOCK, len(values) - start)
+        count, wide_bits = min(BLOCK, len(values) - start), U(0)
+        after, before = values[start : start + count], values[start - 1 : start + count]
         for step in range(count):
-            deltas[step] = values[U(start + step)] - values[U(start + step - 1)]
-        low = high = deltas[0]
-        for step in range(count):
-            low, high = min(low, deltas[step]), max(high, deltas[step])
+            deltas[step] = after[step] - before[step]
+            narrow[step] = deltas[step]
+            wide_bits |= U(np.int64(deltas[step]) + (1 << 31))
+        if wide_bits >> U(32):
+            low, high = np.int64(deltas[:count].min()), np.int64(deltas[:count].max())
+        else:  # few CPUs find the least of 64-bit integers in SIMD
+            least = most = narrow[0]
+            for step in range(count):
+                least, most = min(least, narrow[step]), max(most, narrow[step])
+            low, high = np.int64(least), np.int64(most)
         deltas[count:] = low
         width = U(64 - leading_zeros(U(high) - U(low)))
         if width > MAX_WIDTH:
@@ -59,15 +67,27 @@ def pack_deltas(values: Array, out: Array, at: int) -> int:
         for miniblock in range(MINIBLOCKS):
             out[at + miniblock] = width if miniblock < used else 0
         at += MINIBLOCKS
-        word = filled = U(0)
-        for step in range(0, used * MINIBLOCK, 2):  # two values and seven waiting bits fill a word
-            pair = U(deltas[step]) - U(low) | U(deltas[step + 1]) - U(low) << width
-            word |= pair << filled
-            store_word(out, at, word)
-            filled += width + width
-            at += np.int64(filled >> U(3))  # type: ignore[assignment]
-            word >>= filled & U(56)
-            filled &= U(7)
+        for step in range(BLOCK // 2):
+            pairs[step] = U(deltas[2 * step] - low) | U(deltas[2 * step + 1] - low) << width
+        at = _put_pairs(out, at, pairs[: used * MINIBLOCK // 2], width + width)
+    return at
+
+
+@inlined
+def _put_pairs(out: Array, at: int, pairs: Array, width: Any) -> int:
+    """Write numbers of up to 56 bits, which leaves a word room for seven waiting ones."""
+    # Four of them end on a whole byte, so each of the four is always shifted alike.
+    second, third, fourth = width, U(2) * width, U(3) * width
+    for step in range(0, len(pairs), 4):
+        word = pairs[U(step)]
+        store_word(out, at, word)
+        word = word >> (second & ~U(7)) | pairs[U(step + 1)] << (second & U(7))
+        store_word(out, at + np.int64(second >> U(3)), word)
+        word = word >> (third & ~U(7)) - (second & ~U(7)) | pairs[U(step + 2)] << (third & U(7))
+        store_word(out, at + np.int64(third >> U(3)), word)
+        word = word >> (fourth & ~U(7)) - (third & ~U(7)) | pairs[U(step + 3)] << (fourth & U(7))
+        store_word(out, at + np.int64(fourth >> U(3)), word)
+        at += np.int64(width >> U(1))  # type: ignore[assignment]
     return at
 
 

@@ -1,10 +1,12 @@
 """Sorting values into bins, and exact sums."""
 
+from typing import Any
+
 import numpy as np
 
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.compiler import inlined, kernel
-from shardmill.kernels.machine import float_bits, select
+from shardmill.kernels.machine import float_bits, prefetch, select
 
 U = np.uint64
 # Ids below this have a bin each; larger ones share a bin per power of two.
@@ -12,6 +14,9 @@ EXACT_BINS = 1024
 BINS = EXACT_BINS + 64
 EXPONENTS = 2048
 RUN = 1024
+LOW = U(0xFFFFFFFF)
+# So many ids stay in the CPU's cache. Of more, each is prefetched so many rows ahead.
+CACHED_IDS, AHEAD = 1 << 15, 64
 
 
 @inlined
@@ -36,9 +41,9 @@ def uniform_buckets(values: Array, edges: Array, missing_as: float, ids: Array) 
         nudged = _nudged(values[row], missing_as)
         place = (nudged - low) * scale
         place = select(place > buckets + 0.5, buckets + 0.5, select(place > 0.5, place, 0.5))
-        bucket = np.int64(place)
-        is_sure = abs(place - bucket - 0.5) < 0.5 - doubt
-        ids[row] = select(nudged != nudged, buckets + 1, select(is_sure, bucket, -1))
+        bucket = np.int32(place)  # few CPUs make 64-bit integers of floats in SIMD
+        is_sure = abs(place - np.float64(bucket) - 0.5) < 0.5 - doubt
+        ids[row] = select(nudged != nudged, buckets + 1, select(is_sure, np.int64(bucket), -1))
         doubtful += ~is_sure
     for row in range(len(values) if doubtful else 0):
         if ids[row] < 0:
@@ -74,6 +79,12 @@ def _highest_bit(number: np.uint64) -> int:
     return (float_bits(exact) >> 52) - 1023  # type: ignore[no-any-return]
 
 
+@inlined
+def _bin_of(value: np.uint64) -> Any:
+    coarse = EXACT_BINS + _highest_bit(value // U(EXACT_BINS))
+    return U(select(value < U(EXACT_BINS), np.int64(value), coarse))
+
+
 @kernel
 def tally_ids(
     ids: Array, unseen: tuple[int, int], offset: int, bins: Array, out: Array
@@ -81,24 +92,68 @@ def tally_ids(
     """Bin the ids and write them moved by `offset`. Gives the unseen count and the highest."""
     first_unseen, unseen_ids = unseen
     count, highest = 0, U(0)
-    places = np.empty(RUN, np.uint32)
+    places = np.empty(RUN, U)
     # In four lanes, or a run of equal ids would wait for one counter.
     lanes = np.zeros(4 * BINS, np.int32)
     for start in range(0, len(ids), RUN):
-        run = min(RUN, len(ids) - start)
-        for step in range(run):  # no branch, so this compiles to SIMD
-            value = np.int64(ids[U(start + step)])
-            highest = max(highest, U(value))
-            coarse = EXACT_BINS + _highest_bit(U(value) // U(EXACT_BINS))
-            places[step] = 4 * select(U(value) < U(EXACT_BINS), value, coarse) + (step & 3)
-            count += U(value - first_unseen) < U(unseen_ids)  # type: ignore[assignment]
-            out[U(start + step)] = value + offset
-        for step in range(run):
+        own, bits = ids[start : start + RUN], U(0)
+        written = out[start : start + RUN]
+        for step in range(len(own)):  # no branch, so this compiles to SIMD
+            bits |= U(own[step])
+            places[step] = U(own[step]) * U(4) + U(step & 3)
+            written[step] = own[step] + offset
+        for step in range(len(own) if unseen_ids else 0):
+            count += U(own[step] - first_unseen) < U(unseen_ids)  # type: ignore[assignment]
+        for step in range(len(own) if bits >= EXACT_BINS else 0):
+            highest = max(highest, U(own[step]))
+            places[step] = U(4) * _bin_of(U(own[step])) + U(step & 3)
+        for step in range(len(own)):
             lanes[places[step]] += 1
     for place in range(BINS):
-        bins[place] += lanes[4 * place] + lanes[4 * place + 1]
-        bins[place] += lanes[4 * place + 2] + lanes[4 * place + 3]
+        total = lanes[4 * place] + lanes[4 * place + 1] + lanes[4 * place + 2] + lanes[4 * place + 3]
+        bins[place] += total
+        highest = max(highest, U(place if total and place < EXACT_BINS else 0))
     return count, highest  # type: ignore[return-value]
+
+
+@kernel
+def tag_ids(ids: Array, unseen: tuple[int, int], tagged: Array) -> int:
+    """Put each id beside its tag, for `tally_codes`. Gives the highest id.
+
+    The tag is twice the id's bin, plus one if it is unseen. An id must fit 32 bits.
+    """
+    highest = U(0)
+    for code in range(len(ids)):
+        value = U(ids[code])
+        highest = max(highest, value)
+        tag = U(2) * _bin_of(value) + U(U(np.int64(value) - unseen[0]) < U(unseen[1]))
+        tagged[code] = value << U(32) | tag
+    return highest  # type: ignore[return-value]
+
+
+@kernel
+def tally_codes(tagged: Array, codes: Array, offset: int, bins: Array, out: Array) -> int:
+    """As `tally_ids`, for the ids that some codes have in `tagged`. Gives the unseen count."""
+    lanes = np.zeros((4, 2 * BINS), np.int32)
+    whole = len(codes) & ~3
+    for row in range(0, whole, 4):
+        if len(tagged) > CACHED_IDS and row + AHEAD + 4 <= len(codes):
+            for lane in range(4):
+                prefetch(tagged, U(codes[U(row + AHEAD + lane)]))
+        for lane in range(4):
+            entry = tagged[codes[U(row + lane)]]
+            out[U(row + lane)] = np.int64(entry >> U(32)) + offset
+            lanes[lane, entry & LOW] += 1
+    for row in range(whole, len(codes)):
+        entry = tagged[codes[row]]
+        out[row] = np.int64(entry >> U(32)) + offset
+        lanes[0, entry & LOW] += 1
+    unseen = 0
+    for lane in range(4):
+        for place in range(BINS):
+            bins[place] += lanes[lane, 2 * place] + lanes[lane, 2 * place + 1]
+            unseen += lanes[lane, 2 * place + 1]
+    return unseen
 
 
 @kernel

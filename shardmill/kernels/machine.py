@@ -54,6 +54,18 @@ def store_half_word(typing_context: Any, data: Any, offset: Any, word: Any) -> A
 
 
 @intrinsic
+def copy_pair(typing_context: Any, target: Any, index: Any, source: Any, offset: Any) -> Any:
+    """Copy two words from one array to another, as one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pair, given = ir.VectorType(_I64, 2), types.void(*signature.args[2:])
+        words = builder.load(_address(context, builder, given, args[2:], pair, 2), align=8)
+        builder.store(words, _address(context, builder, signature, args, pair, 2), align=8)
+
+    return types.void(target, index, source, offset), generate
+
+
+@intrinsic
 def array_at(typing_context: Any, address: Any, length: Any, dtype: Any) -> Any:
     """Like `numba.carray`, which takes no plain address. The caller keeps the memory alive."""
     kind = types.Array(dtype.dtype, 1, "C", readonly=True)

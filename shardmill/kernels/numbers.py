@@ -68,11 +68,13 @@ def parse_numbers(views: Array, point: int, values: Array) -> int:
         negative = (word & U(0xFF)) == MINUS
         digits = (word ^ ZEROS) >> U(8 * negative) << U((64 - 8 * (length - negative)) & 63)
         strays = (digits | digits + U(0x0606060606060606)) & U(0xF0F0F0F0F0F0F0F0)
-        digits = (digits * U(2561)) >> U(8) & U(0x00FF00FF00FF00FF)
-        digits = (digits * U(6553601)) >> U(16) & U(0x0000FFFF0000FFFF)
-        whole = np.int64((digits * U(42949672960001)) >> U(32))
+        digits = digits * U(10) + (digits >> U(8)) & U(0x00FF00FF00FF00FF)
+        digits = digits * U(100) + (digits >> U(16)) & U(0x0000FFFF0000FFFF)
+        whole = (digits & LENGTH) * U(10_000) + (digits >> U(32))
+        # Few CPUs turn 64-bit integers into floats in SIMD, but any can subtract 2**52 from this.
+        amount = U(whole | U(1075 << 52)).view(np.float64) - 2.0**52
         is_plain = (length <= 8) & (strays == 0)
-        value = select(is_plain, np.float64(select(negative, -whole, whole)), np.inf)
+        value = select(is_plain, select(negative, 0.0 - amount, amount), np.inf)
         values[row] = select(length == 0, np.nan, value)
         left += (length != 0) & ~is_plain
     for row in range(len(values) if left else 0):

@@ -2,7 +2,7 @@
 
 A slot is two words. A token of up to 11 bytes lies wholly inside it: its length plus one and bytes
 4 to 10 in the first word, bytes 0 to 3 in the low half of the second. A longer token keeps its
-hash in the first word and, in that low half, its number among the long tokens, whose bytes are
+hash in the first word and, in that low half, its number among the tokens whose bytes are
 stored apart. The high half of the second word is the id. An empty slot is zero.
 """
 
@@ -15,17 +15,20 @@ import pyarrow as pa
 from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array, Text, column_of, frozen, string_column, values_of
 from shardmill.kernels.compiler import inlined, kernel
-from shardmill.kernels.machine import array_at, load_word, prefetch, store_half_word, store_word
+from shardmill.kernels.machine import (array_at, copy_pair, high_bits, load_word, prefetch, store_half_word, store_word, trailing_zeros,)
 
 U = np.uint64
 LOW = U(0xFFFFFFFF)
 LONG = U(0xFF << 56)
 MAX_SHORT = 11
 MAX_TOKENS = 2**31 - 1
-# Tokens are hashed a run at a time, and their slots prefetched some way ahead of their use.
+# Tokens are hashed and compared a run at a time. Memory is prefetched some way ahead of its use.
 RUN, AHEAD = 512, 48
 NO_IDS = frozen(np.zeros(0, np.int64))
-TOKENS, LONG_TOKENS = range(2)
+# What a table counts: its tokens, and those among them whose bytes it stores apart.
+TOKENS, STORED = range(2)
+# A short token is stored as 12 bytes, whatever its length.
+_SLACK = 12
 _PARTS = "slots", "ends", "stored"
 
 
@@ -37,7 +40,15 @@ def _mix(left: np.uint64, right: np.uint64) -> np.uint64:
 
 @inlined
 def _home(key: np.uint64, prefix: np.uint64, capacity: np.uint64) -> np.uint64:
-    return (_mix(key, prefix if key < LONG else U(0)) >> U(32)) * capacity >> U(32) << U(1)
+    """A token's first slot. Each product is of two 32-bit numbers, which SIMD can multiply."""
+    mixed = (key & LOW) * U(0x9E3779B1) + (key >> U(32)) * U(0x85EBCA77) + prefix * U(0xC2B2AE3D)
+    mixed = ((mixed ^ mixed >> U(32)) & LOW) * U(0xD6E8FEB9)
+    return ((mixed ^ mixed >> U(32)) & LOW) * (capacity & LOW) >> U(32) << U(1)
+
+
+@inlined
+def _hashed_prefix(key: np.uint64, prefix: np.uint64) -> np.uint64:
+    return prefix if key < LONG else U(0)
 
 
 @inlined
@@ -81,41 +92,51 @@ def _probe(
     heap: Array,
     row: int,
     limit: int,
+    spells: bool,
     given_ids: Array,
     absent: int,
     ids: Array,
 ) -> int:
     """Find the ids of tokens from `row` on. Returns the row at which space ran out, if it did.
 
-    A new token is added if `limit` is positive, and otherwise gets the id `absent`.
+    A new token is added if `limit` is positive, and otherwise gets the id `absent`. With `spells`,
+    its bytes are stored even if it is short.
     """
     capacity = U(len(slots) // 2)
     keys, homes, pending = np.empty(RUN, U), np.empty(RUN, U), np.empty(RUN, U)
+    at_home, is_away = np.empty(2 * RUN, U), np.zeros(RUN, np.int8)
     for run_start in range(row, len(ids), RUN):
         run = min(RUN, len(ids) - run_start)
-        long_tokens = 0
+        own_views, own_ids = views[2 * run_start :], ids[run_start:]
+        lengths = U(0)
         for step in range(run):  # no branch, so this compiles to SIMD
-            first, second = views[U(2 * (run_start + step))], views[U(2 * (run_start + step) + 1)]
-            keys[step] = second | ((first & LOW) + U(1)) << U(56)
+            first, second = own_views[U(2 * step)], own_views[U(2 * step + 1)]
+            keys[step] = second | (first + U(1)) << U(56)
             homes[step] = _home(keys[step], first >> U(32), capacity)
-            long_tokens += first & LOW > MAX_SHORT
-        for step in range(run if long_tokens else 0):
-            first, second = views[U(2 * (run_start + step))], views[U(2 * (run_start + step) + 1)]
+            lengths |= (first & LOW) + U(15 - MAX_SHORT)
+        for step in range(run if lengths > 15 else 0):
+            first, second = own_views[U(2 * step)], own_views[U(2 * step + 1)]
             if first & LOW > MAX_SHORT:
                 keys[step] = _long_key(first, second, heap)
                 homes[step] = _home(keys[step], U(0), capacity)
-        for step in range(min(run, AHEAD)):
-            prefetch(slots, homes[step])
-        # Most tokens lie in their home slot. Setting the others aside saves a mispredicted branch.
-        waiting = U(0)
+        # So short a loop lets the CPU wait for many slots at once.
         for step in range(run):
-            prefetch(slots, homes[U(min(step + AHEAD, run - 1))])
-            key, slot, at = keys[step], homes[step], U(run_start + step)
-            held = slots[slot + U(1)]
-            ids[at] = held >> U(32)
-            pending[waiting] = step
-            differs = slots[slot] ^ key | (held ^ views[U(2) * at] >> U(32)) << U(32)
-            waiting += U((differs != 0) | (key >= LONG))
+            copy_pair(at_home, 2 * step, slots, homes[step])
+        # Most tokens lie in their home slot. Setting the others aside saves a mispredicted branch.
+        for step in range(run):  # SIMD again
+            key, held = keys[step], at_home[U(2 * step + 1)]
+            own_ids[step] = held >> U(32)
+            differs = at_home[U(2 * step)] ^ key | (held & LOW) ^ own_views[U(2 * step)] >> U(32)
+            is_away[step] = -np.int8(differs | key >> U(63) != 0)
+        is_away[run:] = 0
+        waiting = U(0)
+        for start in range(0, run, 64):
+            away = high_bits(is_away, start)
+            while away:
+                pending[waiting] = start + trailing_zeros(away)
+                prefetch(slots, homes[pending[waiting]] + U(6))
+                waiting += U(1)
+                away &= away - U(1)
         for turn in range(waiting):
             step = np.int64(pending[turn])  # type: ignore[assignment]
             at = U(run_start + step)
@@ -139,17 +160,22 @@ def _probe(
                 continue
             if sizes[TOKENS] >= limit:
                 return run_start + step
-            if key >= LONG:
-                number, length = sizes[LONG_TOKENS], np.int64(first & LOW)
-                if number + 2 > len(ends) or ends[number] + length > len(stored):
+            if spells or key >= LONG:
+                number, length = sizes[STORED], np.int64(first & LOW)
+                end = ends[number]
+                if number + 2 > len(ends) or end + length + _SLACK > len(stored):
                     return run_start + step
-                for part in range(0, length, 8):
-                    offset = min(part, length - 8)
-                    word = _long_word(first, second, heap, offset)  # type: ignore[arg-type]
-                    store_word(stored, ends[number] + offset, word)
-                ends[number + 1] = ends[number] + length
-                sizes[LONG_TOKENS] += 1
-                low = U(number)
+                if key < LONG:
+                    store_half_word(stored, end, low)
+                    store_word(stored, end + 4, second)
+                else:
+                    low = U(number)
+                    for part in range(0, length, 8):
+                        offset = min(part, length - 8)
+                        word = _long_word(first, second, heap, offset)  # type: ignore[arg-type]
+                        store_word(stored, end + offset, word)
+                ends[number + 1] = end + length
+                sizes[STORED] += 1
             ids[at] = given_ids[at] if len(given_ids) else sizes[TOKENS]
             slots[slot], slots[slot + U(1)] = key, low | U(ids[at]) << U(32)
             sizes[TOKENS] += 1
@@ -182,7 +208,8 @@ def _find_in_each(tables: Array, views: Array, heap: Array, ids: Array) -> None:
                 ahead += fetched == (ahead + 1) * share
                 later = array_at(tables[ahead, 0], tables[ahead, 1], np.uint64)
                 first, second = views[U(2 * fetched)], views[U(2 * fetched + 1)]
-                home = _home(_key(first, second, heap), first >> U(32), U(len(later) // 2))
+                key = _key(first, second, heap)
+                home = _home(key, _hashed_prefix(key, first >> U(32)), U(len(later) // 2))
                 prefetch(later, home)
                 ids[U(fetched)] = home
                 fetched += 1
@@ -212,33 +239,10 @@ def _rehash(old: Array, slots: Array) -> None:
             filled[count] = place
             count += U(old[U(place)] != 0)
         for at in filled[:count]:
-            slot = _home(old[at], old[at + U(1)] & LOW, capacity)
+            slot = _home(old[at], _hashed_prefix(old[at], old[at + U(1)] & LOW), capacity)
             while slots[slot]:
                 slot = slot + U(2) if slot + U(2) < U(2) * capacity else U(0)
             slots[slot], slots[slot + U(1)] = old[at], old[at + U(1)]
-
-
-@kernel
-def _spell(
-    slots: Array, ends: Array, stored: Array, by_id: Array, offsets: Array, data: Array
-) -> None:
-    # Empty slots go to a spare last entry, which saves an unpredictable branch.
-    spare = U(len(offsets) - 1)
-    for at in range(0, len(slots), 2):
-        token = slots[at + 1] >> U(32) | spare * U(slots[at] == 0)
-        by_id[U(2) * token], by_id[U(2) * token + U(1)] = slots[at], slots[at + 1]
-    end = offsets[0] = 0
-    for number in range(len(offsets) - 1):
-        key, low = by_id[2 * number], by_id[2 * number + 1] & LOW
-        if key < LONG:
-            store_half_word(data, end, low)
-            store_word(data, end + 4, key)
-            end += np.int64(key >> U(56)) - 1  # type: ignore[assignment]
-        else:
-            for source in range(ends[low], ends[low + U(1)]):
-                data[end] = stored[source]
-                end += 1
-        offsets[number + 1] = end
 
 
 @kernel
@@ -250,9 +254,13 @@ def add_counts(counts: Array, ids: Array, weights: Array) -> None:
 
 
 class TokenTable:
-    """Numbers tokens in the order first added. Any number of threads may `find`; one may `add`."""
+    """Numbers tokens in the order first added. Any number of threads may `find`; one may `add`.
 
-    def __init__(self, expected: int = 0) -> None:
+    A table that is only searched needs less memory without `spells`, but cannot give its `tokens`.
+    """
+
+    def __init__(self, expected: int = 0, *, spells: bool = True) -> None:
+        self._spells = spells
         self._slots = np.zeros(2 * _capacity_for(expected), U)
         self._ends = np.zeros(64, np.int64)
         self._stored = np.zeros(1024, np.uint8)
@@ -266,6 +274,9 @@ class TokenTable:
         return len(self._slots) // 2 > 4 * _capacity_for(len(self))
 
     def clear(self) -> None:
+        """Start afresh with as much room. What `tokens` has given stays as it is."""
+        self._ends, self._stored = np.empty_like(self._ends), np.empty_like(self._stored)
+        self._ends[0] = 0
         self._slots.fill(0)
         self._sizes.fill(0)
 
@@ -274,9 +285,9 @@ class TokenTable:
         return self._add(text, given_ids, np.empty(len(text.views) // 2, np.int64))
 
     def codes(self, text: Text) -> Array:
-        """What `add` gives, in the narrowest type that holds every number so far."""
-        ids = self._add(text, NO_IDS, np.empty(len(text.views) // 2, np.int64))
-        return frozen(ids.astype(np.min_scalar_type(len(self))))
+        """What `add` gives, in 16 bits while they hold every number so far, and then in 32."""
+        ids = self._add(text, NO_IDS, np.empty(len(text.views) // 2, np.uint32))
+        return frozen(ids if len(self) >> 16 else ids.astype(np.uint16))
 
     def _add(self, text: Text, given_ids: Array, ids: Array) -> Array:
         row = 0
@@ -296,16 +307,13 @@ class TokenTable:
 
     def tokens(self) -> pa.Array:
         """All tokens in the order of their numbers. Not for a table whose ids were given."""
-        offsets = np.empty(len(self) + 1, np.int64)
-        long_bytes = self._ends[self._sizes[LONG_TOKENS]]
-        data = np.empty(MAX_SHORT * len(self) + long_bytes + 16, np.uint8)
-        by_id = np.empty(2 * len(offsets), U)
-        _spell(self._slots, self._ends, self._stored, by_id, offsets, data)
-        return string_column(offsets, data[: offsets[-1]])
+        assert self._spells
+        ends = self._ends[: len(self) + 1]
+        return string_column(ends, self._stored[: ends[-1]])
 
     def arrays(self) -> dict[str, pa.Array]:
         """The table as plain arrays, which can be stored, and searched by `TokenIndex`."""
-        ends = self._ends[: self._sizes[LONG_TOKENS] + 1]
+        ends = self._ends[: self._sizes[STORED] + 1]
         parts: list[Array] = [self._slots, ends, self._stored[: ends[-1]]]
         return dict(zip(_PARTS, map(column_of, parts), strict=True))
 
@@ -318,16 +326,16 @@ class TokenTable:
         self, text: Text, row: int, limit: int, given: Array, absent: int, ids: Array
     ) -> int:
         table = self._slots, self._ends, self._stored, self._sizes
-        return _probe(*table, *text, row, limit, given, absent, ids)
+        return _probe(*table, *text, row, limit, self._spells, given, absent, ids)
 
     def _grow(self, next_length: int) -> None:
         if len(self) >= MAX_TOKENS:
             raise BadInput(f"A column has over {MAX_TOKENS:,} distinct tokens. Use the hash op.")
         if len(self) >= self._limit:
             self._resize(len(self._slots))
-        long_tokens = self._sizes[LONG_TOKENS]
-        self._ends = grown(self._ends, long_tokens + 2)
-        self._stored = grown(self._stored, self._ends[long_tokens] + next_length)
+        number = self._sizes[STORED]
+        self._ends = grown(self._ends, number + 2)
+        self._stored = grown(self._stored, self._ends[number] + next_length + _SLACK)
 
     def _resize(self, capacity: int) -> None:
         larger = np.zeros(2 * capacity, U)

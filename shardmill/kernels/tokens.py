@@ -71,7 +71,7 @@ def find_tokens(index: TokenTable, table: pa.Table) -> Array:
 
 def index_of(table: pa.Table, id_column: str | None = None) -> TokenTable:
     """An index of distinct tokens, which finds a token's row, or its value in `id_column`."""
-    index = TokenTable(len(table) + 1)
+    index = TokenTable(len(table) + 1, spells=False)
     for text, batch in token_batches(table):
         index.add(text, values_of(batch[id_column]) if id_column else NO_IDS)
     return index

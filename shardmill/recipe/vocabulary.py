@@ -200,8 +200,18 @@ def _two_spellings(vocabulary: pa.Table) -> str | None:
 
 
 def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, ids: Array) -> pa.Table:
-    columns = [buffers.take(tokens, kept), column_of(ids), column_of(counts[kept])]
+    columns = [_taken(tokens, kept), column_of(ids), column_of(counts[kept])]
     return pa.Table.from_arrays(columns, ["token", "id", "count"])
+
+
+def _taken(tokens: pa.Array, rows: Array) -> pa.Array:
+    """Some of the tokens. Usually they are all but the empty one, and their bytes can stay."""
+    offsets, data = buffers.strings_of(tokens)
+    if len(rows) and len(tokens) - len(rows) <= 1:
+        starts, ends = offsets[:-1].take(rows), offsets[1:].take(rows)
+        if (starts[1:] == ends[:-1]).all():
+            return buffers.string_column(np.append(starts, ends[-1]), data)
+    return buffers.take(tokens, rows)
 
 
 def _same(number: int, rows: int) -> pa.Array:

@@ -23,7 +23,7 @@ from shardmill.storage import store
 from shardmill.storage.locks import exclusive
 
 # Part of each file's name. Raise it when a layout changes, that of `TokenTable` included.
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 CHECKSUM_BYTES = 8
 READ_BYTES = 1 << 18
 # Tables that are stored in fewer bytes are indexed in memory, which is quicker than a file.

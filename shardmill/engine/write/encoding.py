@@ -9,7 +9,7 @@ from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
-from shardmill.kernels.histograms import tally_floats, tally_ids
+from shardmill.kernels.histograms import tag_ids, tally_codes, tally_floats, tally_ids
 from shardmill.plan.plan import OutputFeature
 from shardmill.recipe.model import ADDED_LABEL
 from shardmill.recipe.op import IdSpace
@@ -40,11 +40,12 @@ def encode(batch: Batch, fitted: Fitted, mode: RunMode) -> tuple[Features, Profi
     for output in fitted.plan.outputs:
         if output.node.item.label not in (None, *batch.labels):
             continue
-        column = batch.value(output.node)
         missing = batch.missing(output.node.missing_source)
         profile[output.name] = counts = FeatureProfile(len(batch.rows), missing)
         name = output.feature.pack or output.name
-        features.setdefault(name, []).append(finished(column, output, fitted, counts))
+        if (column := _from_codes(batch, output, fitted, counts)) is None:
+            column = finished(batch.value(output.node), output, fitted, counts)
+        features.setdefault(name, []).append(column)
     batch.require_no_late_refusal()
     if recipe.downsample and mode.samples:
         is_negative = batch.labels[recipe.labels[0].output_name] == 0
@@ -86,6 +87,33 @@ def finished(
     if isinstance(length := output.type.shape, int) and output.type.kind:
         return buffers.fixed_list_column(values.reshape(rows, length))
     return column_of(values) if offsets is None else buffers.list_column(offsets, column_of(values))
+
+
+def _from_codes(
+    batch: Batch, output: OutputFeature, fitted: Fitted, counts: FeatureProfile
+) -> pa.Array | None:
+    """What `finished` gives, in one step, for plain ids that are known for each code."""
+    node = output.node
+    if not (name := node.token_column) or not batch.rows.has_codes(name):
+        return None
+    codes, dictionary, _ = batch.rows.coded(name)
+
+    def tagged() -> Array | None:
+        ids, slot = fitted.ids_of(node), fitted.slots.get(output.name)
+        if not ids or not slot or slot.jumps or slot.size >> 32 or output.feature.pad_to:
+            return None
+        if (given := batch.for_each_token(node, dictionary)) is None or not is_numeric(given):
+            return None
+        table = np.empty(len(given), np.uint64)
+        own = values_of(given if given.type == pa.uint32() else given.cast(pa.int64()))
+        highest = tag_ids(own, (ids.unseen or 0, ids.unseen_buckets), table)
+        return table if highest < slot.size else None
+
+    if (table := dictionary.cached(("tagged", output.name), tagged)) is None:
+        return None
+    values = buffers.allocate(len(codes), fitted.recipe.output.id_type)
+    counts.unseen = tally_codes(table, codes, fitted.slots[output.name].offset, counts.bins, values)
+    return column_of(values)
 
 
 def _ids(
