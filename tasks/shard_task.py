@@ -19,6 +19,7 @@ from shardmill.errors import ShardmillError
 from shardmill.options import FLOWS
 from shardmill.stages.task import Call
 from shardmill.storage import store
+from shardmill.storage.writeback import start_writeback
 from shardmill.tasks.cache import (
     SERIALIZER,
     IntactFiles,
@@ -179,4 +180,7 @@ def _attempt(call: PlacedCall) -> str:
     """Run a task. It gives text, in which Prefect cannot mistake a column for a class to import."""
     with call.config.credentials.in_use():
         record = record_type(call.task.result_type).of(call.run(), call.workspace.root)
+    if store.is_local(root := call.workspace.root):
+        files = (file for result in record.results for file in result.files)
+        start_writeback([file.uri(root) for file in files if file.role != "work"])
     return record.model_dump_json()
