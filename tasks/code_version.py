@@ -13,7 +13,7 @@ from shardmill.core.registries import OPS, READERS, WRITERS
 # Plugins are found by name, not imported: code that uses a contract may run any that fulfil it.
 _CONTRACTS = {"shardmill.recipe.op": [OPS], "shardmill.tables.format": [READERS, WRITERS]}
 # Faster than parsing, and a false match only adds a module.
-_IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"\n[ \t]*+(?:from +(\.*)([\w.]*) +)?import +(\([^)]*\)|.*)")
 
 
 @cache
@@ -46,7 +46,7 @@ def _read(module: str, origin: str) -> tuple[str, list[str]]:
     source = Path(origin).read_text("utf-8", errors="replace")
     imported = [parent := module.rpartition(".")[0]]
     package = module if origin.endswith("__init__.py") else parent
-    for dots, target, names in _IMPORT.findall(source):
+    for dots, target, names in _IMPORT.findall(f"\n{source}"):
         base = [package.rsplit(".", len(dots) - 1)[0]] if dots else []
         for name in ["", *re.findall(r"[\w.]+", re.sub(r"#.*| as \w+", "", names))]:
             imported.append(".".join(filter(None, [*base, target, name])))

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+import certifi
 import httpx
-import prefect.settings
+from prefect.context import SettingsContext, get_settings_context
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import Abort
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import get_current_settings, temporary_settings
+from prefect.settings import get_current_settings
+from pydantic import SecretStr
 
 from shardmill.errors import ShardmillError
 from shardmill.server import control
+from shardmill.storage import store
 
 
 class ServerLost(Abort):
@@ -23,14 +26,12 @@ class ServerLost(Abort):
 def connected() -> Iterator[control.Server | None]:
     """A configured API is used as it is. Without one, this gives our local server."""
     server = None if get_current_settings().api.url else control.ensure_running()
-    values = {}
     if server:
         # A proxy cannot reach our loopback, and must not see the password.
         exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
         if control.HOST not in exempt:
             os.environ["no_proxy"] = f"{exempt},{control.HOST}".lstrip(",")
-        values = server.client_environment | {"PREFECT_UI_URL": server.ui_url}
-    with temporary_settings({getattr(prefect.settings, name): values[name] for name in values}):
+    with _settings_for(server) if server else nullcontext():
         api = get_current_settings().api.url or ""
         try:
             yield server
@@ -41,6 +42,27 @@ def connected() -> Iterator[control.Server | None]:
             raise ShardmillError(
                 cause or f"The Prefect server at {api} failed a request: {brief(error)}."
             ) from None
+
+
+def _settings_for(server: control.Server) -> SettingsContext:
+    """The settings that lead to our server. `temporary_settings` would check all others again."""
+    context = get_settings_context()
+    api = {
+        "url": server.api_url,
+        "auth_string": SecretStr(control.password()),
+        "ssl_cert_file": _one_certificate(),
+    }
+    changes = {"api": context.settings.api.model_copy(update=api), "ui_url": server.ui_url}
+    settings = context.settings.model_copy(update=changes)
+    return SettingsContext(profile=context.profile, settings=settings)
+
+
+def _one_certificate() -> str:
+    """A short list of authorities. Our server has no TLS, yet each client parses such a list."""
+    if not (path := control.folder() / "unused.pem").exists():
+        first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----\n")
+        store.write_bytes(str(path), (first + end).encode(), durable=True)
+    return str(path)
 
 
 def brief(error: Exception) -> str:

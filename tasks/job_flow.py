@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
 from typing import Any
 from uuid import uuid4
 
 import httpx
 from prefect import Flow, State
+from prefect.utilities.callables import ParameterSchema, parameter_schema
 
 from shardmill.core.workspace import Workspace
 from shardmill.errors import readable
@@ -28,6 +29,11 @@ class JobFlow(Flow[..., Any]):
     """A flow that checks its parameters, and finds a server, before a run is created."""
 
     options_type: type[JobOptions]
+
+    @cached_property
+    def parameters(self) -> ParameterSchema:  # type: ignore[override]
+        """The schema of the flow's parameters."""
+        return parameter_schema(self.fn)
 
     def __call__(
         self, *args: Any, return_state: bool = False, wait_for: Any = None, **given: Any
@@ -74,10 +80,12 @@ def job_flow(options_type: type[Options]) -> Callable[[Body[Options]], JobFlow]:
 
         update_wrapper(run_job, body, assigned=("__module__", "__name__", "__qualname__"))
         del run_job.__wrapped__  # type: ignore[attr-defined]
-        run_job.__signature__ = signature  # type: ignore[attr-defined]
         run_job.__doc__ = options_type.__doc__
         flow = JobFlow(run_job, name=job, validate_parameters=False, persist_result=False)
         flow.options_type = options_type
+        # Only now, or Prefect would make a schema that few runs read.
+        run_job.__signature__ = signature  # type: ignore[attr-defined]
+        del flow.parameters
         # Prefect binds calls to the function's signature, and makes the form from the flow's.
         flow.__signature__ = form_signature(options_type)  # type: ignore[attr-defined]
         return flow

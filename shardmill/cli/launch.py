@@ -1,15 +1,17 @@
 """Running a flow from a terminal: a progress bar and a short summary in place of Prefect's log."""
 
-import gc
 import logging
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pkgutil import resolve_name
 from typing import Any
 
+from shardmill.cli.importing import SELDOM_USED, deferring, switching_often, without_collecting
 from shardmill.cli.text import printable
 from shardmill.core import tracing as tracing  # its clock starts here
 from shardmill.core.manifest import Manifest
@@ -73,11 +75,25 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
     logging.raiseExceptions = False
     # No job multiplies matrices, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make only objects that stay, so collecting during them is a fifth of their time lost.
-    gc.disable()
-    flow = FLOWS[job].flow()
-    gc.freeze()
-    gc.enable()
+    with ExitStack() as stack:
+        with without_collecting(), switching_often(), deferring(*SELDOM_USED):
+            stack.enter_context(_head_start(job, parameters))
+            flow = FLOWS[job].flow()
+        summary = _summary_of(job, flow, parameters)
+    # Loading Prefect is part of the wait too.
+    return _result(summary) | {"seconds": time.monotonic() - started}
+
+
+def _head_start(job: str, parameters: dict[str, Any]) -> AbstractContextManager[object]:
+    options = FLOWS[job].options()
+    if not options.head_start:
+        return nullcontext()
+    begin: Callable[[Any], AbstractContextManager[object]] = resolve_name(options.head_start)
+    return begin(options.parse(parameters))
+
+
+def _summary_of(job: str, flow: Any, parameters: dict[str, Any]) -> Summary:
+    """Call a flow, and show its progress."""
     from prefect.exceptions import TerminationSignal
 
     terminal = Terminal(job)
@@ -95,8 +111,8 @@ def launch(job: str, parameters: dict[str, Any]) -> dict[str, Any]:
         terminal.clear()
     if state.is_cancelled():
         raise _stopped("The run was cancelled.", terminal)
-    # Loading Prefect is part of the wait too.
-    return _result(state.result()) | {"seconds": time.monotonic() - started}
+    summary: Summary = state.result()
+    return summary
 
 
 def _stopped(cause: str, terminal: Terminal) -> Stopped:

@@ -1,12 +1,15 @@
 """The `shardmill` command. It imports only the command that is asked for."""
 
 import argparse
+import atexit
 import json
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
+from shardmill.cli.importing import without_collecting
 from shardmill.cli.text import as_text, printable
 from shardmill.errors import BadInput, ShardmillError, Stopped, explained, nearest_name
 from shardmill.options import FLOWS
@@ -43,7 +46,20 @@ class Parser(argparse.ArgumentParser):
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    codes: list[int] = []
+    # Registered first, it runs last: after threads have ended and Prefect has sent its log.
+    atexit.register(_exit_at_once, codes)
+    codes.append(run(sys.argv[1:]))
+    sys.exit(codes[0])
+
+
+def _exit_at_once(codes: list[int]) -> None:
+    """End the process without taking thousands of modules apart."""
+    for code in codes:
+        with suppress(OSError):  # Python then fails at the same flush, and says so
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)
 
 
 def run(argv: list[str]) -> int:
@@ -67,8 +83,9 @@ def _run(argv: list[str]) -> int:
         return 0
     if name not in COMMANDS:
         raise BadInput(f"Unknown command {name!r}. {nearest_name(name, COMMANDS)}")
-    command = import_module(f"shardmill.cli.{COMMANDS[name][0]}")
-    parser = parser_of(name)
+    with without_collecting():
+        command = import_module(f"shardmill.cli.{COMMANDS[name][0]}")
+        parser = parser_of(name)
     args, unknown = parser.parse_known_args(argv[1:])
     if unknown:
         flags = [flag for action in parser._actions for flag in action.option_strings]

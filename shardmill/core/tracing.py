@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from shardmill.errors import BadInput
@@ -46,6 +46,12 @@ class Trace:
         place = {"ph": "X", "name": name, "cat": category, "pid": os.getpid(), "tid": thread}
         self._events.append(place | {key: each / 1000 for key, each in nanoseconds.items()})
 
+    def take_over(self, other: "Trace") -> None:
+        """Move another trace's spans into this one."""
+        self._threads |= other._threads.copy()
+        while other._events:
+            self._events.append(other._events.pop())
+
     def to_json(self) -> bytes:
         names = [
             {
@@ -61,6 +67,19 @@ class Trace:
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+# What a command does before its run, when it is not yet known whether there is a trace.
+_early: ContextVar[Trace | None] = ContextVar("early_trace", default=None)
+
+
+@contextmanager
+def before_run() -> Iterator[Context]:
+    """A context for a thread, whose spans join the trace of a run that begins within the block."""
+    token, context = _early.set(trace := Trace()), copy_context()
+    context.run(_current.set, trace)
+    try:
+        yield context
+    finally:
+        _early.reset(token)
 
 
 def span(name: str, category: str) -> AbstractContextManager[None]:
@@ -84,6 +103,7 @@ def traced(uri: str | None) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+        trace.take_over(_early.get() or Trace())
         store.write_bytes(uri, trace.to_json())
 
 

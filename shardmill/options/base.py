@@ -81,6 +81,9 @@ class JobOptions(Model):
     demo_parameters: ClassVar[dict[str, Any]] = {}
     # "module:function" that compiles the job's kernels, while a first run waits for its server.
     warm_up: ClassVar[str | None] = None
+    # "module:function" that gives a context for the options, in which a command imports the flow
+    # and calls it. It may begin the job's work on the core that would idle.
+    head_start: ClassVar[str | None] = None
     # The flags of a script that the job replaces, with their fields, and what using one implies.
     script_flags: ClassVar[dict[str, str]] = {}
     script_parameters: ClassVar[dict[str, Any]] = {}

@@ -58,6 +58,7 @@ class CtrOptions(TableOptions):
 
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.ctr.demo:write_click_log"
     warm_up: ClassVar[str] = "shardmill.plugins.jobs.ctr.warm_up:warm_up"
+    head_start: ClassVar[str] = "shardmill.stages.ctr.head_start:head_start"
     common: ClassVar[tuple[str, ...]] = ("label", "recipe", "format", "append", "rows_per_shard")
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
         "vocabularies": ("fitted", "fea_map"),

@@ -49,13 +49,17 @@ class Server(NamedTuple):
         return f"http://{HOST}:{self.port}"
 
     @property
+    def api_url(self) -> str:
+        return f"{self.url}/api"
+
+    @property
     def ui_url(self) -> str:
         """The UI's address. Without its last part, links open Prefect's older UI."""
         return f"{self.url}/v2"
 
     @property
     def client_environment(self) -> dict[str, str]:
-        return {"PREFECT_API_URL": f"{self.url}/api", "PREFECT_API_AUTH_STRING": password()}
+        return {"PREFECT_API_URL": self.api_url, "PREFECT_API_AUTH_STRING": password()}
 
 
 def folder() -> Path:
@@ -80,7 +84,7 @@ def running() -> Server | None:
 def is_ours(api_url: str | None) -> bool:
     """Whether an API's address is the one that the local server has, or had when it died."""
     with suppress(FileNotFoundError):
-        return api_url == f"{_address().url}/api"
+        return api_url == _address().api_url
     return False
 
 

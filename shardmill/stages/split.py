@@ -9,6 +9,7 @@ from shardmill.core.manifest import InputFile, TaskResult
 from shardmill.core.table import Layout, Scan, Shard, TableInput, require_few_shards
 from shardmill.core.task_context import TaskContext
 from shardmill.errors import BadInput
+from shardmill.stages import early_scans
 from shardmill.stages.inputs import first_of_each
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
@@ -63,8 +64,13 @@ def scan_table(
     task: TaskContext, file: FileRef, options: TableInput, wanted: Wanted, rows_per_shard: int
 ) -> Scanned:
     """Find a file's layout and blocks."""
-    layout = scanning.describe(file, options, wanted)
-    scan = scanning.scan(file, layout, options, rows_per_shard, task.pool)
+    early = early_scans.current.get()
+    if early and (found := early.take([file, options, wanted, rows_per_shard], task.pool)):
+        store.require_unchanged(file)
+        layout, scan = found
+    else:
+        layout = scanning.describe(file, options, wanted)
+        scan = scanning.scan(file, layout, options, rows_per_shard, task.pool)
     return Scanned(rows=scan.rows, source=file, layout=layout, scan=scan)
 
 
@@ -82,10 +88,13 @@ def scan_tables(
     run: Run, files: Sequence[FileRef], options: TableInput, wanted: Wanted, rows_per_shard: int
 ) -> list[Scanned]:
     """Run the stage that scans each file."""
-    return run.all(
+    scanned = run.all(
         scan_table.on(store.name(file.shown), file, options, wanted, rows_per_shard)
         for file in files
     )
+    if early := early_scans.current.get():
+        early.stop()
+    return scanned
 
 
 def split_tables(

@@ -20,7 +20,6 @@ from shardmill.errors import BadInput, readable
 from shardmill.options.ctr import CtrOptions
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS, SAVED_RECIPE
 from shardmill.plugins.jobs.ctr.loading import load_recipe
-from shardmill.plugins.jobs.ctr.proposal import propose
 from shardmill.recipe.model import Recipe
 from shardmill.stages.inputs import list_inputs
 from shardmill.stages.run import Run
@@ -70,6 +69,9 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
         recipe = load_fitted(run.workspace.root, published).recipe
         recipe = _with_labels(recipe, options.label, f"The recipe of {run.workspace.root}")
         return Choice(recipe, published.details.get(DECISIONS, ()))
+    # Here, so that a run with a recipe does not wait for its import.
+    from shardmill.plugins.jobs.ctr.proposal import propose
+
     files = list_tables(run, options, options.table_input())
     proposal = propose(
         files, options.table_input(), options.label, options.format, appends=options.append

@@ -103,7 +103,18 @@ class RunSetup:
     @property
     def rows_per_block(self) -> int:
         """The most rows to hold at once, where each grows into many values. It divides a shard."""
-        return min(self.rows_per_shard, most_block_rows(self.recipe) or self.rows_per_shard)
+        return block_rows(self.recipe, self.rows_per_shard)
+
+
+def shard_rows(recipe: Recipe, options: CtrOptions) -> int:
+    """The most rows in a shard, which is a whole number of blocks."""
+    rows = WHOLE_FILE if recipe.output.whole_files else options.rows_per_shard
+    return rows - rows % block_rows(recipe, rows)
+
+
+def block_rows(recipe: Recipe, rows_per_shard: int) -> int:
+    """The most rows in a block."""
+    return min(rows_per_shard, most_block_rows(recipe) or rows_per_shard)
 
 
 def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
@@ -158,9 +169,6 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         in_fit=not options.fitted and not published,
         max_bad_rows=options.skippable(recipe.input.max_bad_rows),
     )
-    rows_per_shard = WHOLE_FILE if recipe.output.whole_files else options.rows_per_shard
-    if (most := most_block_rows(recipe)) and rows_per_shard > most:
-        rows_per_shard -= rows_per_shard % most
     if options.append and (rule := rule_over_all_rows(recipe)) and (mode.samples or recipe.group):
         raise BadInput(f"Under `{rule}`, a new day would change earlier rows. Run without append.")
     if earlier:
@@ -173,7 +181,7 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         options,
         plan,
         mode,
-        rows_per_shard,
+        shard_rows(recipe, options),
         published,
         earlier,
         profiles,
