@@ -220,6 +220,8 @@ def _delta_page(levels: bytes, values: Array) -> memoryview | None:
     size = pack_deltas(values, out, len(levels))
     if size == TOO_WIDE:
         return None
+    if 2 * size > len(out):  # a copy would free too little
+        return out[:size].data
     page = allocate(size, np.uint8)
     page[:] = out[:size]
     return page.data

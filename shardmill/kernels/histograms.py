@@ -1,5 +1,6 @@
 """Sorting values into bins, and exact sums."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,8 @@ def tally_ids(
         for step in range(len(own)):
             lanes[places[step]] += 1
     for place in range(BINS):
-        total = lanes[4 * place] + lanes[4 * place + 1] + lanes[4 * place + 2] + lanes[4 * place + 3]
+        total = lanes[4 * place] + lanes[4 * place + 1]
+        total += lanes[4 * place + 2] + lanes[4 * place + 3]
         bins[place] += total
         highest = max(highest, U(place if total and place < EXACT_BINS else 0))
     return count, highest  # type: ignore[return-value]
@@ -173,6 +175,27 @@ def tally_floats(values: Array, bins: Array, out: Array) -> int:
         )
         bins[U(EXACT_BINS // 2 + select(value < 0, -magnitude, magnitude))] += 1
     return rounded
+
+
+@kernel
+def sample_amounts(values: Array, step: int, first: int) -> tuple[float, float, int, int, int, int]:
+    """Measure every `step`-th value, but for NaN, and the steps between the `first` so many.
+
+    Gives the lowest and the highest; how many are not 0, with the sum of their binary exponents
+    and of those squared; and how many of the steps are 1.
+    """
+    low, high = np.inf, -np.inf
+    amounts = exponents = squares = ones = 0
+    for row in range(0, len(values), step):
+        value = values[row]
+        if value == value:
+            low, high = value if value < low else low, value if value > high else high
+            exponent = math.frexp(value)[1]
+            amounts += value != 0
+            exponents, squares = exponents + exponent, squares + exponent * exponent
+    for row in range(1, min(first, len(values))):
+        ones += values[row] - values[row - 1] == 1
+    return low, high, amounts, exponents, squares, ones
 
 
 @inlined

@@ -17,8 +17,18 @@ def fill_views(views: Array, filler: Array, out: Array) -> None:
         out[after] = views[after] | second * is_empty
 
 
+@kernel
+def _count_nan(values: Array) -> int:
+    count = 0
+    for row in range(len(values)):
+        count += values[row] != values[row]
+    return count
+
+
 def count_missing(column: pa.Array) -> int:
     """Count a column's empty texts, NaNs, null integers or empty lists."""
+    if column.type == pa.float64():
+        return _count_nan(values_of(column))
     if pa.types.is_integer(column.type):
         return int(column.null_count)
     if is_list(column):

@@ -15,7 +15,16 @@ import pyarrow as pa
 from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array, Text, column_of, frozen, string_column, values_of
 from shardmill.kernels.compiler import inlined, kernel
-from shardmill.kernels.machine import (array_at, copy_pair, high_bits, load_word, prefetch, store_half_word, store_word, trailing_zeros,)
+from shardmill.kernels.machine import (
+    array_at,
+    copy_pair,
+    high_bits,
+    load_word,
+    prefetch,
+    store_half_word,
+    store_word,
+    trailing_zeros,
+)
 
 U = np.uint64
 LOW = U(0xFFFFFFFF)

@@ -238,6 +238,18 @@ class Plan:
         narrow = (each for each in self.outputs if each.feature.type in (None, "float32"))
         return [each.node.origin for each in narrow if each.is_plain_number]
 
+    @cached_property
+    def amounts(self) -> list[OutputFeature]:
+        """The features that come from an input column of single numbers, which is no token too."""
+        as_tokens = {node.column for node in self.checks if node.type.kind is not Kind.NUMBER}
+        return [
+            output
+            for output in self.outputs
+            if (source := output.node.origin).column and source.type.kind is Kind.NUMBER
+            if source.column not in as_tokens
+            if not any(node.type.shape for node in output.node.lineage)
+        ]
+
     @property
     def look_backs(self) -> list[Node]:
         """The histories and windows."""

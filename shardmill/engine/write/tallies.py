@@ -8,8 +8,9 @@ import pyarrow as pa
 from shardmill.engine.batch import Batch
 from shardmill.engine.profile import FeatureProfile, Profile
 from shardmill.engine.write.row_sample import RowSample, sample_rows
-from shardmill.kernels.buffers import Array, is_list, text_of, values_of
+from shardmill.kernels.buffers import Array, frozen, is_list, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
+from shardmill.kernels.histograms import sample_amounts
 from shardmill.plan.plan import Plan
 from shardmill.recipe.model import needs_labels
 from shardmill.recipe.op import Kind
@@ -22,18 +23,14 @@ SAMPLED_VALUES = 2048
 def tally_sizes(batch: Batch, plan: Plan, profile: Profile) -> None:
     """Add to a block's profile how large its numbers are before any op, and whether they vary."""
     step = len(batch.rows) // SAMPLED_VALUES + 1
-    as_tokens = {node.column for node in plan.checks if node.type.kind is not Kind.NUMBER}
     for label in plan.recipe.labels:
         if label.kind == "number" and label.output_name in profile and not plan.recipe.group:
             _tally_amounts(profile[label.output_name], batch.labels[label.output_name], step)
-    for output in plan.outputs:
-        source, counts = output.node.origin, profile.get(output.name)
-        if not counts or not source.column or any(node.type.shape for node in output.node.lineage):
-            continue
-        if source.type.kind is Kind.NUMBER and source.column not in as_tokens:
-            column = batch.value(source)
-            if not is_list(column):
-                _tally_amounts(counts, values_of(column), step)
+    for output in plan.amounts:
+        if (counts := profile.get(output.name)) and not is_list(
+            column := batch.value(output.node.origin)
+        ):
+            _tally_amounts(counts, values_of(column), step)
 
 
 def tally_id_ranges(batch: Batch, plan: Plan, profile: Profile) -> None:
@@ -46,15 +43,14 @@ def tally_id_ranges(batch: Batch, plan: Plan, profile: Profile) -> None:
 
 
 def _tally_amounts(counts: FeatureProfile, values: Array, step: int) -> None:
-    sample = values[::step]
-    _tally_range(counts, sample := sample[~np.isnan(sample)])
-    steps = np.diff(values[:SAMPLED_VALUES])
+    low, high, amounts, exponents, squares, ones = sample_amounts(
+        frozen(values), step, SAMPLED_VALUES
+    )
+    if low <= high:
+        counts.low, counts.high = low, high
     # A row's number, or the day of the month, is no amount.
-    if counts.low == counts.high or 2 * np.count_nonzero(steps == 1) > len(steps):
-        return
-    exponents = np.frexp(sample[sample != 0])[1].astype(np.int64)
-    counts.amounts = len(exponents)
-    counts.exponents, counts.squared_exponents = int(exponents.sum()), int(exponents @ exponents)
+    if low < high and 2 * ones < min(len(values), SAMPLED_VALUES):
+        counts.amounts, counts.exponents, counts.squared_exponents = amounts, exponents, squares
 
 
 def _tally_range(counts: FeatureProfile, values: Array) -> None:
