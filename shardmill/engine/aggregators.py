@@ -11,24 +11,28 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.engine.exchange import joined
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.spans import joined_spans
 from shardmill.kernels.timelines import (
-    EXPIRED,
-    SETTLED,
+    DIGIT,
+    DIGIT_POWERS,
+    RangeSums,
+    Timeline,
     by_key_and_time,
-    find_visible,
+    interchangeable_runs,
+    last_of_runs,
+    merge_timeline,
     sliding_minima,
+    split_digits,
 )
 from shardmill.kernels.token_table import grown
 from shardmill.recipe.time_rules import SECOND
 from shardmill.tables.rows import Rows
 
-# Sums are kept as four whole digits in this base, two of them after the point. Integers add up
-# alike in any order, where a running float would drift.
-DIGIT = 2**31
 MAX_SUMMED = 4e18
+_NOTHING = np.zeros(0, np.int64)
 
 
 class Events(NamedTuple):
@@ -38,8 +42,30 @@ class Events(NamedTuple):
     times: Array
     values: pa.Table
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.codes.nbytes + self.times.nbytes + self.values.get_total_buffer_size())
+
     def take(self, rows: Array) -> "Events":
-        return Events(self.codes[rows], self.times[rows], self.values.take(column_of(rows)))
+        return Events(self.codes.take(rows), self.times.take(rows), take_rows(self.values, rows))
+
+
+class Ranges(NamedTuple):
+    """Lists as ranges of one column of items, which they share. Items that are lists are joined."""
+
+    items: pa.Array
+    starts: Array
+    ends: Array
+
+    def take(self, rows: Array) -> "Ranges":
+        return Ranges(self.items, self.starts.take(rows), self.ends.take(rows))
+
+    def flattened(self) -> "Ranges":
+        """The same lists, as ranges of items that are no lists."""
+        if not buffers.is_list(self.items):
+            return self
+        offsets, items = buffers.items_of(self.items)
+        return Ranges(items, offsets[self.starts], offsets[self.ends])
 
 
 class Aggregator(ABC):
@@ -51,108 +77,83 @@ class Aggregator(ABC):
     key_state: Events | None = None
 
     def preview(self, events: Events, include_mask: Array) -> None:  # noqa: B027
-        """Take note of events that `update` will be given."""
+        """Take note of events, in any order, that `update` will be given."""
 
     @abstractmethod
-    def update(self, events: Events, include_mask: Array) -> pa.Array:
-        """Give each event its value, and then add the masked events to their keys' state."""
+    def update(self, events: Events, include_mask: Array) -> pa.Array | Ranges:
+        """Give each event its value, and then add the masked events to their keys' state.
+
+        The events are in order of key and time.
+        """
+
+    def update_unsorted(self, events: Events, include_mask: Array) -> pa.Array:
+        """`update` for events in any order, which gives a plain column in that order."""
+        order = by_key_and_time(events.codes, events.times)
+        result = self.update(events.take(order), include_mask[order])
+        if isinstance(result, Ranges):
+            return lists_of(*result.take(inverse_of(order)))
+        return take_lists(result, inverse_of(order))
 
 
 class WindowBounds(NamedTuple):
-    """Which earlier events one sees, as `find_visible` takes it. Durations are nanoseconds."""
+    """Which earlier events one sees, as `merge_timeline` takes it. Durations are nanoseconds."""
 
     delay: int = 0
     span: int = 0
     ties: int = 0
 
-
-class _SortedEvents:
-    """The keys' state and some new events together, in order of key and time."""
-
-    def __init__(
-        self, key_state: Events | None, new: Events, include_mask: Array, bounds: WindowBounds
-    ) -> None:
-        if key_state is not None:
-            include_mask = np.concatenate([np.ones(len(key_state.codes), np.bool_), include_mask])
-            values = pa.concat_tables([key_state.values, new.values.cast(key_state.values.schema)])
-            self.all = Events(
-                np.r_[key_state.codes, new.codes], np.r_[key_state.times, new.times], values
-            )
-        else:
-            self.all = new
-        order = by_key_and_time(self.all.codes, self.all.times)
-        codes, self.times, include_mask = (
-            self.all.codes[order],
-            self.all.times[order],
-            include_mask[order],
-        )
-        # The events that count, as rows of `all`, with their keys, times and ages.
-        self.counted = order[include_mask]
-        self.counted_codes, self.counted_times = codes[include_mask], self.times[include_mask]
-        self.ages = np.empty(len(self.counted), np.uint8)
-        # The range of counted events that each event sees.
-        self.starts, self.ends = np.empty((2, len(order)), np.int64)
-        find_visible(
-            codes,
-            self.times,
-            include_mask,
-            (bounds.delay, bounds.span, bounds.ties),
-            self.starts,
-            self.ends,
-            self.ages,
-        )
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        # Where each new event is in this order.
-        self.new = places[len(order) - len(new.codes) :]
-
-    def interchangeable_runs(self, settled_are_alike: bool) -> tuple[Array, Array]:
-        """The counted events that have not expired, and a mask of those that begin a run.
-
-        Any later event sees all of a run or none of it.
-        """
-        kept = np.flatnonzero(self.ages != EXPIRED)
-        codes, times = self.counted_codes[kept], self.counted_times[kept]
-        is_alike = times[1:] == times[:-1]
-        if settled_are_alike:
-            is_alike |= self.ages[kept][1:] == SETTLED
-        return kept, np.r_[True, (codes[1:] != codes[:-1]) | ~is_alike][: len(kept)]
+    def timeline(self, key_state: Events | None, new: Events, include_mask: Array) -> Timeline:
+        """The keys' state and some new events together, with the range that each new one sees."""
+        kept = (_NOTHING, _NOTHING) if key_state is None else key_state[:2]
+        return merge_timeline(kept, new[:2], include_mask, (self.delay, self.span, self.ties))
 
 
 class HistoryAggregator(Aggregator):
-    """Gives the last values that an event sees, as a list."""
+    """Gives the last values that an event sees."""
 
     def __init__(
         self, bounds: WindowBounds, last: int, encode: Callable[[pa.Table], pa.Array]
     ) -> None:
         self._bounds, self._last = bounds, last
         # Ops work item by item, so they are applied once to each event and not to every list.
-        self._encode = encode
+        self.encode = encode
 
-    def update(self, events: Events, include_mask: Array) -> pa.Array:
-        merged = _SortedEvents(self.key_state, events, include_mask, self._bounds)
-        ends = merged.ends[merged.new]
-        starts = np.maximum(merged.starts[merged.new], ends - self._last)
-        values = buffers.take(self._encode(merged.all.values), merged.counted)
+    def update(self, events: Events, include_mask: Array) -> Ranges:
+        timeline = self._bounds.timeline(self.key_state, events, include_mask)
+        values = events.values
+        if self.key_state is not None:
+            values = joined([self.key_state.values, values])
+        items = buffers.take(self.encode(values), timeline.sources)
         # Of what is too old to be hidden, only the last events matter: they expire last, too.
-        kept, begins_run = merged.interchangeable_runs(settled_are_alike=True)
-        run_ends = np.r_[np.flatnonzero(begins_run)[1:], len(kept)][np.cumsum(begins_run) - 1]
-        self.key_state = merged.all.take(
-            merged.counted[kept[run_ends - np.arange(len(kept)) <= self._last]]
+        runs = interchangeable_runs(timeline, settled_are_alike=True)
+        codes, kept = last_of_runs(*runs, self._last)
+        self.key_state = Events(
+            codes, timeline.times.take(kept), take_rows(values, timeline.sources.take(kept))
         )
-        return lists_of(values, starts, ends)
+        return Ranges(items, np.maximum(timeline.starts, timeline.ends - self._last), timeline.ends)
+
+
+def inverse_of(order: Array) -> Array:
+    """The place of each row in an order."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
+def take_rows(table: pa.Table, rows: Array) -> pa.Table:
+    """Take rows of a table, which may have no columns."""
+    columns = [buffers.take(buffers.unchunked(column), rows) for column in table.columns]
+    return pa.Table.from_arrays(columns, table.column_names)
 
 
 def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
     """A list of each range of values. Values that are lists themselves are joined."""
-    if buffers.is_list(values):
-        offsets, values = buffers.items_of(values)
-        starts, ends = offsets[starts], offsets[ends]
+    values, starts, ends = Ranges(values, starts, ends).flattened()
     offsets = np.r_[0, np.cumsum(ends - starts)]
     if pa.types.is_primitive(values.type) and values.type != pa.bool_() and not values.null_count:
         flat = values_of(values)
-        joined = joined_spans(flat.view(np.uint8), starts * flat.itemsize, ends * flat.itemsize)
-        return buffers.list_column(offsets, column_of(joined.view(flat.dtype)))
+        items = joined_spans(flat.view(np.uint8), starts * flat.itemsize, ends * flat.itemsize)
+        return buffers.list_column(offsets, column_of(items.view(flat.dtype)))
     places = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(ends - starts)
     return buffers.list_column(offsets, buffers.take(values, places))
 
@@ -178,69 +179,68 @@ class WindowAggregator(Aggregator):
         self._bounds, self._take = bounds, take
 
     def update(self, events: Events, include_mask: Array) -> pa.Array:
-        parts = self._parts(events, include_mask)
-        table = pa.Table.from_arrays(list(map(column_of, parts.values())), list(parts))
-        merged = _SortedEvents(
-            self.key_state, events._replace(values=table), include_mask, self._bounds
-        )
-        parts = {
-            name: values_of(merged.all.values[name].combine_chunks())[merged.counted]
-            for name in parts
-        }
-        result = self._result(merged, parts)
+        timeline = self._bounds.timeline(self.key_state, events, include_mask)
         # Only the latest matters to `since_last`, so nothing that is settled expires before it.
-        kept, begins_run = merged.interchangeable_runs(
-            not self._bounds.span or self._take == "since_last"
+        codes, *runs = interchangeable_runs(
+            timeline, not self._bounds.span or self._take == "since_last"
         )
-        firsts = np.flatnonzero(begins_run)
-        lasts = kept[np.r_[firsts[1:], len(kept)][: len(firsts)] - 1]
-        combine = np.minimum if "least" in parts else np.add
-        summed = [column_of(combine.reduceat(part[kept], firsts)) for part in parts.values()]
-        values = pa.Table.from_arrays(summed, list(parts))
-        self.key_state = Events(merged.counted_codes[lasts], merged.counted_times[lasts], values)
+        # Each gives the results, and each run's values combined into the parts that are kept.
+        if self._take == "since_last":
+            result, parts = _since_last(events, timeline), {"count": np.ones(len(codes), np.int64)}
+        elif self._take in ("min", "max"):
+            result, parts = self._extremes(_values(events, include_mask), timeline, runs)
+        else:
+            result, parts = self._sums(events, include_mask, timeline, runs)
+        values = pa.Table.from_arrays(list(map(column_of, parts.values())), list(parts))
+        self.key_state = Events(codes.copy(), timeline.times.take(runs[1] - 1), values)
         return column_of(result)
 
-    def _parts(self, events: Events, include_mask: Array) -> dict[str, Array]:
-        """The values in a form in which several events combine into one."""
-        ones = np.ones(len(include_mask), np.int64)
-        if self._take in ("count", "since_last"):
-            return {"count": ones}
-        values = np.where(include_mask, values_of(events.values["value"].combine_chunks()), 0)
-        if self._take in ("min", "max"):
-            return {"least": (values if self._take == "min" else -values) + 0.0}
-        parts = {"count": ones}
-        for power in (1, 0, -1, -2):
-            digit = np.trunc(values * float(DIGIT) ** -power)
-            parts[f"digit_{power}"], values = (
-                digit.astype(np.int64),
-                values - digit * float(DIGIT) ** power,
-            )
-        return parts
+    def _kept(self, part: str) -> Array:
+        if self.key_state is None:
+            return _NOTHING
+        return values_of(buffers.unchunked(self.key_state.values[part]))
 
-    def _result(self, merged: _SortedEvents, parts: dict[str, Array]) -> Array:
-        if "least" in parts:
-            least = np.empty(len(merged.starts))
-            sliding_minima(parts["least"], merged.starts, merged.ends, least)
-            return np.asarray((least if self._take == "min" else -least)[merged.new] + 0.0)
-        starts, ends = merged.starts[merged.new], merged.ends[merged.new]
-        if self._take == "since_last":
-            latest = np.r_[0, merged.counted_times][ends]
-            whole, rest = np.divmod(merged.times[merged.new] - latest, SECOND)
-            return np.where(ends > starts, whole + rest / SECOND, np.nan)
+    def _extremes(
+        self, values: Array, timeline: Timeline, runs: list[Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        sign = 1 if self._take == "min" else -1
+        least = np.r_[self._kept("least"), sign * values + 0.0].take(timeline.sources)
+        result = sign * sliding_minima(least, timeline.starts, timeline.ends) + 0.0
+        return result, {"least": sliding_minima(least, *runs)}
 
-        def total(name: str) -> Array:
-            running = np.r_[0, np.cumsum(parts[name])]
-            return np.asarray(running[ends] - running[starts], np.float64)
-
+    def _sums(
+        self, events: Events, include_mask: Array, timeline: Timeline, runs: list[Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        seen = timeline.starts, timeline.ends
+        sums = RangeSums(
+            self._kept("count"), np.ones(len(include_mask), np.int64), timeline.sources
+        )
+        counts, parts = sums.of(*seen), {"count": sums.of(*runs)}
         if self._take == "count":
-            return total("count")
-        sums = np.zeros(len(starts))
-        for power in (-2, -1, 0, 1):
-            if parts[f"digit_{power}"].any():
-                sums += total(f"digit_{power}") * float(DIGIT) ** power
+            return counts.astype(np.float64), parts
+        digits = buffers.allocate(len(DIGIT_POWERS) * len(counts), np.int64)
+        digits = digits.reshape(len(DIGIT_POWERS), len(counts))
+        split_digits(_values(events, include_mask), digits)
+        names, totals = [f"digit_{power}" for power in DIGIT_POWERS], np.zeros(len(counts))
+        parts |= dict.fromkeys(names, np.zeros(len(runs[0]), np.int64))
+        for name, power, new in reversed(list(zip(names, DIGIT_POWERS, digits, strict=True))):
+            if new.any() or self._kept(name).any():
+                sums = RangeSums(self._kept(name), new, timeline.sources)
+                totals += sums.of(*seen) * float(DIGIT) ** power
+                parts[name] = sums.of(*runs)
         if self._take == "sum":
-            return sums
-        return np.where(ends > starts, sums / np.maximum(total("count"), 1), np.nan)
+            return totals, parts
+        return np.where(counts > 0, totals / np.maximum(counts, 1), np.nan), parts
+
+
+def _values(events: Events, include_mask: Array) -> Array:
+    """A window's values, with 0 for those that do not count, which may be missing."""
+    return np.where(include_mask, values_of(buffers.unchunked(events.values["value"])), 0)
+
+
+def _since_last(events: Events, timeline: Timeline) -> Array:
+    whole, rest = np.divmod(events.times - np.r_[0, timeline.times][timeline.ends], SECOND)
+    return np.where(timeline.ends > timeline.starts, whole + rest / SECOND, np.nan)
 
 
 class SessionAggregator(Aggregator):
@@ -293,9 +293,8 @@ class CountdownAggregator(Aggregator):
 
     def update(self, events: Events, include_mask: Array) -> pa.Array:
         codes, self._seen = events.codes, grown(self._seen, len(self._totals))
-        order, found = by_key_and_time(codes, events.times), np.bincount(codes)
-        before = np.empty(len(codes), np.int64)
-        before[order] = np.arange(len(codes)) - (np.cumsum(found) - found).repeat(found)
+        found = np.bincount(codes)
+        before = np.arange(len(codes)) - (np.cumsum(found) - found).repeat(found)
         following = self._totals[codes] - self._seen[codes] - before - 1
         self._seen[: len(found)] += found
         return column_of(np.where(self._totals[codes] > self._too_few, following, -1))

@@ -1,6 +1,8 @@
 """The names of the columns of events, and of the annotations that row rules look for."""
 
 KEY, TIME, ROW = "key", "time", "row"
+# A key's place in its column's dictionary. Only a key that has none is spelt out.
+CODE = "code"
 # The place in the recipe's `core` of the column for which a row was dropped.
 CORE = "core"
 SESSION = "session"

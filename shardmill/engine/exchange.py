@@ -85,6 +85,11 @@ def write_tables(task: TaskContext, name: str, tables: Iterable[pa.Table]) -> li
     return spans
 
 
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    """Tables as one, in one piece. A column of nulls takes the type that it has in the others."""
+    return pa.concat_tables(tables, promote_options="default").combine_chunks()
+
+
 class Scatterer:
     """A new work file that takes rows by partition. A partition's rows keep their order."""
 
@@ -108,8 +113,7 @@ class Scatterer:
 
     def add(self, table: pa.Table, numbers: Array) -> None:
         """Send each row to the partition with its number."""
-        # NumPy sorts narrow numbers by radix.
-        self._held.append((table, numbers.astype(np.min_scalar_type(self._partitions))))
+        self._held.append((table, narrowed(numbers, self._partitions)))
         self._held_bytes += table.get_total_buffer_size()
         if self._held_bytes >= SCATTER_BYTES:
             self._flush()
@@ -127,18 +131,24 @@ class Scatterer:
         # Rows are grouped a few at a time, which the processor's cache can hold.
         size = max(CACHED_ROWS, PIECE_ROWS * self._partitions)
         for group in packed(held, lambda part: len(part[0]), size):
-            table = pa.concat_tables(table for table, _ in group)
-            for number, piece in _by_partition(table, np.concatenate([n for _, n in group])):
+            table = joined(table for table, _ in group)
+            for number, piece in by_partition(table, np.concatenate([n for _, n in group])):
                 pieces.setdefault(number, []).append(piece)
         for number in sorted(pieces):
-            own = pa.concat_tables(pieces[number]).combine_chunks()
+            own = joined(pieces[number])
             self._blocks.append((number, len(own), *_append(self._file, own)))
             self._task.pool.check()
 
 
-def _by_partition(table: pa.Table, numbers: Array) -> Iterator[tuple[int, pa.Table]]:
+def narrowed(numbers: Array, partitions: int) -> Array:
+    """Partitions' numbers in the narrowest type, which NumPy sorts by radix."""
+    return numbers.astype(np.min_scalar_type(partitions), copy=False)
+
+
+def by_partition(table: pa.Table, numbers: Array) -> Iterator[tuple[int, pa.Table]]:
+    """Each partition that gets any of a table's rows, with those rows in their order."""
     if np.any(numbers[1:] < numbers[:-1]):
-        table = table.combine_chunks().take(column_of(np.argsort(numbers, kind="stable")))
+        table = table.take(column_of(np.argsort(numbers, kind="stable")))
     start = 0
     for number, rows in enumerate(np.bincount(numbers).tolist()):
         if rows:
@@ -180,7 +190,7 @@ def read_sorted(
     """
 
     def in_order(ranges: list[ByteRange], kept: slice, step: int) -> Iterator[pa.Table]:
-        table = pa.concat_tables(each.read(task.root) for each in ranges).combine_chunks()
+        table = joined(each.read(task.root) for each in ranges)
         indices = order(table)[kept]
         for start in range(0, len(indices), step):
             yield table.take(column_of(indices[start : start + step]))
@@ -220,7 +230,7 @@ def merge_sorted(
             owners.append(np.full(len(block), number))
         if not held:
             return
-        table = pa.concat_tables(held).combine_chunks()
+        table = joined(held)
         indices = order(table)
         table, run_of = table.take(column_of(indices)), np.concatenate(owners)[indices]
         # Nothing unread can come before the last row in hand of its own run.

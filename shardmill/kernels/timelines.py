@@ -1,12 +1,19 @@
 """Events of many keys, each key's in time order."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from shardmill.kernels.buffers import Array
+from shardmill.kernels.buffers import Array, allocate, frozen
 from shardmill.kernels.compiler import kernel
 
-# What later events of a key can still see of an earlier one.
-EXPIRED, SETTLED, RECENT = 0, 1, 2
+U = np.uint64
+NO_KEY = 2**31 - 1
+# Sums are kept as four whole digits in this base, two of them after the point. Integers add up
+# alike in any order, where a running float would drift.
+DIGIT = 2**31
+DIGIT_POWERS = (1, 0, -1, -2)
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 @kernel
@@ -29,74 +36,229 @@ def parse_unix_times(views: Array, heap: Array, unit: int, limit: int, times: Ar
     return True
 
 
+def _read_only(array: Array, dtype: type) -> Array:
+    """An array in the one form for which a kernel is compiled."""
+    return frozen(np.ascontiguousarray(array, dtype).view())
+
+
 def by_key_and_time(codes: Array, times: Array) -> Array:
     """The stable order of events by key and time. Keys whose events are in order need no sort."""
-    order, unsorted = np.empty(len(codes), np.int64), np.zeros(len(codes), np.bool_)
-    _group(codes, times, np.bincount(codes), order, unsorted)
-    if len(places := np.flatnonzero(unsorted)):
-        rows = order[places]
-        order[places] = rows[np.lexsort((times[rows], codes[rows]))]
+    codes, times = _read_only(codes, np.int32), _read_only(times, np.int64)
+    counts, order = np.zeros(codes.max(initial=0) + 1, np.int64), allocate(len(codes), np.int64)
+    by_time, is_exact = (_NO_ROWS, True) if _count(codes, times, counts) else _by_time(times)
+    _group(codes, by_time, counts, order)
+    if not is_exact:
+        keys, found = codes.take(order), times.take(order)
+        is_unsorted = np.zeros(len(counts), np.bool_)
+        is_unsorted[keys[1:][(keys[1:] == keys[:-1]) & (found[1:] < found[:-1])]] = True
+        places = np.flatnonzero(is_unsorted[keys])
+        order[places] = order[places[np.lexsort((found[places], keys[places]))]]
     return order
 
 
+def _by_time(times: Array) -> tuple[Array, bool]:
+    """The rows in order of the leading bits of their times, and whether those were all the bits.
+
+    NumPy sorts words with SIMD, many times faster than it finds their order. So each word holds
+    a time above its row.
+    """
+    row_bits, words = len(times).bit_length(), (times - times.min()).view(U)
+    bits = int(np.bitwise_or.reduce(words))
+    cut = max(bits.bit_length() + row_bits - 64, 0)
+    words >>= U(cut)
+    words <<= U(row_bits)
+    words |= np.arange(len(times), dtype=U)
+    words.sort()
+    words &= U((1 << row_bits) - 1)
+    return words.view(np.int64), bits % (1 << cut) == 0
+
+
 @kernel
-def _group(codes: Array, times: Array, counts: Array, order: Array, unsorted: Array) -> None:
-    """Counting sort by key. Marks the places of each key whose times then do not ascend."""
-    ends = np.cumsum(counts)
-    places = ends - counts
+def _count(codes: Array, times: Array, counts: Array) -> bool:
+    """Count each key's events, and tell whether the times of every key ascend."""
+    latest = np.full(len(counts), np.iinfo(np.int64).min)
+    ascends = True
     for row in range(len(codes)):
-        order[places[codes[row]]] = row
-        places[codes[row]] += 1
-    for key in range(len(counts)):
-        start = ends[key] - counts[key]
-        for at in range(start + 1, ends[key]):
-            if times[order[at]] < times[order[at - 1]]:
-                unsorted[start : ends[key]] = True
-                break
+        key = U(codes[row])
+        counts[key] += 1
+        ascends &= times[row] >= latest[key]
+        latest[key] = times[row]
+    return ascends
 
 
 @kernel
-def find_visible(
+def _group(codes: Array, rows: Array, counts: Array, order: Array) -> None:
+    """Counting sort by key, of the rows in the order given, or with none given, as they stand."""
+    places = np.cumsum(counts) - counts
+    for at in range(len(codes)):
+        row = rows[at] if len(rows) else at
+        key = U(codes[U(row)])
+        order[U(places[key])] = row
+        places[key] += 1
+
+
+class Timeline(NamedTuple):
+    """Kept events and the new ones that count, merged in order of key and time."""
+
+    # Each event's place among the kept events followed by the new ones, and its time.
+    sources: Array
+    times: Array
+    # The range of these events that each new event sees.
+    starts: Array
+    ends: Array
+    # A row for each key: its code, where its expired events end, where those that are too old to
+    # be hidden end, and where all end. Ages are as of its last new event, since more may be late.
+    keys: Array
+
+
+def merge_timeline(
+    kept: tuple[Array, Array],
+    new: tuple[Array, Array],
+    include_mask: Array,
+    limits: tuple[int, int, int],
+) -> Timeline:
+    """Find what each new event sees. Events are codes and times, in order of key and time.
+
+    `limits` is the delay; the span, or 0 for all the past; and which events of its own time an
+    event sees: 0 for none, 1 for those before it, 2 for itself too.
+    """
+    room, count = len(kept[0]) + len(new[0]) + 1, len(new[0])
+    most_keys = min(room, max(int(codes[-1]) + 1 if len(codes) else 0 for codes, _ in (kept, new)))
+    sources, times, starts, ends = (allocate(size, np.int64) for size in (room, room, count, count))
+    keys = np.empty((most_keys, 4), np.int64)
+    total, key_count = _merge(
+        _read_only(kept[0], np.int32),
+        _read_only(kept[1], np.int64),
+        _read_only(new[0], np.int32),
+        _read_only(new[1], np.int64),
+        _read_only(include_mask, np.bool_),
+        limits,
+        (sources, times, starts, ends),
+        keys,
+    )
+    return Timeline(sources[:total], times[:total], starts, ends, keys[:key_count])
+
+
+@kernel
+def _merge(
+    kept_codes: Array,
+    kept_times: Array,
     codes: Array,
     times: Array,
     include_mask: Array,
     limits: tuple[int, int, int],
-    starts: Array,
-    ends: Array,
-    ages: Array,
-) -> None:
-    """For each event, in order of key and time, find the range of counted events that it sees.
-
-    Ranges index the events where `include_mask` is true. `limits` is the delay; the span, or 0
-    for all the past; and which events of its own time an event sees: 0 for none, 1 for those
-    before it, 2 for itself too. `ages` gets each counted event's age as of its key's last event.
-    """
+    out: tuple[Array, Array, Array, Array],
+    keys: Array,
+) -> tuple[int, int]:
     delay, span, ties = limits
-    counted = np.empty(len(ages), np.int64)
-    total = first = start = end = 0
-    for row in range(len(codes)):
-        if row and codes[row] != codes[row - 1]:
-            first = start = end = total
-        before = total
-        if include_mask[row]:
-            counted[total] = times[row]
-            total += 1
-        while end < total and counted[end] < times[row] - delay:
-            end += 1
-        while span and start < total and counted[start] < times[row] - span:
-            start += 1
-        seen = end if delay or not ties else (before if ties == 1 else total)
-        starts[row], ends[row] = min(start, seen), seen
-        if row + 1 == len(codes) or codes[row + 1] != codes[row]:
-            ages[first:total] = RECENT
-            ages[first:end] = SETTLED
-            ages[first:start] = EXPIRED
+    sources, merged, starts, ends = out
+    kept, old, row, total, key_count = len(kept_codes), 0, 0, 0, 0
+    while old < kept or row < len(codes):
+        key = min(
+            kept_codes[old] if old < kept else NO_KEY, codes[row] if row < len(codes) else NO_KEY
+        )
+        start = end = total
+        while True:
+            has_new = row < len(codes) and codes[U(row)] == key
+            time = times[U(row)] if has_new else np.iinfo(np.int64).max
+            while old < kept and kept_codes[U(old)] == key and kept_times[U(old)] <= time:
+                sources[U(total)], merged[U(total)] = old, kept_times[U(old)]
+                old, total = old + 1, total + 1
+            if not has_new:
+                break
+            before = total
+            sources[U(total)], merged[U(total)] = kept + row, time
+            total += include_mask[U(row)]
+            if not delay and before > end and merged[U(before - 1)] < time:
+                end = before  # as the loop would find, but with no branch for each event
+            while end < total and merged[U(end)] < time - delay:
+                end += 1
+            while span and start < total and merged[U(start)] < time - span:
+                start += 1
+            seen = end if delay or not ties else (before if ties == 1 else total)
+            starts[U(row)], ends[U(row)] = min(start, seen), seen
+            row += 1
+        keys[key_count, 0], keys[key_count, 1] = key, start
+        keys[key_count, 2], keys[key_count, 3] = end, total
+        key_count += 1
+    return total, key_count
+
+
+def interchangeable_runs(timeline: Timeline, settled_are_alike: bool) -> tuple[Array, Array, Array]:
+    """The code, start and end of each run of events that any later event sees all or none of.
+
+    Events of one time are a run. With `settled_are_alike`, so are all that no delay hides any more.
+    Those that have expired are in none.
+    """
+    room = len(timeline.times) + 1
+    codes, starts, ends = (allocate(room, kind) for kind in (np.int32, np.int64, np.int64))
+    count = _find_runs(timeline.times, timeline.keys, settled_are_alike, codes, starts, ends)
+    return codes[:count], starts[:count], ends[:count]
 
 
 @kernel
-def sliding_minima(values: Array, starts: Array, ends: Array, out: Array) -> None:
+def _find_runs(
+    times: Array, keys: Array, settled_are_alike: bool, codes: Array, starts: Array, ends: Array
+) -> int:
+    count = 0
+    for key in range(len(keys)):
+        code, start, settled, total = keys[key, 0], keys[key, 1], keys[key, 2], keys[key, 3]
+        if start == total:
+            continue
+        codes[count], starts[count] = code, start
+        for at in range(max(start + 1, settled if settled_are_alike else 0), total):
+            # Written for every event, since which ones begin a run cannot be predicted.
+            ends[U(count)] = starts[U(count + 1)] = at
+            codes[U(count + 1)] = code
+            count += times[U(at)] != times[U(at - 1)]
+        ends[count] = total
+        count += 1
+    return count
+
+
+@kernel
+def split_digits(values: Array, digits: Array) -> None:
+    """Write each value as a whole digit for each of `DIGIT_POWERS`, in the rows of `digits`."""
+    for row in range(len(values)):
+        rest, unit = values[row], float(DIGIT)
+        for place in range(len(DIGIT_POWERS)):
+            digit = np.trunc(rest * (1 / unit))
+            digits[place, row] = digit
+            rest, unit = rest - digit * unit, unit / DIGIT
+
+
+class RangeSums:
+    """The sums of ranges of a timeline's integers, which are those kept followed by new ones."""
+
+    def __init__(self, kept: Array, new: Array, sources: Array) -> None:
+        self._running = allocate(len(sources) + 1, np.int64)
+        _running_sums(_read_only(kept, np.int64), _read_only(new, np.int64), sources, self._running)
+
+    def of(self, starts: Array, ends: Array) -> Array:
+        sums = np.empty(len(starts), np.int64)
+        _differences(self._running, starts, ends, sums)
+        return sums
+
+
+@kernel
+def _running_sums(kept: Array, new: Array, sources: Array, running: Array) -> None:
+    total = running[0] = 0
+    for at in range(len(sources)):
+        source = sources[at]
+        total += kept[U(source)] if source < len(kept) else new[U(source - len(kept))]
+        running[at + 1] = total
+
+
+@kernel
+def _differences(running: Array, starts: Array, ends: Array, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] = running[U(ends[row])] - running[U(starts[row])]
+
+
+@kernel
+def sliding_minima(values: Array, starts: Array, ends: Array) -> Array:
     """The least value in each range, or NaN in an empty one. Starts and ends both ascend."""
-    queue = np.empty(len(values), np.int64)
+    queue, out = np.empty(len(values), np.int64), np.empty(len(starts))
     head = tail = added = 0
     for row in range(len(starts)):
         while added < ends[row]:
@@ -107,3 +269,19 @@ def sliding_minima(values: Array, starts: Array, ends: Array, out: Array) -> Non
         while head < tail and queue[head] < starts[row]:
             head += 1
         out[row] = values[queue[head]] if head < tail else np.nan
+    return out
+
+
+@kernel
+def last_of_runs(codes: Array, starts: Array, ends: Array, last: int) -> tuple[Array, Array]:
+    """The code and the place of each of the `last` events of every run."""
+    total = 0
+    for run in range(len(codes)):
+        total += min(ends[run] - starts[run], last)
+    own_codes, places = np.empty(total, np.int32), np.empty(total, np.int64)
+    filled = U(0)
+    for run in range(len(codes)):
+        for at in range(max(starts[run], ends[run] - last), ends[run]):
+            own_codes[filled], places[filled] = codes[run], at
+            filled += U(1)
+    return own_codes, places

@@ -91,7 +91,8 @@ class StateStore:
             aggregator.key_state = stored.of(distinct.tokens())
             values, include_mask = self._take(aggregate, requests, events)
             has_key = is_present_in(keys)
-            result = aggregator.update(Events(codes, times, values), include_mask & has_key)
+            include_mask = include_mask & has_key
+            result = aggregator.update_unsorted(Events(codes, times, values), include_mask)
             result = result.take(pa.array(np.arange(len(keys)), mask=~has_key))
             for batch in batches:
                 batch.annotations[aggregate.name], result = (

@@ -1,28 +1,38 @@
-"""The second half of an exchange of events: aggregating one partition's keys in time order."""
+"""Aggregating one partition's keys in time order, from an exchange or in a walk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.base import Model
 from shardmill.core.identity import digest
 from shardmill.core.manifest import StoredFile, TaskResult
+from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.aggregators import Events
+from shardmill.engine.aggregators import (
+    Aggregator,
+    Events,
+    Ranges,
+    inverse_of,
+    take_lists,
+    take_rows,
+)
 from shardmill.engine.batch import Engine
-from shardmill.engine.event_names import KEY, ROW, TIME
+from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events import state_files
+from shardmill.engine.events.annotations import AnnotationFile, save_annotations
+from shardmill.engine.events.dictionaries import Coded, Dictionaries
 from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
-from shardmill.engine.events.shuffling import partition_of
-from shardmill.engine.exchange import Partition, Scattered, Scatterer, read_sorted
+from shardmill.engine.exchange import Partition, joined, read_sorted
 from shardmill.engine.state import Fitted, save_table
-from shardmill.kernels.buffers import Array, column_of, items_of, text_of, values_of
+from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
+from shardmill.kernels.fingerprint import fingerprints
+from shardmill.kernels.timelines import by_key_and_time
 from shardmill.kernels.token_table import TokenTable, grown
-from shardmill.tables.parquet_files import read_table
-from shardmill.tables.rebatch import rebatch
 
-# The most events, and items of their histories, that are in hand at once.
+# The most events, and values of their results, that a thread has in hand at once.
 CHUNK_ROWS, CHUNK_ITEMS = 1 << 20, 24 << 20
 # The memory bound under which those shrink in proportion.
 FULL_CHUNK_MEMORY = 2 * 10**9
@@ -32,15 +42,18 @@ HEAVIEST_KEYS = 5
 
 @dataclass(frozen=True)
 class AggregateSpec:
-    """What is the same for every partition of one stream."""
+    """What is the same for every partition of some streams."""
 
     fitted: Fitted
-    aggregates: Sequence[Aggregate]
+    streams: Sequence[Sequence[Aggregate]]
     partitions: int
+    # By column, the vocabulary by which its tokens come as codes.
+    vocabularies: Mapping[str, StoredFile]
     # The first row number of each block that results go back to.
     block_starts: Sequence[int]
-    # Whether the events were sent in time order, and so need no sort.
-    is_in_order: bool
+    rows: int
+    # The most bytes of items that the histories of a block's rows may be ranges of.
+    shared_bytes: int
     # With this time, state is stored without the events that no row from then on could see.
     horizon: int | None = None
 
@@ -48,28 +61,38 @@ class AggregateSpec:
     def cache_identity(self) -> object:
         fitted, steps = self.fitted, self.steps
         tables = [fitted.files.get(fitted.steps[name].table or "") for name in steps]
-        state = [fitted.steps[name] for name in steps], tables, fitted.recipe.time
-        return state, self.aggregates, self.partitions, self.block_starts, self.horizon
+        stored = [
+            state_files.key_state_files(fitted.files, each.name)
+            for own in self.streams
+            for each in own
+        ]
+        state = [fitted.steps[name] for name in steps], tables, stored, fitted.recipe.time
+        return state, {name: value for name, value in vars(self).items() if name != "fitted"}
+
+    @property
+    def histories(self) -> list[HistoryAggregate]:
+        return [each for own in self.streams for each in own if isinstance(each, HistoryAggregate)]
 
     @property
     def steps(self) -> list[str]:
         """The fitted steps that histories apply to their items."""
-        histories = (
-            aggregate for aggregate in self.aggregates if isinstance(aggregate, HistoryAggregate)
-        )
-        return sorted(
-            {node.step for aggregate in histories for node in aggregate.node.lineage if node.step}
-        )
+        return sorted({n.step for each in self.histories for n in each.node.lineage if n.step})
 
 
-class AggregateResult(TaskResult):
+class PartitionResult(Model):
     """Where a partition's annotations went, and what the report shows of its keys."""
 
-    scattered: Scattered
+    annotations: list[AnnotationFile]
     # The keys with the most rows.
     heaviest: list[tuple[str, int]]
     # By history, how many rows have each length.
     lengths: dict[str, list[int]]
+
+
+class AggregateResult(TaskResult):
+    """The result of a task that aggregates one partition."""
+
+    partition: PartitionResult
 
 
 def chunk_rows(aggregates: Sequence[Aggregate]) -> int:
@@ -78,109 +101,246 @@ def chunk_rows(aggregates: Sequence[Aggregate]) -> int:
     return min(CHUNK_ROWS, CHUNK_ITEMS // max(items, 1))
 
 
+class Aggregation:
+    """An `AggregateSpec`, loaded: what the partitions share. Any number of threads may use it."""
+
+    def __init__(
+        self, spec: AggregateSpec, pool: WorkerPool, dictionaries: Dictionaries | None = None
+    ) -> None:
+        """Loads on this thread alone, which may be one of the pool's."""
+        if pool.memory:
+            pool.require_room(spec.fitted.bytes_of(spec.steps))
+        self.spec = spec
+        self.dictionaries = dictionaries or Dictionaries(
+            spec.fitted.root, spec.vocabularies, spec.partitions, WorkerPool()
+        )
+        self._engine = Engine(spec.fitted, WorkerPool(), spec.steps, joins=False)
+        # By history whose items come as codes, the id of each code.
+        self._ids: dict[str, Array] = {}
+        for history in spec.histories:
+            if column := self.dictionaries.item_column(history):
+                tokens = _as_values(history, self.dictionaries.of(column).tokens)
+                self._ids[history.name] = values_of(history.aggregator(self._engine).encode(tokens))
+
+    def aggregator(self, aggregate: Aggregate) -> Aggregator:
+        """A new aggregator, for values as events bring them."""
+        if not isinstance(aggregate, HistoryAggregate) or aggregate.name not in self._ids:
+            return aggregate.aggregator(self._engine)
+        aggregator = aggregate.aggregator(self._engine)
+        encode_text, known_ids = aggregator.encode, self._ids[aggregate.name]
+
+        def encode(values: pa.Table) -> pa.Array:
+            items = Coded.of(values)
+            ids = known_ids.take(items.codes)
+            if unknown := items.unknown():
+                ids[unknown[0]] = values_of(encode_text(_as_values(aggregate, unknown[1])))
+            return column_of(ids)
+
+        aggregator.encode = encode
+        return aggregator
+
+    def as_sent(self, aggregate: Aggregate, stored: pa.Table) -> pa.Table:
+        """The values of stored state, as events bring them."""
+        if not (column := self.dictionaries.item_column(aggregate)):
+            return stored
+        columns = self.dictionaries.of(column).coded(unchunked(stored[0])).columns()
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+    def as_stored(self, aggregate: Aggregate, sent: pa.Table) -> pa.Table:
+        """The reverse of `as_sent`."""
+        if not (column := self.dictionaries.item_column(aggregate)):
+            return sent
+        return _as_values(aggregate, self.dictionaries.of(column).spelt(Coded.of(sent)))
+
+
+def _as_values(history: Aggregate, tokens: pa.Array) -> pa.Table:
+    return pa.Table.from_arrays([tokens], list(history.types()))
+
+
+class PartitionAggregator:
+    """The keys of one partition of a stream, with their state, as chunks of events go by."""
+
+    def __init__(self, aggregation: Aggregation, stream: int, number: int) -> None:
+        """Goes on from the stored state."""
+        self._aggregation, self._spec = aggregation, aggregation.spec
+        self._name, self._number = f"annotations-{stream}-{number}", number
+        self._aggregates = self._spec.streams[stream]
+        self._dictionary = aggregation.dictionaries.of(*self._aggregates[0].by)
+        # The keys are numbered from 0: first those of the dictionary, and then the others.
+        self._known, self._others = self._dictionary.codes_in(number), TokenTable()
+        self._aggregators = list(map(aggregation.aggregator, self._aggregates))
+        for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
+            aggregator.key_state = self._stored_state(aggregate)
+        self._files: list[AnnotationFile] = []
+        self._rows_by_key, self._lengths = np.zeros(0, np.int64), dict[str, Array]()
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether `preview` must see all the events before `update` sees any."""
+        return any(aggregator.looks_ahead for aggregator in self._aggregators)
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory that the keys and their state take."""
+        states = (aggregator.key_state for aggregator in self._aggregators)
+        keys = self._others.arrays().values()
+        return sum(each.nbytes for each in (*states, *keys) if each is not None)
+
+    def preview(self, table: pa.Table) -> None:
+        """Take note of events that `update` will be given."""
+        for at, aggregator in enumerate(self._aggregators):
+            aggregator.preview(*_own(self._events(table), at))
+
+    def update(self, task: TaskContext, table: pa.Table, rows_together: int) -> None:
+        """Write the annotations of a chunk of events, which are in the order of their rows.
+
+        One block may need the shared items of chunks that have `rows_together` rows in all.
+        """
+        events = self._events(table)
+        order = by_key_and_time(events.codes, events.times)
+        events, places = events.take(order), inverse_of(order)
+        self._rows_by_key = _added(self._rows_by_key, events.codes)
+        results: dict[str, pa.Array | Ranges] = {}
+        for at, aggregate in enumerate(self._aggregates):
+            result = self._aggregators[at].update(*_own(events, at))
+            if isinstance(result, Ranges):
+                results[aggregate.name] = result = result.flattened().take(places)
+                self._tally_lengths(aggregate, result)
+            else:
+                results[aggregate.name] = take_lists(result, places)
+        name, rows = f"{self._name}-{len(self._files)}", values_of(unchunked(table[ROW]))
+        share = self._spec.shared_bytes / (rows_together * max(len(self._spec.histories), 1))
+        self._files.append(
+            save_annotations(task, name, rows, results, self._spec.block_starts, share)
+        )
+
+    def finish(self, task: TaskContext) -> PartitionResult:
+        """Store the keys' state."""
+        known = self._dictionary.tokens[self._known.start : self._known.stop]
+        keys = pa.concat_arrays([known, self._others.tokens()])
+        # In the order of their hashes, nothing depends on which keys the dictionary had.
+        order = np.argsort(fingerprints(text_of(keys)), kind="stable")
+        for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
+            if aggregate.is_stored and aggregator.key_state is not None:
+                self._store(task, aggregate, aggregator.key_state, keys, order)
+        rows = grown(self._rows_by_key, len(keys))
+        heaviest = order[np.argsort(-rows[order], kind="stable")[:HEAVIEST_KEYS]]
+        return PartitionResult(
+            annotations=self._files,
+            heaviest=[(keys[at].as_py(), int(rows[at])) for at in heaviest if rows[at]],
+            lengths={name: np.trim_zeros(own, "b").tolist() for name, own in self._lengths.items()},
+        )
+
+    def _codes(self, keys: Coded) -> Array:
+        codes = keys.codes - np.int32(self._known.start)
+        if unknown := keys.unknown():
+            codes[unknown[0]] = len(self._known) + self._others.add(text_of(unknown[1]))
+        return np.asarray(codes)
+
+    def _events(self, table: pa.Table) -> Events:
+        """The events of a table, with the masks and values of all the aggregates."""
+        codes = self._codes(Coded.of(table.select([CODE, KEY])))
+        times = values_of(unchunked(table[TIME]))
+        return Events(codes, times, table.drop_columns([CODE, KEY, TIME, ROW]))
+
+    def _tally_lengths(self, history: Aggregate, lists: Ranges) -> None:
+        assert isinstance(history, HistoryAggregate)
+        lengths = np.minimum(lists.ends - lists.starts, history.rule.last)
+        counts = self._lengths.get(history.name, np.zeros(0, np.int64))
+        self._lengths[history.name] = _added(counts, lengths)
+
+    def _stored_state(self, aggregate: Aggregate) -> Events | None:
+        fitted, parts = self._spec.fitted, []
+        for file in state_files.key_state_files(
+            fitted.files, aggregate.name, self._number, self._spec.partitions
+        ):
+            table = fitted.table(file.name)
+            keys = self._dictionary.coded(unchunked(table[KEY]))
+            rows = np.flatnonzero(self._dictionary.partitions_of(keys) == self._number)
+            codes = self._codes(Coded(keys.codes[rows], keys.others.take(column_of(rows))))
+            parts.append((codes, take_rows(table.drop_columns(KEY), rows)))
+        if not parts:
+            return None
+        codes, table = np.concatenate([own for own, _ in parts]), joined(own for _, own in parts)
+        values = self._aggregation.as_sent(aggregate, table.drop_columns(TIME))
+        state = Events(codes, values_of(unchunked(table[TIME])), values)
+        return state.take(by_key_and_time(state.codes, state.times))
+
+    def _store(
+        self, task: TaskContext, aggregate: Aggregate, state: Events, keys: pa.Array, order: Array
+    ) -> None:
+        if self._spec.horizon is not None and aggregate.reach:
+            state = state.take(np.flatnonzero(state.times >= self._spec.horizon - aggregate.reach))
+        if len(self._others):
+            state = state.take(by_key_and_time(inverse_of(order)[state.codes], state.times))
+        state = state._replace(values=self._aggregation.as_stored(aggregate, state.values))
+        name = state_files.key_state_name(aggregate.name, self._number, self._spec.partitions)
+        save_table(task, name, state_files.as_table(state, keys).combine_chunks(), "snappy")
+
+
 def aggregate_partition(
     task: TaskContext,
     spec: AggregateSpec,
+    stream: int,
     number: int,
     partition: Partition,
-    stored: list[list[StoredFile]],
+    is_in_order: bool,
 ) -> AggregateResult:
-    """Annotate a partition's events, going on from the `stored` state, and store the new one."""
-    fitted, aggregates = spec.fitted, spec.aggregates
-    engine = task.pool.shared(
-        digest([spec, "items"]),
-        lambda: Engine(fitted, task.pool, spec.steps, joins=False),
-    )
-    keys, aggregators = TokenTable(), [aggregate.aggregator(engine) for aggregate in aggregates]
-    for aggregator, files in zip(aggregators, stored, strict=True):
-        aggregator.key_state = _load_state(fitted.root, files, number, spec.partitions, keys)
-    if any(aggregator.looks_ahead for aggregator in aggregators):
-        for each in partition.ranges:
-            table = each.read(task.root).combine_chunks()
-            for aggregator, events in zip(
-                aggregators, _events_of(table, keys, len(aggregators)), strict=True
-            ):
-                aggregator.preview(*events)
-    rows_by_key, lengths = np.zeros(0, np.int64), dict[str, Array]()
-    with Scatterer(task, "annotations", len(spec.block_starts)) as scatterer:
-        for table in _chunks(task, spec, partition):
-            chunk = _events_of(table, keys, len(aggregators))
-            results = {
-                each.name: aggregator.update(*events)
-                for each, aggregator, events in zip(aggregates, aggregators, chunk, strict=True)
-            }
-            rows = table[ROW].combine_chunks()
-            blocks = np.searchsorted(spec.block_starts, values_of(rows), side="right") - 1
-            scatterer.add(pa.Table.from_arrays([rows, *results.values()], [ROW, *results]), blocks)
-            rows_by_key = _added(rows_by_key, chunk[0][0].codes)
-            for aggregate in aggregates:
-                if isinstance(aggregate, HistoryAggregate):
-                    sizes = np.minimum(
-                        np.diff(items_of(results[aggregate.name])[0]), aggregate.rule.last
-                    )
-                    lengths[aggregate.name] = _added(
-                        lengths.get(aggregate.name, np.zeros(0, np.int64)), sizes
-                    )
-            task.pool.check()
-            task.advance(len(table) / partition.rows)
-    spelt = keys.tokens()
-    for aggregate, aggregator in zip(aggregates, aggregators, strict=True):
-        if aggregate.is_stored and (key_state := aggregator.key_state) is not None:
-            if spec.horizon is not None and aggregate.reach:
-                key_state = key_state.take(
-                    np.flatnonzero(key_state.times >= spec.horizon - aggregate.reach)
-                )
-            name = state_files.key_state_name(aggregate.name, number, spec.partitions)
-            save_table(
-                task, name, state_files.as_table(key_state, spelt).combine_chunks(), "snappy"
-            )
-    heaviest = np.argsort(-rows_by_key, kind="stable")[:HEAVIEST_KEYS]
-    return AggregateResult(
-        rows=partition.rows,
-        scattered=scatterer.result(),
-        heaviest=[(spelt[at].as_py(), int(rows_by_key[at])) for at in heaviest if rows_by_key[at]],
-        lengths={name: np.trim_zeros(counts, "b").tolist() for name, counts in lengths.items()},
-    )
-
-
-def _chunks(task: TaskContext, spec: AggregateSpec, partition: Partition) -> Iterator[pa.Table]:
-    """A partition's events in chunks, none of which has an event earlier than the last chunk's."""
-
-    def by_time(table: pa.Table) -> Array:
-        return np.lexsort([values_of(table[name].combine_chunks()) for name in (ROW, TIME)])
-
-    size = chunk_rows(spec.aggregates)
+    """Annotate the events that were sent to a partition, on one thread, and store its state."""
+    aggregation = task.pool.shared(digest(spec), lambda: Aggregation(spec, task.pool))
+    aggregator = PartitionAggregator(aggregation, stream, number)
+    for each in partition.ranges if aggregator.looks_ahead else ():
+        aggregator.preview(each.read(task.root))
+    size = chunk_rows(spec.streams[stream])
     if (bound := task.pool.memory) and bound.limit < FULL_CHUNK_MEMORY:
         size = max(size * bound.limit // FULL_CHUNK_MEMORY, 1)
-    tables: Iterator[pa.Table] = (each.read(task.root) for each in partition.ranges)
-    if partition.rows > size and not spec.is_in_order:
-        tables = read_sorted(task, partition, by_time, max_bytes=SORT_BYTES)
-    for batch in rebatch((batch for table in tables for batch in table.to_batches()), size):
-        yield pa.Table.from_batches([batch])
+    for table in _chunks(task, partition, size, is_in_order):
+        aggregator.update(task, table, spec.rows)
+        task.pool.check()
+        task.advance(len(table) / partition.rows)
+    return AggregateResult(rows=partition.rows, partition=aggregator.finish(task))
 
 
-def _events_of(table: pa.Table, keys: TokenTable, aggregates: int) -> list[tuple[Events, Array]]:
-    """Each aggregate's view of some events, and the mask of those that enter its state."""
-    codes = keys.add(text_of(table[KEY].combine_chunks()))
-    times = np.array(values_of(table[TIME].combine_chunks()))
-    found = []
-    for at in range(aggregates):
-        own = [name for name in table.column_names if name.startswith(f"{at}.")]
-        values = table.select(own).rename_columns([name.partition(".")[2] for name in own])
-        include_mask = values_of(table[str(at)].combine_chunks()).astype(np.bool_)
-        found.append((Events(codes, times, values), include_mask))
-    return found
+def _chunks(
+    task: TaskContext, partition: Partition, size: int, is_in_order: bool
+) -> Iterator[pa.Table]:
+    """A partition's events in chunks, none of which has an event earlier than the last chunk's.
+
+    Within a chunk they are in the order of their rows.
+    """
+
+    def by_time(table: pa.Table) -> Array:
+        return np.lexsort([values_of(unchunked(table[name])) for name in (ROW, TIME)])
+
+    if partition.rows <= size or is_in_order:
+        yield from in_chunks((each.read(task.root) for each in partition.ranges), size)
+        return
+    for table in in_chunks(read_sorted(task, partition, by_time, max_bytes=SORT_BYTES), size):
+        yield take_rows(table, np.argsort(values_of(unchunked(table[ROW]))))
 
 
-def _load_state(
-    root: str, files: list[StoredFile], number: int, partitions: int, keys: TokenTable
-) -> Events | None:
-    tables = []
-    for file in files:
-        table = read_table(file.uri(root))
-        is_ours = partition_of(table[KEY].combine_chunks(), partitions) == number
-        tables.append(table.take(column_of(np.flatnonzero(is_ours))))
-    return state_files.from_table(pa.concat_tables(tables), keys) if tables else None
+def in_chunks(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Tables regrouped into ones of `size` rows, and then the rest."""
+    held, rows = list[pa.Table](), 0
+    for table in tables:
+        while rows + len(table) >= size:
+            whole, table = joined([*held, table[: size - rows]]), table[size - rows :]
+            held, rows = [], 0
+            yield whole
+        held.append(table)
+        rows += len(table)
+    if rows:
+        whole, held = joined(held), []
+        yield whole
+
+
+def _own(events: Events, aggregate: int) -> tuple[Events, Array]:
+    """One aggregate's view of a stream's events, and the mask of those that enter its state."""
+    table = events.values
+    names = [name for name in table.column_names if name.startswith(f"{aggregate}.")]
+    values = table.select(names).rename_columns([name.partition(".")[2] for name in names])
+    include_mask = values_of(unchunked(table[str(aggregate)])).view(np.bool_)
+    return events._replace(values=values), include_mask
 
 
 def _added(counts: Array, values: Array) -> Array:

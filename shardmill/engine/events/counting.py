@@ -8,7 +8,8 @@ import pyarrow as pa
 from shardmill.core.manifest import TaskResult
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.event_names import CORE, KEY, ROW
-from shardmill.engine.exchange import ByteRange, Partition, Scattered, Span, scatter, write_tables
+from shardmill.engine.events.annotations import AnnotationFile, save_annotations
+from shardmill.engine.exchange import ByteRange, Partition, Span, write_tables
 from shardmill.engine.item_columns import Agreement, FirstValues
 from shardmill.kernels.buffers import Array, column_of, text_of, values_of
 from shardmill.kernels.token_table import NO_IDS, TokenTable, add_counts, grown
@@ -35,7 +36,7 @@ class KeysResult(TableResult):
 class CoreResult(TaskResult):
     """The rows outside the core, on their way to their blocks."""
 
-    scattered: Scattered
+    annotations: AnnotationFile
 
 
 def count_keys(task: TaskContext, partition: Partition, columns: int) -> KeysResult:
@@ -79,9 +80,10 @@ def merge_dropped(task: TaskContext, tables: Sequence[ByteRange]) -> TableResult
 
 def send_dropped(task: TaskContext, dropped: ByteRange, block_starts: Sequence[int]) -> CoreResult:
     """Tell each block which of its rows are outside the core."""
-    table = dropped.read(task.root).combine_chunks()
-    blocks = np.searchsorted(block_starts, values_of(table[ROW].combine_chunks()), side="right") - 1
-    return CoreResult(scattered=scatter(task, "annotations", len(block_starts), [(table, blocks)]))
+    table = dropped.read(task.root)
+    rows, reasons = values_of(table[ROW].combine_chunks()), {CORE: table[CORE].combine_chunks()}
+    saved = save_annotations(task, "annotations", rows, reasons, block_starts)
+    return CoreResult(annotations=saved)
 
 
 def _remaining(

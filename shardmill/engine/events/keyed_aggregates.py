@@ -91,7 +91,7 @@ class Aggregate(KeyBy, ABC):
 
     @property
     def items_per_row(self) -> int:
-        """The most values that a row's result has."""
+        """The most values that a row's result has to itself. Histories share theirs."""
         return 1
 
     @property
@@ -153,10 +153,6 @@ class HistoryAggregate(Aggregate):
     node: Node
 
     @property
-    def items_per_row(self) -> int:
-        return self.rule.last
-
-    @property
     def sources(self) -> list[Node]:
         """The nodes whose values events carry, each in a column named by its place here."""
         return list({n: None for n in self.node.lineage if n.column or n.label or n.aggregate})
@@ -164,9 +160,13 @@ class HistoryAggregate(Aggregate):
     def take(self, batch: Batch) -> tuple[Columns, Array]:
         pairs = zip(self.types().items(), self.sources, strict=True)
         columns = {name: batch.value(node).cast(kind) for (name, kind), node in pairs}
+        return columns, self.include_mask(batch)
+
+    def include_mask(self, batch: Batch) -> Array:
+        """A mask of the rows that enter the state."""
         if isinstance(self.rule, Group):
-            return columns, np.ones(len(batch.rows), np.bool_)
-        return columns, _passes(batch, self.rule)
+            return np.ones(len(batch.rows), np.bool_)
+        return _passes(batch, self.rule)
 
     def types(self) -> dict[str, pa.DataType]:
         types = {}
@@ -186,7 +186,7 @@ class HistoryAggregate(Aggregate):
         columns = (column.combine_chunks() for column in values.columns)
         return evaluate(engine, self.node, dict(zip(self.sources, columns, strict=True)))
 
-    def aggregator(self, engine: Engine) -> Aggregator:
+    def aggregator(self, engine: Engine) -> HistoryAggregator:
         ids = engine.fitted.ids_of(self.node)
 
         def narrowed(column: pa.Array) -> pa.Array:

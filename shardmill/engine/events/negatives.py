@@ -40,10 +40,11 @@ class NegativesAggregator(Aggregator):
 
     def preview(self, events: Events, include_mask: Array) -> None:
         items = self._index.find(text_of(events.values["item"].combine_chunks()))
-        met = [self._met, (events.codes << 32 | items)[items >= 0]]
+        keys = events.codes.astype(np.int64)
+        met = [self._met, (keys << 32 | items)[items >= 0]]
         for name in (name for name in events.values.column_names if name.startswith("listed")):
             offsets, tokens = buffers.items_of(events.values[name].combine_chunks())
-            found, codes = self._spelt.find(text_of(tokens)), events.codes.repeat(np.diff(offsets))
+            found, codes = self._spelt.find(text_of(tokens)), keys.repeat(np.diff(offsets))
             met.append(codes[found >= 0] << 32 | self._item_of_spelling[found[found >= 0]])
         self._met = np.unique(np.concatenate(met))
 

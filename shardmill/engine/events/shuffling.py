@@ -1,25 +1,29 @@
 """The first half of an exchange of events: from input shards to partitions of keys."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.base import Model
 from shardmill.core.identity import digest
-from shardmill.core.manifest import TaskResult
+from shardmill.core.manifest import StoredFile, TaskResult
+from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.aggregators import take_rows
 from shardmill.engine.batch import Batch, Engine, RunMode
-from shardmill.engine.event_names import KEY, ROW, TIME
+from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events.annotations import batch_of
-from shardmill.engine.events.keyed_aggregates import KeyBy
+from shardmill.engine.events.dictionaries import Coded, Dictionaries
+from shardmill.engine.events.keyed_aggregates import HistoryAggregate, KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
 from shardmill.engine.state import Fitted
-from shardmill.kernels.buffers import Array, column_of, text_of
-from shardmill.kernels.fingerprint import fingerprints
-from shardmill.kernels.missing import is_present_in
+from shardmill.kernels.buffers import Array, column_of
 from shardmill.tables.rejects import Rejects
 from shardmill.tables.rows import Reject, Rows
 from shardmill.tables.scanning import map_rows
@@ -33,6 +37,10 @@ class ShuffleSpec:
     mode: RunMode
     streams: Sequence[Sequence[KeyBy]]
     partitions: int
+    # By column, the vocabulary by which its tokens travel as codes.
+    vocabularies: Mapping[str, StoredFile] = field(default_factory=dict)
+    # The NumPy type that holds every row's number.
+    row_type: str = "int64"
 
     @property
     def cache_identity(self) -> object:
@@ -46,70 +54,136 @@ class ShuffleSpec:
             self.mode,
             self.streams,
             self.partitions,
+            self.vocabularies,
+            self.row_type,
+        )
+
+
+class EventTotals(Model):
+    """How many events some consecutive rows gave, and what their times were like."""
+
+    rows: int = 0
+    bad_rows: int = 0
+    # The earliest and the latest time, if there was any row.
+    span: tuple[int, int] | None = None
+    is_in_order: bool = True
+    # By input, the rows from before the last time of the stored past.
+    late_rows: dict[str, int] = {}
+
+    def merge(self, later: "EventTotals") -> "EventTotals":
+        span, follows = self.span or later.span, True
+        if self.span and later.span:
+            span = min(self.span[0], later.span[0]), max(self.span[1], later.span[1])
+            follows = self.span[1] <= later.span[0]
+        return EventTotals(
+            rows=self.rows + later.rows,
+            bad_rows=self.bad_rows + later.bad_rows,
+            span=span,
+            is_in_order=self.is_in_order and later.is_in_order and follows,
+            late_rows=Counter(self.late_rows) + Counter(later.late_rows),
         )
 
 
 class ShuffleResult(TaskResult):
-    """Where some shards' events went, by stream, and what their times were like."""
+    """Where some shards' events went, by stream."""
 
     scattered: list[Scattered]
-    bad_rows: int
-    # The earliest and the latest time, if there was any row.
-    span: tuple[int, int] | None
-    is_in_order: bool
-    # By input, the rows from before the last time of the stored past.
-    late_rows: dict[str, int]
+    totals: EventTotals
+
+
+class BlockEvents(NamedTuple):
+    """The events of one block of rows."""
+
+    # By stream: its events in order of their partitions, and each one's partition.
+    streams: list[tuple[pa.Table, Array]]
+    totals: EventTotals
+    rejects: list[Reject]
+
+
+class EventReader:
+    """Makes events of rows. Any number of threads may share it."""
+
+    def __init__(self, spec: ShuffleSpec, pool: WorkerPool) -> None:
+        self._spec, self._engine = spec, Engine(spec.fitted, pool, [])
+        self.dictionaries = Dictionaries(spec.fitted.root, spec.vocabularies, spec.partitions, pool)
+
+    def blocks(self, task: TaskContext, shard: Shard) -> Iterator[BlockEvents]:
+        """The events of each block of a shard, in order."""
+        fitted = self._spec.fitted
+        wanted = fitted.plan.wanted(labelled=False, whole=self._spec.mode.samples)
+        columns = [*wanted.required, *wanted.optional]
+        return map_rows(task, shard, fitted.recipe.input, columns, lambda r: self._of(shard, r))
+
+    def _of(self, shard: Shard, rows: Rows) -> BlockEvents:
+        spec, last_time = self._spec, self._spec.fitted.last_time
+        batch = batch_of(self._engine, shard, rows, replace(spec.mode, events=True))
+        times, coded = times_of(batch, spec.fitted), dict[str, Coded]()
+        shared = {
+            TIME: column_of(times),
+            ROW: column_of(batch.rows.row_numbers.astype(spec.row_type, copy=False)),
+        }
+        streams = [self._stream(batch, own, shared, coded) for own in spec.streams]
+        batch.require_no_late_refusal()
+        late = 0 if last_time is None else np.count_nonzero(times < last_time)
+        totals = EventTotals(
+            rows=len(times),
+            bad_rows=len(batch.rejects),
+            span=(int(times.min()), int(times.max())) if len(times) else None,
+            is_in_order=bool(np.all(times[1:] >= times[:-1])),
+            late_rows={shard.file.shown: int(late)} if late else {},
+        )
+        return BlockEvents(streams, totals, batch.rejects)
+
+    def _stream(
+        self,
+        batch: Batch,
+        aggregates: Sequence[KeyBy],
+        shared: dict[str, pa.Array],
+        coded: dict[str, Coded],
+    ) -> tuple[pa.Table, Array]:
+        """`coded` has the columns that have been looked up so far, for any stream."""
+
+        def codes_of(column: str) -> Coded:
+            if column not in coded:
+                coded[column] = self.dictionaries.of(column).coded(batch.rows.text(column))
+            return coded[column]
+
+        by, dictionary = aggregates[0].by, self.dictionaries.of(*aggregates[0].by)
+        keys = codes_of(by[0]) if len(dictionary) else dictionary.coded(aggregates[0].keys(batch))
+        columns = {CODE: column_of(keys.codes), KEY: keys.others} | shared
+        for at, aggregate in enumerate(aggregates):
+            if column := self.dictionaries.item_column(aggregate):
+                assert isinstance(aggregate, HistoryAggregate)
+                values, include_mask = codes_of(column).columns(), aggregate.include_mask(batch)
+            else:
+                values, include_mask = aggregate.take(batch)
+            columns[str(at)] = column_of(include_mask.view(np.uint8))
+            columns |= {f"{at}.{name}": column for name, column in values.items()}
+        numbers = dictionary.partitions_of(keys)
+        order = np.argsort(numbers, kind="stable")
+        # Rows with no key come after the last partition's.
+        order = order[: np.count_nonzero(numbers < self._spec.partitions)]
+        table = pa.Table.from_arrays(list(columns.values()), list(columns))
+        return take_rows(table, order), numbers.take(order)
 
 
 def shuffle_events(task: TaskContext, shards: Sequence[Shard], spec: ShuffleSpec) -> ShuffleResult:
     """Scatter each row to the partition of each of its keys."""
-    fitted, mode = spec.fitted, replace(spec.mode, events=True)
-    engine = task.pool.shared(digest(spec), lambda: Engine(fitted, task.pool, []))
-    wanted = fitted.plan.wanted(labelled=False, whole=mode.samples)
-    rejects, late_rows = Rejects(mode.max_bad_rows), dict[str, int]()
-    rows, ends, is_in_order = 0, list[int](), True
+    reader = task.pool.shared(digest(spec), lambda: EventReader(spec, task.pool))
+    rejects, totals = Rejects(spec.mode.max_bad_rows), EventTotals()
     with ExitStack() as stack:
         scatterers = [
             stack.enter_context(Scatterer(task, f"events-{at}", spec.partitions))
             for at in range(len(spec.streams))
         ]
         for shard in shards:
-
-            def events_of(
-                block: Rows, shard: Shard = shard
-            ) -> tuple[Array, list[tuple[pa.Table, Array]], list[Reject]]:
-                batch = batch_of(engine, shard, block, mode)
-                times = times_of(batch, fitted)
-                parts = [
-                    _events(batch, times, aggregates, spec.partitions)
-                    for aggregates in spec.streams
-                ]
-                return times, parts, batch.rejects
-
-            columns = [*wanted.required, *wanted.optional]
-            for times, parts, bad_rows in map_rows(
-                task, shard, fitted.recipe.input, columns, events_of
-            ):
-                rejects.add(bad_rows)
-                for scatterer, part in zip(scatterers, parts, strict=True):
+            for block in reader.blocks(task, shard):
+                rejects.add(block.rejects)
+                totals = totals.merge(block.totals)
+                for scatterer, part in zip(scatterers, block.streams, strict=True):
                     scatterer.add(*part)
-                if not len(times):
-                    continue
-                is_in_order &= bool(
-                    np.all(times[1:] >= times[:-1]) and max(ends, default=times[0]) <= times[0]
-                )
-                ends = [min([*ends, int(times.min())]), max([*ends, int(times.max())])]
-                rows += len(times)
-                if fitted.last_time is not None and (late := int(np.sum(times < fitted.last_time))):
-                    late_rows[shard.file.shown] = late_rows.get(shard.file.shown, 0) + late
-    return ShuffleResult(
-        rows=rows,
-        scattered=[scatterer.result() for scatterer in scatterers],
-        bad_rows=len(rejects),
-        span=(ends[0], ends[1]) if ends else None,
-        is_in_order=is_in_order,
-        late_rows=late_rows,
-    )
+    scattered = [scatterer.result() for scatterer in scatterers]
+    return ShuffleResult(rows=totals.rows, scattered=scattered, totals=totals)
 
 
 def times_of(batch: Batch, fitted: Fitted) -> Array:
@@ -119,33 +193,3 @@ def times_of(batch: Batch, fitted: Fitted) -> Array:
     return np.asarray(
         batch.rows.row_numbers + (0 if fitted.last_time is None else fitted.last_time + 1)
     )
-
-
-def partition_of(keys: pa.Array, partitions: int) -> Array:
-    """Each key's partition. Partitions are ranges of hashes, so two runs' overlap little."""
-    high = fingerprints(text_of(keys)) >> np.uint64(32)
-    return np.asarray(high * np.uint64(partitions) >> np.uint64(32))
-
-
-def _events(
-    batch: Batch, times: Array, aggregates: Sequence[KeyBy], partitions: int
-) -> tuple[pa.Table, Array]:
-    keys = aggregates[0].keys(batch)
-    columns = {
-        KEY: keys.cast(pa.string()),
-        TIME: column_of(times),
-        ROW: column_of(batch.rows.row_numbers),
-    }
-    for at, aggregate in enumerate(aggregates):
-        values, include_mask = aggregate.take(batch)
-        columns[str(at)] = column_of(include_mask.view(np.uint8))
-        columns |= {f"{at}.{name}": column for name, column in values.items()}
-    batch.require_no_late_refusal()
-    table, numbers = (
-        pa.Table.from_arrays(list(columns.values()), list(columns)),
-        partition_of(keys, partitions),
-    )
-    has_key = is_present_in(keys)
-    if has_key.all():
-        return table, numbers
-    return table.take(column_of(np.flatnonzero(has_key))), numbers[has_key]

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Mapping
 
-import numpy as np
 import pyarrow as pa
 
 from shardmill.core.manifest import StoredFile
 from shardmill.engine.aggregators import Events
 from shardmill.engine.event_names import KEY, TIME
 from shardmill.engine.state import table_name
-from shardmill.kernels.buffers import column_of, text_of, values_of
-from shardmill.kernels.token_table import TokenTable
+from shardmill.kernels.buffers import column_of
 
 FOLDER = "fitted/past/"
 
@@ -46,13 +44,6 @@ def as_table(key_state: Events, keys: pa.Array) -> pa.Table:
         *key_state.values.columns,
     ]
     return pa.Table.from_arrays(columns, [KEY, TIME, *key_state.values.column_names])
-
-
-def from_table(table: pa.Table, keys: TokenTable) -> Events:
-    """Stored state, whose keys get their codes from `keys`."""
-    codes = keys.add(text_of(table[KEY].combine_chunks()))
-    times = np.array(values_of(table[TIME].combine_chunks()))
-    return Events(codes, times, values_in(table))
 
 
 def values_in(table: pa.Table) -> pa.Table:

@@ -4,19 +4,33 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
-from shardmill.core.manifest import StoredFile
+from shardmill.core import memory
+from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import Shard
 from shardmill.dataset.daily.journal import Finding
 from shardmill.engine import event_names, item_columns
 from shardmill.engine.batch import RunMode
 from shardmill.engine.clock import time_text
-from shardmill.engine.events import aggregating, counting, keyed_aggregates, shuffling, state_files
-from shardmill.engine.events.aggregating import AggregateResult, AggregateSpec
-from shardmill.engine.events.annotations import annotated, block_starts
+from shardmill.engine.events import (
+    aggregating,
+    counting,
+    dictionaries,
+    keyed_aggregates,
+    shuffling,
+    state_files,
+    walking,
+)
+from shardmill.engine.events.aggregating import AggregateSpec, PartitionResult
+from shardmill.engine.events.annotations import (
+    ItemCache,
+    annotated,
+    block_starts,
+    row_number_bound,
+)
 from shardmill.engine.events.keyed_aggregates import Aggregate, KeyBy
-from shardmill.engine.events.shuffling import ShuffleResult, ShuffleSpec
+from shardmill.engine.events.shuffling import EventTotals, ShuffleSpec
 from shardmill.engine.events.summary import EventSummary
 from shardmill.engine.exchange import Partition, gather
 from shardmill.engine.state import Fitted
@@ -32,7 +46,13 @@ from shardmill.tables.rejects import require_few
 
 # Real logs settle in a few rounds. A chain of keys that each hold up the next never might.
 MAX_CORE_ROUNDS = 200
+# The most bytes of items that the histories of a block's rows may be ranges of.
+SHARED_BYTES = 128 << 20
 
+# The results of each stream's partitions, and the totals of the events.
+Aggregated = tuple[list[list[PartitionResult]], EventTotals]
+
+walk_events = shard_task("walk")(walking.walk_events)
 shuffle_events = shard_task("send")(shuffling.shuffle_events)
 aggregate_partition = shard_task("follow")(aggregating.aggregate_partition)
 count_keys = shard_task("count")(counting.count_keys)
@@ -89,16 +109,16 @@ class KeyedStreams:
             n: file for n, file in fitted.files.items() if not n.startswith(state_files.FOLDER)
         }
         times = [time for time in (fitted.last_time, self._last_time) if time is not None]
-        return replace(fitted, files=others | self._key_states, last_time=max(times, default=None))
+        files = others | dict(sorted(self._key_states.items()))
+        return replace(fitted, files=files, last_time=max(times, default=None))
 
     def _draw_negatives(self, fitted: Fitted, rule: Negatives) -> None:
         """Find the items and the columns that describe them, and draw for every positive row."""
         plan, given = fitted.plan, rule.item_columns
         columns = item_columns.candidates(plan)
         keys = [(rule.column,), rule.by] if columns and given is None else [(rule.column,)]
-        sent, _ = self._shuffle(
-            fitted, [[keyed_aggregates.TrainingKeys("items", by, columns)] for by in keys]
-        )
+        streams = [[keyed_aggregates.TrainingKeys("items", by, columns)] for by in keys]
+        sent, _ = self._shuffle(self._shuffle_spec(fitted, streams))
         by_item, *by_key = (
             self._run.all(
                 count_keys.on(f"{', '.join(by)} {at}", partition, len(columns))
@@ -120,9 +140,8 @@ class KeyedStreams:
     def _find_core(self, fitted: Fitted) -> None:
         """Drop the rows of rare keys, and again, until no key is rare."""
         run, core = self._run, fitted.recipe.core
-        by_column, _ = self._shuffle(
-            fitted, [[KeyBy(event_names.CORE, (column,))] for column in core]
-        )
+        streams = [[KeyBy(event_names.CORE, (column,))] for column in core]
+        by_column, _ = self._shuffle(self._shuffle_spec(fitted, streams))
         dropped = None
         for number in range(1, MAX_CORE_ROUNDS + 1):
             found = run.all(
@@ -146,71 +165,107 @@ class KeyedStreams:
             sent = run.one(
                 send_dropped.on("core", dropped, block_starts(self.shards, fitted.recipe))
             )
-            self.shards = annotated(self.shards, [event_names.CORE], gather([sent.scattered]))
+            self.shards = annotated(self.shards, [event_names.CORE], [sent.annotations])
 
     def _aggregate(self, fitted: Fitted, wanted: Sequence[Aggregate]) -> None:
-        """Annotate every row with the results of some aggregates, from one pass over the rows."""
+        """Annotate every row with the results of some aggregates."""
         if not wanted:
             return
         streams = [
             [each for each in wanted if each.by == by]
             for by in dict.fromkeys(each.by for each in wanted)
         ]
-        by_stream, sent = self._shuffle(fitted, streams)
-        spans = [result.span for result in sent if result.span]
-        is_in_order = all(result.is_in_order for result in sent)
-        is_in_order &= all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
-        starts = block_starts(self.shards, fitted.recipe)
-        for own, partitions in zip(streams, by_stream, strict=True):
-            spec = AggregateSpec(fitted, own, len(partitions), starts, is_in_order, self._horizon)
-            results = self._run.all(
-                aggregate_partition.on(
-                    f"{', '.join(own[0].by)} {at + 1}",
-                    spec,
-                    at,
-                    partition,
-                    [
-                        state_files.key_state_files(fitted.files, each.name, at, len(partitions))
-                        for each in own
-                    ],
-                )
-                for at, partition in enumerate(partitions)
-            )
-            blocks = gather([result.scattered for result in results])
-            self.shards = annotated(self.shards, [aggregate.name for aggregate in own], blocks)
+        shuffle = self._shuffle_spec(fitted, streams)
+        spec = AggregateSpec(
+            fitted,
+            streams,
+            shuffle.partitions,
+            shuffle.vocabularies,
+            block_starts(self.shards, fitted.recipe),
+            sum(shard.rows for shard in self.shards),
+            self._shared_bytes(),
+            self._horizon,
+        )
+        by_stream, totals = self._walk(shuffle, spec) or self._exchange(shuffle, spec)
+        items = ItemCache(spec.shared_bytes)
+        for own, results in zip(streams, by_stream, strict=True):
+            files = [file for result in results for file in result.annotations]
+            self.shards = annotated(self.shards, [each.name for each in own], files, items)
             if own[0].is_stored:
                 self._record(own, results)
         if wanted[0].is_stored:
-            self._last_time = max((span[1] for span in spans), default=None)
-            self._find_late_rows(fitted, sent)
+            self._last_time = totals.span[1] if totals.span else None
+            self._find_late_rows(fitted, totals)
 
-    def _shuffle(
-        self, fitted: Fitted, streams: Sequence[Sequence[KeyBy]]
-    ) -> tuple[list[list[Partition]], list[ShuffleResult]]:
-        """Send all rows to their keys. Gives each stream's partitions."""
-        aggregated = [[each for each in own if isinstance(each, Aggregate)] for own in streams]
-        stored = (
-            state_files.key_state_files(fitted.files, aggregate.name)
-            for own in aggregated
-            for aggregate in own
+    def _walk(self, shuffle: ShuffleSpec, spec: AggregateSpec) -> Aggregated | None:
+        """Aggregate in one task's memory. None if the events or the run do not allow that."""
+        runner, room = self._run.runner, self._room()
+        # On a cluster one task has one thread. What looks ahead needs all of a key's rows first.
+        if runner.cluster_size is not None or not spec.streams[0][0].is_stored:
+            return None
+        if room is not None and room < walking.WALK_MEMORY:
+            return None
+        names = [shard.name for shard in self.shards]
+        result = self._run.one(walk_events.on(names, self.shards, shuffle, spec))
+        self._keep_states([result])
+        return (result.streams, result.totals) if result.streams else None
+
+    def _exchange(self, shuffle: ShuffleSpec, spec: AggregateSpec) -> Aggregated:
+        """Send the events to their keys through work files, and aggregate each partition."""
+        by_stream, totals = self._shuffle(shuffle)
+        calls = (
+            aggregate_partition.on(
+                f"{', '.join(own[0].by)} {at + 1}", spec, stream, at, partition, totals.is_in_order
+            )
+            for stream, own in enumerate(spec.streams)
+            for at, partition in enumerate(by_stream[stream])
         )
+        results = self._run.all(calls, single_threaded=True)
+        self._keep_states(results)
+        partitions = (result.partition for result in results)
+        return [[next(partitions) for _ in own] for own in by_stream], totals
+
+    def _keep_states(self, results: Sequence[TaskResult]) -> None:
+        files = (file for result in results for file in result.files)
+        self._key_states |= {file.name: file for file in files if file.role == "state"}
+
+    def _room(self) -> int | None:
+        """The bytes that a worker has beside its threads' blocks, if its memory is bounded."""
+        runner = self._run.runner
+        return memory.room(runner.memory, runner.pool.workers) if runner.memory else None
+
+    def _shared_bytes(self) -> int:
+        """How much of the histories' items the write may hold, in place of a list for each row."""
+        if self._run.runner.cluster_size is not None:  # where every task would fetch them all
+            return 0
+        room = self._room()
+        return SHARED_BYTES if room is None else min(SHARED_BYTES, room // 4)
+
+    def _shuffle_spec(self, fitted: Fitted, streams: Sequence[Sequence[KeyBy]]) -> ShuffleSpec:
+        aggregated = [[each for each in own if isinstance(each, Aggregate)] for own in streams]
+        aggregates = [each for own in aggregated for each in own]
+        stored = (state_files.key_state_files(fitted.files, each.name) for each in aggregates)
         state_rows = max((sum(file.rows or 0 for file in files) for files in stored), default=0)
         rows = sum(shard.rows for shard in self.shards) + state_rows
         # Well below a chunk, so that only the partitions of the heaviest keys need several.
         count = math.ceil(rows / (0.75 * min(map(aggregating.chunk_rows, aggregated))))
-        spec = ShuffleSpec(fitted, self._mode, streams, count)
+        vocabularies = dictionaries.vocabularies_for(fitted, aggregates, rows, self._room())
+        is_narrow = aggregates and row_number_bound(self.shards, fitted.recipe) <= 2**32
+        row_type = "uint32" if is_narrow else "int64"
+        return ShuffleSpec(fitted, self._mode, streams, count, vocabularies, row_type)
+
+    def _shuffle(self, spec: ShuffleSpec) -> tuple[list[list[Partition]], EventTotals]:
+        """Send all rows to their keys. Gives each stream's partitions."""
         sent = self._run.all(
             shuffle_events.on([shard.name for shard in own], own, spec)
             for own in task_shards(self.shards)
         )
-        require_few(sum(result.bad_rows for result in sent), self._mode.max_bad_rows)
+        totals = merged(result.totals for result in sent)
+        require_few(totals.bad_rows, self._mode.max_bad_rows)
         scattered = zip(*(result.scattered for result in sent), strict=True)
-        return [gather(senders) for senders in scattered], sent
+        return [gather(senders) for senders in scattered], totals
 
-    def _record(self, own: Sequence[Aggregate], results: Sequence[AggregateResult]) -> None:
-        self._key_states |= {
-            f.name: f for result in results for f in result.files if f.role == "state"
-        }
+    def _record(self, own: Sequence[Aggregate], results: Sequence[PartitionResult]) -> None:
         heaviest = Counter(dict(pair for result in results for pair in result.heaviest))
         self.summary.heaviest[", ".join(own[0].by)] = heaviest.most_common(
             aggregating.HEAVIEST_KEYS
@@ -223,9 +278,8 @@ class KeyedStreams:
                     map(sum, zip_longest(*lengths, fillvalue=0))
                 )
 
-    def _find_late_rows(self, fitted: Fitted, sent: Sequence[ShuffleResult]) -> None:
-        late = sum((Counter(result.late_rows) for result in sent), Counter[str]())
-        for uri, rows in late.items():
+    def _find_late_rows(self, fitted: Fitted, totals: EventTotals) -> None:
+        for uri, rows in totals.late_rows.items():
             assert fitted.last_time is not None
             text = (
                 f"it has {counted(rows, 'row')} from before {time_text(fitted.last_time)}, where "

@@ -9,8 +9,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.engine.events import aggregating
 from tests.engine.events import loops
+from tests.engine.events.routes import ROUTES, taking
 from tests.serverless import as_rows, rows_in, run_job
 
 CLICKED = {"where": [{"column": "click", "one_of": [1]}]}
@@ -30,15 +30,13 @@ histories = st.builds(
     durations,
 )
 windows = st.builds(lambda rule, over: rule | {"over": over}, look_backs, durations)
-# Rows in a shard, and in a chunk of one partition. A small chunk is a key too large for memory.
-cuts = st.tuples(st.sampled_from([4, 11, 100]), st.sampled_from([6, 1000]))
+# Rows in a shard, and how events are aggregated.
+cuts = st.tuples(st.sampled_from([4, 11, 100]), st.sampled_from(list(ROUTES)))
 
 
 @contextmanager
-def folder_with(chunk_rows):
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(aggregating, "CHUNK_ROWS", chunk_rows)
-        patch.setattr(aggregating, "SORT_BYTES", 200 * chunk_rows)
+def folder_with(route):
+    with tempfile.TemporaryDirectory() as folder, taking(route):
         yield Path(folder)
 
 
@@ -105,7 +103,7 @@ def test_changing_a_later_row_changes_no_earlier_one(log, other, place, ties, hi
     old = log[place % len(log)]
     new = other | {"id": old["id"], "time": old["time"]}
     found = []
-    with folder_with(1000) as folder:
+    with folder_with("one round") as folder:
         for name, rows in (("old", log), ("new", [new if row is old else row for row in log])):
             path = loops.write_log(folder / f"{name}.csv", rows)
             run_job(path, folder / name, recipe=looking_back(ties, history, window))
@@ -220,8 +218,8 @@ def test_negatives_and_as_of_joins(log, draw, cut):
 
     assume(any(price(row["item"], row["time"]) for row in log))
     found = []
-    for rows_per_shard, chunk_rows in (cut, (100, 1000)):
-        with folder_with(chunk_rows) as folder:
+    for rows_per_shard, route in (cut, (100, "one round")):
+        with folder_with(route) as folder:
             lines = ["item,since,price", *(",".join(map(str, row)) for row in prices)]
             (folder / "prices.csv").write_text("\n".join(lines))
             join = [

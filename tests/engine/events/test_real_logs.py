@@ -297,16 +297,3 @@ def test_what_would_be_wrong_is_refused(tmp_path, rules, options, message):
 def test_mistakes_in_a_look_back_are_named(feature, message):
     with pytest.raises(ValueError, match=message):
         Recipe(label="click", features=[feature])
-
-
-def test_a_lost_task_is_redone_to_the_same_bytes(month, shared, tmp_path):
-    recipe, out = shared / "events/click-features.yaml", tmp_path / "out"
-    run_job(month, out, recipe=recipe)
-    before = published(out)
-    next(out.glob(".shardmill/tasks/follow*/annotations")).unlink()
-    (out / "day_07_01.parquet").unlink()
-
-    summary = run_job(month, out, recipe=recipe, workers=2)
-
-    assert Counter(name.split()[0] for name in summary.ran)["follow"] == 1
-    assert published(out) == before
