@@ -23,7 +23,7 @@ from shardmill.engine.batch import Engine
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events import state_files
 from shardmill.engine.events.annotations import AnnotationFile, save_annotations
-from shardmill.engine.events.dictionaries import Coded, Dictionaries
+from shardmill.engine.events.codebooks import Codebooks, CodedText
 from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
 from shardmill.engine.exchange import Partition, joined, read_sorted
 from shardmill.engine.state import Fitted, save_table
@@ -105,21 +105,21 @@ class Aggregation:
     """An `AggregateSpec`, loaded: what the partitions share. Any number of threads may use it."""
 
     def __init__(
-        self, spec: AggregateSpec, pool: WorkerPool, dictionaries: Dictionaries | None = None
+        self, spec: AggregateSpec, pool: WorkerPool, codebooks: Codebooks | None = None
     ) -> None:
         """Loads on this thread alone, which may be one of the pool's."""
         if pool.memory:
             pool.require_room(spec.fitted.bytes_of(spec.steps))
         self.spec = spec
-        self.dictionaries = dictionaries or Dictionaries(
+        self.codebooks = codebooks or Codebooks(
             spec.fitted.root, spec.vocabularies, spec.partitions, WorkerPool()
         )
         self._engine = Engine(spec.fitted, WorkerPool(), spec.steps, joins=False)
         # By history whose items come as codes, the id of each code.
         self._ids: dict[str, Array] = {}
         for history in spec.histories:
-            if column := self.dictionaries.item_column(history):
-                tokens = _as_values(history, self.dictionaries.of(column).tokens)
+            if column := self.codebooks.item_column(history):
+                tokens = _as_values(history, self.codebooks.of(column).tokens)
                 self._ids[history.name] = values_of(history.aggregator(self._engine).encode(tokens))
 
     def aggregator(self, aggregate: Aggregate) -> Aggregator:
@@ -130,7 +130,7 @@ class Aggregation:
         encode_text, known_ids = aggregator.encode, self._ids[aggregate.name]
 
         def encode(values: pa.Table) -> pa.Array:
-            items = Coded.of(values)
+            items = CodedText.of(values)
             ids = known_ids.take(items.codes)
             if unknown := items.unknown():
                 ids[unknown[0]] = values_of(encode_text(_as_values(aggregate, unknown[1])))
@@ -141,16 +141,16 @@ class Aggregation:
 
     def as_sent(self, aggregate: Aggregate, stored: pa.Table) -> pa.Table:
         """The values of stored state, as events bring them."""
-        if not (column := self.dictionaries.item_column(aggregate)):
+        if not (column := self.codebooks.item_column(aggregate)):
             return stored
-        columns = self.dictionaries.of(column).coded(unchunked(stored[0])).columns()
+        columns = self.codebooks.of(column).coded(unchunked(stored[0])).columns()
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     def as_stored(self, aggregate: Aggregate, sent: pa.Table) -> pa.Table:
         """The reverse of `as_sent`."""
-        if not (column := self.dictionaries.item_column(aggregate)):
+        if not (column := self.codebooks.item_column(aggregate)):
             return sent
-        return _as_values(aggregate, self.dictionaries.of(column).spelt(Coded.of(sent)))
+        return _as_values(aggregate, self.codebooks.of(column).spelt(CodedText.of(sent)))
 
 
 def _as_values(history: Aggregate, tokens: pa.Array) -> pa.Table:
@@ -165,9 +165,9 @@ class PartitionAggregator:
         self._aggregation, self._spec = aggregation, aggregation.spec
         self._name, self._number = f"annotations-{stream}-{number}", number
         self._aggregates = self._spec.streams[stream]
-        self._dictionary = aggregation.dictionaries.of(*self._aggregates[0].by)
-        # The keys are numbered from 0: first those of the dictionary, and then the others.
-        self._known, self._others = self._dictionary.codes_in(number), TokenTable()
+        self._codebook = aggregation.codebooks.of(*self._aggregates[0].by)
+        # The keys are numbered from 0: first those of the codebook, and then the others.
+        self._known, self._others = self._codebook.codes_in(number), TokenTable()
         self._aggregators = list(map(aggregation.aggregator, self._aggregates))
         for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
             aggregator.key_state = self._stored_state(aggregate)
@@ -216,9 +216,9 @@ class PartitionAggregator:
 
     def finish(self, task: TaskContext) -> PartitionResult:
         """Store the keys' state."""
-        known = self._dictionary.tokens[self._known.start : self._known.stop]
+        known = self._codebook.tokens[self._known.start : self._known.stop]
         keys = pa.concat_arrays([known, self._others.tokens()])
-        # In the order of their hashes, nothing depends on which keys the dictionary had.
+        # In the order of their hashes, nothing depends on which keys the codebook had.
         order = np.argsort(fingerprints(text_of(keys)), kind="stable")
         for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
             if aggregate.is_stored and aggregator.key_state is not None:
@@ -231,7 +231,7 @@ class PartitionAggregator:
             lengths={name: np.trim_zeros(own, "b").tolist() for name, own in self._lengths.items()},
         )
 
-    def _codes(self, keys: Coded) -> Array:
+    def _codes(self, keys: CodedText) -> Array:
         codes = keys.codes - np.int32(self._known.start)
         if unknown := keys.unknown():
             codes[unknown[0]] = len(self._known) + self._others.add(text_of(unknown[1]))
@@ -239,7 +239,7 @@ class PartitionAggregator:
 
     def _events(self, table: pa.Table) -> Events:
         """The events of a table, with the masks and values of all the aggregates."""
-        codes = self._codes(Coded.of(table.select([CODE, KEY])))
+        codes = self._codes(CodedText.of(table.select([CODE, KEY])))
         times = values_of(unchunked(table[TIME]))
         return Events(codes, times, table.drop_columns([CODE, KEY, TIME, ROW]))
 
@@ -255,9 +255,9 @@ class PartitionAggregator:
             fitted.files, aggregate.name, self._number, self._spec.partitions
         ):
             table = fitted.table(file.name)
-            keys = self._dictionary.coded(unchunked(table[KEY]))
-            rows = np.flatnonzero(self._dictionary.partitions_of(keys) == self._number)
-            codes = self._codes(Coded(keys.codes[rows], keys.others.take(column_of(rows))))
+            keys = self._codebook.coded(unchunked(table[KEY]))
+            rows = np.flatnonzero(self._codebook.partitions_of(keys) == self._number)
+            codes = self._codes(CodedText(keys.codes[rows], keys.others.take(column_of(rows))))
             parts.append((codes, take_rows(table.drop_columns(KEY), rows)))
         if not parts:
             return None

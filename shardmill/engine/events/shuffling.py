@@ -1,9 +1,10 @@
 """The first half of an exchange of events: from input shards to partitions of keys."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +20,14 @@ from shardmill.engine.aggregators import take_rows
 from shardmill.engine.batch import Batch, Engine, RunMode
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events.annotations import batch_of
-from shardmill.engine.events.dictionaries import Coded, Dictionaries
+from shardmill.engine.events.codebooks import Codebooks, CodedText
 from shardmill.engine.events.keyed_aggregates import HistoryAggregate, KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
+from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of
 from shardmill.tables.rejects import Rejects
 from shardmill.tables.rows import Reject, Rows
-from shardmill.tables.scanning import map_rows
 
 
 @dataclass(frozen=True)
@@ -105,19 +106,20 @@ class EventReader:
 
     def __init__(self, spec: ShuffleSpec, pool: WorkerPool) -> None:
         self._spec, self._engine = spec, Engine(spec.fitted, pool, [])
-        self.dictionaries = Dictionaries(spec.fitted.root, spec.vocabularies, spec.partitions, pool)
+        self.codebooks = Codebooks(spec.fitted.root, spec.vocabularies, spec.partitions, pool)
 
-    def blocks(self, task: TaskContext, shard: Shard) -> Iterator[BlockEvents]:
-        """The events of each block of a shard, in order."""
-        fitted = self._spec.fitted
-        wanted = fitted.plan.wanted(labelled=False, whole=self._spec.mode.samples)
-        columns = [*wanted.required, *wanted.optional]
-        return map_rows(task, shard, fitted.recipe.input, columns, lambda r: self._of(shard, r))
+    def blocks(
+        self, task: TaskContext, shards: Sequence[Shard]
+    ) -> Generator[BlockEvents, None, None]:
+        """The events of each block of some shards that share a task, in order."""
+        with Pass(task, shards, self._spec.fitted.plan, self._spec.mode) as rows_pass:
+            for shard in shards:
+                yield from rows_pass.map(shard, partial(self._of, shard))
 
     def _of(self, shard: Shard, rows: Rows) -> BlockEvents:
         spec, last_time = self._spec, self._spec.fitted.last_time
         batch = batch_of(self._engine, shard, rows, replace(spec.mode, events=True))
-        times, coded = times_of(batch, spec.fitted), dict[str, Coded]()
+        times, coded = times_of(batch, spec.fitted), dict[str, CodedText]()
         shared = {
             TIME: column_of(times),
             ROW: column_of(batch.rows.row_numbers.astype(spec.row_type, copy=False)),
@@ -139,27 +141,27 @@ class EventReader:
         batch: Batch,
         aggregates: Sequence[KeyBy],
         shared: dict[str, pa.Array],
-        coded: dict[str, Coded],
+        coded: dict[str, CodedText],
     ) -> tuple[pa.Table, Array]:
         """`coded` has the columns that have been looked up so far, for any stream."""
 
-        def codes_of(column: str) -> Coded:
+        def codes_of(column: str) -> CodedText:
             if column not in coded:
-                coded[column] = self.dictionaries.of(column).coded(batch.rows.text(column))
+                coded[column] = self.codebooks.of(column).coded_column(batch.rows, column)
             return coded[column]
 
-        by, dictionary = aggregates[0].by, self.dictionaries.of(*aggregates[0].by)
-        keys = codes_of(by[0]) if len(dictionary) else dictionary.coded(aggregates[0].keys(batch))
+        by, codebook = aggregates[0].by, self.codebooks.of(*aggregates[0].by)
+        keys = codes_of(by[0]) if len(codebook) else codebook.coded(aggregates[0].keys(batch))
         columns = {CODE: column_of(keys.codes), KEY: keys.others} | shared
         for at, aggregate in enumerate(aggregates):
-            if column := self.dictionaries.item_column(aggregate):
+            if column := self.codebooks.item_column(aggregate):
                 assert isinstance(aggregate, HistoryAggregate)
                 values, include_mask = codes_of(column).columns(), aggregate.include_mask(batch)
             else:
                 values, include_mask = aggregate.take(batch)
             columns[str(at)] = column_of(include_mask.view(np.uint8))
             columns |= {f"{at}.{name}": column for name, column in values.items()}
-        numbers = dictionary.partitions_of(keys)
+        numbers = codebook.partitions_of(keys)
         order = np.argsort(numbers, kind="stable")
         # Rows with no key come after the last partition's.
         order = order[: np.count_nonzero(numbers < self._spec.partitions)]
@@ -176,12 +178,11 @@ def shuffle_events(task: TaskContext, shards: Sequence[Shard], spec: ShuffleSpec
             stack.enter_context(Scatterer(task, f"events-{at}", spec.partitions))
             for at in range(len(spec.streams))
         ]
-        for shard in shards:
-            for block in reader.blocks(task, shard):
-                rejects.add(block.rejects)
-                totals = totals.merge(block.totals)
-                for scatterer, part in zip(scatterers, block.streams, strict=True):
-                    scatterer.add(*part)
+        for block in stack.enter_context(closing(reader.blocks(task, shards))):
+            rejects.add(block.rejects)
+            totals = totals.merge(block.totals)
+            for scatterer, part in zip(scatterers, block.streams, strict=True):
+                scatterer.add(*part)
     scattered = [scatterer.result() for scatterer in scatterers]
     return ShuffleResult(rows=totals.rows, scattered=scattered, totals=totals)
 

@@ -30,7 +30,7 @@ from shardmill.tables.rejects import Rejects
 
 # The most bytes of events in a round, and of state between rounds.
 ROUND_BYTES, STATE_BYTES = 160 << 20, 384 << 20
-# The room that a walk needs, with its dictionaries and the shards that it reads ahead.
+# The room that a walk needs, with its codebooks and the shards that it reads ahead.
 WALK_MEMORY = 2 * (ROUND_BYTES + STATE_BYTES)
 # Up to so many rows, a shard has too few blocks for many threads, and is read whole by one.
 SMALL_SHARD_ROWS = 1 << 20
@@ -44,14 +44,17 @@ class WalkResult(TaskResult):
 
 
 def walk_events(
-    task: TaskContext, shards: Sequence[Shard], shuffle: ShuffleSpec, spec: AggregateSpec
+    task: TaskContext, groups: Sequence[Sequence[Shard]], shuffle: ShuffleSpec, spec: AggregateSpec
 ) -> WalkResult:
-    """Annotate all rows, unless they are out of order or their keys' state grows too large."""
+    """Annotate all rows, unless they are out of order or their keys' state grows too large.
+
+    `groups` has the shards as the other passes give them to their tasks.
+    """
     reader, rejects = EventReader(shuffle, task.pool), Rejects(shuffle.mode.max_bad_rows)
     walk = _Walk(task, spec, reader)
-    totals, blocks_left = EventTotals(), sum(len(shard.blocks) for shard in shards)
+    totals, blocks_left = EventTotals(), sum(len(shard.blocks) for own in groups for shard in own)
     blocks_read, bytes_read = 0, 0
-    with closing(_blocks(task, shards, reader)) as blocks:
+    with closing(_blocks(task, groups, reader)) as blocks:
         for block in blocks:
             rejects.add(block.rejects)
             totals = totals.merge(block.totals)
@@ -71,19 +74,19 @@ def walk_events(
 
 
 def _blocks(
-    task: TaskContext, shards: Sequence[Shard], reader: EventReader
+    task: TaskContext, groups: Sequence[Sequence[Shard]], reader: EventReader
 ) -> Generator[BlockEvents, None, None]:
     """The events of every block in order, read on all threads."""
     alone = copy(task)
     alone.pool = WorkerPool()
-    for are_small, run in groupby(shards, lambda shard: shard.rows <= SMALL_SHARD_ROWS):
-        own = list(run)
-        if are_small and len(own) >= task.pool.workers:
-            for blocks in task.map(lambda shard: list(reader.blocks(alone, shard)), own):
+    for are_small, run in groupby(groups, lambda own: sum(s.rows for s in own) <= SMALL_SHARD_ROWS):
+        alike = list(run)
+        if are_small and len(alike) >= task.pool.workers:
+            for blocks in task.map(lambda shards: list(reader.blocks(alone, shards)), alike):
                 yield from blocks
         else:
-            for shard in own:
-                yield from reader.blocks(task, shard)
+            for shards in alike:
+                yield from reader.blocks(task, shards)
 
 
 class _Walk:
@@ -142,7 +145,7 @@ class _Walk:
 
     def _begin(self) -> None:
         if not self._aggregation:
-            self._aggregation = Aggregation(self._spec, self._task.pool, self._reader.dictionaries)
+            self._aggregation = Aggregation(self._spec, self._task.pool, self._reader.codebooks)
 
     def _update(self, place: tuple[int, int]) -> PartitionAggregator:
         if place not in self._aggregators:

@@ -15,8 +15,8 @@ from shardmill.engine.batch import RunMode
 from shardmill.engine.clock import time_text
 from shardmill.engine.events import (
     aggregating,
+    codebooks,
     counting,
-    dictionaries,
     keyed_aggregates,
     shuffling,
     state_files,
@@ -206,7 +206,7 @@ class KeyedStreams:
         if room is not None and room < walking.WALK_MEMORY:
             return None
         names = [shard.name for shard in self.shards]
-        result = self._run.one(walk_events.on(names, self.shards, shuffle, spec))
+        result = self._run.one(walk_events.on(names, task_shards(self.shards), shuffle, spec))
         self._keep_states([result])
         return (result.streams, result.totals) if result.streams else None
 
@@ -249,7 +249,7 @@ class KeyedStreams:
         rows = sum(shard.rows for shard in self.shards) + state_rows
         # Well below a chunk, so that only the partitions of the heaviest keys need several.
         count = math.ceil(rows / (0.75 * min(map(aggregating.chunk_rows, aggregated))))
-        vocabularies = dictionaries.vocabularies_for(fitted, aggregates, rows, self._room())
+        vocabularies = codebooks.vocabularies_for(fitted, aggregates, rows, self._room())
         is_narrow = aggregates and row_number_bound(self.shards, fitted.recipe) <= 2**32
         row_type = "uint32" if is_narrow else "int64"
         return ShuffleSpec(fitted, self._mode, streams, count, vocabularies, row_type)

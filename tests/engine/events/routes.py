@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from shardmill.engine.events import aggregating, dictionaries, walking
+from shardmill.engine.events import aggregating, codebooks, walking
 from shardmill.stages.ctr import events
 
 # A small chunk makes many partitions, and keys that are too large for memory.
@@ -19,8 +19,7 @@ ROUTES = {
     "state too large": _ROUNDS | {(walking, "STATE_BYTES"): 0},
     "exchange": _NO_WALK,
     "chunks": _NO_WALK | _SMALL_CHUNKS,
-    "text and lists": _NO_WALK
-    | {(dictionaries, "VOCABULARY_BYTES"): 0, (events, "SHARED_BYTES"): 0},
+    "text and lists": _NO_WALK | {(codebooks, "VOCABULARY_BYTES"): 0, (events, "SHARED_BYTES"): 0},
 }
 
 

@@ -1,10 +1,10 @@
-"""Dictionaries, by which keys and the items of histories travel as integer codes.
+"""Codebooks, by which keys and the items of histories travel as integer codes.
 
 A column's fitted vocabulary is a list of tokens that every task can load, so it serves as one. A
-token that is not in it travels as text. So a dictionary changes the cost, and never a result.
+token that is not in it travels as text. So a codebook changes the cost, and never a result.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,24 +21,26 @@ from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plan.plan import Node
+from shardmill.recipe.row_rules import single
 from shardmill.recipe.vocabulary import VocabularyOp
 from shardmill.tables.parquet_files import read_table
+from shardmill.tables.rows import Rows
 from shardmill.tables.types import Kind
 
-# The most stored bytes of vocabularies that serve as dictionaries, and what memory each takes.
+# The most stored bytes of vocabularies that serve as codebooks, and what memory each takes.
 VOCABULARY_BYTES, GROWTH = 64 << 20, 4
 UNKNOWN = -1
 
 
-class Coded(NamedTuple):
-    """A column of text as its codes in a dictionary."""
+class CodedText(NamedTuple):
+    """A column of text as its codes in a codebook."""
 
     codes: Array
     # The text where the code is `UNKNOWN`. If there is none, its type is null, which takes no room.
     others: pa.Array
 
     @classmethod
-    def of(cls, table: pa.Table) -> "Coded":
+    def of(cls, table: pa.Table) -> "CodedText":
         """From a table whose first two columns are those that `columns` gives."""
         return cls(values_of(buffers.unchunked(table[0])), buffers.unchunked(table[1]))
 
@@ -53,7 +55,7 @@ class Coded(NamedTuple):
         return rows, self.others if is_whole else buffers.take(self.others, rows)
 
 
-class Dictionary:
+class Codebook:
     """Distinct tokens in the order of their hashes, so that a partition has a range of codes."""
 
     def __init__(self, tokens: pa.Array, partitions: int) -> None:
@@ -75,17 +77,20 @@ class Dictionary:
         bounds = narrowed(np.array([partition, partition + 1]), self._partitions)
         return range(*np.searchsorted(self._numbers, bounds))
 
-    def coded(self, text: pa.Array) -> Coded:
+    def coded(self, text: pa.Array) -> CodedText:
         if not len(self):
-            return Coded(np.full(len(text), UNKNOWN, np.int32), text.cast(pa.string()))
-        viewed = text_of(text)
-        codes = self._index.find(viewed, UNKNOWN).astype(np.int32)
-        if codes.min(initial=0) != UNKNOWN:
-            return Coded(codes, pa.nulls(len(codes)))
-        views = viewed.views * (codes == UNKNOWN).repeat(2)
-        return Coded(codes, buffers.text_column(views, viewed.heap).cast(pa.string()))
+            return CodedText(np.full(len(text), UNKNOWN, np.int32), text.cast(pa.string()))
+        return _with_others(self._find(text), lambda: text)
 
-    def spelt(self, coded: Coded) -> pa.Array:
+    def coded_column(self, rows: Rows, name: str) -> CodedText:
+        """A column of a block. If that has codes of its own, each distinct token is found once."""
+        own = rows.coded(name) if rows.has_codes(name) else None
+        if own is None or (tokens := own.dictionary.tokens) is None:
+            return self.coded(single(rows, name, rows.text(name)))
+        codes = own.dictionary.cached(self, lambda: self._find(tokens))
+        return _with_others(codes.take(own.codes), lambda: rows.text(name))
+
+    def spelt(self, coded: CodedText) -> pa.Array:
         """The text that was `coded`."""
         if not (unknown := coded.unknown()):
             return self.tokens.take(column_of(coded.codes)).cast(pa.string())
@@ -95,7 +100,7 @@ class Dictionary:
         places[rows] = len(known) + np.arange(len(rows))
         return pa.concat_arrays([known.cast(pa.string()), text]).take(column_of(places))
 
-    def partitions_of(self, keys: Coded) -> Array:
+    def partitions_of(self, keys: CodedText) -> Array:
         """Each key's partition. An empty key gets the number after the last."""
         known = self._numbers if len(self) else narrowed(np.zeros(1), self._partitions)
         numbers = known.take(keys.codes)
@@ -106,30 +111,41 @@ class Dictionary:
             numbers[rows] = np.where(viewed.views[::2] == 0, self._partitions, found)
         return numbers
 
+    def _find(self, text: pa.Array) -> Array:
+        return self._index.find(text_of(text), UNKNOWN).astype(np.int32)
+
+
+def _with_others(codes: Array, text: Callable[[], pa.Array]) -> CodedText:
+    if codes.min(initial=0) != UNKNOWN:
+        return CodedText(codes, pa.nulls(len(codes)))
+    views, heap = text_of(text())
+    others = buffers.text_column(views * (codes == UNKNOWN).repeat(2), heap)
+    return CodedText(codes, others.cast(pa.string()))
+
 
 def _partitions_of(hashes: Array, partitions: int) -> Array:
     """Partitions are ranges of hashes, so those of two runs overlap little."""
     return np.asarray((hashes >> np.uint64(32)) * np.uint64(partitions) >> np.uint64(32))
 
 
-class Dictionaries:
-    """The dictionary of each column that has a vocabulary in `vocabularies`."""
+class Codebooks:
+    """The codebook of each column that has a vocabulary in `vocabularies`."""
 
     def __init__(
         self, root: str, vocabularies: Mapping[str, StoredFile], partitions: int, pool: WorkerPool
     ) -> None:
-        def load(file: StoredFile) -> Dictionary:
-            return Dictionary(buffers.unchunked(read_table(file.uri(root))["token"]), partitions)
+        def load(file: StoredFile) -> Codebook:
+            return Codebook(buffers.unchunked(read_table(file.uri(root))["token"]), partitions)
 
         files = {file.name: file for file in vocabularies.values()}
         loaded = dict(zip(files, pool.map(load, files.values()), strict=True))
-        self._loaded: dict[tuple[str, ...], Dictionary] = {
+        self._loaded: dict[tuple[str, ...], Codebook] = {
             (column,): loaded[file.name] for column, file in vocabularies.items()
         }
-        self._empty = Dictionary(pa.nulls(0, pa.large_string()), partitions)
+        self._empty = Codebook(pa.nulls(0, pa.large_string()), partitions)
 
-    def of(self, *columns: str) -> Dictionary:
-        """The dictionary of a column, or of a key's columns. It is empty where there is none."""
+    def of(self, *columns: str) -> Codebook:
+        """The codebook of a column, or of a key's columns. It is empty where there is none."""
         return self._loaded.get(columns, self._empty)
 
     def item_column(self, aggregate: KeyBy) -> str | None:
