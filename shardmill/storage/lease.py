@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from shardmill.errors import ShardmillError
 from shardmill.storage import store
-from shardmill.storage.remote import Refused, ask, protocol_of, with_retries
+from shardmill.storage.remote import Refused, ask, protocol_of, upload_limit, with_retries
 
 LEASE_VERSION = 1
 LEASE_SECONDS = 60
@@ -132,7 +132,9 @@ def _replace(uri: str, version: str | None, lease: Lease) -> None:
         if _version(uri) != version:  # all the check there is on a store without conditions
             return
         try:
-            store.filesystem(uri).pipe_file(uri, lease.model_dump_json().encode(), **condition)
+            content = lease.model_dump_json().encode()
+            limit = upload_limit(uri, len(content))
+            store.filesystem(uri).pipe_file(uri, content, **condition, **limit)
         except OSError as error:
             # gcsfs reports another generation as an error of its own, caused by this one.
             if not isinstance(error.__cause__, FileExistsError):

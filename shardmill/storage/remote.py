@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 StorageOptions = Mapping[str, Mapping[str, Any]]
 
 PATIENCE_SECONDS = 60
+# An upload is made again after so long, plus its size at this many bytes a second.
+UPLOAD_SECONDS, SLOWEST_UPLOAD = 20, 20_000
 FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS = 0.5, 8
 # Errors go by name, since those of botocore, aiohttp, Azure and httpx are not Python's, and
 # the libraries are optional.
@@ -85,6 +87,15 @@ def ask(uri: str, method: str, *args: Any, **kwargs: Any) -> Any:
     """Call a method of fsspec on a URI."""
     request = getattr(filesystem(uri), method)
     return with_retries(uri, lambda: request(urls.whole(uri), *args, **kwargs))
+
+
+def upload_limit(uri: str, size: int) -> dict[str, float]:
+    """The argument with which fsspec gives up an upload of so many bytes.
+
+    S3's client first waits to be told to go on, and none of its own timeouts covers that wait.
+    """
+    is_async = filesystem(uri).async_impl
+    return {"timeout": UPLOAD_SECONDS + size / SLOWEST_UPLOAD} if is_async else {}
 
 
 def with_retries(uri: str, request: Callable[[], Result]) -> Result:

@@ -17,14 +17,20 @@ from pydantic import BaseModel, ConfigDict
 
 from shardmill.errors import BadInput
 from shardmill.storage import in_memory
-from shardmill.storage.remote import RangedFile, Refused, ask, locate, read_range, with_retries
+from shardmill.storage.remote import (
+    RangedFile,
+    Refused,
+    ask,
+    locate,
+    read_range,
+    upload_limit,
+    with_retries,
+)
 from shardmill.storage.remote import filesystem as filesystem
 from shardmill.storage.urls import is_web, remember, whole_urls
 from shardmill.storage.urls import public as public
 
 READ_AHEAD_BYTES = 4 << 20
-# An upload is tried again after so long, plus its size at this many bytes a second.
-UPLOAD_SECONDS, SLOWEST_UPLOAD = 60, 20_000
 # Precedes the random end of a fingerprint that the server gave too little for.
 _UNVERSIONED = " unversioned "
 
@@ -180,7 +186,7 @@ def write_bytes(
 ) -> None:
     """Replace a file all at once. The options are those of `replacing`."""
     if not is_local(uri):
-        ask(uri, "pipe_file", content)
+        ask(uri, "pipe_file", content, **upload_limit(uri, len(content)))
         return
     with replacing(uri, scratch=scratch, durable=durable) as draft, open(draft, "wb") as file:
         file.write(content)
@@ -217,9 +223,7 @@ def copy_in(path: str, uri: str) -> None:
         os.makedirs(parent(uri), exist_ok=True)
         shutil.copyfile(path, uri)
     else:
-        # An upload can hang with its answer unread, which no timeout of the client's covers.
-        remote, seconds = filesystem(uri), UPLOAD_SECONDS + os.path.getsize(path) / SLOWEST_UPLOAD
-        limit = {"timeout": seconds} if remote.async_impl else {}
+        remote, limit = filesystem(uri), upload_limit(uri, os.path.getsize(path))
         with_retries(uri, lambda: remote.put_file(path, uri, **limit))
 
 
