@@ -27,6 +27,7 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, Text, column_of, frozen, text_of, values_of
 from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.histograms import uniform_buckets
+from shardmill.kernels.missing import fill_numbers
 from shardmill.kernels.numbers import parse_hex
 from shardmill.kernels.times import seconds_of, why_not_a_time
 from shardmill.kernels.token_table import TokenTable
@@ -162,7 +163,7 @@ def _fill(expr: Expr) -> Function:
     if expr.kind is Kind.TEXT:
         filler = text.one_text(value)
         return lambda scope, values: text.fill(values, filler)
-    return lambda scope, values: np.where(np.isnan(values), value, values)
+    return lambda scope, values: fill_numbers(values, value)
 
 
 def _first_column(expr: Expr) -> str:

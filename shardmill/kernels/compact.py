@@ -1,10 +1,11 @@
 """Columns in fewer bytes, and back."""
 
 import numpy as np
+import pyarrow as pa
 
-from shardmill.kernels.buffers import Array
+from shardmill.kernels.buffers import Array, frozen, string_column, strings_of
 from shardmill.kernels.compiler import kernel
-from shardmill.kernels.machine import prefetch
+from shardmill.kernels.machine import load_word, prefetch, store_word
 
 U = np.uint64
 AHEAD = 48
@@ -26,6 +27,43 @@ def narrow_floats(values: Array, out: Array) -> bool:
 def look_up_codes(table: Array, codes: Array, ids: Array) -> None:
     for row in range(len(codes)):
         ids[row] = table[codes[row]]
+
+
+@kernel
+def _pick(values: Array, rows: Array, out: Array) -> None:
+    for at in range(len(rows)):
+        out[at] = values[U(rows[at])]
+
+
+def picked(values: Array, rows: Array) -> Array:
+    """The values of some rows, which must exist. NumPy's `take` checks each, at twice the cost."""
+    words = f"u{values.itemsize}"  # so that one compiled loop serves every type of a size
+    out = np.empty(len(rows), words)
+    _pick(frozen(values.view(words)), rows, out)
+    return frozen(out.view(values.dtype))
+
+
+@kernel
+def _pick_strings(offsets: Array, data: Array, rows: Array, ends: Array) -> Array:
+    end = ends[0] = 0
+    for at in range(len(rows)):
+        end += offsets[U(rows[at] + 1)] - offsets[U(rows[at])]
+        ends[at + 1] = end
+    out = np.empty(end + 8, np.uint8)
+    for at in range(len(rows)):
+        start, length = offsets[U(rows[at])], ends[at + 1] - ends[at]
+        if length <= 8 and start + 8 <= len(data):  # most tokens, as one word
+            store_word(out, ends[at], load_word(data, start))
+        else:
+            for byte in range(length):
+                out[U(ends[at] + byte)] = data[U(start + byte)]
+    return out[:end]
+
+
+def picked_strings(tokens: pa.Array, rows: Array) -> pa.Array:
+    """As `picked`, for text with no nulls. Arrow's `take` needs four times as long for tokens."""
+    ends, places = np.empty(len(rows) + 1, np.int64), frozen(rows.astype(np.int64))
+    return string_column(ends, _pick_strings(*strings_of(tokens), places, ends))
 
 
 @kernel

@@ -15,6 +15,7 @@ EXACT_BINS = 1024
 BINS = EXACT_BINS + 64
 EXPONENTS = 2048
 RUN = 1024
+SMALL_WHOLE = 2.0**26
 LOW = U(0xFFFFFFFF)
 # So many ids stay in the CPU's cache. Of more, each is prefetched so many rows ahead.
 CACHED_IDS, AHEAD = 1 << 15, 64
@@ -166,14 +167,23 @@ def tally_floats(values: Array, bins: Array, out: Array) -> int:
     """
     rounded = 0
     largest = np.float64(np.finfo(np.float32).max)
-    for row in range(len(values)):
-        value = min(max(select(values[row] != values[row], 0.0, values[row]), -largest), largest)
-        out[row] = value
-        rounded += (out[row] != values[row]) & (values[row] == np.floor(values[row]))
-        magnitude = max(
-            (float_bits(abs(value)) >> 51) - 2 * (1023 - 8) + 1, select(value != 0, 1, 0)
-        )
-        bins[U(EXACT_BINS // 2 + select(value < 0, -magnitude, magnitude))] += 1
+    places, lanes = np.empty(RUN, U), np.zeros(4 * BINS, np.int32)
+    for start in range(0, len(values), RUN):
+        own, written = values[start : start + RUN], out[start : start + RUN]
+        for step in range(len(own)):  # no branch, so this compiles to SIMD
+            given = own[step]
+            value = select(given != given, 0.0, given)
+            value = select(value > largest, largest, select(value < -largest, -largest, value))
+            narrow = written[step] = np.float32(value)
+            rounded += (np.float64(narrow) != given) & (given == np.floor(given))
+            octaves = np.int64(U(float_bits(abs(value))) >> U(51)) - 2 * (1023 - 8) + 1
+            magnitude = max(octaves, select(value != 0, 1, 0))
+            place = EXACT_BINS // 2 + select(value < 0, -magnitude, magnitude)
+            places[step] = 4 * place + (step & 3)
+        for step in range(len(own)):
+            lanes[places[step]] += 1
+    for place in range(len(lanes)):
+        bins[place >> 2] += lanes[place]
     return rounded
 
 
@@ -215,17 +225,31 @@ def add_moments(values: Array, sums: Array, squares: Array) -> int:
     Magnitudes are capped at 1e150, whose square is finite. Returns how many were not NaN.
     """
     count = 0
-    for row in range(len(values)):
-        present = values[row] == values[row]
-        value = min(max(select(present, values[row], 0.0), -1e150), 1e150)
-        count += present
-        _add_exactly(sums, value)
-        # Dekker's split: the products of halves are exact.
-        spread = value * 134217729.0
-        high = spread - (spread - value)
-        low = value - high
-        _add_exactly(squares, high * high)
-        if low:
-            _add_exactly(squares, 2 * high * low)
-            _add_exactly(squares, low * low)
+    for start in range(0, len(values), RUN):
+        own = values[start : start + RUN]
+        # Counts are the usual case. So many whole numbers of 26 bits sum exactly, and in SIMD.
+        total = total_of_squares = others = 0
+        for step in range(len(own)):
+            present = own[step] == own[step]
+            whole = np.int32(select(abs(own[step]) < SMALL_WHOLE, own[step], 0.0))
+            count += present
+            others += present & (np.float64(whole) != own[step])
+            total += np.int64(whole)  # type: ignore[assignment]
+            total_of_squares += np.int64(whole) * np.int64(whole)  # type: ignore[assignment]
+        if not others:
+            _add_exactly(sums, float(total))
+            _add_exactly(squares, float(total_of_squares >> 32 << 32))
+            _add_exactly(squares, float(total_of_squares & 0xFFFFFFFF))
+            continue
+        for step in range(len(own)):
+            value = min(max(select(own[step] == own[step], own[step], 0.0), -1e150), 1e150)
+            _add_exactly(sums, value)
+            # Dekker's split: the products of halves are exact.
+            spread = value * 134217729.0
+            high = spread - (spread - value)
+            low = value - high
+            _add_exactly(squares, high * high)
+            if low:
+                _add_exactly(squares, 2 * high * low)
+                _add_exactly(squares, low * low)
     return count

@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.kernels.buffers import Array, is_list, text_of, values_of
+from shardmill.kernels.buffers import Array, frozen, is_list, text_of, values_of
 from shardmill.kernels.compiler import kernel
+from shardmill.kernels.machine import select
 
 
 @kernel
@@ -15,6 +16,19 @@ def fill_views(views: Array, filler: Array, out: Array) -> None:
         is_empty = np.uint64(views[at] == 0)
         out[at] = views[at] | first * is_empty
         out[after] = views[after] | second * is_empty
+
+
+@kernel
+def _fill_nan(values: Array, filler: float, out: Array) -> None:
+    for row in range(len(values)):
+        out[row] = select(values[row] != values[row], filler, values[row])
+
+
+def fill_numbers(values: Array, filler: float) -> Array:
+    """Floats with a filler for NaN. NumPy's `where` branches, and is several times slower."""
+    out = np.empty(values.shape)
+    _fill_nan(frozen(values.ravel()), float(filler), out.ravel())
+    return out
 
 
 @kernel

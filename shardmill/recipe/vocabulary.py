@@ -14,6 +14,7 @@ import pyarrow as pa
 from shardmill.expressions.expr import Expr
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.compact import picked_strings
 from shardmill.kernels.tokens import find_tokens, hashed_where_absent, index_of
 from shardmill.recipe.op import GrowingOp, IdSpace, State, TakesText
 from shardmill.recipe.statistics.tokens import TokenCounts
@@ -26,6 +27,7 @@ SINCE = "publication"
 WITHOUT_ID = "tokens_without_id"
 # How the warning begins that a vocabulary has a number as 17 and as 17.0.
 TWO_SPELLINGS = "has both"
+_LARGE_COUNT = 2**16 - 1
 
 
 class IdSupply(NamedTuple):
@@ -76,7 +78,12 @@ class VocabularyOp(TakesText, GrowingOp):
 
     def rank(self, tokens: pa.Array, counts: Array, rows: Array) -> Array:
         """Sort rows, which come as first seen, best first. No third token may sway two's order."""
-        return rows[np.argsort(-counts[rows], kind="stable")]
+        # NumPy sorts 16-bit numbers by radix, and few counts are larger.
+        own = counts[rows]
+        order = np.argsort(~np.minimum(own, _LARGE_COUNT).astype(np.uint16), kind="stable")
+        large = order[: np.count_nonzero(own >= _LARGE_COUNT)]
+        large[:] = large[np.argsort(-own[large], kind="stable")]
+        return rows[order]
 
     def statistic(self) -> TokenCounts:
         return TokenCounts()
@@ -200,18 +207,8 @@ def _two_spellings(vocabulary: pa.Table) -> str | None:
 
 
 def _vocabulary(tokens: pa.Array, counts: Array, kept: Array, ids: Array) -> pa.Table:
-    columns = [_taken(tokens, kept), column_of(ids), column_of(counts[kept])]
+    columns = [picked_strings(tokens, kept), column_of(ids), column_of(counts[kept])]
     return pa.Table.from_arrays(columns, ["token", "id", "count"])
-
-
-def _taken(tokens: pa.Array, rows: Array) -> pa.Array:
-    """Some of the tokens. Usually they are all but the empty one, and their bytes can stay."""
-    offsets, data = buffers.strings_of(tokens)
-    if len(rows) and len(tokens) - len(rows) <= 1:
-        starts, ends = offsets[:-1].take(rows), offsets[1:].take(rows)
-        if (starts[1:] == ends[:-1]).all():
-            return buffers.string_column(np.append(starts, ends[-1]), data)
-    return buffers.take(tokens, rows)
 
 
 def _same(number: int, rows: int) -> pa.Array:

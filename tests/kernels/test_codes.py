@@ -2,14 +2,19 @@
 
 import math
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from shardmill.kernels import compact, histograms
 from shardmill.kernels.buffers import frozen, text_of
 from shardmill.kernels.token_table import TokenTable
+from shardmill.plugins.ops.categorify import Categorify
+from shardmill.recipe.statistics.numbers import Moments
 
 
 def bin_of(id):
@@ -86,3 +91,32 @@ def test_a_cleared_table_leaves_the_tokens_that_it_gave():
 
     assert tokens.to_pylist() == ["first", "a token that is not short"]
     assert (codes.tolist(), table.tokens().to_pylist()) == ([0, 1, 0], ["other", ""])
+
+
+@pytest.mark.parametrize("odd", [3.0, -(2.0**26) + 1, 2.0**26, 0.1, 1e100])
+def test_moments_are_exact_for_whole_numbers_and_any_others(odd):
+    values = [math.nan, *[2.0**26 - 1] * 2500, *[odd] * 700, -7.0]
+    collector = Moments().collector()
+    collector.add(pa.array(values), None)
+
+    exact = [Fraction(value) for value in values[1:]]
+    assert Moments.of(collector.table()) == (len(exact), sum(exact), sum(x * x for x in exact))
+
+
+def test_tokens_are_ranked_by_any_count_and_then_as_first_seen():
+    counts = np.array([1, 65_535, 9, 70_000, 65_534, 2**40, 9, 65_535, 65_536, 1])
+    rows = np.arange(1, len(counts))
+
+    ranked = Categorify().rank(pa.array(["x"] * len(counts)), counts, rows)
+
+    assert ranked.tolist() == sorted(rows, key=lambda row: -counts[row])
+
+
+@given(st.lists(st.text(max_size=12), min_size=2), st.data())
+def test_rows_are_picked_as_from_a_list(words, data):
+    rows = np.array(data.draw(st.lists(st.integers(0, len(words) - 2))), np.int64)
+    tokens = pa.array(words, pa.large_string())[1:]
+    lengths = np.array([*map(len, words[1:])], np.float32)
+
+    assert compact.picked_strings(tokens, rows).to_pylist() == [words[row + 1] for row in rows]
+    assert compact.picked(lengths, rows).tolist() == [len(words[row + 1]) for row in rows]

@@ -11,7 +11,7 @@ from shardmill.core.table import Block
 from shardmill.engine.blocks.store import Part
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, frozen
-from shardmill.kernels.compact import narrow_floats
+from shardmill.kernels.compact import narrow_floats, picked
 from shardmill.tables.coded import Coded, Dictionary
 from shardmill.tables.format import RawRows
 from shardmill.tables.rows import NUMBERS, Rows, Source
@@ -168,7 +168,7 @@ class ParsedRows(Rows):
         return self._parents is None and len(self.indices) == self._whole
 
     def _left(self, values: Array) -> Array:
-        return values if self._is_whole else frozen(values.take(self._input_indices))
+        return values if self._is_whole else picked(values, self._input_indices)
 
 
 class _LazyColumns(MutableMapping[str, pa.Array]):

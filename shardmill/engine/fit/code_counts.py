@@ -16,7 +16,7 @@ from shardmill.engine.batch import Batch, Engine, evaluate_tokens
 from shardmill.engine.blocks.store import BlockStore, Part
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, frozen
-from shardmill.kernels.compact import count_codes
+from shardmill.kernels.compact import count_codes, picked_strings
 from shardmill.kernels.token_table import TokenTable, add_counts, grown
 from shardmill.kernels.tokens import token_batches
 from shardmill.plan.plan import Plan, Step
@@ -94,8 +94,8 @@ class CodeCounts:
         others = np.flatnonzero(grown(column.counts, len(own))[: len(own)] == 0)
         places = np.empty(len(own), np.uint32)
         places[order], places[others] = np.split(np.arange(len(own), dtype=np.uint32), [len(order)])
-        table = _table(buffers.take(own, order), column.counts.take(order))
-        return Counted(table, buffers.take(own, others), [places])
+        table = _table(picked_strings(own, order), column.counts.take(order))
+        return Counted(table, picked_strings(own, others), [places])
 
     def _pooled(self, tokens: Sequence[pa.Array]) -> Counted:
         """Several codes may stand for one token, so each code's token is hashed once."""
@@ -110,7 +110,7 @@ class CodeCounts:
         places = np.empty(len(whole), np.uint32)
 
         def number(codes: Array) -> int:
-            own = pa.Table.from_arrays([buffers.take(whole, codes)], ["token"])
+            own = pa.Table.from_arrays([picked_strings(whole, codes)], ["token"])
             if found := [table.add(text) for text, _ in token_batches(own)]:
                 places[codes] = np.concatenate(found)
             return len(table)
@@ -119,8 +119,8 @@ class CodeCounts:
         sums = np.zeros(number(np.flatnonzero(counts == 0)), np.int64)
         add_counts(sums, places.astype(np.int64), frozen(counts))
         distinct = table.tokens()
-        uncounted = buffers.take(distinct, np.arange(counted, len(distinct)))
-        counted_table = _table(buffers.take(distinct, np.arange(counted)), sums[:counted])
+        uncounted = picked_strings(distinct, np.arange(counted, len(distinct)))
+        counted_table = _table(picked_strings(distinct, np.arange(counted)), sums[:counted])
         return Counted(counted_table, uncounted, np.split(places, starts[1:-1]))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.core.base import Model
 from shardmill.core.identity import digest
@@ -21,7 +22,8 @@ from shardmill.engine.write.encoding import encode
 from shardmill.engine.write.row_sample import RowSample, merge_samples
 from shardmill.engine.write.spelling import require_fitted_spelling
 from shardmill.engine.write.tallies import sample_of_rows, tally_id_ranges, tally_sizes
-from shardmill.kernels.buffers import Array, take
+from shardmill.kernels.buffers import Array, column_of, take, values_of
+from shardmill.kernels.compact import picked
 from shardmill.recipe.hours import rows_by_hour
 from shardmill.recipe.splits import TRAIN
 from shardmill.tables.format import Features
@@ -265,4 +267,8 @@ def stem_of(shard: Shard) -> str:
 
 
 def _taken(features: Features, rows: Array) -> Features:
-    return {name: [take(column, rows) for column in columns] for name, columns in features.items()}
+    def taken(column: pa.Array) -> pa.Array:
+        is_plain = pa.types.is_primitive(column.type)
+        return column_of(picked(values_of(column), rows)) if is_plain else take(column, rows)
+
+    return {name: list(map(taken, columns)) for name, columns in features.items()}
