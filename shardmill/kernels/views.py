@@ -1,9 +1,16 @@
-"""Arrow's strings, which may have nulls, as the views that kernels take."""
+"""Arrow's strings and numbers, which may have nulls, as the views and floats that kernels take."""
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.kernels.buffers import MAX_HEAP_BYTES, NO_BYTES, Array, frozen, text_column
+from shardmill.kernels.buffers import (
+    MAX_HEAP_BYTES,
+    NO_BYTES,
+    Array,
+    frozen,
+    text_column,
+    values_of,
+)
 from shardmill.kernels.compiler import inlined, kernel
 from shardmill.kernels.machine import load_word, select, store_short_view
 
@@ -62,6 +69,27 @@ def viewed(column: pa.Array, trim: bool) -> pa.Array:
     data, views = _bytes_of(content), np.empty(2 * len(column), U)
     _view_strings(ends, data, _validity(column), column.offset, trim, views)
     return text_column(views, data)
+
+
+@kernel
+def _widen(values: Array, validity: Array, first: int, floats: Array) -> None:
+    # A byte of the bitmap at a time, where it lines up with the values.
+    whole = 0 if first & 7 else len(floats) >> 3
+    for byte in range(whole):
+        bits = validity[U((first >> 3) + byte)]
+        for bit in range(8):
+            at = U(8 * byte + bit)
+            floats[at] = select(bits >> bit & 1 != 0, np.float64(values[at]), np.nan)
+    for row in range(8 * whole, len(floats)):
+        floats[row] = select(_is_valid(validity, first + row), np.float64(values[row]), np.nan)
+
+
+def floats_of(column: pa.Array) -> Array:
+    """A column of int64 or float64 as floats, with NaN for a null."""
+    if not column.null_count:
+        return frozen(values_of(column).astype(np.float64, copy=False))
+    _widen(values_of(column), _validity(column), column.offset, floats := np.empty(len(column)))
+    return frozen(floats)
 
 
 def _validity(column: pa.Array) -> Array:

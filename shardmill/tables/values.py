@@ -19,7 +19,7 @@ from shardmill.kernels.buffers import Array
 from shardmill.kernels.numbers import parse_numbers
 from shardmill.kernels.token_table import TokenTable
 from shardmill.kernels.tokens import format_numbers as format_numbers
-from shardmill.kernels.views import can_view, viewed
+from shardmill.kernels.views import can_view, floats_of, viewed
 from shardmill.tables.stored import (
     NUMBER,
     nearest_float32,
@@ -98,8 +98,10 @@ def as_numbers(column: pa.Array, notation: Notation = PLAIN) -> tuple[Array, boo
 
 def _written_numbers(column: pa.Array, notation: Notation) -> tuple[Array, bool]:
     if (is_numeric(column) and not notation.missing) or pa.types.is_boolean(column.type):
-        floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
-        values = _with_nan_for_null(floats)
+        is_wide = column.type in (pa.int64(), pa.float64())
+        values = floats_of(column if is_wide else column.cast(pa.float64(), safe=False))
+        if not pa.types.is_floating(column.type):
+            return values, True
     else:
         is_typed = is_numeric(column) or pa.types.is_decimal(column.type)
         notation = notation._replace(decimal=".", thousands=None) if is_typed else notation
@@ -111,15 +113,6 @@ def _written_numbers(column: pa.Array, notation: Notation) -> tuple[Array, bool]
         values[unusual] = _parse_unusual(buffers.take(text, unusual), notation)
     too_large = np.abs(values) > MAX_MAGNITUDE
     return (np.where(too_large, np.inf, values), False) if too_large.any() else (values, True)
-
-
-def _with_nan_for_null(floats: pa.Array) -> Array:
-    values = buffers.values_of(floats)
-    if not floats.null_count:
-        return values
-    bits = np.unpackbits(np.frombuffer(floats.buffers()[0], np.uint8), bitorder="little")
-    is_valid = bits[floats.offset : floats.offset + len(floats)].view(np.bool_)
-    return buffers.frozen(np.where(is_valid, values, np.nan))
 
 
 def as_integers(column: pa.Array, floats: Array, notation: Notation = PLAIN) -> tuple[Array, Array]:
