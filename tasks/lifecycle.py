@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from shardmill.core.progress import listener
 from shardmill.core.summary import Summary
 from shardmill.core.workspace import Workspace
 from shardmill.errors import BadInput, ShardmillError, Stopped, explained
-from shardmill.options.base import JobOptions
+from shardmill.options.base import THREADS, JobOptions
 from shardmill.options.form import in_form_terms
 from shardmill.plugins.jobs.ctr.built_in import SAVED_RECIPE
 from shardmill.server.open_runs import OpenRun
@@ -34,6 +34,7 @@ from shardmill.stages.given_inputs import Options, with_demo_data
 from shardmill.stages.publish import report_latest_warnings
 from shardmill.stages.run import Run
 from shardmill.storage import store
+from shardmill.storage.spool import spooling
 from shardmill.storage.urls import holds_secret
 from shardmill.tasks.connection import ServerLost, drop_unsent_history
 from shardmill.tasks.credentials import Credentials
@@ -170,6 +171,7 @@ def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Itera
             with (
                 page.watch.running(pool, killed_run),
                 closing(pool),
+                spooling(workspace.root) if _may_spool(options) else nullcontext(),
                 executor_for(options, pool, run_id) as executor,
             ):
                 run = Run(job, workspace, PrefectRunner(pool, executor, page.watch, config), page)
@@ -190,6 +192,11 @@ def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Itera
                     _discard_proposal(workspace, str(error))
                 _remove(new_folders)
             raise
+
+
+def _may_spool(options: JobOptions) -> bool:
+    """A cluster's workers could not read the spool, and the system's cache may count as memory."""
+    return options.executor == THREADS and not options.memory
 
 
 def _discard_proposal(workspace: Workspace, error: str) -> None:

@@ -21,6 +21,7 @@ from shardmill.flows.forget import forget
 from shardmill.options.ctr import CtrOptions
 from shardmill.options.forget import ForgetOptions
 from shardmill.stages.run import Run
+from shardmill.storage.spool import spooling
 from shardmill.tasks import cache, runner
 from shardmill.tasks.executors import Executor
 from shardmill.tasks.shard_task import RunConfig
@@ -67,6 +68,7 @@ def _run(flow, options):
     body, workspace = inspect.getclosurevars(flow.fn).nonlocals["body"], Workspace(options.out)
     with (
         workspace.locked(),
+        spooling(options.out),
         closing(WorkerPool(options.workers or 1)) as pool,
         mock.patch.object(runner, "Task", lambda function, **settings: function),
     ):

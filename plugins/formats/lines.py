@@ -2,7 +2,10 @@
 
 import json
 from abc import ABC
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from itertools import count, pairwise
 from typing import NamedTuple
@@ -24,6 +27,7 @@ from shardmill.tables.format import Reader
 BLOCK_BYTES = 16 << 20
 BLOCK_CELLS = 3 << 20
 TAIL_BYTES = 1 << 16
+CHUNKS_AHEAD = 3
 
 
 class Tail(NamedTuple):
@@ -96,7 +100,10 @@ def scan_lines(
 
     unfinished = tail = b""
     ranges = ((start, start + CHUNK_BYTES) for start in count(dialect.start, CHUNK_BYTES))
-    for (data, size), digest in pool.map(_read_and_sum, source.chunks(ranges)):
+    reads = source.chunks(ranges, keeps=not one_shard)
+    if source.compression and pool.workers > 1 and source.file.size > CHUNK_BYTES:
+        reads = _read_ahead(reads)
+    for (data, size), digest in pool.map(_read_and_sum, reads):
         checksum.update(digest)
         tail = (tail + data[:size][-TAIL_BYTES:].tobytes())[-TAIL_BYTES:]
         if dialect.is_plain:
@@ -133,6 +140,20 @@ def _blocks(cuts: list[list[int]], end: int) -> tuple[Block, ...]:
         for (start, first_row, lines), (stop, last_row, _) in pairwise(cuts)
         if last_row > first_row
     )
+
+
+def _read_ahead(reads: Iterator[Callable[[], Chunk]]) -> Iterator[Callable[[], Chunk]]:
+    """Decompress on a thread that does nothing else, since no other can help with that."""
+    with ThreadPoolExecutor(1, thread_name_prefix="shardmill-inflate") as thread:
+        context = copy_context()
+
+        def begin() -> Future[Callable[[], Chunk] | None]:
+            return thread.submit(context.run, lambda: next(reads, None))
+
+        pending = deque(begin() for _ in range(CHUNKS_AHEAD))
+        while read := pending.popleft().result():
+            pending.append(begin())
+            yield read
 
 
 def _read_and_sum(read: Callable[[], Chunk]) -> tuple[Chunk, bytes]:

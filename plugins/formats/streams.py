@@ -4,7 +4,7 @@ import codecs
 import lzma
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -19,7 +19,7 @@ from shardmill.errors import BadInput, explaining_damage
 from shardmill.kernels.buffers import Array, allocate
 from shardmill.kernels.delimited import PADDING
 from shardmill.plugins.formats.binary import MAGIC_BYTES, refuse_binary, refuse_known_binary
-from shardmill.storage import store
+from shardmill.storage import spool, store
 from shardmill.storage.store import FileRef
 
 COMPRESSIONS = {
@@ -61,6 +61,17 @@ def decompressed(uri: str) -> Any:
     return pa.input_stream(raw, compression=compression)
 
 
+def _keeping(kept: spool.Spool | None, name: Hashable, start: int, chunk: Chunk) -> Chunk:
+    if kept:
+        kept.add(name, start, chunk[0][: chunk[1]].data)
+    return chunk
+
+
+def _read_kept(read_into: Callable[[memoryview], None], size: int) -> Chunk:
+    read_into((data := allocate(size + PADDING, np.uint8)).data)
+    return data, size
+
+
 class TextSource:
     """A text file, read by ranges of its UTF-8 bytes."""
 
@@ -90,20 +101,32 @@ class TextSource:
             yield lines.removeprefix(codecs.BOM_UTF8)
         yield rest.removeprefix(codecs.BOM_UTF8)
 
-    def chunks(self, ranges: Iterable[tuple[int, int]]) -> Iterator[Callable[[], Chunk]]:
+    @property
+    def is_seekable(self) -> bool:
+        """Whether the text's bytes are the file's own."""
+        return not self.compression and self.encoding == "utf-8"
+
+    def chunks(
+        self, ranges: Iterable[tuple[int, int]], *, keeps: bool = False
+    ) -> Iterator[Callable[[], Chunk]]:
         """A call per range, up to the end of the text, that gives a padded buffer and its fill.
 
-        Ranges ascend. A plain file is read in the call, and so in parallel.
+        Ranges ascend. A plain file is read in the call, and so in parallel. So is any other, once
+        a pass that `keeps` its text has put that in the run's spool.
         """
-        if not self.compression and self.encoding == "utf-8":
+        if self.is_seekable:
             for start, end in ranges:
                 if start and start >= self.file.size:
                     return
                 yield partial(self._read_range, start, min(end, self.file.size))
             return
+        kept, name = spool.current.get(), (self.file, self.encoding)
         for start, end in ranges:
+            if kept and (read_into := kept.reader(name, start, end)):
+                yield partial(_read_kept, read_into, end - start)
+                continue
             chunk = self._read_stream(start, end)
-            yield partial(tuple, chunk)  # type: ignore[misc]
+            yield partial(_keeping, kept if keeps else None, name, start, chunk)
             if chunk[1] < end - start:
                 return
 

@@ -20,6 +20,7 @@ from shardmill.core.workspace import Workspace
 from shardmill.options.base import THREADS, TableOptions
 from shardmill.storage import store
 from shardmill.storage.settling import settled
+from shardmill.storage.spool import spooling
 from shardmill.storage.store import FileRef
 from shardmill.tables import scanning
 from shardmill.tables.format import Wanted
@@ -93,7 +94,7 @@ def scanning_early(
     """Scan a job's inputs in the background, for the tasks of a flow that this block calls."""
     scans = EarlyScans(reading, wanted, rows, options.workers or usable_cores())
     files = _large_files(options.inputs, options.settle_seconds)
-    with tracing.before_run() as context:
+    with spooling(options.out), tracing.before_run() as context:
         threading.Thread(
             target=context.run, args=[scans.run, files], name="early scans", daemon=True
         ).start()
