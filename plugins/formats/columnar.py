@@ -75,7 +75,7 @@ class BatchReader(Reader):
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
         with self._explaining_damage(file):
             sizes = list(self.sizes(file.uri)) if file.size else []
-        ranges = pairwise(_cuts(sizes, rows_per_shard))
+        ranges = pairwise(_cuts(sizes, rows_per_shard, self._block_scale(sizes)))
         blocks = tuple(Block(start, end, start, end - start, 0) for start, end in ranges)
         checksum = checksum_of(file.uri)
         if (table := _table_schema(file)) and table.has_column_mapping:
@@ -95,6 +95,10 @@ class BatchReader(Reader):
                 require_all_rows(shard.file.uri, block, len(batch))
                 arrays = {name: values_at(batch[top], rest) for name, (top, *rest) in paths.items()}
                 yield partial(RawRows, block, arrays)
+
+    def _block_scale(self, sizes: list[tuple[int, int]]) -> int:
+        """How many times the usual size the blocks of a file with these parts have."""
+        return 1
 
     def _batches_of(self, file: FileRef, columns: list[str], row: int) -> Iterator[pa.RecordBatch]:
         """What `batches_from` gives, but by the names and in the types of the file's table."""
@@ -122,14 +126,15 @@ def _table_schema(file: FileRef) -> TableSchema | None:
     return unpacked_schema(file.table_schema) if file.table_schema else None
 
 
-def _cuts(sizes: list[tuple[int, int]], rows_per_shard: int) -> list[int]:
+def _cuts(sizes: list[tuple[int, int]], rows_per_shard: int, scale: int) -> list[int]:
     """The rows at which blocks begin and end, so that none has too many rows or bytes."""
     row_ends, byte_ends = np.cumsum([(0, 0), *sizes], axis=0).T
     rows = int(row_ends[-1])
     require_few_cuts(rows // rows_per_shard)
-    cuts = {*range(0, rows, BLOCK_ROWS), *range(0, rows, rows_per_shard), rows}
+    most_rows, most_bytes = scale * BLOCK_ROWS, scale * BLOCK_BYTES
+    cuts = {*range(0, rows, most_rows), *range(0, rows, rows_per_shard), rows}
     for low, high in pairwise(np.interp(sorted(cuts), row_ends, byte_ends)):
-        inner = np.arange(low + BLOCK_BYTES, high, BLOCK_BYTES)
+        inner = np.arange(low + most_bytes, high, most_bytes)
         cuts.update(np.interp(inner, byte_ends, row_ends).astype(int).tolist())
     return sorted(cuts)
 

@@ -1,16 +1,18 @@
 """The reader and the writer of Parquet."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
 
 from shardmill.core.blocks import BlockRecorder
 from shardmill.core.output_file import OutputFile
-from shardmill.core.table import TableInput
+from shardmill.core.table import Block, Shard, TableInput
 from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats.columnar import BLOCK_BYTES, BLOCK_ROWS, BatchReader, skipping
+from shardmill.plugins.formats.parquet_columns import Unusual, decodable_columns
 from shardmill.plugins.formats.parquet_numbers import (
     MAGIC,
     Pages,
@@ -19,7 +21,7 @@ from shardmill.plugins.formats.parquet_numbers import (
     holds_only_numbers,
 )
 from shardmill.storage.store import FileRef
-from shardmill.tables.format import BlockWriter, Features, StoredBlock
+from shardmill.tables.format import BlockWriter, Features, RawRows, StoredBlock, ViewReader
 from shardmill.tables.parquet_files import open_parquet, parquet_writer
 
 ROW_GROUP_BYTES = 32 << 20
@@ -27,7 +29,7 @@ ROW_GROUP_BYTES = 32 << 20
 DECODED_BYTES = 2 << 20
 
 
-class ParquetReader(BatchReader):
+class ParquetReader(BatchReader, ViewReader):
     """The reader of Parquet, which skips the row groups and columns that are not needed."""
 
     @classmethod
@@ -57,6 +59,52 @@ class ParquetReader(BatchReader):
                 size = max(1, min(BLOCK_ROWS, fitting))
                 yield from skipping(row, file.iter_batches(size, [number], columns, False))
             row -= group.num_rows
+
+    def read_views(
+        self, shard: Shard, columns: Mapping[str, int]
+    ) -> Iterator[Callable[[], RawRows]]:
+        with self._explaining_damage(shard.file):
+            decodable, skip = decodable_columns(shard, columns, self.options.trim)
+        sizes, done = [block.rows for block in shard.blocks], 0
+        reads = {name: column.reads(skip, sizes) for name, column in decodable.items()}
+        rest = {name: at for name, at in columns.items() if name not in decodable}
+        others = self.read(shard, rest)
+        with suppress(Unusual):
+            for block in shard.blocks if decodable else ():
+                calls = {name: next(each) for name, each in reads.items()}
+                given = next(others)().columns if rest else {}
+                yield partial(self._decoded, shard, block, columns, calls, given)
+                done += 1
+        if left := shard.blocks[done:]:
+            yield from self.read(shard.model_copy(update={"blocks": left}), columns)
+
+    def _block_scale(self, sizes: list[tuple[int, int]]) -> int:
+        """Short rows come in as many at a time as those of text do, to spare Python's part."""
+        rows, size = sum(rows for rows, _ in sizes), sum(size for _, size in sizes)
+        return 2 if size * BLOCK_ROWS <= rows * BLOCK_BYTES else 1
+
+    def _decoded(
+        self,
+        shard: Shard,
+        block: Block,
+        columns: Mapping[str, int],
+        calls: Mapping[str, Callable[[], pa.Array]],
+        given: Mapping[str, pa.Array],
+    ) -> RawRows:
+        """A block from the calls that decode some columns, and the others as Arrow has given."""
+
+        @cache
+        def as_stored() -> RawRows:
+            return next(self.read(shard.model_copy(update={"blocks": (block,)}), columns))()
+
+        def row_text(row: int) -> str:
+            return repr({name: each[row].as_py() for name, each in as_stored().columns.items()})
+
+        try:
+            arrays = {name: calls[name]() if name in calls else given[name] for name in columns}
+        except Unusual:
+            return as_stored()
+        return RawRows(block, arrays, source_text=row_text, is_trimmed=True)
 
 
 def _decoded_bytes(group: Any) -> int:

@@ -12,10 +12,12 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Layout, Scan, Shard
 from shardmill.errors import BadInput
 from shardmill.storage.store import FileRef
-from shardmill.tables.format import RawRows, Reader, Wanted
+from shardmill.tables.format import RawRows, Reader, ViewReader, Wanted
+
+_Read = Callable[[Shard, Mapping[str, int]], Iterator[Callable[[], RawRows]]]
 
 
-class FileReader(Reader):
+class FileReader(ViewReader):
     """A format's reader, which adds a file's constant columns and calls a copy by its origin."""
 
     def __init__(self, reader: Reader) -> None:
@@ -50,12 +52,25 @@ class FileReader(Reader):
             return self._reader.scan_start(file, _as_stored(layout), rows)
 
     def read(self, shard: Shard, columns: Mapping[str, int]) -> Iterator[Callable[[], RawRows]]:
+        return self._read(self._reader.read, shard, columns)
+
+    def read_views(
+        self, shard: Shard, columns: Mapping[str, int]
+    ) -> Iterator[Callable[[], RawRows]]:
+        constants = filter(None, shard.layout.constants.values())
+        if isinstance(self._reader, ViewReader) and all(c == c.strip(" ") for c in constants):
+            return self._read(self._reader.read_views, shard, columns)
+        return self.read(shard, columns)
+
+    def _read(
+        self, reads_of: _Read, shard: Shard, columns: Mapping[str, int]
+    ) -> Iterator[Callable[[], RawRows]]:
         layout = _as_stored(shard.layout)
         stored = {name: at for name, at in columns.items() if at < len(layout.columns)}
         if columns and not stored:  # some column must still say which rows are bad
             stored = {layout.columns[0]: 0}
         with named_by_origin(shard.file):
-            for read in self._reader.read(shard.model_copy(update={"layout": layout}), stored):
+            for read in reads_of(shard.model_copy(update={"layout": layout}), stored):
                 yield partial(_completed, shard, columns, read)
 
 

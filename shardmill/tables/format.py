@@ -81,6 +81,16 @@ class Reader(ABC):
         """A call per block, in order, to make on any thread. `columns` maps name to position."""
 
 
+class ViewReader(Reader):
+    """A reader with a quicker way to columns that are only read as text or as numbers."""
+
+    @abstractmethod
+    def read_views(
+        self, shard: Shard, columns: Mapping[str, int]
+    ) -> Iterator[Callable[[], RawRows]]:
+        """As `read`, but strings may come as trimmed views that are empty in place of null."""
+
+
 def shapes_of(types: Mapping[str, pa.DataType]) -> dict[str, Shape]:
     """A layout's `shapes`, from the Arrow type of each column."""
     shapes: dict[str, Shape] = {}

@@ -14,7 +14,7 @@ from shardmill.errors import BadInput, nearest_name
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables.file_reader import FileReader, named_by_origin
-from shardmill.tables.format import READERS, RawRows, Reader, Wanted, shapes_of
+from shardmill.tables.format import READERS, RawRows, Wanted, shapes_of
 from shardmill.tables.rows import Rows
 from shardmill.tables.stored import stored_types
 from shardmill.tables.values import Notation
@@ -27,7 +27,7 @@ HEAD_BYTES = 4096
 FIRST_BLOCK_ROWS = 32_768
 
 
-def reader_of(format_name: str, options: TableInput) -> Reader:
+def reader_of(format_name: str, options: TableInput) -> FileReader:
     """The reader with a name, ready to read."""
     return FileReader(READERS.find(format_name)(options))
 
@@ -193,7 +193,8 @@ def map_rows(
     def apply(read: Callable[[], RawRows]) -> Result:
         return function(Rows(shard.file.shown, read(), notation, shard.rows_before))
 
-    for result in task.map(apply, reads_of(shard, options, columns)):
+    reads = reader_of(shard.layout.format, options).read(shard, _places(columns, shard.layout))
+    for result in task.map(apply, reads):
         yield result
         task.advance(1 / len(shard.blocks))
     store.require_unchanged(shard.file)
@@ -202,8 +203,8 @@ def map_rows(
 def reads_of(
     shard: Shard, options: TableInput, columns: Iterable[str]
 ) -> Iterator[Callable[[], RawRows]]:
-    """The call that reads each block of a shard. Columns that the file lacks are left out."""
-    return reader_of(shard.layout.format, options).read(shard, _places(columns, shard.layout))
+    """The call that reads each block for a recipe. Columns that the file lacks are left out."""
+    return reader_of(shard.layout.format, options).read_views(shard, _places(columns, shard.layout))
 
 
 def _places(names: Iterable[str], layout: Layout) -> dict[str, int]:

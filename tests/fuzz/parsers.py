@@ -35,7 +35,7 @@ from shardmill.tables.rows import Rows
 from shardmill.tables.source import Selection
 from shardmill.tables.values import PLAIN, as_text, each_item
 from tests import table_writers
-from tests.fuzz import delimited, json_values, numbers, sequencefile
+from tests.fuzz import delimited, json_values, numbers, parquet, sequencefile
 
 PIECES = [
     *(bytes([byte]) for byte in b',;|\t\n\r "\\:#.-e{}[]\0\xff'),
@@ -278,6 +278,8 @@ def request(chance, folder):
 PARSERS = {name: partial(text, name) for name in TEXTS} | {
     "delimited": delimited.check,
     "numbers": numbers.check,
+    "parquet": partial(parquet.check, mutate),
+    "snappy": partial(parquet.check_snappy, mutate),
     "json": json_values.check,
     "sequencefile": sequencefile.check,
     "tfrecord": tfrecord,

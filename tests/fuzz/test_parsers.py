@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -46,7 +47,16 @@ def test_a_hang_a_crash_and_an_error_are_told_with_their_seed(capfd, fault, told
     assert re.search(f"faulty, seed 7: .*{told}", capfd.readouterr().out, re.DOTALL)
 
 
-@pytest.mark.parametrize("name", sorted(parsers.PARSERS.keys() - {*CHECKED, "json"}))
+@pytest.mark.parametrize(("name", "cases"), [("parquet", 200), ("snappy", 2000)])
+def test_pages_are_decoded_as_other_libraries_decode_them(name, cases):
+    outcomes = Counter(parsers.check(name, seed) for seed in range(cases))
+
+    assert min(outcomes["read"], outcomes["refused"]) > cases / 5
+
+
+@pytest.mark.parametrize(
+    "name", sorted({*parsers.PARSERS} - {*CHECKED, "json", "parquet", "snappy"})
+)
 def test_damaged_input_gives_the_right_rows_or_a_refusal(name):
     assert {parsers.check(name, seed) for seed in range(30)} <= {"read", "refused"}
 
