@@ -7,7 +7,9 @@ offset in the heap in the high half of the second word.
 Arrays for kernels are read-only, because Numba compiles again for each mix of writability.
 """
 
+import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ Array = NDArray[Any]
 
 # A view holds its offset in 31 bits.
 MAX_HEAP_BYTES = 2**31 - 1
+_OWN_PAGES_BYTES = 4 << 20
 _ARROW_TYPES = {
     np.dtype(name): pa.type_for_alias(name)
     for name in ("float64", "float32", "int64", "int32", "uint64", "uint32", "uint16", "uint8")
@@ -48,6 +51,19 @@ NO_BYTES = frozen(np.zeros(0, np.uint8))
 def allocate(count: int, dtype: DTypeLike) -> Array:
     """Scratch space from Arrow's pool, which reuses pages where `malloc` faults in new ones."""
     return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+
+
+def lasting_zeros(count: int, dtype: DTypeLike) -> Array:
+    """Zeros for a table that will be replaced as it grows.
+
+    Large ones have pages of their own, which go back to the system where `malloc` keeps holes.
+    """
+    if (size := count * np.dtype(dtype).itemsize) < _OWN_PAGES_BYTES:
+        return np.zeros(count, dtype)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # not every system has huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype)
 
 
 def numpy_type(kind: pa.DataType) -> np.dtype[Any]:

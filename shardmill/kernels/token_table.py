@@ -6,6 +6,7 @@ hash in the first word and, in that low half, its number among the tokens whose 
 stored apart. The high half of the second word is the id. An empty slot is zero.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,15 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import BadInput
-from shardmill.kernels.buffers import Array, Text, column_of, frozen, string_column, values_of
+from shardmill.kernels.buffers import (
+    Array,
+    Text,
+    column_of,
+    frozen,
+    lasting_zeros,
+    string_column,
+    values_of,
+)
 from shardmill.kernels.compiler import inlined, kernel
 from shardmill.kernels.machine import (
     array_at,
@@ -270,7 +279,7 @@ class TokenTable:
 
     def __init__(self, expected: int = 0, *, spells: bool = True) -> None:
         self._spells = spells
-        self._slots = np.zeros(2 * _capacity_for(expected), U)
+        self._slots = lasting_zeros(2 * _capacity_for(expected), U)
         self._ends = np.zeros(64, np.int64)
         self._stored = np.zeros(1024, np.uint8)
         self._sizes = np.zeros(2, np.int64)
@@ -284,8 +293,8 @@ class TokenTable:
 
     def clear(self) -> None:
         """Start afresh with as much room. What `tokens` has given stays as it is."""
-        self._ends, self._stored = np.empty_like(self._ends), np.empty_like(self._stored)
-        self._ends[0] = 0
+        self._ends = lasting_zeros(len(self._ends), np.int64)
+        self._stored = lasting_zeros(len(self._stored), np.uint8)
         self._slots.fill(0)
         self._sizes.fill(0)
 
@@ -347,7 +356,7 @@ class TokenTable:
         self._stored = grown(self._stored, self._ends[number] + next_length + _SLACK)
 
     def _resize(self, capacity: int) -> None:
-        larger = np.zeros(2 * capacity, U)
+        larger = lasting_zeros(2 * capacity, U)
         _rehash(self._slots, larger)
         self._slots = larger
 
@@ -380,6 +389,7 @@ def grown(array: Array, needed: int) -> Array:
     """The array, or a copy with zeros added, with room for at least `needed` rows."""
     if needed <= len(array):
         return array
-    larger = np.zeros((max(needed, 2 * len(array)), *array.shape[1:]), array.dtype)
+    shape = max(needed, 2 * len(array)), *array.shape[1:]
+    larger = lasting_zeros(math.prod(shape), array.dtype).reshape(shape)
     larger[: len(array)] = array
     return larger

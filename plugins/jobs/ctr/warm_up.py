@@ -35,11 +35,14 @@ def warm_up() -> None:
 
 def _use_each_kernel(rows: Rows) -> None:
     numbers, tokens = values_of(rows.numbers("x")), token_table.TokenTable()
-    ids = tokens.add(text_of(rows.text("x")))
-    for kind in (np.uint8, np.uint16):
-        codes, order = frozen(np.zeros(1, kind)), np.zeros(2, np.uint32)
-        compact.count_codes(codes, np.zeros(1, np.int64), order, 0, order[:0])
-    tokens.tokens()
+    codes, ids = tokens.codes(text_of(rows.text("x"))), np.empty(ROWS, np.int64)
+    counts, order = np.zeros((2, ROWS + 1), np.uint32)
+    compact.count_codes(codes, counts, order, 0, order[:0])
+    compact.narrow_floats(numbers, np.empty(ROWS, np.float32))
+    compact.picked_strings(tokens.tokens(), codes)
+    bins, tagged = np.zeros(histograms.BINS, np.int64), np.empty(ROWS, np.uint64)
+    histograms.tag_ids(frozen(order[:ROWS]), (0, 0), tagged)
+    histograms.tally_codes(tagged, codes, 0, bins, ids)
     histograms.uniform_buckets(numbers, np.array([0.0, ROWS]), 0.0, ids)
-    histograms.tally_ids(frozen(ids.copy()), (0, 0), 0, np.zeros(histograms.BINS, np.int64), ids)
+    histograms.tally_ids(frozen(ids.copy()), (0, 0), 0, bins, ids)
     TFRecord().encode({"x": [column_of(ids)]})

@@ -44,8 +44,8 @@ class Counted(NamedTuple):
 class _ColumnCounts:
     """How often each code of one column occurs, and the order in which they first do."""
 
-    def __init__(self) -> None:
-        self.counts = np.zeros(1024, np.int64)
+    def __init__(self, most: float) -> None:
+        self.counts = np.zeros(1024, np.uint32 if most < 2**32 else np.int64)
         self.order = np.zeros(1024, np.uint32)
         self.seen = 0
         # The number of the row in which each of `order` is first, if that is asked for.
@@ -62,11 +62,14 @@ class _ColumnCounts:
 
 
 class CodeCounts:
-    """Gathers `TokenCounts` for a step whose columns have codes. Blocks come in order."""
+    """Gathers `TokenCounts` for a step whose columns have codes. Blocks come in order.
 
-    def __init__(self, step: Step) -> None:
+    It is to count at `most` so many rows.
+    """
+
+    def __init__(self, step: Step, most: float) -> None:
         self._operands = [node.inputs[0] for node in step.nodes]
-        self._columns = [_ColumnCounts() for _ in step.nodes]
+        self._columns = [_ColumnCounts(most) for _ in step.nodes]
 
     def prepare(self, batch: Batch) -> Callable[[], None]:
         """Pick a batch's codes. Gives the call that counts them, to make in the block's turn."""
@@ -117,7 +120,7 @@ class CodeCounts:
 
         counted = number(order)
         sums = np.zeros(number(np.flatnonzero(counts == 0)), np.int64)
-        add_counts(sums, places.astype(np.int64), frozen(counts))
+        add_counts(sums, places.astype(np.int64), frozen(counts.astype(np.int64)))
         distinct = table.tokens()
         uncounted = picked_strings(distinct, np.arange(counted, len(distinct)))
         counted_table = _table(picked_strings(distinct, np.arange(counted)), sums[:counted])
@@ -125,7 +128,7 @@ class CodeCounts:
 
 
 def _table(tokens: pa.Array, counts: Array) -> pa.Table:
-    return pa.Table.from_arrays([tokens, column_of(counts)], ["token", "count"])
+    return pa.Table.from_arrays([tokens, column_of(counts.astype(np.int64))], ["token", "count"])
 
 
 def places_name(statistics: StoredFile) -> str:

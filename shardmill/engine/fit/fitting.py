@@ -1,5 +1,6 @@
 """Gathering statistics from input shards."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -94,10 +95,11 @@ def gather(task: TaskContext, shards: Sequence[Shard], phase: FitPhase) -> FitRe
     engine, spare_tables, spare_collectors = task.pool.shared(
         digest(phase), lambda: _Shared(Engine(phase.fitted, task.pool, phase.upstream), [], [])
     )
+    most_rows = math.inf if plan.recipe.explode else sum(shard.rows for shard in shards)
     with task.pool.turn_for(len(shards[0].blocks)):
         with Pass(task, shards, plan, phase.mode, gates=len(statistics), spare=spare_tables) as own:
             by_code = {
-                key: CodeCounts(step)
+                key: CodeCounts(step, most_rows)
                 for key, (step, _) in statistics.items()
                 if own.has_codes and counts_codes(plan, step)
             }
