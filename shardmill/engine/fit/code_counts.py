@@ -48,17 +48,19 @@ class _ColumnCounts:
         self.counts = np.zeros(1024, np.int64)
         self.order = np.zeros(1024, np.uint32)
         self.seen = 0
-        # The number of the row in which each of `order` is first, if that is asked for.
+        self.rows = 0
+        # Among the task's rows, the one in which each of `order` is first, if that is asked for.
         self.first_rows: list[Array] = []
 
-    def add(self, codes: Array, size: int, row_numbers: Array | None) -> None:
+    def add(self, codes: Array, size: int, notes_rows: bool) -> None:
         """Count some codes, which are below `size`."""
         self.counts, self.order = grown(self.counts, size), grown(self.order, size + 1)
-        firsts = np.empty(0 if row_numbers is None else len(codes) + 1, np.uint32)
+        firsts = np.empty(len(codes) + 1 if notes_rows else 0, np.uint32)
         before = self.seen
         self.seen = count_codes(codes, self.counts[:size], self.order, before, firsts)
-        if row_numbers is not None:
-            self.first_rows.append(row_numbers[firsts[: self.seen - before]])
+        if notes_rows:
+            self.first_rows.append(firsts[: self.seen - before].astype(np.int64) + self.rows)
+        self.rows += len(codes)
 
 
 class CodeCounts:
@@ -70,12 +72,11 @@ class CodeCounts:
 
     def prepare(self, batch: Batch) -> Callable[[], None]:
         """Pick a batch's codes. Gives the call that counts them, to make in the block's turn."""
-        row_numbers = batch.rows.row_numbers if len(self._columns) > 1 else None
         coded = [batch.rows.coded(each.origin.column or "") for each in self._operands]
 
         def count() -> None:
             for column, (codes, _, size) in zip(self._columns, coded, strict=True):
-                column.add(codes, size, row_numbers)
+                column.add(codes, size, len(self._columns) > 1)
 
         return count
 
