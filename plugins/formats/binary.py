@@ -29,13 +29,14 @@ _KINDS = [
     (rb"SEQ[\x04-\x06]", "a Hadoop SequenceFile", "Convert it with `shardmill seqfile`"),
     (rb"(PAR1\x15|Obj\x01|ARROW1\x00)", "Parquet, Avro or Arrow", "Give it uncompressed, as that"),
 ]
+_ANY_KIND = re.compile(b"|".join(magic for magic, _, _ in _KINDS))
 MAGIC_BYTES = 512
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1a]")
 
 
 def refuse_known_binary(uri: str, head: bytes) -> None:
     """Refuse a file that begins as some binary format does."""
-    for magic, kind, advice in _KINDS:
+    for magic, kind, advice in _KINDS if _ANY_KIND.match(head) else ():
         if re.match(magic, head):
             raise BadInput(f"{uri} is {kind}, not a table of text. {advice}.")
 

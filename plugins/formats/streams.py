@@ -31,6 +31,7 @@ COMPRESSIONS = {
     b"\xfd7zXZ\x00": "xz",
     **{b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)},
 }
+_MAGICS = tuple(COMPRESSIONS)
 # What the decompressors raise for bad content, besides Arrow's bare OSError.
 DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error, lzma.LZMAError)
 CHUNK_BYTES = 4 << 20
@@ -46,7 +47,9 @@ MAX_PARKED = 16
 
 def compression_of(head: bytes) -> str | None:
     """The compression of a file that begins with these bytes."""
-    return next((name for magic, name in COMPRESSIONS.items() if head.startswith(magic)), None)
+    if not head.startswith(_MAGICS):
+        return None
+    return next((name for magic, name in COMPRESSIONS.items() if head.startswith(magic)))
 
 
 def decompressed(uri: str) -> Any:

@@ -18,9 +18,10 @@ class Model(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        names = cls.model_fields
         for key in given:
-            if key not in cls.model_fields:
-                hint = nearest_name(str(key), cls.model_fields)
+            if key not in names:
+                hint = nearest_name(str(key), names)
                 raise mistake_at((key,), f"unknown name {key!r}. {hint}")
         return given
 

@@ -43,10 +43,15 @@ def as_one_name(column: str) -> str:
     return column.replace("..", " .. ") if _RANGE.fullmatch(column) else column
 
 
+def without_spelling(text: str) -> str:
+    """A text without the differences that typing or a spreadsheet brings."""
+    return "".join(text.casefold().split()).replace("_", "").replace("-", "")
+
+
 @lru_cache(maxsize=1 << 14)
 def folded(name: str) -> str:
-    """A name without the differences that typing or a spreadsheet brings."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    """A name as it is compared with others."""
+    return without_spelling(name)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -62,6 +67,13 @@ def declared_type(name: str) -> str | None:
 
 def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[int]]:
     """Where each wanted name is among the columns: spelt exactly, or else nearly, or else bare."""
+    exact, near = _places_by_name(tuple(columns))
+    return {name: exact.get(name) or near.get(folded(name), []) for name in wanted}
+
+
+@lru_cache(maxsize=32)
+def _places_by_name(columns: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """Cached, since a run's files tend to have the same columns."""
     exact: dict[str, list[int]] = {}
     near: dict[str, list[int]] = {}
     plain: dict[str, list[int]] = {}
@@ -69,8 +81,7 @@ def positions(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, list[i
         exact.setdefault(column, []).append(index)
         near.setdefault(folded(column), []).append(index)
         plain.setdefault(folded(bare(column)), []).append(index)
-    near = plain | near
-    return {name: exact.get(name) or near.get(folded(name), []) for name in wanted}
+    return exact, plain | near
 
 
 def names_a_file(name_or_path: str) -> bool:

@@ -23,7 +23,7 @@ class Registry:
     @property
     def built_in(self) -> Mapping[str, str]:
         """Where each of our own is, as "module:name"."""
-        listed: Mapping[str, str] = resolve_name(self.listing)
+        listed: Mapping[str, str] = _resolved(self.listing)
         return listed
 
     @property
@@ -46,13 +46,17 @@ class Registry:
     def find(self, name: str) -> Any:
         """The class with a name. Another package's wins, so a new one of ours breaks no program."""
         if (name := self.checked(name)) not in self.installed.names:
-            return resolve_name(self.built_in[name])
+            module, _, attribute = self.built_in[name].partition(":")
+            return getattr(_resolved(module), attribute)
         try:
             return self.installed[name].load()
         except (ImportError, AttributeError) as error:
             raise BadInput(
                 f"The {self.kind} {name!r} cannot be loaded ({error}). Mend or remove its package."
             ) from None
+
+
+_resolved = cache(resolve_name)
 
 
 @cache

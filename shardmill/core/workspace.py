@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
 from shardmill.core.pool import WorkerPool
@@ -270,10 +269,11 @@ class Workspace:
 
     def sync(self, paths: Iterable[str]) -> None:
         """Put files on disk, with every folder on the way to them from the root."""
-        steps = {
-            str(step): None for path in map(PurePosixPath, paths) for step in (path, *path.parents)
-        }
-        store.sync(store.join(self.root, step) for step in steps)
+        steps: dict[str, None] = {}
+        for path in paths:
+            while path not in steps:
+                steps[path], path = None, store.parent(path)
+        store.sync(store.join(self.root, step or ".") for step in steps)
 
     def _write_manifest(self, manifest: Manifest) -> None:
         for uri in (self.manifest_uri, self.work_uri(MANIFEST)):

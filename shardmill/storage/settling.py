@@ -31,7 +31,7 @@ def settled(uri: str, settle_seconds: float) -> FileRef | None:
 
 def _is_open_for_writing(path: str) -> bool:
     """Whether any process is writing a file, for which Linux then refuses a read lease."""
-    if sys.platform != "linux" or _is_on_network(path):
+    if sys.platform != "linux":
         return False
     with open(path, "rb") as file:
         try:
@@ -39,7 +39,7 @@ def _is_open_for_writing(path: str) -> bool:
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except OSError as error:  # any other refusal: not our file, or no leases on this disk
-            return isinstance(error, BlockingIOError)
+            return isinstance(error, BlockingIOError) and not _is_on_network(path)
     return False
 
 

@@ -33,13 +33,15 @@ def require_one_reading(uri: str, mark: str, samples: Iterable[Sample]) -> None:
     for sample in samples:
         for name, cells in sample.items():
             if fractions(cells, mark):
+                if mark == ".":
+                    return
                 settled.add(name)
             if any(map(BELOW_A_THOUSAND.fullmatch, cells)):
                 with_whole_numbers.add(name)
             for match in filter(None, map(GROUPED.fullmatch, cells)):
                 if match["mark"] == mark and not match["fraction"]:
                     grouped.setdefault(name, match[0])
-        if settled and (mark == "." or len(settled) == len(sample)):
+        if settled and len(settled) == len(sample):
             return
     for name, value in grouped.items():
         if name not in settled and (mark == "," or name in with_whole_numbers):

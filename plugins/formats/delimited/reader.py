@@ -45,6 +45,8 @@ class DelimitedReader(LineReader):
             return layout
         names = wanted.numeric if wanted.required else layout.columns
         places = {name: at[0] for name, at in positions(names, layout.columns).items() if at}
+        if not any("." in text or "," in text for text in map("".join, rows)):
+            rows = []  # which could only show what `_small_numbers` shows too
         sample = {name: [row[at] for row in rows if at < len(row)] for name, at in places.items()}
         mark = marks.decimal_mark(sample)
         if not self.options.thousands and (wanted.required or mark == "."):

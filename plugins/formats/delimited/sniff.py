@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
-from shardmill.core.names import bare, folded, positions
+from shardmill.core.names import bare, folded, positions, without_spelling
 from shardmill.core.table import (
     MAX_COLUMNS,
     MAX_ROW_BYTES,
@@ -30,6 +30,7 @@ SAMPLE_BYTES = 1 << 16
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 20
 _QUOTED = re.compile(r'"([^"]|"")*"')
+_NOT_BARE = '" \t\v\f\x1c\x1d\x1e\x1f'
 _UTF16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _NO_VALUE = ("na", "n/a", "nan", "null", "none", "?", "-", "\\n")
 _BOOLEANS = ("true", "false", "yes", "no")
@@ -68,7 +69,7 @@ def sniff(
         raise BadInput(f"`escape` is {options.escape!r}, which is a delimiter. Give another.")
     delimiters = [given] if given else list(DELIMITERS)
     names = [*wanted.required, *wanted.optional]
-    candidates = [_split(lines, bool(hint), each, options, names) for each in delimiters]
+    candidates = _candidates(lines, bool(hint), delimiters, options, names)
     if not given and not any(each.width > 1 and _is_regular(each) for each in candidates):
         rare = (_split(lines, False, each, options, names) for each in RARE_DELIMITERS)
         candidates += [each for each in rare if _is_convincing(each, options)]
@@ -156,6 +157,27 @@ def _first_lines(source: TextSource) -> tuple[list[str], str, int]:
     return lines, newline, bom
 
 
+def _candidates(
+    lines: list[str], has_hint: bool, delimiters: list[str], options: TableInput, names: list[str]
+) -> list[Candidate]:
+    """The sample as each delimiter splits it, but for those that could not be chosen."""
+    text = "".join(lines)
+    found = {d: _split(lines, has_hint, d, options, names) for d in delimiters if d in text}
+    # A delimiter that does not occur gives one column, which only its name could speak for.
+    may_be_one_column = '"' in text or len(set(names)) == 1
+    if not may_be_one_column and any(any(_plausibility(c, options)[:-1]) for c in found.values()):
+        return list(found.values())
+    return [found.get(d) or _split(lines, has_hint, d, options, names) for d in delimiters]
+
+
+def _words_of(cells: list[str]) -> set[str]:
+    """Each cell, as names are compared."""
+    text = "\0".join(cells)
+    if "#" not in text and ":" not in text and text.count("\0") < len(cells):
+        return set(without_spelling(text).split("\0"))  # which is far quicker than one by one
+    return {folded(bare(cell)) for cell in cells}
+
+
 def _split(
     lines: list[str], has_hint: bool, delimiter: str, options: TableInput, names: Sequence[str]
 ) -> Candidate:
@@ -167,7 +189,8 @@ def _split(
     seldom_quoted = delimiter == "\t" or (len(delimiter) > 1 and delimiter != WHITESPACE)
     quoted = not seldom_quoted if options.quoted is None else options.quoted
     rows = split(quoted)
-    if seldom_quoted and options.quoted is None and _shows_quoting(rows, lambda: split(True)):
+    may_be_quoted = seldom_quoted and options.quoted is None and any('"' in line for line in lines)
+    if may_be_quoted and _shows_quoting(rows, lambda: split(True)):
         quoted, rows = True, split(True)
     widths = Counter(len(row.cells) for row in rows)
     expected = len(options.columns)
@@ -178,10 +201,7 @@ def _split(
                 del row.cells[0]
         usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
     known = {folded(bare(name)) for name in (*names, *options.columns)}
-    matches = [
-        len(known & {folded(bare(cell)) for cell in row.cells[:MAX_COLUMNS]})
-        for row in rows[:MAX_TITLE_ROWS]
-    ]
+    matches = [len(known & _words_of(row.cells[:MAX_COLUMNS])) for row in rows[:MAX_TITLE_ROWS]]
     most = max(matches, default=0)
     is_named = options.header is not False and 2 * most > len(set(names)) > 0
     if is_named and expected and not options.header:
@@ -204,7 +224,12 @@ def rows_of(lines: list[str], has_hint: bool, dialect: Dialect) -> Iterator[Row]
     def rewritten(function: Callable[[bytes], bytes], text: str) -> str:
         return function(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
 
-    texts = (line.rstrip("\r\n").replace("\r", " ").replace("\n", " ") for line in lines)
+    texts = [line.rstrip("\r\n").replace("\r", " ").replace("\n", " ") for line in lines]
+    if dialect.is_plain and not has_hint and _is_bare("".join(texts), dialect.delimiter):
+        for at, text in enumerate(texts):
+            if text.strip(dialect.delimiter):
+                yield Row(text.split(dialect.delimiter), at, at + 1)
+        return
     delimiter = bytes(dialect.splitting_syntax[:1]).decode(errors="surrogateescape")
     reader = csv.reader(
         texts if dialect.is_plain else (rewritten(dialect.for_splitting, text) for text in texts),
@@ -216,9 +241,14 @@ def rows_of(lines: list[str], has_hint: bool, dialect: Dialect) -> Iterator[Row]
     for cells in reader:
         if not dialect.is_plain and len(cells) <= MAX_COLUMNS:
             cells = [c if c.isascii() else rewritten(dialect.restored_field, c) for c in cells]
-        if any(cell.strip() for cell in cells) and not (has_hint and start == 0):
-            yield Row([cell.strip() for cell in cells], start, reader.line_num)
+        if any(cells := list(map(str.strip, cells))) and not (has_hint and start == 0):
+            yield Row(cells, start, reader.line_num)
         start = reader.line_num
+
+
+def _is_bare(text: str, delimiter: str) -> bool:
+    """Whether a text has no quote or space to take out of a cell, so that to split it is all."""
+    return text.isascii() and not any(each in text for each in _NOT_BARE if each != delimiter)
 
 
 def _shows_quoting(rows: list[Row], with_quoting: Callable[[], list[Row]]) -> bool:
@@ -493,7 +523,7 @@ def _positional_names(
 
 
 def _quote_notes(uri: str, candidate: Candidate, options: TableInput) -> tuple[str, ...]:
-    cells = (cell for row in candidate.rows for cell in row.cells)
+    cells = (cell for row in candidate.rows if '"' in "".join(row.cells) for cell in row.cells)
     if (
         candidate.quoted
         or options.quoted is False

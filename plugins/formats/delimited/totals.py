@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.core.table import Block, Layout, Scan, TableInput
 from shardmill.errors import BadInput
-from shardmill.plugins.formats.captions import TOTAL_CAPTION
+from shardmill.plugins.formats.captions import TOTAL_CAPTION, may_have_caption
 from shardmill.plugins.formats.delimited.sniff import Row, rows_of
 from shardmill.plugins.formats.dialect import Dialect
 from shardmill.plugins.formats.lines import Tail
@@ -28,6 +28,8 @@ Read = Callable[[Sequence[Block], Iterable[int]], Iterator[RawRows]]
 
 def require_no_totals_on_top(uri: str, first_rows: Sequence[list[str]]) -> None:
     """Refuse totals above a file's rows, or between them. Only those at its end are left out."""
+    if not may_have_caption("".join(map("".join, first_rows))):
+        return
     rows = [Row(cells, at, at + 1) for at, cells in enumerate(first_rows)]
     captioned = [row for row in rows if _has_caption(row)]
     for row in captioned:
@@ -51,6 +53,10 @@ def without_totals(
     # A tail that begins inside the text begins inside a line.
     lines = tail.content.split(newline)[tail.start > dialect.start :][-LAST_LINES:]
     texts = [line.decode(errors="surrogateescape") for line in lines]
+    final = next((row for text in texts[::-1] for row in rows_of([text], False, dialect)), None)
+    is_named = final and final.cells[0] not in ("", MARKDOWN_FENCE)
+    if not final or (is_named and not may_have_caption("".join(final.cells))):
+        return found
     rows = [
         row._replace(start=at)
         for at, text in enumerate(texts)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import groupby
 
 from shardmill.core.grouping import packed
 from shardmill.core.manifest import StoredFile
@@ -113,7 +114,7 @@ def _phases(fitted: Fitted, steps: Sequence[Step], mode: RunMode, appends: bool)
 
 def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
     """The plan, typed for the files of these shards and for the recipe's side tables."""
-    layouts = list({shard.file.uri: shard.layout for shard in shards}.values())
+    layouts = [layout for layout, _ in groupby(shard.layout for shard in shards)]
     joins = [join for join in plan.recipe.join if store.exists(join.path)]
     return plan.for_input([*layouts, *map(side_table.layout_of, joins)])
 
