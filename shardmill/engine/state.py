@@ -13,6 +13,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from shardmill.core.base import Model, explain, require_readable
+from shardmill.core.identity import digest
 from shardmill.core.manifest import Manifest, StoredFile, TaskResult, require_intact
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.table import Shape
@@ -133,9 +134,10 @@ class Fitted:
     def recipe(self) -> Recipe:
         return self.plan.recipe
 
-    @property
+    @cached_property
     def cache_identity(self) -> object:
-        return (
+        """A digest, since the key of each shard's task includes it."""
+        parts = (
             self.recipe,
             self.plan.schema,
             self.last_time,
@@ -144,6 +146,7 @@ class Fitted:
             self.slots,
             self.vocabulary_slices,
         )
+        return digest(parts)
 
     def with_state(self, result: StateResult) -> "Fitted":
         """This state, with a task's steps and tables added."""
