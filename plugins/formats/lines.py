@@ -18,10 +18,12 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.table import MAX_ROW_BYTES, Block, Layout, Scan, Shard, require_few_cuts
 from shardmill.errors import BadInput
 from shardmill.kernels import delimited
+from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.dialect import Dialect, padded
 from shardmill.plugins.formats.streams import CHUNK_BYTES, Chunk, TextSource
 from shardmill.storage.store import FileRef
-from shardmill.tables.format import Reader
+from shardmill.tables.format import JoiningReader
+from shardmill.tables.joined import JoinedShard
 
 # Large enough to hide Python's cost per column. Twice this is slower again, and takes more memory.
 BLOCK_BYTES = 16 << 20
@@ -37,7 +39,7 @@ class Tail(NamedTuple):
     start: int
 
 
-class LineReader(Reader, ABC):
+class LineReader(JoiningReader, ABC):
     """The base of readers of text with a row on each line, whose layout has a `Dialect`."""
 
     def scan(self, file: FileRef, layout: Layout, rows_per_shard: int, pool: WorkerPool) -> Scan:
@@ -61,9 +63,19 @@ class LineReader(Reader, ABC):
 
     def chunks(self, shard: Shard) -> Iterator[tuple[Block, Callable[[], Chunk]]]:
         """Each block of a shard, with the call that reads its bytes."""
+        if isinstance(shard, JoinedShard):
+            return iter([(shard.blocks[0], partial(self._joined_text, shard))])
         source = TextSource(shard.file, self.options.encoding)
         reads = source.chunks((block.start, block.end) for block in shard.blocks)
         return zip(shard.blocks, reads, strict=False)
+
+    def _joined_text(self, shard: JoinedShard) -> Chunk:
+        newline, texts = shard.layout.dialect["newline"], list[Array]()
+        for part in shard.parts:
+            for _, read in self.chunks(part):
+                data, size = terminated(read(), newline)
+                texts.append(data[:size])
+        return np.concatenate([*texts, np.zeros(delimited.PADDING, np.uint8)]), sum(map(len, texts))
 
 
 def scan_lines(
@@ -103,7 +115,9 @@ def scan_lines(
     reads = source.chunks(ranges, keeps=not one_shard)
     if source.compression and pool.workers > 1 and source.file.size > CHUNK_BYTES:
         reads = _read_ahead(reads)
-    for (data, size), digest in pool.map(_read_and_sum, reads):
+    # To hand one chunk to another thread would take longer than to read it.
+    each = map if source.is_seekable and source.file.size <= CHUNK_BYTES else pool.map
+    for (data, size), digest in each(_read_and_sum, reads):
         checksum.update(digest)
         tail = (tail + data[:size][-TAIL_BYTES:].tobytes())[-TAIL_BYTES:]
         if dialect.is_plain:

@@ -52,6 +52,12 @@ class TFRecord(BlockWriter):
         )
         return out[start:]
 
+    def encode_runs(self, features: Features, ends: Sequence[int]) -> list[Any]:
+        if self.compression:
+            return super().encode_runs(features, ends)
+        content = self.encode(features)
+        return np.split(content, _record_ends(content)[np.array(ends[:-1], np.int64) - 1])
+
     def open(self, files: Sequence[OutputFile]) -> AbstractContextManager[Callable[[Any], object]]:
         return in_blocks(files[0], _record_ends)
 

@@ -9,7 +9,7 @@ SMALL_FILE_BYTES = 1 << 20
 # Up to so many small files keep a task each, since that costs only seconds.
 FEW_FILES = 64
 _TASK_BYTES = 16 << 20
-_FILES_PER_TASK = 128
+_FILES_PER_TASK = 256
 
 
 def packed(items: Iterable[Item], size_of: Callable[[Item], int], limit: int) -> list[list[Item]]:

@@ -95,6 +95,10 @@ class TaskContext:
         """A file that this task has finished."""
         return next(file for file in self._files if file.name == name)
 
+    def names_from(self, count: int) -> list[str]:
+        """The names of the files that were finished after the first so many."""
+        return [file.name for file in self._files[count:]]
+
     @property
     def files(self) -> tuple[StoredFile, ...]:
         """The files made so far, by name."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.core.contents import marked
@@ -11,8 +13,11 @@ from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Layout, Scan, Shard
 from shardmill.errors import BadInput
+from shardmill.kernels.buffers import column_of
+from shardmill.storage import store
 from shardmill.storage.store import FileRef
-from shardmill.tables.format import RawRows, Reader, ViewReader, Wanted
+from shardmill.tables.format import JoiningReader, RawRows, Reader, ViewReader, Wanted
+from shardmill.tables.joined import JoinedShard, concatenated
 
 _Read = Callable[[Shard, Mapping[str, int]], Iterator[Callable[[], RawRows]]]
 
@@ -57,10 +62,26 @@ class FileReader(ViewReader):
     def read_views(
         self, shard: Shard, columns: Mapping[str, int]
     ) -> Iterator[Callable[[], RawRows]]:
+        if isinstance(shard, JoinedShard):
+            return iter([partial(self._read_joined, shard, columns)])
         constants = filter(None, shard.layout.constants.values())
         if isinstance(self._reader, ViewReader) and all(c == c.strip(" ") for c in constants):
             return self._read(self._reader.read_views, shard, columns)
         return self.read(shard, columns)
+
+    def _read_joined(self, shard: JoinedShard, columns: Mapping[str, int]) -> RawRows:
+        if isinstance(self._reader, JoiningReader):
+            raw = replace(next(self.read(shard, columns))(), lines=None)
+            owners = np.arange(len(shard.parts)).repeat(np.diff(shard.ends, prepend=0))
+            for name, key in shard.layout.stored_names(columns).items():
+                if key in shard.layout.constants:
+                    values = pa.array([part.layout.constants[key] for part in shard.parts])
+                    raw.columns[name] = values.take(column_of(owners))
+        else:
+            raw = concatenated(shard, [next(self.read(part, columns))() for part in shard.parts])
+        for part in shard.parts:
+            store.require_unchanged(part.file)
+        return raw
 
     def _read(
         self, reads_of: _Read, shard: Shard, columns: Mapping[str, int]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -91,6 +92,10 @@ class ViewReader(Reader):
         """As `read`, but strings may come as trimmed views that are empty in place of null."""
 
 
+class JoiningReader(Reader):
+    """A reader that takes a `JoinedShard` too, and has a quicker way than to read each part."""
+
+
 def shapes_of(types: Mapping[str, pa.DataType]) -> dict[str, Shape]:
     """A layout's `shapes`, from the Arrow type of each column."""
     shapes: dict[str, Shape] = {}
@@ -120,6 +125,15 @@ def features_of(batch: pa.RecordBatch) -> Features:
 def row_count(features: Features) -> int:
     """The number of rows, which all features share."""
     return len(next(iter(features.values()))[0])
+
+
+def runs_of(features: Features, ends: Sequence[int]) -> Iterator[Features]:
+    """Each run of rows, given where they end."""
+    for start, end in pairwise([0, *ends]):
+        yield {
+            name: [column.slice(start, end - start) for column in columns]
+            for name, columns in features.items()
+        }
 
 
 class Writer(ABC):
@@ -172,6 +186,10 @@ class StoredRows(Protocol):
 
 class BlockWriter(Writer):
     """A format whose `open` sets each file's `blocks`, so that a block can be read alone."""
+
+    def encode_runs(self, features: Features, ends: Sequence[int]) -> list[Any]:
+        """What `encode` gives for each run of a batch's rows. None is empty."""
+        return [self.encode(run) for run in runs_of(features, ends)]
 
     @abstractmethod
     def read_block(self, block: StoredBlock, schema: pa.Schema) -> Iterator[StoredRows]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from shardmill.core.base import Model
@@ -11,7 +12,7 @@ from shardmill.core.output_file import OutputFile
 from shardmill.core.task_context import TaskContext
 from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
-from shardmill.tables.format import WRITERS, Features, Writer, row_count
+from shardmill.tables.format import WRITERS, BlockWriter, Features, Writer, row_count, runs_of
 from shardmill.tables.mergeable import merged
 from shardmill.tables.preview import PREVIEW_ROWS, preview
 from shardmill.tables.schema import Schema, is_fixed_numbers, schema_of, variable_bytes
@@ -75,6 +76,32 @@ class ShardFiles:
 
     def encode(self, features: Features) -> Encoded:
         """Put a batch of features into the writer's form."""
+        schema, sizes = self._described(features)
+        first_rows = preview(features) if len(self._first_rows) < PREVIEW_ROWS else []
+        content = self._writer.encode(features)
+        return Encoded(content, row_count(features), schema, first_rows, sizes)
+
+    def encode_runs(self, features: Features, ends: Sequence[int]) -> list[Encoded]:
+        """Put runs of a batch's rows into the writer's form. Only the first has `first_rows`."""
+        schema, sizes = self._described(features)
+        if isinstance(self._writer, BlockWriter):
+            contents = self._writer.encode_runs(features, ends)
+        else:
+            contents = list(map(self._writer.encode, runs_of(features, ends)))
+        shown = preview(features, min(PREVIEW_ROWS, ends[0]))
+        return [
+            Encoded(
+                content, b - a, schema, [] if a else shown, sizes if sizes is None else sizes[a:b]
+            )
+            for content, (a, b) in zip(contents, pairwise([0, *ends]), strict=True)
+        ]
+
+    def finish(self) -> None:
+        """Complete the shards that are open."""
+        self._stack.close()
+
+    def _described(self, features: Features) -> tuple[Schema, Array | None]:
+        """The schema of a batch that the format can hold, and each row's variable bytes."""
         schema = schema_of(features)
         for feature in schema:
             if self._writer.fixed_numbers_only and not is_fixed_numbers(feature):
@@ -82,10 +109,7 @@ class ShardFiles:
                     f"The format {self._format_name} cannot hold {feature['name']}, which is text "
                     "or a list of varying length. Use `pad_to`, or write tfrecord or parquet."
                 )
-        first_rows = preview(features) if len(self._first_rows) < PREVIEW_ROWS else []
-        sizes = None if all(map(is_fixed_numbers, schema)) else variable_bytes(features)
-        content = self._writer.encode(features)
-        return Encoded(content, row_count(features), schema, first_rows, sizes)
+        return schema, None if all(map(is_fixed_numbers, schema)) else variable_bytes(features)
 
     def write(self, stem: str, encoded: Encoded, split: str | None = None) -> None:
         """Append a batch to the output shard of this stem."""

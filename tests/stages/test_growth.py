@@ -35,9 +35,9 @@ def test_a_shuffle_into_three_times_the_shards_reads_three_times_the_blocks(tmp_
 
 
 def test_ordinary_files_keep_a_task_each_among_small_ones():
-    sizes = [10] * 100 + [10**7, 10**7] + [10] * 200
+    sizes = [10] * 100 + [10**7, 10**7] + [10] * 300
 
-    assert [len(group) for group in sharing_tasks(sizes, int)] == [100, 1, 1, 128, 72]
+    assert [len(group) for group in sharing_tasks(sizes, int)] == [100, 1, 1, 256, 44]
     assert len(sharing_tasks([10] * 50, int)) == 50
 
 

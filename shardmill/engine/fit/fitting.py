@@ -20,6 +20,7 @@ from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.exchange import ByteRange, Span, write_tables
 from shardmill.engine.fit.code_counts import CodeCounts, places_name
 from shardmill.engine.passes import Pass
+from shardmill.engine.small_files import together_or_apart
 from shardmill.engine.state import Fitted
 from shardmill.kernels import buffers
 from shardmill.kernels.token_table import TokenTable
@@ -64,7 +65,7 @@ class FitPhase:
         tables = {step.table for step in known}
         files = [f for name, f in fitted.files.items() if name in tables] + fitted.row_tables
         rows = self.mode, self.every_split
-        return (
+        parts = (
             reading,
             fitted.plan.schema.model_dump(exclude={"shapes", "decimal"}),
             fitted.plan.rules,
@@ -75,6 +76,7 @@ class FitPhase:
             files,
             rows,
         )
+        return digest(parts)
 
 
 class FitResult(TaskResult):
@@ -90,6 +92,11 @@ class FitResult(TaskResult):
 
 def gather(task: TaskContext, shards: Sequence[Shard], phase: FitPhase) -> FitResult:
     """Gather a phase's statistics from one input shard, or from several small ones together."""
+    recipe = phase.fitted.recipe
+    return together_or_apart(shards, recipe, phase.mode, lambda own: _gather(task, own, phase))
+
+
+def _gather(task: TaskContext, shards: Sequence[Shard], phase: FitPhase) -> FitResult:
     plan, statistics = phase.fitted.plan, phase.statistics
     engine, spare_tables, spare_collectors = task.pool.shared(
         digest(phase), lambda: _Shared(Engine(phase.fitted, task.pool, phase.upstream), [], [])

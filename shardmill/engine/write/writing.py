@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from shardmill.engine.batch import Batch, Engine, RunMode, for_each_token
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.fit.code_counts import give_ids
 from shardmill.engine.passes import Pass
+from shardmill.engine.small_files import together_or_apart
 from shardmill.engine.state import Fitted
 from shardmill.engine.used_ids import USED_IDS, UsedIds
 from shardmill.engine.write.encoding import encode
@@ -22,15 +25,19 @@ from shardmill.engine.write.row_sample import RowSample, merge_samples
 from shardmill.engine.write.spelling import require_fitted_spelling
 from shardmill.engine.write.tallies import sample_of_rows, tally_id_ranges, tally_sizes
 from shardmill.kernels.buffers import Array, take
+from shardmill.plan.readings import readings_of
 from shardmill.recipe.hours import rows_by_hour
 from shardmill.recipe.splits import TRAIN
 from shardmill.tables.format import Features
+from shardmill.tables.joined import JoinedShard, NotJoinable
 from shardmill.tables.mergeable import merged, merged_by_name
 from shardmill.tables.rejects import BAD_ROWS, Rejects
 from shardmill.tables.rows import Reject, Rows
-from shardmill.tables.shard_files import ShardContents, WriteResult, shard_files
+from shardmill.tables.scanning import reads_of
+from shardmill.tables.shard_files import Encoded, ShardContents, WriteResult, shard_files
 
 Prepared = TypeVar("Prepared")
+Key = TypeVar("Key")
 
 
 # The name of a task's one profile, where it keeps none for each input.
@@ -68,11 +75,19 @@ class InputTotals(Model):
     def merge(self, later: "InputTotals") -> "InputTotals":
         return InputTotals.model_construct(
             rows=self.rows + later.rows,
-            dropped=dict(Counter(self.dropped) + Counter(later.dropped)),
+            dropped=_summed(self.dropped, later.dropped),
             files=self.files + later.files,
-            rows_by_hour=dict(Counter(self.rows_by_hour) + Counter(later.rows_by_hour)),
+            rows_by_hour=_summed(self.rows_by_hour, later.rows_by_hour),
             row_sample=merge_samples(self.row_sample, later.row_sample),
         )
+
+
+def _summed(first: Mapping[Key, int], second: Mapping[Key, int]) -> dict[Key, int]:
+    sums = ((key, first.get(key, 0) + second.get(key, 0)) for key in {**first, **second})
+    return {key: count for key, count in sums if count}
+
+
+_NO_ROWS = InputTotals.model_construct()
 
 
 class TransformResult(WriteResult):
@@ -100,6 +115,8 @@ class _Findings(NamedTuple):
     profile: profile.Profile
     rejects: list[Reject]
     matches: list[int]
+    # For a joined shard: the totals of each of its parts, but for bad rows.
+    by_part: Sequence[InputTotals] = ()
 
 
 class TransformPass:
@@ -112,7 +129,8 @@ class TransformPass:
         self._matches: dict[str, list[int]] = {}
         self.profiles: dict[str, profile.Profile] = {}
         self._used_ids: UsedIds | None = None
-        self._claimed: set[str] = set()
+        self._claimed = 0
+        self._unsaved: dict[int, list[Reject]] = {}
 
     def blocks(
         self, job: TransformTask, shard: Shard, prepare: Callable[[Features, RowPlaces], Prepared]
@@ -148,8 +166,14 @@ class TransformPass:
                 rows_by_hour=rows_by_hour(batch.times),
                 row_sample={} if sampled is None else sample_of_rows(batch, plan, sampled),
             )
-            return parts, _Findings(totals, counts, batch.rejects, batch.matches)
+            by_part = _totals_by_part(shard, batch) if isinstance(shard, JoinedShard) else ()
+            return parts, _Findings(totals, counts, batch.rejects, batch.matches, by_part)
 
+        if isinstance(shard, JoinedShard):
+            [(parts, findings)] = self._map(job, shard, transform)
+            self._add_joined(job, shard, findings)
+            yield from parts.items()
+            return
         rejects = Rejects(job.mode.max_bad_rows)
         name = profile.of_day(stem_of(shard)) if job.records.profile_by_input else ALL_ROWS
         for parts, findings in self._map(job, shard, transform):
@@ -164,8 +188,8 @@ class TransformPass:
 
     def claim_files(self, shard: Shard) -> None:
         """Count the files that have been finished since the last call as an input shard's own."""
-        names = tuple(file.name for file in self._task.files if file.name not in self._claimed)
-        self._claimed.update(names)
+        names = tuple(sorted(self._task.names_from(self._claimed)))
+        self._claimed += len(names)
         self._add(shard, InputTotals(files=names))
 
     def result(self, contents: ShardContents) -> TransformResult:
@@ -186,9 +210,26 @@ class TransformPass:
             inputs=self._inputs,
         )
 
+    def _add_joined(self, job: TransformTask, shard: JoinedShard, findings: _Findings) -> None:
+        """Account for each part of a joined shard, as if it had been a block of its own."""
+        Rejects(job.mode.max_bad_rows).add(findings.rejects)  # which refuses too many
+        columns = readings_of(job.fitted.plan, whole=job.mode.samples).columns
+        reads = partial(reads_of, options=job.fitted.recipe.input, columns=columns)
+        self.profiles[ALL_ROWS] = findings.profile
+        self._unsaved = shard.located(findings.rejects, reads)
+        for part, totals in zip(shard.parts, findings.by_part, strict=True):
+            self._add(part, totals)
+
+    def save_rejects(self, job: TransformTask, shard: JoinedShard, at: int) -> None:
+        """Write the bad rows of one part of a joined shard."""
+        if found := self._unsaved.get(at):
+            (rejects := Rejects(job.mode.max_bad_rows)).add(found)
+            rejects.save(self._task, shard.parts[at].name)
+            self._add(shard.parts[at], InputTotals(dropped={BAD_ROWS: len(rejects)}))
+
     def _add(self, shard: Shard, totals: InputTotals) -> None:
         stem = stem_of(shard)
-        self._inputs[stem] = self._inputs.get(stem, InputTotals()).merge(totals)
+        self._inputs[stem] = self._inputs.get(stem, _NO_ROWS).merge(totals)
 
     def _map(
         self, job: TransformTask, shard: Shard, function: Callable[[Batch], Prepared]
@@ -224,6 +265,63 @@ def write_shards(
     task: TaskContext, job: TransformTask, stems: Sequence[Mapping[str, str]]
 ) -> TransformResult:
     """Write each input shard's output shards, whose `stems` go by split, or by "" with none."""
+
+    def write(shards: Sequence[Shard]) -> TransformResult:
+        if isinstance(shards[0], JoinedShard):
+            return _write_joined(task, job._replace(shards=shards), shards[0], stems)
+        return _write_each(task, job, stems)
+
+    if job.records != Records():  # which are of each input
+        return write(job.shards)
+    return together_or_apart(job.shards, job.fitted.recipe, job.mode, write)
+
+
+def _write_joined(
+    task: TaskContext, job: TransformTask, shard: JoinedShard, stems: Sequence[Mapping[str, str]]
+) -> TransformResult:
+    """Transform the parts of a shard as one block, and cut that into their output shards."""
+    transform_pass = TransformPass(task)
+    with shard_files(task, job.fitted.recipe.output.format) as files:
+
+        def by_part(features: Features, places: RowPlaces) -> dict[int, Encoded]:
+            ends = places.input_rows.searchsorted(shard.rows_before + shard.ends)
+            filled = np.flatnonzero(np.diff(ends, prepend=0))
+            runs = files.encode_runs(features, ends[filled].tolist()) if len(filled) else []
+            return dict(zip(filled.tolist(), runs, strict=True))
+
+        by_split = list(transform_pass.blocks(job, shard, by_part))
+        for at, (part, own_stems) in enumerate(zip(shard.parts, stems, strict=True)):
+            for split, runs in by_split:
+                if at in runs:
+                    files.write(own_stems[split], runs[at], split or None)
+            files.finish()
+            transform_pass.save_rejects(job, shard, at)
+            transform_pass.claim_files(part)
+    return transform_pass.result(files.contents)
+
+
+def _totals_by_part(shard: JoinedShard, batch: Batch) -> list[InputTotals]:
+    """What became of each part's good rows. Only one reason to drop them can be told apart."""
+    if len(reasons := list(+batch.dropped)) > 1:
+        raise NotJoinable
+    ends = batch.rows.indices.searchsorted(shard.ends).tolist()
+    bad_rows = Counter(shard.ends.searchsorted([each.line for each in batch.rejects]).tolist())
+    totals = []
+    for at, (start, end) in enumerate(pairwise([0, *ends])):
+        dropped = shard.parts[at].rows - (end - start) - bad_rows[at]
+        totals.append(
+            InputTotals(
+                rows=end - start,
+                dropped=dict.fromkeys(reasons, dropped),
+                rows_by_hour={} if batch.times is None else rows_by_hour(batch.times[start:end]),
+            )
+        )
+    return totals
+
+
+def _write_each(
+    task: TaskContext, job: TransformTask, stems: Sequence[Mapping[str, str]]
+) -> TransformResult:
     transform_pass, contents = TransformPass(task), ShardContents()
     for shard, own_stems in zip(job.shards, stems, strict=True):
         with shard_files(task, job.fitted.recipe.output.format) as files:
