@@ -45,7 +45,8 @@ class Registry:
 
     def find(self, name: str) -> Any:
         """The class with a name. Another package's wins, so a new one of ours breaks no program."""
-        if (name := self.checked(name)) not in self.installed.names:
+        is_surely_ours = name in self.built_in and not _entry_points(tuple(sys.path))
+        if is_surely_ours or (name := self.checked(name)) not in self.installed.names:
             module, _, attribute = self.built_in[name].partition(":")
             return getattr(_resolved(module), attribute)
         try:

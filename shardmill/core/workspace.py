@@ -178,7 +178,7 @@ class Workspace:
             interim = details | {STALE: [file.model_dump(exclude_none=True) for file in stale]}
             self._write_manifest(manifest.model_copy(update={"details": interim}))
         self._for_each(staged, self._place)
-        self.sync(file.name for file in staged)
+        self.sync(map(self._left_to_sync, staged))
         require_held(self.lock_uri)
         for file in stale:
             # A file that no longer holds our bytes has become the user's.
@@ -261,6 +261,12 @@ class Workspace:
 
     def _place(self, file: StoredFile) -> None:
         store.place(file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch)
+
+    def _left_to_sync(self, file: StoredFile) -> str:
+        """A placed file, or only its folder if it is a link to the staged one, which was synced."""
+        paths = file.uri(self.root), store.join(self.root, file.name)
+        is_link = store.is_local(self.root) and os.path.samefile(*paths)
+        return store.parent(file.name) if is_link else file.name
 
     def _for_each(self, files: Iterable[StoredFile], act: Callable[[StoredFile], None]) -> None:
         """A bucket copies each file itself, but takes its time."""

@@ -1,10 +1,13 @@
 """Planning shards: runs of a table's rows, which are never copied."""
 
+import threading
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from shardmill.core.contents import ContentIndex
+from shardmill.core.grouping import SMALL_FILE_BYTES
 from shardmill.core.manifest import InputFile, TaskResult
 from shardmill.core.table import Layout, Scan, Shard, TableInput, require_few_shards
 from shardmill.core.task_context import TaskContext
@@ -17,6 +20,9 @@ from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables import scanning
 from shardmill.tables.format import Wanted
+
+# A small file's scan is all Python. Two at once would hand the GIL over at each system call.
+_python_turn = threading.Lock()
 
 
 class Tables(NamedTuple):
@@ -69,8 +75,10 @@ def scan_table(
         store.require_unchanged(file)
         layout, scan = found
     else:
-        layout = scanning.describe(file, options, wanted)
-        scan = scanning.scan(file, layout, options, rows_per_shard, task.pool)
+        is_small = store.is_local(file.uri) and file.size < SMALL_FILE_BYTES
+        with _python_turn if is_small else nullcontext():
+            layout = scanning.describe(file, options, wanted)
+            scan = scanning.scan(file, layout, options, rows_per_shard, task.pool)
     return Scanned(rows=scan.rows, source=file, layout=layout, scan=scan)
 
 

@@ -87,3 +87,8 @@ def test_an_impossible_offset_or_minute_is_no_time(text):
 @pytest.mark.parametrize(("text", "pattern"), [("0000-02-28", "iso"), ("28/02/0000", "%d/%m/%Y")])
 def test_the_year_zero_is_no_time_in_a_column_either(text, pattern):
     assert seconds_of(pa.array([text]), pattern).tolist() == [math.inf]
+
+
+def test_a_row_of_totals_that_is_not_utf_8_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="looks like a row of totals"):
+        parsers.rows_of(tmp_path, b"name,n\na,2\nb,3\nc,4\nTotal,9\xf9\n")

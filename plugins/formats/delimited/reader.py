@@ -12,6 +12,7 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block, Layout, Scan, Shard, TableInput
 from shardmill.kernels.buffers import Array, allocate, text_column
 from shardmill.kernels.delimited import STRAY_TEXT, split_fields
+from shardmill.plugins.formats.captions import may_have_caption
 from shardmill.plugins.formats.delimited import marks
 from shardmill.plugins.formats.delimited.sniff import sniff
 from shardmill.plugins.formats.delimited.totals import require_no_totals_on_top, without_totals
@@ -40,12 +41,13 @@ class DelimitedReader(LineReader):
 
     def describe(self, file: FileRef, wanted: Wanted) -> Layout:
         layout, rows = sniff(TextSource(file, self.options.encoding), self.options, wanted)
-        require_no_totals_on_top(file.uri, rows)
+        if may_have_caption(text := "".join(map("".join, rows))):
+            require_no_totals_on_top(file.uri, rows)
         if self.options.decimal:
             return layout
         names = wanted.numeric if wanted.required else layout.columns
         places = {name: at[0] for name, at in positions(names, layout.columns).items() if at}
-        if not any("." in text or "," in text for text in map("".join, rows)):
+        if "." not in text and "," not in text:
             rows = []  # which could only show what `_small_numbers` shows too
         sample = {name: [row[at] for row in rows if at < len(row)] for name, at in places.items()}
         mark = marks.decimal_mark(sample)

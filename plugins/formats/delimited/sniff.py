@@ -73,7 +73,9 @@ def sniff(
     if not given and not any(each.width > 1 and _is_regular(each) for each in candidates):
         rare = (_split(lines, False, each, options, names) for each in RARE_DELIMITERS)
         candidates += [each for each in rare if _is_convincing(each, options)]
-    candidate = max(candidates, key=lambda each: _plausibility(each, options))
+    candidate = candidates[0]
+    if len(candidates) > 1:
+        candidate = max(candidates, key=lambda each: _plausibility(each, options))
     if not candidate.rows:
         dialect = _dialect(candidate.delimiter, False, options, newline=newline, start=bom)
         return Layout(columns=(), shapes={}, dialect=dialect.model_dump()), []
@@ -106,7 +108,7 @@ def sniff(
         shapes={},
         decimal=options.decimal or ".",
         dialect=dialect.model_dump(),
-        notes=_quote_notes(uri, candidate, options)
+        notes=(_quote_notes(uri, candidate, options) if '"' in "".join(lines) else ())
         + _header_notes(uri, candidate, header, options),
         guesses=(
             *(() if given else _delimiter_guesses(uri, candidate, candidates)),
@@ -189,7 +191,7 @@ def _split(
     seldom_quoted = delimiter == "\t" or (len(delimiter) > 1 and delimiter != WHITESPACE)
     quoted = not seldom_quoted if options.quoted is None else options.quoted
     rows = split(quoted)
-    may_be_quoted = seldom_quoted and options.quoted is None and any('"' in line for line in lines)
+    may_be_quoted = seldom_quoted and options.quoted is None and '"' in "".join(lines)
     if may_be_quoted and _shows_quoting(rows, lambda: split(True)):
         quoted, rows = True, split(True)
     widths = Counter(len(row.cells) for row in rows)
@@ -523,7 +525,7 @@ def _positional_names(
 
 
 def _quote_notes(uri: str, candidate: Candidate, options: TableInput) -> tuple[str, ...]:
-    cells = (cell for row in candidate.rows if '"' in "".join(row.cells) for cell in row.cells)
+    cells = (cell for row in candidate.rows for cell in row.cells)
     if (
         candidate.quoted
         or options.quoted is False

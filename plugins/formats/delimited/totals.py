@@ -28,8 +28,6 @@ Read = Callable[[Sequence[Block], Iterable[int]], Iterator[RawRows]]
 
 def require_no_totals_on_top(uri: str, first_rows: Sequence[list[str]]) -> None:
     """Refuse totals above a file's rows, or between them. Only those at its end are left out."""
-    if not may_have_caption("".join(map("".join, first_rows))):
-        return
     rows = [Row(cells, at, at + 1) for at, cells in enumerate(first_rows)]
     captioned = [row for row in rows if _has_caption(row)]
     for row in captioned:
@@ -52,7 +50,7 @@ def without_totals(
     newline = dialect.newline.encode()
     # A tail that begins inside the text begins inside a line.
     lines = tail.content.split(newline)[tail.start > dialect.start :][-LAST_LINES:]
-    texts = [line.decode(errors="surrogateescape") for line in lines]
+    texts = [line.decode(errors="replace") for line in lines]
     final = next((row for text in texts[::-1] for row in rows_of([text], False, dialect)), None)
     is_named = final and final.cells[0] not in ("", MARKDOWN_FENCE)
     if not final or (is_named and not may_have_caption("".join(final.cells))):
