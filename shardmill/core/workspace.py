@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
 from shardmill.core.pool import WorkerPool
@@ -179,7 +178,7 @@ class Workspace:
             interim = details | {STALE: [file.model_dump(exclude_none=True) for file in stale]}
             self._write_manifest(manifest.model_copy(update={"details": interim}))
         self._for_each(staged, self._place)
-        self.sync(file.name for file in staged)
+        self.sync(map(self._left_to_sync, staged))
         require_held(self.lock_uri)
         for file in stale:
             # A file that no longer holds our bytes has become the user's.
@@ -263,6 +262,12 @@ class Workspace:
     def _place(self, file: StoredFile) -> None:
         store.place(file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch)
 
+    def _left_to_sync(self, file: StoredFile) -> str:
+        """A placed file, or only its folder if it is a link to the staged one, which was synced."""
+        paths = file.uri(self.root), store.join(self.root, file.name)
+        is_link = store.is_local(self.root) and os.path.samefile(*paths)
+        return store.parent(file.name) if is_link else file.name
+
     def _for_each(self, files: Iterable[StoredFile], act: Callable[[StoredFile], None]) -> None:
         """A bucket copies each file itself, but takes its time."""
         with closing(WorkerPool(1 if store.is_local(self.root) else REQUESTS_AT_ONCE)) as pool:
@@ -270,10 +275,11 @@ class Workspace:
 
     def sync(self, paths: Iterable[str]) -> None:
         """Put files on disk, with every folder on the way to them from the root."""
-        steps = {
-            str(step): None for path in map(PurePosixPath, paths) for step in (path, *path.parents)
-        }
-        store.sync(store.join(self.root, step) for step in steps)
+        steps: dict[str, None] = {}
+        for path in paths:
+            while path not in steps:
+                steps[path], path = None, store.parent(path)
+        store.sync(store.join(self.root, step or ".") for step in steps)
 
     def _write_manifest(self, manifest: Manifest) -> None:
         for uri in (self.manifest_uri, self.work_uri(MANIFEST)):
