@@ -20,6 +20,7 @@ from prefect.runtime import flow_run
 from shardmill.errors import ShardmillError, readable
 from shardmill.storage import store
 from shardmill.tasks.connection import brief
+from shardmill.tasks.state_messages import QUOTED, SPELLINGS
 
 Item = TypeVar("Item")
 Test = Callable[[str], bool]
@@ -28,15 +29,16 @@ _JOBS = FlowFilter.model_validate({"name": {"any_": ["ctr", "forget"]}})
 # These tables cut the values that they quote, so no test could clear them.
 _QUOTING = ("-rejected-rows", "-proposed-recipe")
 # How a message gives a value: in quotes, or as one of two spellings.
-_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1|has (?:both|the key|\S+ where) .{,200}""")
+_QUOTED = re.compile(f"{QUOTED}|{SPELLINGS}")
 
 
-def erase_from_runs(roots: Collection[str], has_key: Test) -> tuple[int, int]:
-    """Delete the artifacts of some outputs' runs that may hold a key. Gives both counts.
+def erase_from_runs(roots: Collection[str], has_key: Test) -> tuple[int, int, bool]:
+    """Delete the artifacts of some outputs' runs that may hold a key.
 
-    Prefect deletes a log only with its run, so a run goes too if its log quotes a key.
+    Prefect deletes a log only with its run, so a run goes too if its log quotes a key. Gives both
+    counts, and whether a run's state quoted one, which its events then repeat.
     """
-    places, artifacts, runs = set(map(_place, roots)), 0, 0
+    places, artifacts, runs, is_in_events = set(map(_place, roots)), 0, 0, False
     try:
         with get_client(sync_client=True) as client:
             read = partial(client.read_flow_runs, flow_filter=_JOBS, sort=FlowRunSort.ID_DESC)
@@ -46,7 +48,9 @@ def erase_from_runs(roots: Collection[str], has_key: Test) -> tuple[int, int]:
                         artifacts += 1
                         with suppress(ObjectNotFound):
                             client.delete_artifact(artifact.id)
-                if _quotes_a_key(client, run, has_key):
+                in_state = _quote_a_key([(run.state and run.state.message) or ""], has_key)
+                is_in_events |= in_state
+                if in_state or _quote_a_key(_log_of(client, run), has_key):
                     runs += 1
                     with suppress(ObjectNotFound):
                         client.delete_flow_run(run.id)
@@ -55,7 +59,7 @@ def erase_from_runs(roots: Collection[str], has_key: Test) -> tuple[int, int]:
             f"The keys have left the dataset, but earlier runs' pages in Prefect may still show "
             f"them ({brief(error)}). Run the command again once the server answers."
         ) from None
-    return artifacts, runs
+    return artifacts, runs, is_in_events
 
 
 def _is_earlier_run(run: FlowRun, places: set[str]) -> bool:
@@ -81,13 +85,15 @@ def _may_hold(artifact: Artifact, has_key: Test) -> bool:
     return (artifact.key or "").endswith(_QUOTING) or has_key(f"{artifact.description} {text}")
 
 
-def _quotes_a_key(client: SyncPrefectClient, run: FlowRun, has_key: Test) -> bool:
+def _log_of(client: SyncPrefectClient, run: FlowRun) -> list[str]:
     own = LogFilter.model_validate({"flow_run_id": {"any_": [run.id]}})
-    lines = [log.message for log in _all(partial(client.read_logs, own))]
-    lines.append((run.state and run.state.message) or "")
+    lines = (log.message for log in _all(partial(client.read_logs, own)))
     # Prefect's last line quotes the state's whole message.
-    said = (line for line in lines if not line.startswith("Finished in state"))
-    quoted = [match[0] for line in said for match in _QUOTED.finditer(line)]
+    return [line for line in lines if not line.startswith("Finished in state")]
+
+
+def _quote_a_key(lines: list[str], has_key: Test) -> bool:
+    quoted = [match[0] for line in lines for match in _QUOTED.finditer(line)]
     return bool(quoted) and has_key(" ".join(quoted))
 
 

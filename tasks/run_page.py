@@ -16,6 +16,7 @@ from shardmill.report.model import Notes, Section, Table
 from shardmill.report.outcome import counted, losses, totals
 from shardmill.stages.page import Page
 from shardmill.tasks.earlier_runs import erase_from_runs
+from shardmill.tasks.state_messages import without_values
 from shardmill.tasks.watch import DONE, Watch
 
 # A state's message is a line or two above the log, which has every note.
@@ -61,16 +62,17 @@ class RunPage(Page):
 
     def erase_from_earlier_runs(self, roots: Sequence[str], has_key: Callable[[str], bool]) -> None:
         """Take forgotten keys off the pages of the runs that wrote to some folders."""
-        artifacts, runs = erase_from_runs(roots, has_key)
+        artifacts, runs, is_in_events = erase_from_runs(roots, has_key)
         if artifacts or runs:
             self.inform(
                 f"Deleted from Prefect, as they may have shown the keys: "
                 f"{counted(artifacts, 'artifact')} and {counted(runs, 'run')}."
             )
-        if runs:
+        if is_in_events:
             self.say(
-                "Prefect's event feed repeats those runs' messages, and it cannot delete an event. "
-                "They expire after PREFECT_EVENTS_RETENTION_PERIOD, which is 7 days by default."
+                "Prefect's event feed repeats a run's message that quotes a key, and it cannot "
+                "delete an event. They expire after PREFECT_EVENTS_RETENTION_PERIOD, which is 7 "
+                "days by default."
             )
 
     def show_result(self, manifest: Manifest, out: str, report: str) -> str:
@@ -91,7 +93,7 @@ class RunPage(Page):
         level = logging.INFO if self.watch.was_cancelled else logging.ERROR
         get_run_logger().log(level, "%s", message)
         self._send([message], "cancelled" if self.watch.was_cancelled else "failed")
-        return message
+        return without_values(message)
 
     def show_crash(self) -> None:
         """Show where a signal or a fault of the program ended the run. Prefect logs the cause."""

@@ -14,6 +14,7 @@ from shardmill.stages.task import Call, Result
 from shardmill.tasks.cache import record_type
 from shardmill.tasks.executors import Executor
 from shardmill.tasks.shard_task import RETRIES, PlacedCall, RunConfig, prefect_task
+from shardmill.tasks.state_messages import restoring_values, withholding_values
 from shardmill.tasks.watch import Watch
 
 
@@ -58,22 +59,29 @@ class PrefectRunner(Runner):
         results = []
         for index, call in enumerate(placed):
             future = futures[call.key]
-            results += records.model_validate_json(future.result()).located(workspace.root)
+            with restoring_values():
+                results += records.model_validate_json(future.result()).located(workspace.root)
             (self.cached if future.state.name == "Cached" else self.ran).extend(call.names)
             shares[index] = 1
         return results
 
     def run_uncached(self, stage: str, action: Callable[[], Outcome]) -> Outcome:
         self._watch.begin_stage(stage, 1)
+
+        def attempt() -> Outcome:
+            with withholding_values():
+                return action()
+
         task = Task(
-            action,
+            attempt,
             name=stage,
             task_run_name=stage,
             cache_policy=NO_CACHE,
             persist_result=False,
             **RETRIES,
         )
-        outcome: Outcome = task()
+        with restoring_values():
+            outcome: Outcome = task()
         return outcome
 
 

@@ -28,6 +28,7 @@ from shardmill.tasks.cache import (
 )
 from shardmill.tasks.code_version import code_version
 from shardmill.tasks.credentials import Credentials
+from shardmill.tasks.state_messages import withholding_values
 
 RETRY_DELAYS = [0.5, 1, 2, 4, 4, 4]
 _LASTING_ERRORS = (
@@ -178,7 +179,7 @@ def prefect_task(stage: str, records: str, credentials: Credentials) -> "Task[..
 
 def _attempt(call: PlacedCall) -> str:
     """Run a task. It gives text, in which Prefect cannot mistake a column for a class to import."""
-    with call.config.credentials.in_use():
+    with call.config.credentials.in_use(), withholding_values():
         record = record_type(call.task.result_type).of(call.run(), call.workspace.root)
     if store.is_local(root := call.workspace.root):
         files = (file for result in record.results for file in result.files)
