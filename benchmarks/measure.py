@@ -15,6 +15,8 @@ class Measured(NamedTuple):
     cpu: float
     peak_bytes: int
     stdout: str
+    # The part of `cpu` that is not the operating system's.
+    user: float = 0
 
 
 def measure(command: Sequence[object], **environment: str) -> Measured:
@@ -23,7 +25,7 @@ def measure(command: Sequence[object], **environment: str) -> Measured:
     launcher = (
         "import os,sys;child=os.posix_spawnp(sys.argv[2],sys.argv[2:],os.environ);"
         "_,status,used=os.wait4(child,0);"
-        "open(sys.argv[1],'w').write(f'{used.ru_utime+used.ru_stime} {used.ru_maxrss}');"
+        "open(sys.argv[1],'w').write(f'{used.ru_utime} {used.ru_stime} {used.ru_maxrss}');"
         "sys.exit(status!=0)"
     )
     with tempfile.NamedTemporaryFile("r") as usage:
@@ -38,8 +40,8 @@ def measure(command: Sequence[object], **environment: str) -> Measured:
         wall = time.perf_counter() - started
         if done.returncode:
             raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
-        cpu, peak_kib = usage.read().split()
-    return Measured(wall, float(cpu), int(peak_kib) * 1024, done.stdout)
+        user, system, peak_kib = map(float, usage.read().split())
+    return Measured(wall, user + system, int(peak_kib) * 1024, done.stdout, user)
 
 
 def shardmill(*args: object) -> list[str]:

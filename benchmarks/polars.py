@@ -1,7 +1,9 @@
-"""The main job beside the fastest Polars program that we know, each on the same whole file."""
+"""The main job beside the fastest Polars program that we know, and beside hand-written C."""
 
 import argparse
 import shutil
+import subprocess
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -18,24 +20,28 @@ from benchmarks.click_logs import (
     run_ours,
     slice_of,
 )
-from benchmarks.measure import measure, running_server
+from benchmarks.measure import Measured, measure, running_server
 from benchmarks.rivals import python_with
 
 PROGRAM = GENERATOR.with_name("click_peers.py")
 REQUIREMENTS = ("polars==2.2.0", "numpy")
 THEIRS = DATA / "polars"
 BATCH_ROWS = 1 << 18
+C_PROGRAM = GENERATOR.with_name("click_limit.c")
+# It keeps every row in memory.
+MOST_ROWS_IN_C = 10_000_000
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000_000, 45_800_000])
     sizes = parser.parse_args(argv).rows
-    whole, python = generated_log(max(sizes)), python_with("polars", REQUIREMENTS)
+    python = python_with("polars", REQUIREMENTS)
     with running_server():
-        run_ours(slice_of(whole, 200_000), "--format", "parquet")  # compiles the kernels
+        # Compiles the kernels, with enough tokens for codes of either width.
+        run_ours(slice_of(generated_log(min(sizes)), 500_000), "--format", "parquet")
         for rows in sizes:
-            log = whole if rows == max(sizes) else slice_of(whole, rows)
+            log = generated_log(rows)
             # Polars runs between our runs, so that a slow spell is likely to hit both.
             ours = [run_ours(log, "--format", "parquet")]
             level_the_ground(log, THEIRS)
@@ -48,8 +54,20 @@ def main(argv: list[str] | None = None) -> None:
             print(
                 f"{theirs.wall / median(run.wall for run in ours):.1f} times as fast, by the median"
             )
+            if rows <= MOST_ROWS_IN_C:
+                in_c = median(_run_c(log).user for _ in range(3))
+                own = median(run.user for run in ours)
+                print(f"User CPU: {own:.1f} s, {own / in_c:.2f} times the C program's {in_c:.1f} s")
     for folder in (OUT, THEIRS):
         shutil.rmtree(folder)
+
+
+def _run_c(log: Path) -> Measured:
+    level_the_ground(log, THEIRS)
+    program = THEIRS / "click_limit"
+    flags = "-O3", "-march=native", "-fopenmp"
+    subprocess.run(["gcc", *flags, C_PROGRAM, "-o", program], check=True)
+    return measure([program, log, THEIRS / "ids"])
 
 
 def _require_same_ids(rows: int) -> None:
