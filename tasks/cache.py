@@ -13,6 +13,7 @@ from typing import Any, Generic, Self
 
 from prefect.cache_policies import CachePolicy
 from prefect.filesystems import WritableFileSystem
+from prefect.results import ResultRecord, ResultRecordMetadata  # type: ignore[attr-defined]
 from prefect.serializers import JSONSerializer
 from pydantic import BaseModel, Json
 
@@ -80,12 +81,8 @@ class IntactFiles(CachePolicy):
         call = inputs["call"]
         uri = store.join(call.workspace.records_uri, call.key)
         with call.config.credentials.in_use():
-            # A record that is missing or damaged is a miss. Prefect logs any other error, and
-            # runs the task without the cache.
-            with suppress(OSError, ValueError):
-                if _read_record(uri, call.task.result_type).is_intact(call.workspace.root):
-                    return str(call.key)
-            store.remove(uri)
+            # Prefect logs any error, and runs the task without the cache.
+            intact_record(uri, call.task.result_type, call.workspace.root)
         return str(call.key)
 
 
@@ -105,6 +102,23 @@ class RemoteRecords(WritableFileSystem):
 
     def _resolve_path(self, path: str) -> None:
         """Without this, Prefect takes the keys of an unsaved block for local paths."""
+
+
+def intact_record(uri: str, result_type: type[TaskResult], root: str) -> Record[Any] | None:
+    """A record whose files are intact. Any other, or one that is damaged, is removed."""
+    with suppress(OSError, ValueError):
+        if (record := _read_record(uri, result_type)).is_intact(root):
+            return record
+    store.remove(uri)
+    return None
+
+
+def write_record(uri: str, record: Record[Any]) -> None:
+    """Store a record as Prefect would, so that it also serves a task with its call alone."""
+    metadata = ResultRecordMetadata(storage_key=uri, serializer=SERIALIZER)
+    store.write_bytes(
+        uri, ResultRecord(metadata=metadata, result=record.model_dump_json()).serialize()
+    )
 
 
 def _read_record(uri: str, result_type: type[TaskResult]) -> Record[Any]:

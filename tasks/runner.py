@@ -11,6 +11,7 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.workspace import Workspace
 from shardmill.stages.runner import Outcome, Runner
 from shardmill.stages.task import Call, Result
+from shardmill.tasks.bundles import Bundle, bundled
 from shardmill.tasks.cache import record_type
 from shardmill.tasks.executors import Executor
 from shardmill.tasks.shard_task import RETRIES, PlacedCall, RunConfig, prefect_task
@@ -50,17 +51,29 @@ class PrefectRunner(Runner):
             for index, group in enumerate(groups)
         ]
         # Equal calls would share a folder, so they run once.
-        distinct = {call.key: call for call in placed}
-        self.keys.update(distinct)
+        distinct = {call.key for call in placed}
+        # A cluster's tasks are its only parallelism.
+        may_bundle = self.cluster_size is None and len(distinct) == len(placed)
+        tasks: Sequence[PlacedCall | Bundle] = bundled(placed) if may_bundle else placed
+        self.keys.update(distinct, (each.key for each in tasks))
         workspace.prune(self.keys, prefix)
         task = prefect_task(stage, workspace.records_uri, self._config.credentials)
-        futures = {key: self._submit(task, {"call": call}) for key, call in distinct.items()}
-        results = []
-        for index, call in enumerate(placed):
-            future = futures[call.key]
+        futures = {
+            key: self._submit(task, {"call": each})
+            for key, each in {each.key: each for each in tasks}.items()
+        }
+        results, done = [], 0
+        for each in tasks:
+            future = futures[each.key]
             results += records.model_validate_json(future.result()).located(workspace.root)
-            (self.cached if future.state.name == "Cached" else self.ran).extend(call.names)
-            shares[index] = 1
+            for call in each.parts if isinstance(each, Bundle) else [each]:
+                has_run = (
+                    call.key in each.ran
+                    if isinstance(each, Bundle)
+                    else future.state.name != "Cached"
+                )
+                (self.ran if has_run else self.cached).extend(call.names)
+                shares[done], done = 1, done + 1
         return results
 
     def run_uncached(self, stage: str, action: Callable[[], Outcome]) -> Outcome:

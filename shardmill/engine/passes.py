@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from copy import copy
 from functools import cache, partial
 from typing import Any, Self, TypeVar
 
@@ -84,6 +85,12 @@ class Pass:
         with self._stack:
             if self._parser:
                 self._finish_dictionaries(self._parser.tables)
+
+    def for_task(self, task: TaskContext) -> Self:
+        """A pass with no gates that keeps nothing, as another task goes on with it."""
+        other = copy(self)
+        other._task, other._gates = task, Gates(0)
+        return other
 
     def discard(self) -> None:
         """Take these shards out of the block store, after their last pass."""
@@ -185,4 +192,4 @@ def _dictionaries(stored: Parts, names: Sequence[str]) -> dict[str, Dictionary]:
 
 
 def _key(shard: Shard, block: Block) -> str:
-    return f"rows {block.first_row} of {shard.name}"
+    return f"rows {block.first_row} of {shard.file.uri}"

@@ -12,6 +12,7 @@ from shardmill.kernels.histograms import BINS, EXACT_BINS
 
 PROFILE_VERSION = 3
 PROFILE_FILE = "fitted/profile.json"
+WORK_FILE = "profiles.bin"
 
 
 @dataclass
@@ -100,4 +101,30 @@ def from_json(content: bytes) -> dict[str, Profile]:
             used, counts = stored.pop("bins")
             profiles[part][name] = tally = FeatureProfile(**stored)
             tally.bins[used] = counts
+    return profiles
+
+
+def to_bytes(profiles: dict[str, Profile]) -> bytes:
+    """Named profiles as a task's work file. JSON would spell out thousands of bins for each."""
+    tallies = [(part, *each) for part, profile in profiles.items() for each in profile.items()]
+    bins = np.array([tally.bins for _, _, tally in tallies], np.int64).ravel()
+    facts = [(part, name, vars(tally) | {"bins": None}) for part, name, tally in tallies]
+    used = np.flatnonzero(bins)
+    return (
+        json.dumps([list(profiles), facts]).encode()
+        + b"\n"
+        + np.stack([used, bins[used]]).tobytes()
+    )
+
+
+def from_bytes(content: bytes) -> dict[str, Profile]:
+    """The profiles that `to_bytes` was given."""
+    head, _, rest = content.partition(b"\n")
+    parts, facts = json.loads(head)
+    used, counts = np.frombuffer(rest, np.int64).reshape(2, -1)
+    bins = np.zeros((len(facts), BINS), np.int64)
+    bins.ravel()[used] = counts
+    profiles: dict[str, Profile] = {part: {} for part in parts}
+    for (part, name, stored), own in zip(facts, bins, strict=True):
+        profiles[part][name] = FeatureProfile(**stored | {"bins": own})
     return profiles

@@ -1,13 +1,14 @@
 """A task: the function that a stage calls for each shard, and one call of it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_type_hints
 
 from shardmill.core import tracing
 from shardmill.core.manifest import TaskResult
+from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.errors import readable
 from shardmill.storage import store
@@ -66,6 +67,12 @@ class Call(Generic[Result]):
     kwargs: dict[str, Any]
     # The size of the input file that it works on, by which calls on small files share tasks.
     file_bytes: int
+    # The rows that it works on, by which short calls are bundled.
+    rows: int = sys.maxsize
+
+    def over(self, shards: Sequence[Shard]) -> Self:
+        """The call with the rows of its input shards."""
+        return replace(self, rows=sum(shard.rows for shard in shards))
 
     def reading(self, file_bytes: int) -> Self:
         """The call with its input's size, where its first argument is no file or part of one."""

@@ -18,6 +18,7 @@ from shardmill.engine.batch import Batch, Engine, RunMode, for_each_token
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.fit.code_counts import give_ids
 from shardmill.engine.passes import Pass
+from shardmill.engine.shard_groups import ShardGroup
 from shardmill.engine.small_files import together_or_apart
 from shardmill.engine.state import Fitted
 from shardmill.engine.used_ids import USED_IDS, UsedIds
@@ -62,6 +63,8 @@ class TransformTask(NamedTuple):
     fitted: Fitted
     mode: RunMode
     records: Records = Records()
+    # The shards with which this one was fitted, if there were others.
+    group: ShardGroup | None = None
 
 
 class InputTotals(Model):
@@ -196,7 +199,7 @@ class TransformPass:
 
     def result(self, contents: ShardContents) -> TransformResult:
         """Write the profiles and the used ids to work files, and give the totals."""
-        self._task.write(profile.PROFILE_FILE, "work", profile.to_json(**self.profiles))
+        self._task.write(profile.WORK_FILE, "work", profile.to_bytes(self.profiles))
         if self._used_ids:
             self._task.write(USED_IDS, "work", self._used_ids.to_bytes())
         return self.totals(contents)
@@ -238,15 +241,18 @@ class TransformPass:
     ) -> Iterator[Prepared]:
         """The shards of a job come in order. Its pass begins with one, and ends with the last."""
         if shard is job.shards[0]:
-            self._pass = self._begin(job)
+            begin = partial(self._begin, job)
+            self._pass = job.group.shared(begin) if job.group else begin()
         rows_pass, engine = self._pass
+        rows_pass = rows_pass.for_task(self._task)
         yield from rows_pass.map(shard, lambda r: function(batch_of(engine, shard, r, job.mode)))
-        if shard is job.shards[-1]:
+        if job.group.release(shard) if job.group else shard is job.shards[-1]:
             rows_pass.discard()
 
     def _begin(self, job: TransformTask) -> tuple[Pass, Engine]:
         task, fitted, plan, blocks = self._task, job.fitted, job.fitted.plan, job.mode.store
-        rows_pass = Pass(task, job.shards, plan, job.mode, keeps=False)
+        shards = [job.group.whole] if job.group else job.shards
+        rows_pass = Pass(task, shards, plan, job.mode, keeps=False)
         dictionaries = rows_pass.dictionaries
         given = give_ids(blocks, plan, rows_pass.name, dictionaries) if blocks else set()
         others = [name for name in fitted.steps if name not in given]

@@ -133,8 +133,8 @@ def _note_doubts(
 def _profiles_by_day(root: str, written: Sequence[WriteResult]) -> dict[str, profile.Profile]:
     """The profile of each input. Without append there is one for all."""
     by_day: dict[str, profile.Profile] = {}
-    for content in _work_files(root, written, profile.PROFILE_FILE):
-        for name, part in profile.from_json(content).items():
+    for content in _work_files(root, written, profile.WORK_FILE):
+        for name, part in profile.from_bytes(content).items():
             by_day[name] = merged_by_name([by_day.get(name, {}), part])
     return by_day
 

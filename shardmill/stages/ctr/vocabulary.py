@@ -12,8 +12,10 @@ from shardmill.engine.batch import RunMode
 from shardmill.engine.exchange import ByteRange, Scattered, gather
 from shardmill.engine.fit import fitting, partitions
 from shardmill.engine.fit.fitting import FitPhase, FitResult
+from shardmill.engine.shard_groups import ShardGroup, groups_among
 from shardmill.engine.state import Fitted, StateResult
 from shardmill.plan.plan import Step
+from shardmill.recipe.model import Recipe, looks_across_rows
 from shardmill.recipe.vocabulary import VocabularyOp
 from shardmill.stages.run import Run
 from shardmill.stages.task import ShardTask, shard_task
@@ -49,6 +51,16 @@ def task_shards(shards: Sequence[Shard]) -> list[list[Shard]]:
     return sharing_tasks(shards, lambda shard: shard.file.size)
 
 
+def shard_groups(run: Run, shards: Sequence[Shard], recipe: Recipe) -> dict[str, ShardGroup]:
+    """By a shard's name, the group with which it is fitted, if it has one."""
+    # These have a pass before the fit, which leaves each shard in the block store on its own.
+    is_read_before = looks_across_rows(recipe) or (recipe.split and recipe.split.latest)
+    # A cluster needs many tasks, and under a bound on memory, shards are small for a reason.
+    return (
+        {} if is_read_before or whole_bytes(run) is not None else groups_among(task_shards(shards))
+    )
+
+
 def gather_from(
     run: Run,
     task: ShardTask[[Sequence[Shard], FitPhase], FitResult],
@@ -56,7 +68,13 @@ def gather_from(
     phase: FitPhase,
 ) -> list[FitResult]:
     """Run a stage that gathers a phase's statistics."""
-    return run.all(task.on([s.name for s in own], own, phase) for own in task_shards(shards))
+    groups, tasks = shard_groups(run, shards, phase.fitted.recipe), []
+    for own in task_shards(shards):
+        if not (group := groups.get(own[0].name)):
+            tasks.append(own)
+        elif own[0] is group.shards[0]:
+            tasks.append([group.whole])
+    return run.all(task.on([s.name for s in own], own, phase).over(own) for own in tasks)
 
 
 def whole_bytes(run: Run) -> int | None:

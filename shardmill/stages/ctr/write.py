@@ -12,7 +12,7 @@ from shardmill.engine.write import shuffling, writing
 from shardmill.engine.write.writing import Records, TransformTask
 from shardmill.recipe.hours import last_hour_of
 from shardmill.recipe.model import Recipe
-from shardmill.stages.ctr.vocabulary import FitArtifacts, for_each_task, task_shards
+from shardmill.stages.ctr.vocabulary import FitArtifacts, for_each_task, shard_groups, task_shards
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 from shardmill.tables.format import WRITERS
@@ -75,13 +75,18 @@ def write(
 
     artifacts, groups = artifacts or FitArtifacts(), task_shards(shards)
     states = for_each_task(run, shards, fitted, mode, artifacts)
+    fitted_with = shard_groups(run, shards, recipe)
     jobs = [
-        TransformTask(own, states[at], mode, records or Records()) for at, own in enumerate(groups)
+        TransformTask(own, states[at], mode, records or Records(), fitted_with.get(own[0].name))
+        for at, own in enumerate(groups)
     ]
     if recipe.shuffle and mode.samples and jobs:
         return _shuffle(run, jobs, splits, rows_per_shard, stem)
     stems = map(stems_of, shards, places)
-    calls = (write_shards.on(_names([j]), j, [next(stems) for _ in j.shards]) for j in jobs)
+    calls = (
+        write_shards.on(_names([j]), j, [next(stems) for _ in j.shards]).over(j.shards)
+        for j in jobs
+    )
     return list(run.all(calls))
 
 
