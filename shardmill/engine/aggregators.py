@@ -21,6 +21,8 @@ from shardmill.kernels.timelines import (
     RangeSums,
     Timeline,
     by_key_and_time,
+    gathered,
+    grouped,
     interchangeable_runs,
     last_of_runs,
     merge_timeline,
@@ -32,6 +34,7 @@ from shardmill.recipe.time_rules import SECOND
 from shardmill.tables.rows import Rows
 
 MAX_SUMMED = 4e18
+_WORD_TYPES = pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64()
 _NOTHING = np.zeros(0, np.int64)
 
 
@@ -47,7 +50,9 @@ class Events(NamedTuple):
         return int(self.codes.nbytes + self.times.nbytes + self.values.get_total_buffer_size())
 
     def take(self, rows: Array) -> "Events":
-        return Events(self.codes.take(rows), self.times.take(rows), take_rows(self.values, rows))
+        return Events(
+            gathered(self.codes, rows), gathered(self.times, rows), take_rows(self.values, rows)
+        )
 
 
 class Ranges(NamedTuple):
@@ -58,7 +63,7 @@ class Ranges(NamedTuple):
     ends: Array
 
     def take(self, rows: Array) -> "Ranges":
-        return Ranges(self.items, self.starts.take(rows), self.ends.take(rows))
+        return Ranges(self.items, gathered(self.starts, rows), gathered(self.ends, rows))
 
     def flattened(self) -> "Ranges":
         """The same lists, as ranges of items that are no lists."""
@@ -88,11 +93,11 @@ class Aggregator(ABC):
 
     def update_unsorted(self, events: Events, include_mask: Array) -> pa.Array:
         """`update` for events in any order, which gives a plain column in that order."""
-        order = by_key_and_time(events.codes, events.times)
+        order, places, _ = grouped(events.codes, events.times)
         result = self.update(events.take(order), include_mask[order])
         if isinstance(result, Ranges):
-            return lists_of(*result.take(inverse_of(order)))
-        return take_lists(result, inverse_of(order))
+            return lists_of(*result.take(places))
+        return take_lists(result, places)
 
 
 class WindowBounds(NamedTuple):
@@ -123,27 +128,30 @@ class HistoryAggregator(Aggregator):
         values = events.values
         if self.key_state is not None:
             values = joined([self.key_state.values, values])
-        items = buffers.take(self.encode(values), timeline.sources)
+        items = _take(self.encode(values), timeline.sources)
         # Of what is too old to be hidden, only the last events matter: they expire last, too.
         runs = interchangeable_runs(timeline, settled_are_alike=True)
         codes, kept = last_of_runs(*runs, self._last)
         self.key_state = Events(
-            codes, timeline.times.take(kept), take_rows(values, timeline.sources.take(kept))
+            codes,
+            gathered(timeline.times, kept),
+            take_rows(values, gathered(timeline.sources, kept)),
         )
         return Ranges(items, np.maximum(timeline.starts, timeline.ends - self._last), timeline.ends)
 
 
-def inverse_of(order: Array) -> Array:
-    """The place of each row in an order."""
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
-
-
 def take_rows(table: pa.Table, rows: Array) -> pa.Table:
     """Take rows of a table, which may have no columns."""
-    columns = [buffers.take(buffers.unchunked(column), rows) for column in table.columns]
+    columns = [_take(buffers.unchunked(column), rows) for column in table.columns]
     return pa.Table.from_arrays(columns, table.column_names)
+
+
+def _take(column: pa.Array, rows: Array) -> pa.Array:
+    if column.type == pa.null():  # for which Arrow would check every row
+        return pa.Array.from_buffers(pa.null(), len(rows), [None])
+    if column.type in _WORD_TYPES and not column.null_count:
+        return column_of(gathered(values_of(column), rows))
+    return buffers.take(column, rows)
 
 
 def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
@@ -161,7 +169,7 @@ def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
 def take_lists(column: pa.Array, rows: Array) -> pa.Array:
     """Take rows of any column. Lists are copied run by run, which is faster than Arrow's way."""
     if not buffers.is_list(column):
-        return buffers.take(column, rows)
+        return _take(column, rows)
     offsets, items = buffers.items_of(column)
     return lists_of(items, offsets[rows], offsets[rows + 1])
 
@@ -192,7 +200,7 @@ class WindowAggregator(Aggregator):
         else:
             result, parts = self._sums(events, include_mask, timeline, runs)
         values = pa.Table.from_arrays(list(map(column_of, parts.values())), list(parts))
-        self.key_state = Events(codes.copy(), timeline.times.take(runs[1] - 1), values)
+        self.key_state = Events(codes.copy(), gathered(timeline.times, runs[1] - 1), values)
         return column_of(result)
 
     def _kept(self, part: str) -> Array:

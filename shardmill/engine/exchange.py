@@ -118,6 +118,10 @@ class Scatterer:
         if self._held_bytes >= SCATTER_BYTES:
             self._flush()
 
+    def add_grouped(self, table: pa.Table, counts: Array) -> None:
+        """Send rows that are in order of their partitions, which get so many each."""
+        self.add(table, narrowed(np.arange(len(counts)), self._partitions).repeat(counts))
+
     def result(self) -> Scattered:
         """Where the rows lie, once the file is closed."""
         file = self._task.file(self._name)
@@ -132,7 +136,7 @@ class Scatterer:
         size = max(CACHED_ROWS, PIECE_ROWS * self._partitions)
         for group in packed(held, lambda part: len(part[0]), size):
             table = joined(table for table, _ in group)
-            for number, piece in by_partition(table, np.concatenate([n for _, n in group])):
+            for number, piece in _by_partition(table, np.concatenate([n for _, n in group])):
                 pieces.setdefault(number, []).append(piece)
         for number in sorted(pieces):
             own = joined(pieces[number])
@@ -145,12 +149,18 @@ def narrowed(numbers: Array, partitions: int) -> Array:
     return numbers.astype(np.min_scalar_type(partitions), copy=False)
 
 
-def by_partition(table: pa.Table, numbers: Array) -> Iterator[tuple[int, pa.Table]]:
-    """Each partition that gets any of a table's rows, with those rows in their order."""
+def _by_partition(table: pa.Table, numbers: Array) -> Iterator[tuple[int, pa.Table]]:
     if np.any(numbers[1:] < numbers[:-1]):
-        table = table.take(column_of(np.argsort(numbers, kind="stable")))
+        order = np.argsort(numbers, kind="stable")
+        table, numbers = table.take(column_of(order)), numbers[order]
+    wanted = np.arange(int(numbers.max(initial=0)) + 1, dtype=numbers.dtype)
+    return pieces_of(table, np.diff(np.searchsorted(numbers, wanted, "right"), prepend=0))
+
+
+def pieces_of(table: pa.Table, counts: Array) -> Iterator[tuple[int, pa.Table]]:
+    """Each partition that has any rows, with those, from rows in order of their partitions."""
     start = 0
-    for number, rows in enumerate(np.bincount(numbers).tolist()):
+    for number, rows in enumerate(counts.tolist()):
         if rows:
             yield number, table.slice(start, rows)
         start += rows

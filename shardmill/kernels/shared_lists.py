@@ -27,8 +27,8 @@ def packed_ranges(starts: Array, ends: Array) -> tuple[Array, int]:
     """Ranges as the narrowest `SharedLists.ranges`, and their `length_bits`."""
     lengths = ends - starts
     bits = int(lengths.max(initial=0)).bit_length()
-    ranges = starts << bits | lengths
-    return ranges.astype(np.uint32 if ranges.max(initial=0) < 2**32 else np.int64), bits
+    kind = np.uint32 if int(ends.max(initial=0)) + 1 << bits <= 2**32 else np.int64
+    return starts.astype(kind) << bits | lengths.astype(kind), bits
 
 
 def gather_lists(parts: Sequence[SharedLists], rows: Array, count: int) -> tuple[Array, Array]:

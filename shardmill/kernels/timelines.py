@@ -6,6 +6,7 @@ import numpy as np
 
 from shardmill.kernels.buffers import Array, allocate, frozen
 from shardmill.kernels.compiler import kernel
+from shardmill.kernels.machine import select
 
 U = np.uint64
 NO_KEY = 2**31 - 1
@@ -13,6 +14,8 @@ NO_KEY = 2**31 - 1
 # alike in any order, where a running float would drift.
 DIGIT = 2**31
 DIGIT_POWERS = (1, 0, -1, -2)
+# So many times are compared at once, since how many events expire cannot be predicted.
+LOOK_AHEAD = 4
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -41,19 +44,35 @@ def _read_only(array: Array, dtype: type) -> Array:
     return frozen(np.ascontiguousarray(array, dtype).view())
 
 
-def by_key_and_time(codes: Array, times: Array) -> Array:
-    """The stable order of events by key and time. Keys whose events are in order need no sort."""
-    codes, times = _read_only(codes, np.int32), _read_only(times, np.int64)
-    counts, order = np.zeros(codes.max(initial=0) + 1, np.int64), allocate(len(codes), np.int64)
+class Grouping(NamedTuple):
+    """A stable order of rows by key, the place of each row in it, and each key's count."""
+
+    order: Array
+    places: Array
+    counts: Array
+
+
+def grouped(codes: Array, times: Array | None = None) -> Grouping:
+    """Order rows by key, and then by any `times`. Keys whose times ascend need no sort."""
+    codes = _read_only(codes, np.int32)
+    times = _read_only(_NO_ROWS if times is None else times, np.int64)
+    counts = np.zeros(codes.max(initial=-1) + 1, np.int64)
+    order, places = allocate(len(codes), np.int64), allocate(len(codes), np.int64)
     by_time, is_exact = (_NO_ROWS, True) if _count(codes, times, counts) else _by_time(times)
-    _group(codes, by_time, counts, order)
+    _group(codes, by_time, counts, order, places)
     if not is_exact:
         keys, found = codes.take(order), times.take(order)
         is_unsorted = np.zeros(len(counts), np.bool_)
         is_unsorted[keys[1:][(keys[1:] == keys[:-1]) & (found[1:] < found[:-1])]] = True
-        places = np.flatnonzero(is_unsorted[keys])
-        order[places] = order[places[np.lexsort((found[places], keys[places]))]]
-    return order
+        own = np.flatnonzero(is_unsorted[keys])
+        order[own] = order[own[np.lexsort((found[own], keys[own]))]]
+        places[order[own]] = own
+    return Grouping(order, places, counts)
+
+
+def by_key_and_time(codes: Array, times: Array) -> Array:
+    """The stable order of events by key and time."""
+    return grouped(codes, times).order
 
 
 def _by_time(times: Array) -> tuple[Array, bool]:
@@ -76,25 +95,44 @@ def _by_time(times: Array) -> tuple[Array, bool]:
 @kernel
 def _count(codes: Array, times: Array, counts: Array) -> bool:
     """Count each key's events, and tell whether the times of every key ascend."""
-    latest = np.full(len(counts), np.iinfo(np.int64).min)
-    ascends = True
     for row in range(len(codes)):
-        key = U(codes[row])
-        counts[key] += 1
-        ascends &= times[row] >= latest[key]
-        latest[key] = times[row]
-    return ascends
+        counts[U(codes[row])] += 1
+    falls = 0
+    for row in range(1, len(times)):
+        falls += times[row] < times[row - 1]
+    latest = np.full(len(counts), np.iinfo(np.int64).min)
+    for row in range(len(codes) if falls else 0):
+        if times[row] < latest[U(codes[row])]:
+            return False
+        latest[U(codes[row])] = times[row]
+    return True
 
 
 @kernel
-def _group(codes: Array, rows: Array, counts: Array, order: Array) -> None:
+def _group(codes: Array, rows: Array, counts: Array, order: Array, places: Array) -> None:
     """Counting sort by key, of the rows in the order given, or with none given, as they stand."""
-    places = np.cumsum(counts) - counts
+    free = np.cumsum(counts) - counts
     for at in range(len(codes)):
         row = rows[at] if len(rows) else at
         key = U(codes[U(row)])
-        order[U(places[key])] = row
-        places[key] += 1
+        place = free[key]
+        order[U(place)], places[U(row)], free[key] = row, place, place + 1
+
+
+def gathered(values: Array, rows: Array) -> Array:
+    """`values[rows]`, for rows that are known to be in range, in pages that are already mapped."""
+    if values.itemsize not in (4, 8):
+        return values.take(rows)
+    words = np.uint32 if values.itemsize == 4 else U
+    out = allocate(len(rows), words)
+    _gather(frozen(np.ascontiguousarray(values).view(words)), _read_only(rows, np.int64), out)
+    return out.view(values.dtype)
+
+
+@kernel
+def _gather(values: Array, rows: Array, out: Array) -> None:
+    for at in range(len(rows)):
+        out[at] = values[U(rows[at])]
 
 
 class Timeline(NamedTuple):
@@ -122,7 +160,7 @@ def merge_timeline(
     `limits` is the delay; the span, or 0 for all the past; and which events of its own time an
     event sees: 0 for none, 1 for those before it, 2 for itself too.
     """
-    room, count = len(kept[0]) + len(new[0]) + 1, len(new[0])
+    room, count = len(kept[0]) + len(new[0]) + LOOK_AHEAD, len(new[0])
     most_keys = min(room, max(int(codes[-1]) + 1 if len(codes) else 0 for codes, _ in (kept, new)))
     sources, times, starts, ends = (allocate(size, np.int64) for size in (room, room, count, count))
     keys = np.empty((most_keys, 4), np.int64)
@@ -167,14 +205,20 @@ def _merge(
             if not has_new:
                 break
             before = total
-            sources[U(total)], merged[U(total)] = kept + row, time
+            sources[U(total)] = kept + row
+            for step in range(LOOK_AHEAD):  # no search passes this time
+                merged[U(total + step)] = time
             total += include_mask[U(row)]
-            if not delay and before > end and merged[U(before - 1)] < time:
-                end = before  # as the loop would find, but with no branch for each event
-            while end < total and merged[U(end)] < time - delay:
+            if not delay:
+                end = select(merged[U(max(before - 1, 0))] < time, before, end)
+            while merged[U(end)] < time - delay:
                 end += 1
-            while span and start < total and merged[U(start)] < time - span:
-                start += 1
+            passed = LOOK_AHEAD if span else 0
+            while passed == LOOK_AHEAD:
+                passed = 0
+                for step in range(LOOK_AHEAD):
+                    passed += merged[U(start + step)] < time - span
+                start += passed
             seen = end if delay or not ties else (before if ties == 1 else total)
             starts[U(row)], ends[U(row)] = min(start, seen), seen
             row += 1
@@ -235,7 +279,7 @@ class RangeSums:
         _running_sums(_read_only(kept, np.int64), _read_only(new, np.int64), sources, self._running)
 
     def of(self, starts: Array, ends: Array) -> Array:
-        sums = np.empty(len(starts), np.int64)
+        sums = allocate(len(starts), np.int64)
         _differences(self._running, starts, ends, sums)
         return sums
 
@@ -272,16 +316,20 @@ def sliding_minima(values: Array, starts: Array, ends: Array) -> Array:
     return out
 
 
-@kernel
 def last_of_runs(codes: Array, starts: Array, ends: Array, last: int) -> tuple[Array, Array]:
     """The code and the place of each of the `last` events of every run."""
-    total = 0
-    for run in range(len(codes)):
-        total += min(ends[run] - starts[run], last)
-    own_codes, places = np.empty(total, np.int32), np.empty(total, np.int64)
+    total = int(np.minimum(ends - starts, last).sum())
+    own_codes, places = allocate(total, np.int32), allocate(total, np.int64)
+    _list_last(codes, starts, ends, last, own_codes, places)
+    return own_codes, places
+
+
+@kernel
+def _list_last(
+    codes: Array, starts: Array, ends: Array, last: int, own_codes: Array, places: Array
+) -> None:
     filled = U(0)
     for run in range(len(codes)):
         for at in range(max(starts[run], ends[run] - last), ends[run]):
             own_codes[filled], places[filled] = codes[run], at
             filled += U(1)
-    return own_codes, places

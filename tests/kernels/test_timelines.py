@@ -30,9 +30,16 @@ def columns_of(rows, count=2):
 def test_events_are_ordered_stably_however_far_apart_or_close(rows, unit):
     pairs = [(code, years * unit + nanoseconds) for code, years, nanoseconds in rows]
 
-    order = timelines.by_key_and_time(*columns_of(pairs))
+    codes, times = columns_of(pairs)
 
-    assert order.tolist() == sorted(range(len(pairs)), key=pairs.__getitem__)
+    for by, key in ((times, pairs.__getitem__), (None, codes.__getitem__)):
+        order, places, counts = timelines.grouped(codes, by)
+
+        assert order.tolist() == sorted(range(len(pairs)), key=key)
+        assert order[places].tolist() == list(range(len(pairs)))
+        assert counts.tolist() == np.bincount(codes).tolist()
+    for values in (times, codes.astype(np.float32), codes.astype(np.uint8)):
+        assert timelines.gathered(values, order).tolist() == [values[at] for at in order]
 
 
 @given(

@@ -15,8 +15,6 @@ from shardmill.engine.aggregators import (
     Aggregator,
     Events,
     Ranges,
-    inverse_of,
-    take_lists,
     take_rows,
 )
 from shardmill.engine.batch import Engine
@@ -25,11 +23,12 @@ from shardmill.engine.events import state_files
 from shardmill.engine.events.annotations import AnnotationFile, save_annotations
 from shardmill.engine.events.codebooks import Codebooks, CodedText
 from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
+from shardmill.engine.events.shuffling import mask_in
 from shardmill.engine.exchange import Partition, joined, read_sorted
 from shardmill.engine.state import Fitted, save_table
 from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
 from shardmill.kernels.fingerprint import fingerprints
-from shardmill.kernels.timelines import by_key_and_time
+from shardmill.kernels.timelines import grouped
 from shardmill.kernels.token_table import TokenTable, grown
 
 # The most events, and values of their results, that a thread has in hand at once.
@@ -197,21 +196,19 @@ class PartitionAggregator:
         One block may need the shared items of chunks that have `rows_together` rows in all.
         """
         events = self._events(table)
-        order = by_key_and_time(events.codes, events.times)
-        events, places = events.take(order), inverse_of(order)
-        self._rows_by_key = _added(self._rows_by_key, events.codes)
+        order, places, counts = grouped(events.codes, events.times)
+        events = events.take(order)
+        self._rows_by_key = _added(self._rows_by_key, counts)
         results: dict[str, pa.Array | Ranges] = {}
         for at, aggregate in enumerate(self._aggregates):
             result = self._aggregators[at].update(*_own(events, at))
             if isinstance(result, Ranges):
-                results[aggregate.name] = result = result.flattened().take(places)
-                self._tally_lengths(aggregate, result)
-            else:
-                results[aggregate.name] = take_lists(result, places)
+                self._tally_lengths(aggregate, result := result.flattened())
+            results[aggregate.name] = result
         name, rows = f"{self._name}-{len(self._files)}", values_of(unchunked(table[ROW]))
         share = self._spec.shared_bytes / (rows_together * max(len(self._spec.histories), 1))
         self._files.append(
-            save_annotations(task, name, rows, results, self._spec.block_starts, share)
+            save_annotations(task, name, rows, results, self._spec.block_starts, places, share)
         )
 
     def finish(self, task: TaskContext) -> PartitionResult:
@@ -247,7 +244,7 @@ class PartitionAggregator:
         assert isinstance(history, HistoryAggregate)
         lengths = np.minimum(lists.ends - lists.starts, history.rule.last)
         counts = self._lengths.get(history.name, np.zeros(0, np.int64))
-        self._lengths[history.name] = _added(counts, lengths)
+        self._lengths[history.name] = _added(counts, np.bincount(lengths))
 
     def _stored_state(self, aggregate: Aggregate) -> Events | None:
         fitted, parts = self._spec.fitted, []
@@ -264,7 +261,7 @@ class PartitionAggregator:
         codes, table = np.concatenate([own for own, _ in parts]), joined(own for _, own in parts)
         values = self._aggregation.as_sent(aggregate, table.drop_columns(TIME))
         state = Events(codes, values_of(unchunked(table[TIME])), values)
-        return state.take(by_key_and_time(state.codes, state.times))
+        return state.take(grouped(state.codes, state.times).order)
 
     def _store(
         self, task: TaskContext, aggregate: Aggregate, state: Events, keys: pa.Array, order: Array
@@ -272,7 +269,7 @@ class PartitionAggregator:
         if self._spec.horizon is not None and aggregate.reach:
             state = state.take(np.flatnonzero(state.times >= self._spec.horizon - aggregate.reach))
         if len(self._others):
-            state = state.take(by_key_and_time(inverse_of(order)[state.codes], state.times))
+            state = state.take(grouped(np.argsort(order)[state.codes]).order)
         state = state._replace(values=self._aggregation.as_stored(aggregate, state.values))
         name = state_files.key_state_name(aggregate.name, self._number, self._spec.partitions)
         save_table(task, name, state_files.as_table(state, keys).combine_chunks(), "snappy")
@@ -339,12 +336,10 @@ def _own(events: Events, aggregate: int) -> tuple[Events, Array]:
     table = events.values
     names = [name for name in table.column_names if name.startswith(f"{aggregate}.")]
     values = table.select(names).rename_columns([name.partition(".")[2] for name in names])
-    include_mask = values_of(unchunked(table[str(aggregate)])).view(np.bool_)
-    return events._replace(values=values), include_mask
+    return events._replace(values=values), mask_in(unchunked(table[str(aggregate)]))
 
 
-def _added(counts: Array, values: Array) -> Array:
-    found = np.bincount(values)
+def _added(counts: Array, found: Array) -> Array:
     counts = grown(counts, len(found))
     counts[: len(found)] += found
     return counts

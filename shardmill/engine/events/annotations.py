@@ -19,7 +19,8 @@ from shardmill.engine.aggregators import Ranges, lists_of, take_lists
 from shardmill.engine.batch import Batch, Engine, RunMode
 from shardmill.engine.event_names import ROW
 from shardmill.engine.exchange import ByteRange, write_tables
-from shardmill.kernels.buffers import Array, column_of, list_column, unchunked, values_of
+from shardmill.kernels.buffers import Array, allocate, column_of, list_column, unchunked, values_of
+from shardmill.kernels.compact import narrow_floats
 from shardmill.kernels.shared_lists import SharedLists, gather_lists, packed_ranges
 from shardmill.recipe.model import Recipe
 from shardmill.tables.rows import MAX_ITEMS, Rows
@@ -50,19 +51,23 @@ def save_annotations(
     rows: Array,
     results: Mapping[str, pa.Array | Ranges],
     block_starts: Sequence[int],
+    places: Array,
     shared_bytes: float = 0,
 ) -> AnnotationFile:
-    """Write the results of rows whose numbers ascend. A history may share `shared_bytes` a row."""
+    """Write the results of rows whose numbers ascend. Each one's are at its place in `places`.
+
+    A history may have up to `shared_bytes` of shared items for each row.
+    """
     columns: dict[str, pa.Array | Ranges] = {ROW: column_of(rows)}
     shared: dict[str, tuple[pa.Array, int]] = {}
     for key, result in results.items():
         if not isinstance(result, Ranges):
-            columns[key] = _narrowed(result)
+            columns[key] = take_lists(_narrowed(result), places)
         elif _is_worth_sharing(result := result.flattened(), shared_bytes):
             ranges, bits = packed_ranges(result.starts, result.ends)
-            columns[key], shared[key] = column_of(ranges), (result.items, bits)
+            columns[key], shared[key] = take_lists(column_of(ranges), places), (result.items, bits)
         else:
-            columns[key] = result
+            columns[key] = result.take(places)
     bounds = np.r_[np.searchsorted(rows, np.array(block_starts, rows.dtype)), len(rows)]
     blocks = np.flatnonzero(np.diff(bounds)).tolist()
 
@@ -98,9 +103,8 @@ def _narrowed(column: pa.Array) -> pa.Array:
     """Floats in half the bytes, if none changes. Counts seldom do."""
     if column.type != pa.float64():
         return column
-    with np.errstate(over="ignore"):
-        narrow = values_of(column).astype(np.float32)
-    return column_of(narrow) if np.array_equal(narrow, values_of(column)) else column
+    narrow = allocate(len(column), np.float32)
+    return column_of(narrow) if narrow_floats(values_of(column), narrow) else column
 
 
 class ItemCache:

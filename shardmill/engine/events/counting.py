@@ -82,7 +82,7 @@ def send_dropped(task: TaskContext, dropped: ByteRange, block_starts: Sequence[i
     """Tell each block which of its rows are outside the core."""
     table = dropped.read(task.root)
     rows, reasons = values_of(table[ROW].combine_chunks()), {CORE: table[CORE].combine_chunks()}
-    saved = save_annotations(task, "annotations", rows, reasons, block_starts)
+    saved = save_annotations(task, "annotations", rows, reasons, block_starts, np.arange(len(rows)))
     return CoreResult(annotations=saved)
 
 

@@ -25,7 +25,8 @@ from shardmill.engine.events.keyed_aggregates import HistoryAggregate, KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
 from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
-from shardmill.kernels.buffers import Array, column_of
+from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.timelines import grouped
 from shardmill.tables.rejects import Rejects
 from shardmill.tables.rows import Reject, Rows
 
@@ -95,7 +96,7 @@ class ShuffleResult(TaskResult):
 class BlockEvents(NamedTuple):
     """The events of one block of rows."""
 
-    # By stream: its events in order of their partitions, and each one's partition.
+    # By stream: its events in order of their partitions, and how many each partition has.
     streams: list[tuple[pa.Table, Array]]
     totals: EventTotals
     rejects: list[Reject]
@@ -159,14 +160,25 @@ class EventReader:
                 values, include_mask = codes_of(column).columns(), aggregate.include_mask(batch)
             else:
                 values, include_mask = aggregate.take(batch)
-            columns[str(at)] = column_of(include_mask.view(np.uint8))
+            columns[str(at)] = _mask_column(include_mask)
             columns |= {f"{at}.{name}": column for name, column in values.items()}
-        numbers = codebook.partitions_of(keys)
-        order = np.argsort(numbers, kind="stable")
+        order, _, counts = grouped(codebook.partitions_of(keys))
         # Rows with no key come after the last partition's.
-        order = order[: np.count_nonzero(numbers < self._spec.partitions)]
+        counts = counts[: self._spec.partitions]
         table = pa.Table.from_arrays(list(columns.values()), list(columns))
-        return take_rows(table, order), numbers.take(order)
+        return take_rows(table, order[: counts.sum()]), counts
+
+
+def _mask_column(mask: Array) -> pa.Array:
+    """A mask in which a null is true, so that one which is all true takes no room."""
+    return pa.nulls(len(mask)) if mask.all() else column_of(mask.view(np.uint8))
+
+
+def mask_in(column: pa.Array) -> Array:
+    """The mask that a column of events holds."""
+    if column.type == pa.null():
+        return np.ones(len(column), np.bool_)
+    return values_of(column.fill_null(1) if column.null_count else column).view(np.bool_)
 
 
 def shuffle_events(task: TaskContext, shards: Sequence[Shard], spec: ShuffleSpec) -> ShuffleResult:
@@ -182,7 +194,7 @@ def shuffle_events(task: TaskContext, shards: Sequence[Shard], spec: ShuffleSpec
             rejects.add(block.rejects)
             totals = totals.merge(block.totals)
             for scatterer, part in zip(scatterers, block.streams, strict=True):
-                scatterer.add(*part)
+                scatterer.add_grouped(*part)
     scattered = [scatterer.result() for scatterer in scatterers]
     return ShuffleResult(rows=totals.rows, scattered=scattered, totals=totals)
 

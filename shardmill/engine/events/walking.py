@@ -25,7 +25,7 @@ from shardmill.engine.events.aggregating import (
     in_chunks,
 )
 from shardmill.engine.events.shuffling import BlockEvents, EventReader, EventTotals, ShuffleSpec
-from shardmill.engine.exchange import by_partition
+from shardmill.engine.exchange import pieces_of
 from shardmill.tables.rejects import Rejects
 
 # The most bytes of events in a round, and of state between rounds.
@@ -114,9 +114,9 @@ class _Walk:
     def add(self, block: BlockEvents) -> int:
         """Add a block to the round, and give its bytes."""
         size = 0
-        for stream, (table, numbers) in enumerate(block.streams):
+        for stream, (table, counts) in enumerate(block.streams):
             size += table.get_total_buffer_size()
-            for number, piece in by_partition(table, numbers):
+            for number, piece in pieces_of(table, counts):
                 self._held.setdefault((stream, number), []).append(piece)
         self._held_rows += block.totals.rows
         self.held_bytes += size
