@@ -129,6 +129,9 @@ def is_list(column: pa.Array) -> bool:
 
 def items_of(column: pa.Array) -> tuple[Array, pa.Array]:
     """A list column as int64 offsets from zero, and its items. A null list is an empty one."""
+    if isinstance(column, pa.ListArray) and len(column) and not column.null_count:
+        own = values_of(column.offsets)
+        return np.subtract(own, own[0], dtype=np.int64), column.values[own[0] : own[-1]]
     lengths = column.value_lengths()
     offsets = np.zeros(len(column) + 1, np.int64)
     np.cumsum(values_of(lengths.fill_null(0) if lengths.null_count else lengths), out=offsets[1:])

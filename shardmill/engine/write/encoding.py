@@ -120,7 +120,7 @@ def _ids(
     column: pa.Array, output: OutputFeature, ids: IdSpace, fitted: Fitted, counts: FeatureProfile
 ) -> Array:
     slot = fitted.slots[output.name]
-    values = np.empty(len(column), fitted.recipe.output.id_type)
+    values = buffers.allocate(len(column), fitted.recipe.output.id_type)
     unseen = ids.unseen or 0, ids.unseen_buckets
     given = values_of(
         column if column.type in (pa.int32(), pa.int64()) else column.cast(pa.int64())
