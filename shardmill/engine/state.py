@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -272,14 +272,20 @@ def table_name(name: str) -> str:
     return f"fitted/{shortened(quote(name, safe=' '), MAX_FILE_NAME - len('.parquet'))}.parquet"
 
 
-def save_table(task: TaskContext, name: str, table: pa.Table, compression: str = "none") -> None:
-    """Write a table of the fitted state."""
+def save_table(
+    task: TaskContext,
+    name: str,
+    table: pa.Table,
+    compression: str | dict[str, str] = "none",
+    repetitive: Sequence[str] = (),
+) -> None:
+    """Write a table of the fitted state, with these settings of `parquet_writer`."""
     if in_memory.holds(task.root):
         task.hold(name, "state", table, table.get_total_buffer_size(), len(table))
         return
     with (
         task.create(name, "state") as file,
-        parquet_writer(file, table.schema, compression) as writer,
+        parquet_writer(file, table.schema, compression, repetitive) as writer,
     ):
         file.rows = len(table)
         writer.write_table(table, row_group_size=GROUP_ROWS)

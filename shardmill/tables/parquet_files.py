@@ -1,5 +1,6 @@
 """Opening and creating Parquet files, in which fitted state is stored."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -23,14 +24,19 @@ def read_table(uri: str) -> pa.Table:
     return in_memory.get(uri) if in_memory.holds(uri) else open_parquet(uri).read(use_threads=False)
 
 
-def parquet_writer(file: OutputFile, schema: pa.Schema, compression: str = "snappy") -> Any:
-    """Arrow's Parquet writer, set up for speed."""
+def parquet_writer(
+    file: OutputFile,
+    schema: pa.Schema,
+    compression: str | dict[str, str] = "snappy",
+    repetitive: Sequence[str] = (),
+) -> Any:
+    """Arrow's Parquet writer, set up for speed. The `repetitive` columns get a dictionary."""
     # Ids are dense already: dictionaries and statistics would double the time for nothing.
     return pq.ParquetWriter(
         file,
         schema,
         compression=compression,
-        use_dictionary=False,
+        use_dictionary=list(repetitive) or False,
         write_statistics=False,
         write_batch_size=16_384,
         max_rows_per_page=1 << 18,
