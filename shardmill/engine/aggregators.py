@@ -14,27 +14,26 @@ import pyarrow as pa
 from shardmill.engine.exchange import joined
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.grouping import by_key_and_time, gathered, grouped
 from shardmill.kernels.spans import joined_spans
 from shardmill.kernels.timelines import (
     DIGIT,
     DIGIT_POWERS,
     RangeSums,
     Timeline,
-    by_key_and_time,
-    gathered,
-    grouped,
+    digits_of,
     interchangeable_runs,
     last_of_runs,
     merge_timeline,
     sliding_minima,
-    split_digits,
 )
 from shardmill.kernels.token_table import grown
 from shardmill.recipe.time_rules import SECOND
 from shardmill.tables.rows import Rows
 
 MAX_SUMMED = 4e18
-_WORD_TYPES = pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64()
+# The types that the kernels move as they stand.
+WORD_TYPES = pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64()
 _NOTHING = np.zeros(0, np.int64)
 
 
@@ -128,7 +127,7 @@ class HistoryAggregator(Aggregator):
         values = events.values
         if self.key_state is not None:
             values = joined([self.key_state.values, values])
-        items = _take(self.encode(values), timeline.sources)
+        items = take_column(self.encode(values), timeline.sources)
         # Of what is too old to be hidden, only the last events matter: they expire last, too.
         runs = interchangeable_runs(timeline, settled_are_alike=True)
         codes, kept = last_of_runs(*runs, self._last)
@@ -142,14 +141,15 @@ class HistoryAggregator(Aggregator):
 
 def take_rows(table: pa.Table, rows: Array) -> pa.Table:
     """Take rows of a table, which may have no columns."""
-    columns = [_take(buffers.unchunked(column), rows) for column in table.columns]
+    columns = [take_column(buffers.unchunked(column), rows) for column in table.columns]
     return pa.Table.from_arrays(columns, table.column_names)
 
 
-def _take(column: pa.Array, rows: Array) -> pa.Array:
+def take_column(column: pa.Array, rows: Array) -> pa.Array:
+    """Take rows that are known to be in range."""
     if column.type == pa.null():  # for which Arrow would check every row
         return pa.Array.from_buffers(pa.null(), len(rows), [None])
-    if column.type in _WORD_TYPES and not column.null_count:
+    if column.type in WORD_TYPES and not column.null_count:
         return column_of(gathered(values_of(column), rows))
     return buffers.take(column, rows)
 
@@ -169,7 +169,7 @@ def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
 def take_lists(column: pa.Array, rows: Array) -> pa.Array:
     """Take rows of any column. Lists are copied run by run, which is faster than Arrow's way."""
     if not buffers.is_list(column):
-        return _take(column, rows)
+        return take_column(column, rows)
     offsets, items = buffers.items_of(column)
     return lists_of(items, offsets[rows], offsets[rows + 1])
 
@@ -219,31 +219,31 @@ class WindowAggregator(Aggregator):
     def _sums(
         self, events: Events, include_mask: Array, timeline: Timeline, runs: list[Array]
     ) -> tuple[Array, dict[str, Array]]:
-        seen = timeline.starts, timeline.ends
-        sums = RangeSums(
-            self._kept("count"), np.ones(len(include_mask), np.int64), timeline.sources
-        )
-        counts, parts = sums.of(*seen), {"count": sums.of(*runs)}
+        seen, counts = (timeline.starts, timeline.ends), np.zeros(len(include_mask))
+        sums = RangeSums(self._kept("count"), None, timeline.sources)
+        sums.add_to(counts, *seen)
+        parts = {"count": sums.of(*runs)}
         if self._take == "count":
-            return counts.astype(np.float64), parts
-        digits = buffers.allocate(len(DIGIT_POWERS) * len(counts), np.int64)
-        digits = digits.reshape(len(DIGIT_POWERS), len(counts))
-        split_digits(_values(events, include_mask), digits)
+            return counts, parts
         names, totals = [f"digit_{power}" for power in DIGIT_POWERS], np.zeros(len(counts))
         parts |= dict.fromkeys(names, np.zeros(len(runs[0]), np.int64))
+        digits = digits_of(_values(events, include_mask))
         for name, power, new in reversed(list(zip(names, DIGIT_POWERS, digits, strict=True))):
             if new.any() or self._kept(name).any():
                 sums = RangeSums(self._kept(name), new, timeline.sources)
-                totals += sums.of(*seen) * float(DIGIT) ** power
+                sums.add_to(totals, *seen, float(DIGIT) ** power)
                 parts[name] = sums.of(*runs)
-        if self._take == "sum":
-            return totals, parts
-        return np.where(counts > 0, totals / np.maximum(counts, 1), np.nan), parts
+        if self._take == "mean":
+            with np.errstate(invalid="ignore"):
+                totals /= counts
+            totals[counts == 0] = np.nan  # 0 / 0 has a sign, which depends on the CPU
+        return totals, parts
 
 
 def _values(events: Events, include_mask: Array) -> Array:
     """A window's values, with 0 for those that do not count, which may be missing."""
-    return np.where(include_mask, values_of(buffers.unchunked(events.values["value"])), 0)
+    values = values_of(buffers.unchunked(events.values["value"]))
+    return values if include_mask.all() else np.where(include_mask, values, 0)
 
 
 def _since_last(events: Events, timeline: Timeline) -> Array:

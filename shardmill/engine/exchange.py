@@ -119,8 +119,9 @@ class Scatterer:
             self._flush()
 
     def add_grouped(self, table: pa.Table, counts: Array) -> None:
-        """Send rows that are in order of their partitions, which get so many each."""
-        self.add(table, narrowed(np.arange(len(counts)), self._partitions).repeat(counts))
+        """Send a table's first rows, which are in order of partitions that get so many each."""
+        numbers = narrowed(np.arange(len(counts)), self._partitions).repeat(counts)
+        self.add(table[: len(numbers)], numbers)
 
     def result(self) -> Scattered:
         """Where the rows lie, once the file is closed."""

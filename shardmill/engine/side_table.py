@@ -14,8 +14,8 @@ from shardmill.engine.state import table_name
 from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
+from shardmill.kernels.grouping import by_key_and_time
 from shardmill.kernels.missing import is_present_in
-from shardmill.kernels.timelines import by_key_and_time
 from shardmill.kernels.times import second_of
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 from shardmill.recipe.row_rules import Join, for_each_row, single

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.kernels.buffers import Array, allocate, frozen
+from shardmill.kernels.buffers import Array, allocate
 from shardmill.kernels.compiler import kernel
+from shardmill.kernels.grouping import read_only
 from shardmill.kernels.machine import select
 
 U = np.uint64
@@ -39,102 +40,6 @@ def parse_unix_times(views: Array, heap: Array, unit: int, limit: int, times: Ar
     return True
 
 
-def _read_only(array: Array, dtype: type) -> Array:
-    """An array in the one form for which a kernel is compiled."""
-    return frozen(np.ascontiguousarray(array, dtype).view())
-
-
-class Grouping(NamedTuple):
-    """A stable order of rows by key, the place of each row in it, and each key's count."""
-
-    order: Array
-    places: Array
-    counts: Array
-
-
-def grouped(codes: Array, times: Array | None = None) -> Grouping:
-    """Order rows by key, and then by any `times`. Keys whose times ascend need no sort."""
-    codes = _read_only(codes, np.int32)
-    times = _read_only(_NO_ROWS if times is None else times, np.int64)
-    counts = np.zeros(codes.max(initial=-1) + 1, np.int64)
-    order, places = allocate(len(codes), np.int64), allocate(len(codes), np.int64)
-    by_time, is_exact = (_NO_ROWS, True) if _count(codes, times, counts) else _by_time(times)
-    _group(codes, by_time, counts, order, places)
-    if not is_exact:
-        keys, found = codes.take(order), times.take(order)
-        is_unsorted = np.zeros(len(counts), np.bool_)
-        is_unsorted[keys[1:][(keys[1:] == keys[:-1]) & (found[1:] < found[:-1])]] = True
-        own = np.flatnonzero(is_unsorted[keys])
-        order[own] = order[own[np.lexsort((found[own], keys[own]))]]
-        places[order[own]] = own
-    return Grouping(order, places, counts)
-
-
-def by_key_and_time(codes: Array, times: Array) -> Array:
-    """The stable order of events by key and time."""
-    return grouped(codes, times).order
-
-
-def _by_time(times: Array) -> tuple[Array, bool]:
-    """The rows in order of the leading bits of their times, and whether those were all the bits.
-
-    NumPy sorts words with SIMD, many times faster than it finds their order. So each word holds
-    a time above its row.
-    """
-    row_bits, words = len(times).bit_length(), (times - times.min()).view(U)
-    bits = int(np.bitwise_or.reduce(words))
-    cut = max(bits.bit_length() + row_bits - 64, 0)
-    words >>= U(cut)
-    words <<= U(row_bits)
-    words |= np.arange(len(times), dtype=U)
-    words.sort()
-    words &= U((1 << row_bits) - 1)
-    return words.view(np.int64), bits % (1 << cut) == 0
-
-
-@kernel
-def _count(codes: Array, times: Array, counts: Array) -> bool:
-    """Count each key's events, and tell whether the times of every key ascend."""
-    for row in range(len(codes)):
-        counts[U(codes[row])] += 1
-    falls = 0
-    for row in range(1, len(times)):
-        falls += times[row] < times[row - 1]
-    latest = np.full(len(counts), np.iinfo(np.int64).min)
-    for row in range(len(codes) if falls else 0):
-        if times[row] < latest[U(codes[row])]:
-            return False
-        latest[U(codes[row])] = times[row]
-    return True
-
-
-@kernel
-def _group(codes: Array, rows: Array, counts: Array, order: Array, places: Array) -> None:
-    """Counting sort by key, of the rows in the order given, or with none given, as they stand."""
-    free = np.cumsum(counts) - counts
-    for at in range(len(codes)):
-        row = rows[at] if len(rows) else at
-        key = U(codes[U(row)])
-        place = free[key]
-        order[U(place)], places[U(row)], free[key] = row, place, place + 1
-
-
-def gathered(values: Array, rows: Array) -> Array:
-    """`values[rows]`, for rows that are known to be in range, in pages that are already mapped."""
-    if values.itemsize not in (4, 8):
-        return values.take(rows)
-    words = np.uint32 if values.itemsize == 4 else U
-    out = allocate(len(rows), words)
-    _gather(frozen(np.ascontiguousarray(values).view(words)), _read_only(rows, np.int64), out)
-    return out.view(values.dtype)
-
-
-@kernel
-def _gather(values: Array, rows: Array, out: Array) -> None:
-    for at in range(len(rows)):
-        out[at] = values[U(rows[at])]
-
-
 class Timeline(NamedTuple):
     """Kept events and the new ones that count, merged in order of key and time."""
 
@@ -165,11 +70,11 @@ def merge_timeline(
     sources, times, starts, ends = (allocate(size, np.int64) for size in (room, room, count, count))
     keys = np.empty((most_keys, 4), np.int64)
     total, key_count = _merge(
-        _read_only(kept[0], np.int32),
-        _read_only(kept[1], np.int64),
-        _read_only(new[0], np.int32),
-        _read_only(new[1], np.int64),
-        _read_only(include_mask, np.bool_),
+        read_only(kept[0], np.int32),
+        read_only(kept[1], np.int64),
+        read_only(new[0], np.int32),
+        read_only(new[1], np.int64),
+        read_only(include_mask, np.bool_),
         limits,
         (sources, times, starts, ends),
         keys,
@@ -260,28 +165,43 @@ def _find_runs(
     return count
 
 
+def digits_of(values: Array) -> Array:
+    """Each value as a whole digit for each of `DIGIT_POWERS`, which has a row of its own."""
+    digits = allocate(len(DIGIT_POWERS) * len(values), np.int32)
+    digits = digits.reshape(len(DIGIT_POWERS), len(values))
+    _split_digits(read_only(values, np.float64), digits)
+    return digits
+
+
 @kernel
-def split_digits(values: Array, digits: Array) -> None:
-    """Write each value as a whole digit for each of `DIGIT_POWERS`, in the rows of `digits`."""
+def _split_digits(values: Array, digits: Array) -> None:
     for row in range(len(values)):
         rest, unit = values[row], float(DIGIT)
         for place in range(len(DIGIT_POWERS)):
-            digit = np.trunc(rest * (1 / unit))
-            digits[place, row] = digit
+            digits[place, row] = digit = np.int32(rest * (1 / unit))
             rest, unit = rest - digit * unit, unit / DIGIT
 
 
 class RangeSums:
-    """The sums of ranges of a timeline's integers, which are those kept followed by new ones."""
+    """The sums of ranges of a timeline's integers, which are those kept followed by new ones.
 
-    def __init__(self, kept: Array, new: Array, sources: Array) -> None:
+    Without `new`, each of those is 1.
+    """
+
+    def __init__(self, kept: Array, new: Array | None, sources: Array) -> None:
         self._running = allocate(len(sources) + 1, np.int64)
-        _running_sums(_read_only(kept, np.int64), _read_only(new, np.int64), sources, self._running)
+        new = read_only(_NO_ROWS if new is None else new, np.int32)
+        _running_sums(read_only(kept, np.int64), new, sources, self._running)
 
     def of(self, starts: Array, ends: Array) -> Array:
+        """The exact sums."""
         sums = allocate(len(starts), np.int64)
         _differences(self._running, starts, ends, sums)
         return sums
+
+    def add_to(self, totals: Array, starts: Array, ends: Array, unit: float = 1.0) -> None:
+        """Add to some floats the sums, each times `unit`."""
+        _add_differences(self._running, starts, ends, unit, totals)
 
 
 @kernel
@@ -289,7 +209,10 @@ def _running_sums(kept: Array, new: Array, sources: Array, running: Array) -> No
     total = running[0] = 0
     for at in range(len(sources)):
         source = sources[at]
-        total += kept[U(source)] if source < len(kept) else new[U(source - len(kept))]
+        if source < len(kept):
+            total += kept[U(source)]
+        else:
+            total += new[U(source - len(kept))] if len(new) else 1
         running[at + 1] = total
 
 
@@ -297,6 +220,12 @@ def _running_sums(kept: Array, new: Array, sources: Array, running: Array) -> No
 def _differences(running: Array, starts: Array, ends: Array, out: Array) -> None:
     for row in range(len(out)):
         out[row] = running[U(ends[row])] - running[U(starts[row])]
+
+
+@kernel
+def _add_differences(running: Array, starts: Array, ends: Array, unit: float, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] += (running[U(ends[row])] - running[U(starts[row])]) * unit
 
 
 @kernel

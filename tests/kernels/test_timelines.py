@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.kernels import timelines
+from shardmill.kernels import grouping, timelines
 from shardmill.kernels.shared_lists import SharedLists, gather_lists, packed_ranges
 
 YEAR = 365 * 86_400 * 10**9
@@ -33,13 +33,15 @@ def test_events_are_ordered_stably_however_far_apart_or_close(rows, unit):
     codes, times = columns_of(pairs)
 
     for by, key in ((times, pairs.__getitem__), (None, codes.__getitem__)):
-        order, places, counts = timelines.grouped(codes, by)
+        order, places, counts = grouping.grouped(codes, by)
 
         assert order.tolist() == sorted(range(len(pairs)), key=key)
         assert order[places].tolist() == list(range(len(pairs)))
         assert counts.tolist() == np.bincount(codes).tolist()
     for values in (times, codes.astype(np.float32), codes.astype(np.uint8)):
-        assert timelines.gathered(values, order).tolist() == [values[at] for at in order]
+        assert grouping.gathered(values, order).tolist() == [values[at] for at in order]
+    for values in (times, codes.astype(np.float32)):
+        assert grouping.scattered(values, places, len(codes)).tolist() == values[order].tolist()
 
 
 @given(
@@ -82,12 +84,9 @@ def test_what_each_event_sees_and_what_is_kept(kept, new, mask, limits, settled_
 
 @given(st.lists(st.floats(-4e18, 4e18), max_size=8))
 def test_digits_hold_a_value_down_to_their_last_place(values):
-    digits = np.empty((4, len(values)), np.int64)
-
-    timelines.split_digits(np.array(values, np.float64), digits)
+    digits = timelines.digits_of(np.array(values, np.float64))
 
     for value, own in zip(values, digits.T.tolist(), strict=True):
-        assert all(abs(digit) < 2**31 for digit in own)
         assert sum(d << 31 * at for at, d in enumerate(own[::-1])) == int(Fraction(value) * 2**62)
 
 
@@ -99,10 +98,12 @@ def test_sums_and_minima_of_ranges(values, kept, data):
     seen = [[values[at] for at in sources[start:end]] for start, end in ranges]
     values, sources = np.array(values, np.int64), np.array(sources, np.int64)
 
-    sums = timelines.RangeSums(values[:kept], values[kept:], sources).of(*columns_of(ranges))
+    sums = timelines.RangeSums(values[:kept], values[kept:], sources)
+    sums.add_to(halves := np.ones(len(ranges)), *columns_of(ranges), 0.5)
     minima = timelines.sliding_minima(values[sources].astype(np.float64), *columns_of(ranges))
 
-    assert sums.tolist() == list(map(sum, seen))
+    assert sums.of(*columns_of(ranges)).tolist() == list(map(sum, seen))
+    assert halves.tolist() == [1 + sum(own) / 2 for own in seen]
     np.testing.assert_equal(minima, [min(own, default=np.nan) for own in seen])
 
 

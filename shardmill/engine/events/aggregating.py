@@ -1,6 +1,6 @@
 """Aggregating one partition's keys in time order, from an exchange or in a walk."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.core.base import Model
 from shardmill.core.identity import digest
-from shardmill.core.manifest import StoredFile, TaskResult
+from shardmill.core.manifest import TaskResult
 from shardmill.core.pool import WorkerPool
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.aggregators import (
@@ -21,14 +21,14 @@ from shardmill.engine.batch import Engine
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events import state_files
 from shardmill.engine.events.annotations import AnnotationFile, save_annotations
-from shardmill.engine.events.codebooks import Codebooks, CodedText
+from shardmill.engine.events.codebooks import Codebooks, CodedText, Vocabularies
 from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
 from shardmill.engine.events.shuffling import mask_in
 from shardmill.engine.exchange import Partition, joined, read_sorted
-from shardmill.engine.state import Fitted, save_table
+from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
 from shardmill.kernels.fingerprint import fingerprints
-from shardmill.kernels.timelines import grouped
+from shardmill.kernels.grouping import grouped
 from shardmill.kernels.token_table import TokenTable, grown
 
 # The most events, and values of their results, that a thread has in hand at once.
@@ -46,8 +46,7 @@ class AggregateSpec:
     fitted: Fitted
     streams: Sequence[Sequence[Aggregate]]
     partitions: int
-    # By column, the vocabulary by which its tokens come as codes.
-    vocabularies: Mapping[str, StoredFile]
+    vocabularies: Vocabularies
     # The first row number of each block that results go back to.
     block_starts: Sequence[int]
     rows: int
@@ -111,28 +110,23 @@ class Aggregation:
             pool.require_room(spec.fitted.bytes_of(spec.steps))
         self.spec = spec
         self.codebooks = codebooks or Codebooks(
-            spec.fitted.root, spec.vocabularies, spec.partitions, WorkerPool()
+            spec.fitted, spec.vocabularies, spec.partitions, WorkerPool()
         )
-        self._engine = Engine(spec.fitted, WorkerPool(), spec.steps, joins=False)
-        # By history whose items come as codes, the id of each code.
-        self._ids: dict[str, Array] = {}
-        for history in spec.histories:
-            if column := self.codebooks.item_column(history):
-                tokens = _as_values(history, self.codebooks.of(column).tokens)
-                self._ids[history.name] = values_of(history.aggregator(self._engine).encode(tokens))
+        self._engine = Engine(spec.fitted, WorkerPool(), [], joins=False)
 
     def aggregator(self, aggregate: Aggregate) -> Aggregator:
         """A new aggregator, for values as events bring them."""
-        if not isinstance(aggregate, HistoryAggregate) or aggregate.name not in self._ids:
+        if not isinstance(aggregate, HistoryAggregate) or not self.codebooks.of_items(aggregate):
             return aggregate.aggregator(self._engine)
         aggregator = aggregate.aggregator(self._engine)
-        encode_text, known_ids = aggregator.encode, self._ids[aggregate.name]
+        encode_text = aggregator.encode
 
         def encode(values: pa.Table) -> pa.Array:
             items = CodedText.of(values)
-            ids = known_ids.take(items.codes)
-            if unknown := items.unknown():
-                ids[unknown[0]] = values_of(encode_text(_as_values(aggregate, unknown[1])))
+            if not (unknown := items.unknown()):
+                return column_of(items.codes)
+            ids = items.codes.copy()
+            ids[unknown[0]] = values_of(encode_text(_as_values(aggregate, unknown[1])))
             return column_of(ids)
 
         aggregator.encode = encode
@@ -140,16 +134,15 @@ class Aggregation:
 
     def as_sent(self, aggregate: Aggregate, stored: pa.Table) -> pa.Table:
         """The values of stored state, as events bring them."""
-        if not (column := self.codebooks.item_column(aggregate)):
+        if not (codebook := self.codebooks.of_items(aggregate)):
             return stored
-        columns = self.codebooks.of(column).coded(unchunked(stored[0])).columns()
+        columns = codebook.coded(unchunked(stored[0])).columns()
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     def as_stored(self, aggregate: Aggregate, sent: pa.Table) -> pa.Table:
         """The reverse of `as_sent`."""
-        if not (column := self.codebooks.item_column(aggregate)):
-            return sent
-        return _as_values(aggregate, self.codebooks.of(column).spelt(CodedText.of(sent)))
+        codebook = self.codebooks.of_items(aggregate)
+        return _as_values(aggregate, codebook.spelt(CodedText.of(sent))) if codebook else sent
 
 
 def _as_values(history: Aggregate, tokens: pa.Array) -> pa.Table:
@@ -164,7 +157,7 @@ class PartitionAggregator:
         self._aggregation, self._spec = aggregation, aggregation.spec
         self._name, self._number = f"annotations-{stream}-{number}", number
         self._aggregates = self._spec.streams[stream]
-        self._codebook = aggregation.codebooks.of(*self._aggregates[0].by)
+        self._codebook = aggregation.codebooks.of_keys(self._aggregates[0].by)
         # The keys are numbered from 0: first those of the codebook, and then the others.
         self._known, self._others = self._codebook.codes_in(number), TokenTable()
         self._aggregators = list(map(aggregation.aggregator, self._aggregates))
@@ -214,7 +207,7 @@ class PartitionAggregator:
     def finish(self, task: TaskContext) -> PartitionResult:
         """Store the keys' state."""
         known = self._codebook.tokens[self._known.start : self._known.stop]
-        keys = pa.concat_arrays([known, self._others.tokens()])
+        keys = pa.concat_arrays([known.cast(pa.large_string()), self._others.tokens()])
         # In the order of their hashes, nothing depends on which keys the codebook had.
         order = np.argsort(fingerprints(text_of(keys)), kind="stable")
         for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
@@ -272,7 +265,7 @@ class PartitionAggregator:
             state = state.take(grouped(np.argsort(order)[state.codes]).order)
         state = state._replace(values=self._aggregation.as_stored(aggregate, state.values))
         name = state_files.key_state_name(aggregate.name, self._number, self._spec.partitions)
-        save_table(task, name, state_files.as_table(state, keys).combine_chunks(), "snappy")
+        state_files.save(task, name, state, keys)
 
 
 def aggregate_partition(

@@ -15,12 +15,13 @@ from shardmill.core.base import Model
 from shardmill.core.manifest import StoredFile
 from shardmill.core.table import Block, Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.aggregators import Ranges, lists_of, take_lists
+from shardmill.engine.aggregators import WORD_TYPES, Ranges, lists_of, take_lists
 from shardmill.engine.batch import Batch, Engine, RunMode
 from shardmill.engine.event_names import ROW
 from shardmill.engine.exchange import ByteRange, write_tables
 from shardmill.kernels.buffers import Array, allocate, column_of, list_column, unchunked, values_of
 from shardmill.kernels.compact import narrow_floats
+from shardmill.kernels.grouping import scattered
 from shardmill.kernels.shared_lists import SharedLists, gather_lists, packed_ranges
 from shardmill.recipe.model import Recipe
 from shardmill.tables.rows import MAX_ITEMS, Rows
@@ -157,8 +158,6 @@ class Annotations(NamedTuple):
         tables = [piece.table.read(root) for piece in pieces]
         sent = np.concatenate([values_of(table[ROW].chunk(0)) for table in tables], dtype=np.int64)
         rows, found = _places_of(sent, numbers), {}
-        places = np.full(len(numbers) + 1, -1)
-        places[rows] = np.arange(len(rows))
         for name in self.names:
             columns = [table[name].chunk(0) for table in tables]
             shared = [
@@ -170,7 +169,7 @@ class Annotations(NamedTuple):
                 found[name] = list_column(offsets, column_of(items))
             else:
                 pairs = zip(columns, shared, strict=True)
-                found[name] = _taken([_lists(s) if s else c for c, s in pairs], places[:-1])
+                found[name] = _placed([_lists(s) if s else c for c, s in pairs], rows, len(numbers))
         return found
 
     def _shared(self, root: str, piece: Piece, name: str, column: pa.Array) -> SharedLists | None:
@@ -186,15 +185,19 @@ def _lists(shared: SharedLists) -> pa.Array:
     return list_column(offsets, column_of(items))
 
 
-def _taken(parts: list[pa.Array], places: Array) -> pa.Array:
-    """Some rows of a column's parts, with a null for the place -1."""
+def _placed(parts: list[pa.Array], rows: Array, count: int) -> pa.Array:
+    """A column of `count` rows, with the parts' values in their `rows` and nulls in the others."""
     if pa.types.is_floating(parts[0].type):
         column = column_of(np.concatenate(list(map(values_of, parts)), dtype=np.float64))
     else:
         column = pa.concat_arrays(parts)
-    if places.min(initial=0) < 0:
-        return column.take(pa.array(places, mask=places < 0))
-    return take_lists(column, places)
+    if column.type in WORD_TYPES and np.count_nonzero(rows < count) == count:
+        return column_of(scattered(values_of(column), rows, count))
+    places = np.full(count + 1, -1)
+    places[rows] = np.arange(len(rows))
+    if (is_absent := places[:count] < 0).any():
+        return column.take(pa.array(places[:count], mask=is_absent))
+    return take_lists(column, places[:count])
 
 
 def _places_of(sent: Array, numbers: Array) -> Array:

@@ -4,7 +4,8 @@ A column's fitted vocabulary is a list of tokens that every task can load, so it
 token that is not in it travels as text. So a codebook changes the cost, and never a result.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,15 @@ from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
 from shardmill.engine.exchange import narrowed
 from shardmill.engine.state import Fitted
 from shardmill.kernels import buffers
-from shardmill.kernels.buffers import Array, column_of, text_of, values_of
+from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
+from shardmill.kernels.compact import look_up_codes
 from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plan.plan import Node
 from shardmill.recipe.row_rules import single
 from shardmill.recipe.vocabulary import VocabularyOp
-from shardmill.tables.parquet_files import read_table
+from shardmill.tables.coded import Dictionary
 from shardmill.tables.rows import Rows
 from shardmill.tables.types import Kind
 
@@ -42,7 +44,7 @@ class CodedText(NamedTuple):
     @classmethod
     def of(cls, table: pa.Table) -> "CodedText":
         """From a table whose first two columns are those that `columns` gives."""
-        return cls(values_of(buffers.unchunked(table[0])), buffers.unchunked(table[1]))
+        return cls(values_of(unchunked(table[0])), unchunked(table[1]))
 
     def columns(self) -> dict[str, pa.Array]:
         return {"code": column_of(self.codes), "text": self.others}
@@ -55,27 +57,39 @@ class CodedText(NamedTuple):
         return rows, self.others if is_whole else buffers.take(self.others, rows)
 
 
-class Codebook:
-    """Distinct tokens in the order of their hashes, so that a partition has a range of codes."""
+class Vocabulary(NamedTuple):
+    """A vocabulary's tokens, none of which is empty, and their ids, which all differ."""
 
-    def __init__(self, tokens: pa.Array, partitions: int) -> None:
-        hashes = fingerprints(text_of(tokens))
-        order = np.argsort(hashes)
-        order = order[is_present_in(tokens)[order]]
-        self._index = TokenTable(len(order))
-        codes = self._index.add(text_of(buffers.take(tokens, order)))
-        self.tokens = self._index.tokens()
-        self._partitions = partitions
-        self._numbers = narrowed(np.zeros(len(self.tokens)), partitions)
-        self._numbers[codes] = _partitions_of(hashes[order], partitions)
+    tokens: pa.Array
+    ids: Array
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Vocabulary":
+        tokens = buffers.text_column(*text_of(unchunked(table["token"])))
+        ids = values_of(unchunked(table["id"]))
+        # In an imported one, tokens may share an id, which then spells none of them.
+        rows = np.flatnonzero(is_present_in(tokens) & (np.bincount(ids)[ids] == 1))
+        return cls(buffers.take(tokens, rows), ids[rows])
+
+
+NO_VOCABULARY = Vocabulary(buffers.text_column(np.zeros(0, np.uint64)), np.zeros(0, np.int64))
+
+
+class Codebook:
+    """A code for each token of a vocabulary. Threads may share it."""
+
+    def __init__(self, vocabulary: Vocabulary, codes: Array) -> None:
+        self._vocabulary, self._codes = vocabulary, codes
+        rows = np.zeros(codes.max(initial=-1) + 1, np.int64)
+        rows[codes] = np.arange(len(codes))
+        # The token of each code that is in use.
+        self.tokens = buffers.take(vocabulary.tokens, rows)
+        # With a last entry for all the ids beyond.
+        self._code_of_id = np.full(vocabulary.ids.max(initial=0) + 2, UNKNOWN, np.int32)
+        self._code_of_id[vocabulary.ids] = codes
 
     def __len__(self) -> int:
-        return len(self.tokens)
-
-    def codes_in(self, partition: int) -> range:
-        """The codes of one partition's tokens."""
-        bounds = narrowed(np.array([partition, partition + 1]), self._partitions)
-        return range(*np.searchsorted(self._numbers, bounds))
+        return len(self._codes)
 
     def coded(self, text: pa.Array) -> CodedText:
         if not len(self):
@@ -84,35 +98,37 @@ class Codebook:
 
     def coded_column(self, rows: Rows, name: str) -> CodedText:
         """A column of a block. If that has codes of its own, each distinct token is found once."""
-        own = rows.coded(name) if rows.has_codes(name) else None
-        if own is None or (tokens := own.dictionary.tokens) is None:
-            return self.coded(single(rows, name, rows.text(name)))
-        codes = own.dictionary.cached(self, lambda: self._find(tokens))
-        return _with_others(codes.take(own.codes), lambda: rows.text(name))
+        if rows.has_codes(name):
+            own, dictionary, _ = rows.coded(name)
+            if (table := dictionary.cached(self, partial(self._find_all, dictionary))) is not None:
+                look_up_codes(table, own, codes := buffers.allocate(len(own), np.int32))
+                return _with_others(codes, lambda: rows.text(name))
+        return self.coded(single(rows, name, rows.text(name)))
+
+    def learn(self, dictionary: Dictionary, ids: Array) -> None:
+        """Take the codes of a dictionary's tokens from their ids, so that none is hashed."""
+        dictionary.cached(self, lambda: self._code_of_id.take(ids, mode="clip"))
 
     def spelt(self, coded: CodedText) -> pa.Array:
         """The text that was `coded`."""
+        known = buffers.take(self.tokens, coded.codes).cast(pa.string())
         if not (unknown := coded.unknown()):
-            return self.tokens.take(column_of(coded.codes)).cast(pa.string())
-        rows, text = unknown
-        known = self.tokens.take(pa.array(coded.codes, mask=coded.codes == UNKNOWN))
+            return known
         places = np.arange(len(known))
-        places[rows] = len(known) + np.arange(len(rows))
-        return pa.concat_arrays([known.cast(pa.string()), text]).take(column_of(places))
+        places[unknown[0]] = len(known) + np.arange(len(unknown[0]))
+        return pa.concat_arrays([known, unknown[1]]).take(column_of(places))
 
-    def partitions_of(self, keys: CodedText) -> Array:
-        """Each key's partition. An empty key gets the number after the last."""
-        known = self._numbers if len(self) else narrowed(np.zeros(1), self._partitions)
-        numbers = known.take(keys.codes)
-        if unknown := keys.unknown():
-            rows, text = unknown
-            viewed = text_of(text)
-            found = _partitions_of(fingerprints(viewed), self._partitions)
-            numbers[rows] = np.where(viewed.views[::2] == 0, self._partitions, found)
-        return numbers
+    @cached_property
+    def _index(self) -> TokenTable:
+        index = TokenTable(len(self))
+        index.add(text_of(self._vocabulary.tokens), buffers.frozen(self._codes.view()))
+        return index
 
     def _find(self, text: pa.Array) -> Array:
         return self._index.find(text_of(text), UNKNOWN).astype(np.int32)
+
+    def _find_all(self, dictionary: Dictionary) -> Array | None:
+        return None if dictionary.tokens is None else self._find(dictionary.tokens)
 
 
 def _with_others(codes: Array, text: Callable[[], pa.Array]) -> CodedText:
@@ -123,62 +139,76 @@ def _with_others(codes: Array, text: Callable[[], pa.Array]) -> CodedText:
     return CodedText(codes, others.cast(pa.string()))
 
 
+class KeyCodebook(Codebook):
+    """Codes in the order of the tokens' hashes, so that each partition has a range of them."""
+
+    def __init__(self, vocabulary: Vocabulary, partitions: int) -> None:
+        hashes = fingerprints(text_of(vocabulary.tokens))
+        order, codes = np.argsort(hashes), np.empty(len(hashes), np.int64)
+        codes[order] = np.arange(len(order))
+        super().__init__(vocabulary, codes)
+        self._partitions = partitions
+        # Each code's partition, and last, where `UNKNOWN` finds it, the number after them all.
+        numbers = np.r_[_partitions_of(hashes[order], partitions), np.uint64(partitions)]
+        self._numbers = narrowed(numbers, partitions)
+
+    def codes_in(self, partition: int) -> range:
+        """The codes of one partition's tokens."""
+        bounds = narrowed(np.array([partition, partition + 1]), self._partitions)
+        return range(*np.searchsorted(self._numbers, bounds))
+
+    def partitions_of(self, keys: CodedText) -> Array:
+        """Each key's partition. An empty key gets the number after the last."""
+        look_up_codes(self._numbers, keys.codes, numbers := np.empty(len(keys.codes), np.int32))
+        if unknown := keys.unknown():
+            text = text_of(unknown[1])
+            found = _partitions_of(fingerprints(text), self._partitions)
+            numbers[unknown[0]] = np.where(text.views[::2] == 0, self._partitions, found)
+        return numbers
+
+
 def _partitions_of(hashes: Array, partitions: int) -> Array:
     """Partitions are ranges of hashes, so those of two runs overlap little."""
     return np.asarray((hashes >> np.uint64(32)) * np.uint64(partitions) >> np.uint64(32))
 
 
-class Codebooks:
-    """The codebook of each column that has a vocabulary in `vocabularies`."""
+class Vocabularies(NamedTuple):
+    """The vocabularies that serve as codebooks, as the plan's nodes that look columns up there."""
 
-    def __init__(
-        self, root: str, vocabularies: Mapping[str, StoredFile], partitions: int, pool: WorkerPool
-    ) -> None:
-        def load(file: StoredFile) -> Codebook:
-            return Codebook(buffers.unchunked(read_table(file.uri(root))["token"]), partitions)
-
-        files = {file.name: file for file in vocabularies.values()}
-        loaded = dict(zip(files, pool.map(load, files.values()), strict=True))
-        self._loaded: dict[tuple[str, ...], Codebook] = {
-            (column,): loaded[file.name] for column, file in vocabularies.items()
-        }
-        self._empty = Codebook(pa.nulls(0, pa.large_string()), partitions)
-
-    def of(self, *columns: str) -> Codebook:
-        """The codebook of a column, or of a key's columns. It is empty where there is none."""
-        return self._loaded.get(columns, self._empty)
-
-    def item_column(self, aggregate: KeyBy) -> str | None:
-        """The column of a history's items, if those travel as codes."""
-        column = _item_column(aggregate)
-        return column if column and len(self.of(column)) else None
+    # By the column of a key, and by the name of a history.
+    keys: dict[str, Node]
+    items: dict[str, Node]
+    # By step.
+    files: dict[str, StoredFile]
 
 
 def vocabularies_for(
     fitted: Fitted, aggregates: Sequence[Aggregate], rows: int, room: int | None
-) -> dict[str, StoredFile]:
-    """By column, the vocabularies that fit in `room` and are worth loading for so many rows."""
-    files = {
-        column: fitted.files[table]
-        for name, step in fitted.plan.steps.items()
-        if name in fitted.steps and (table := fitted.steps[name].table)
-        for column in map(_looked_up_column, step.nodes)
-        if column
-    }
-    # Only the stored aggregates go by their columns' plain text.
-    wanted = [_item_column(each) for each in aggregates]
-    wanted += [each.by[0] for each in aggregates if each.is_stored and len(each.by) == 1]
+) -> Vocabularies:
+    """The vocabularies that fit in `room`, and are worth loading for so many rows."""
     limit = VOCABULARY_BYTES if room is None else min(VOCABULARY_BYTES, room // (4 * GROWTH))
-    chosen: dict[str, StoredFile] = {}
-    for column in filter(None, wanted):
-        if (file := files.get(column)) and 0 < (file.rows or 0) <= rows:
-            sizes = {each.name: each.bytes for each in (*chosen.values(), file)}
-            chosen |= {column: file} if sum(sizes.values()) <= limit else {}
+    by_column = {_looked_up_column(node): node for node in fitted.plan.nodes}
+    chosen = Vocabularies({}, {}, {})
+
+    def takes(node: Node) -> bool:
+        step = fitted.steps.get(node.step or "")
+        if not _looked_up_column(node) or not step or not step.ids or step.ids.size >= 2**31:
+            return False
+        file = fitted.files[step.table or ""]
+        files = chosen.files | {node.step or "": file}
+        if not 0 < (file.rows or 0) <= rows or sum(each.bytes for each in files.values()) > limit:
+            return False
+        chosen.files.update(files)
+        return True
+
+    for each in aggregates:
+        if isinstance(each, HistoryAggregate) and takes(each.node):
+            chosen.items[each.name] = each.node
+        # Only the stored aggregates go by their columns' plain text.
+        is_plain = each.is_stored and len(each.by) == 1
+        if is_plain and (node := by_column.get(each.by[0])) and takes(node):
+            chosen.keys[each.by[0]] = node
     return chosen
-
-
-def _item_column(aggregate: KeyBy) -> str | None:
-    return _looked_up_column(aggregate.node) if isinstance(aggregate, HistoryAggregate) else None
 
 
 def _looked_up_column(node: Node) -> str | None:
@@ -187,3 +217,40 @@ def _looked_up_column(node: Node) -> str | None:
         return None
     source = node.inputs[0]
     return source.column if source.type.kind is Kind.TEXT and not source.type.shape else None
+
+
+class Codebooks:
+    """The codebooks of some streams' keys and items. An item's code is its id."""
+
+    def __init__(
+        self, fitted: Fitted, vocabularies: Vocabularies, partitions: int, pool: WorkerPool
+    ) -> None:
+        keys, items, files = vocabularies
+        tables = pool.map(lambda file: Vocabulary.of(fitted.table(file.name)), files.values())
+        loaded = dict(zip(files, tables, strict=True))
+        made = pool.map(lambda n: KeyCodebook(loaded[n.step or ""], partitions), keys.values())
+        self._keys = dict(zip(keys, made, strict=True))
+        self._no_keys = KeyCodebook(NO_VOCABULARY, partitions)
+        steps = {node.step or "" for node in items.values()}
+        by_step = {step: Codebook(loaded[step], loaded[step].ids) for step in steps}
+        self._items = {name: by_step[node.step or ""] for name, node in items.items()}
+        self._nodes: list[tuple[Node, Codebook]] = [
+            *((node, self._keys[column]) for column, node in keys.items()),
+            *((node, self._items[name]) for name, node in items.items()),
+        ]
+
+    def of_keys(self, by: Sequence[str]) -> KeyCodebook:
+        """The codebook of a key's columns. It is empty where there is none."""
+        return self._keys.get(by[0], self._no_keys) if len(by) == 1 else self._no_keys
+
+    def of_items(self, aggregate: KeyBy) -> Codebook | None:
+        """The codebook of a history's items, if those travel as codes."""
+        return self._items.get(aggregate.name) or None
+
+    def learn(self, dictionaries: Mapping[str, Dictionary], steps: Collection[str]) -> None:
+        """Use the ids that some steps have given to the tokens of some columns' dictionaries."""
+        for node, codebook in self._nodes:
+            if node.step in steps:
+                dictionary = dictionaries[node.origin.column or ""]
+                ids = dictionary.cached(node.cache_identity, lambda: None)
+                codebook.learn(dictionary, values_of(ids))

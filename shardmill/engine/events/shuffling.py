@@ -1,9 +1,9 @@
 """The first half of an exchange of events: from input shards to partitions of keys."""
 
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,21 +12,22 @@ import pyarrow as pa
 
 from shardmill.core.base import Model
 from shardmill.core.identity import digest
-from shardmill.core.manifest import StoredFile, TaskResult
+from shardmill.core.manifest import TaskResult
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.aggregators import take_rows
+from shardmill.engine.aggregators import WORD_TYPES, take_column
 from shardmill.engine.batch import Batch, Engine, RunMode
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events.annotations import batch_of
-from shardmill.engine.events.codebooks import Codebooks, CodedText
+from shardmill.engine.events.codebooks import Codebooks, Vocabularies
 from shardmill.engine.events.keyed_aggregates import HistoryAggregate, KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
+from shardmill.engine.fit.code_counts import give_ids
 from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, values_of
-from shardmill.kernels.timelines import grouped
+from shardmill.kernels.grouping import Grouping, grouped, scattered
 from shardmill.tables.rejects import Rejects
 from shardmill.tables.rows import Reject, Rows
 
@@ -39,10 +40,9 @@ class ShuffleSpec:
     mode: RunMode
     streams: Sequence[Sequence[KeyBy]]
     partitions: int
-    # By column, the vocabulary by which its tokens travel as codes.
-    vocabularies: Mapping[str, StoredFile] = field(default_factory=dict)
+    vocabularies: Vocabularies
     # The NumPy type that holds every row's number.
-    row_type: str = "int64"
+    row_type: str
 
     @property
     def cache_identity(self) -> object:
@@ -107,25 +107,29 @@ class EventReader:
 
     def __init__(self, spec: ShuffleSpec, pool: WorkerPool) -> None:
         self._spec, self._engine = spec, Engine(spec.fitted, pool, [])
-        self.codebooks = Codebooks(spec.fitted.root, spec.vocabularies, spec.partitions, pool)
+        self.codebooks = Codebooks(spec.fitted, spec.vocabularies, spec.partitions, pool)
 
     def blocks(
         self, task: TaskContext, shards: Sequence[Shard]
     ) -> Generator[BlockEvents, None, None]:
         """The events of each block of some shards that share a task, in order."""
-        with Pass(task, shards, self._spec.fitted.plan, self._spec.mode) as rows_pass:
+        plan, mode = self._spec.fitted.plan, self._spec.mode
+        with Pass(task, shards, plan, mode) as rows_pass:
+            if mode.store and self._spec.vocabularies.files:
+                given = give_ids(mode.store, plan, rows_pass.name, rows_pass.dictionaries)
+                self.codebooks.learn(rows_pass.dictionaries, given)
             for shard in shards:
                 yield from rows_pass.map(shard, partial(self._of, shard))
 
     def _of(self, shard: Shard, rows: Rows) -> BlockEvents:
         spec, last_time = self._spec, self._spec.fitted.last_time
         batch = batch_of(self._engine, shard, rows, replace(spec.mode, events=True))
-        times, coded = times_of(batch, spec.fitted), dict[str, CodedText]()
+        times = times_of(batch, spec.fitted)
         shared = {
             TIME: column_of(times),
             ROW: column_of(batch.rows.row_numbers.astype(spec.row_type, copy=False)),
         }
-        streams = [self._stream(batch, own, shared, coded) for own in spec.streams]
+        streams = [self._stream(batch, own, shared) for own in spec.streams]
         batch.require_no_late_refusal()
         late = 0 if last_time is None else np.count_nonzero(times < last_time)
         totals = EventTotals(
@@ -138,35 +142,35 @@ class EventReader:
         return BlockEvents(streams, totals, batch.rejects)
 
     def _stream(
-        self,
-        batch: Batch,
-        aggregates: Sequence[KeyBy],
-        shared: dict[str, pa.Array],
-        coded: dict[str, CodedText],
+        self, batch: Batch, aggregates: Sequence[KeyBy], shared: dict[str, pa.Array]
     ) -> tuple[pa.Table, Array]:
-        """`coded` has the columns that have been looked up so far, for any stream."""
-
-        def codes_of(column: str) -> CodedText:
-            if column not in coded:
-                coded[column] = self.codebooks.of(column).coded_column(batch.rows, column)
-            return coded[column]
-
-        by, codebook = aggregates[0].by, self.codebooks.of(*aggregates[0].by)
-        keys = codes_of(by[0]) if len(codebook) else codebook.coded(aggregates[0].keys(batch))
+        first, rows = aggregates[0], batch.rows
+        if codebook := self.codebooks.of_keys(first.by):
+            keys = codebook.coded_column(rows, first.by[0])
+        else:
+            keys = codebook.coded(first.keys(batch))
         columns = {CODE: column_of(keys.codes), KEY: keys.others} | shared
         for at, aggregate in enumerate(aggregates):
-            if column := self.codebooks.item_column(aggregate):
-                assert isinstance(aggregate, HistoryAggregate)
-                values, include_mask = codes_of(column).columns(), aggregate.include_mask(batch)
+            if isinstance(aggregate, HistoryAggregate) and (
+                items := self.codebooks.of_items(aggregate)
+            ):
+                values = items.coded_column(rows, aggregate.node.origin.column or "").columns()
+                include_mask = aggregate.include_mask(batch)
             else:
                 values, include_mask = aggregate.take(batch)
             columns[str(at)] = _mask_column(include_mask)
             columns |= {f"{at}.{name}": column for name, column in values.items()}
-        order, _, counts = grouped(codebook.partitions_of(keys))
-        # Rows with no key come after the last partition's.
-        counts = counts[: self._spec.partitions]
-        table = pa.Table.from_arrays(list(columns.values()), list(columns))
-        return take_rows(table, order[: counts.sum()]), counts
+        grouping = grouped(codebook.partitions_of(keys))
+        parts = [_regrouped(column, grouping) for column in columns.values()]
+        # Rows with no key come after the last partition's, and so are left behind.
+        return pa.Table.from_arrays(parts, list(columns)), grouping.counts[: self._spec.partitions]
+
+
+def _regrouped(column: pa.Array, grouping: Grouping) -> pa.Array:
+    """With few groups, it is quicker to send each value to its place than to fetch it there."""
+    if column.type in WORD_TYPES and not column.null_count:
+        return column_of(scattered(values_of(column), grouping.places, len(column)))
+    return take_column(column, grouping.order)
 
 
 def _mask_column(mask: Array) -> pa.Array:

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from shardmill.core.manifest import StoredFile
+from shardmill.core.task_context import TaskContext
 from shardmill.engine.aggregators import Events
 from shardmill.engine.event_names import KEY, TIME
-from shardmill.engine.state import table_name
+from shardmill.engine.state import save_table, table_name
 from shardmill.kernels.buffers import column_of
 
 FOLDER = "fitted/past/"
@@ -36,14 +37,17 @@ def key_state_files(
     return [file for _, file in sorted(found, key=lambda pair: pair[0])]
 
 
-def as_table(key_state: Events, keys: pa.Array) -> pa.Table:
-    """State with its keys spelt out. `keys` has the text of each code."""
-    columns = [
-        keys.take(column_of(key_state.codes)),
-        column_of(key_state.times),
-        *key_state.values.columns,
-    ]
-    return pa.Table.from_arrays(columns, [KEY, TIME, *key_state.values.column_names])
+def save(task: TaskContext, name: str, key_state: Events, keys: pa.Array) -> None:
+    """Store state with its keys spelt out. `keys` has the text of each code."""
+    values = key_state.values
+    columns = [keys.take(column_of(key_state.codes)), column_of(key_state.times), *values.columns]
+    table = pa.Table.from_arrays(columns, [KEY, TIME, *values.column_names]).combine_chunks()
+    # Compressing times and tokens would take thrice as long as all else, to save a quarter.
+    compression = {
+        field.name: "snappy" if pa.types.is_primitive(field.type) else "none"
+        for field in values.schema
+    }
+    save_table(task, name, table, compression | {KEY: "none", TIME: "none"}, repetitive=[KEY])
 
 
 def values_in(table: pa.Table) -> pa.Table:
