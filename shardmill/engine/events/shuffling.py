@@ -18,12 +18,12 @@ from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.aggregators import WORD_TYPES, take_column
 from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.blocks.ids import give_ids
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.events.codebooks import Codebooks, Vocabularies
 from shardmill.engine.events.keyed_aggregates import HistoryAggregate, KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
-from shardmill.engine.fit.code_counts import give_ids
 from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, values_of

@@ -13,13 +13,13 @@ import pyarrow as pa
 from shardmill.core.identity import digest
 from shardmill.core.manifest import StoredFile
 from shardmill.engine.batch import Batch, Engine, evaluate_tokens
-from shardmill.engine.blocks.store import BlockStore, Part
+from shardmill.engine.blocks.store import Part
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, frozen
 from shardmill.kernels.compact import count_codes
 from shardmill.kernels.token_table import TokenTable, add_counts, grown
 from shardmill.kernels.tokens import token_batches
-from shardmill.plan.plan import Plan, Step
+from shardmill.plan.plan import Step
 from shardmill.tables.coded import Dictionary
 
 
@@ -133,11 +133,6 @@ def places_name(statistics: StoredFile) -> str:
     return f"places-{digest(statistics.staged_at)}"
 
 
-def ids_name(step: str) -> str:
-    """The name in the block store of the ids that a step gives to codes."""
-    return f"ids-{digest(step)}"
-
-
 def uncounted_in(counted: Part) -> pa.Array:
     """The uncounted tokens of a `Counted.to_part`."""
     return buffers.string_column(counted.arrays["offsets"], counted.arrays["bytes"])
@@ -148,17 +143,3 @@ def ids_part(counted: Part, of_counted: Array, of_uncounted: Array) -> Part:
     ids = np.concatenate([of_counted, of_uncounted]) if len(of_uncounted) else of_counted
     places = {name: each for name, each in counted.arrays.items() if name.isdigit()}
     return Part({name: ids.take(each) for name, each in places.items()} or {"0": ids})
-
-
-def give_ids(
-    store: BlockStore, plan: Plan, shards: str, dictionaries: Mapping[str, Dictionary]
-) -> set[str]:
-    """Tell some shards' dictionaries the ids that the merge has found. Gives those steps."""
-    given = set()
-    for step in plan.steps.values():
-        if dictionaries and (read := (store.open(ids_name(step.name)) or {}).get(shards)):
-            given.add(step.name)
-            for node, ids in zip(step.nodes, read().arrays.values(), strict=True):
-                dictionary = dictionaries[node.origin.column or ""]
-                dictionary.cached(node.cache_identity, lambda: column_of(ids))  # noqa: B023
-    return given

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.task_context import TaskContext
+from shardmill.engine.blocks.ids import ids_name
 from shardmill.engine.blocks.store import Part
-from shardmill.engine.fit.code_counts import ids_name, ids_part, places_name, uncounted_in
+from shardmill.engine.fit.code_counts import ids_part, places_name, uncounted_in
 from shardmill.engine.fit.fitting import STATISTICS, FitPhase, FitResult
 from shardmill.engine.fit.growth import GrowthPolicy
 from shardmill.engine.state import StateResult, StoredStep, save_step

@@ -12,8 +12,8 @@ from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine import profile
 from shardmill.engine.batch import Batch, Engine, RunMode, for_each_token
+from shardmill.engine.blocks.ids import give_ids
 from shardmill.engine.events.annotations import batch_of
-from shardmill.engine.fit.code_counts import give_ids
 from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
 from shardmill.engine.used_ids import USED_IDS, UsedIds
