@@ -1,7 +1,7 @@
 """Lists that are stored as ranges of shared columns of numbers, and copying them out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def packed_ranges(starts: Array, ends: Array) -> tuple[Array, int]:
     """Ranges as the narrowest `SharedLists.ranges`, and their `length_bits`."""
     lengths = ends - starts
     bits = int(lengths.max(initial=0)).bit_length()
-    kind = np.uint32 if int(ends.max(initial=0)) + 1 << bits <= 2**32 else np.int64
+    kind: Any = np.uint32 if int(ends.max(initial=0)) + 1 << bits <= 2**32 else np.int64
     return starts.astype(kind) << bits | lengths.astype(kind), bits
 
 
