@@ -14,7 +14,7 @@ import pyarrow as pa
 from shardmill.engine.exchange import joined
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
-from shardmill.kernels.grouping import by_key_and_time, gathered, grouped
+from shardmill.kernels.grouping import by_key_and_time, gathered, grouped, places_in, scattered
 from shardmill.kernels.spans import joined_spans
 from shardmill.kernels.timelines import (
     DIGIT,
@@ -69,6 +69,7 @@ class Ranges(NamedTuple):
         if not buffers.is_list(self.items):
             return self
         offsets, items = buffers.items_of(self.items)
+        offsets = offsets.astype(self.starts.dtype)
         return Ranges(items, offsets[self.starts], offsets[self.ends])
 
 
@@ -92,7 +93,8 @@ class Aggregator(ABC):
 
     def update_unsorted(self, events: Events, include_mask: Array) -> pa.Array:
         """`update` for events in any order, which gives a plain column in that order."""
-        order, places, _ = grouped(events.codes, events.times)
+        order = grouped(events.codes, events.times).order
+        places = places_in(order)
         result = self.update(events.take(order), include_mask[order])
         if isinstance(result, Ranges):
             return lists_of(*result.take(places))
@@ -130,13 +132,10 @@ class HistoryAggregator(Aggregator):
         items = take_column(self.encode(values), timeline.sources)
         # Of what is too old to be hidden, only the last events matter: they expire last, too.
         runs = interchangeable_runs(timeline, settled_are_alike=True)
-        codes, kept = last_of_runs(*runs, self._last)
-        self.key_state = Events(
-            codes,
-            gathered(timeline.times, kept),
-            take_rows(values, gathered(timeline.sources, kept)),
-        )
-        return Ranges(items, np.maximum(timeline.starts, timeline.ends - self._last), timeline.ends)
+        codes, times, kept = last_of_runs(timeline, runs, self._last)
+        self.key_state = Events(codes, times, take_rows(values, kept))
+        starts = np.maximum(timeline.starts, timeline.ends - self._last, out=timeline.starts)
+        return Ranges(items, starts, timeline.ends)
 
 
 def take_rows(table: pa.Table, rows: Array) -> pa.Table:
@@ -154,9 +153,20 @@ def take_column(column: pa.Array, rows: Array) -> pa.Array:
     return buffers.take(column, rows)
 
 
+def scatter_column(column: pa.Array, places: Array) -> pa.Array:
+    """A column with each value moved to its place. The places are a permutation."""
+    if column.type == pa.null():
+        return column
+    if column.type in WORD_TYPES and not column.null_count:
+        return column_of(scattered(values_of(column), places, len(column)))
+    return take_lists(column, places_in(places))
+
+
 def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
     """A list of each range of values. Values that are lists themselves are joined."""
-    values, starts, ends = Ranges(values, starts, ends).flattened()
+    values, starts, ends = Ranges(
+        values, starts.astype(np.int64), ends.astype(np.int64)
+    ).flattened()
     offsets = np.r_[0, np.cumsum(ends - starts)]
     if pa.types.is_primitive(values.type) and values.type != pa.bool_() and not values.null_count:
         flat = values_of(values)

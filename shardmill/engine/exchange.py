@@ -70,10 +70,15 @@ class Scattered(Model):
     blocks: list[tuple[int, int, int, int]]
 
 
-def write_tables(task: TaskContext, name: str, tables: Iterable[pa.Table]) -> list[Span]:
-    """Lay tables end to end in a new work file, and give the span of each."""
+def write_tables(
+    task: TaskContext, name: str, tables: Iterable[pa.Table | pa.RecordBatch]
+) -> list[Span]:
+    """Lay tables end to end in a new work file, and give the span of each.
+
+    A small one is quicker to write as a batch, which must then have no dictionary column.
+    """
     if in_memory.holds(task.root):  # the file is their list, and an offset is a place in it
-        held = list(tables)
+        held = [t if isinstance(t, pa.Table) else pa.Table.from_batches([t]) for t in tables]
         sizes = [table.get_total_buffer_size() for table in held]
         task.hold(name, "work", held, sum(sizes))
         return list(enumerate(sizes))
@@ -254,10 +259,14 @@ def merge_sorted(
         held, run_of, passed = [table.slice(safe)], run_of[safe:], passed + safe
 
 
-def _append(file: BinaryIO, table: pa.Table) -> Span:
+def _append(file: BinaryIO, table: pa.Table | pa.RecordBatch) -> Span:
     start = file.tell()
-    with pa.ipc.new_stream(file, table.schema) as stream:
-        stream.write_table(table)
+    if isinstance(table, pa.RecordBatch):  # a stream would call Python for every buffer
+        file.write(table.schema.serialize())
+        file.write(table.serialize())
+    else:
+        with pa.ipc.new_stream(file, table.schema) as stream:
+            stream.write_table(table)
     return start, file.tell() - start
 
 

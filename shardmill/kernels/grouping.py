@@ -6,9 +6,15 @@ import numpy as np
 
 from shardmill.kernels.buffers import Array, allocate, frozen
 from shardmill.kernels.compiler import kernel
+from shardmill.kernels.machine import prefetch
 
 U = np.uint64
-_NO_ROWS = np.zeros(0, np.int64)
+# The type of a row's place in a chunk. Most of the work on events is waiting for memory.
+PLACE = np.int32
+# Up to so many events of a key are sorted by comparing every pair, which needs no branch.
+FEW_EVENTS = 160
+AHEAD = 16
+_NO_TIMES = np.zeros(0, np.int64)
 
 
 def read_only(array: Array, dtype: type) -> Array:
@@ -17,51 +23,27 @@ def read_only(array: Array, dtype: type) -> Array:
 
 
 class Grouping(NamedTuple):
-    """A stable order of rows by key, the place of each row in it, and each key's count."""
+    """A stable order of rows by key, and each key's count."""
 
     order: Array
-    places: Array
     counts: Array
 
 
 def grouped(codes: Array, times: Array | None = None) -> Grouping:
     """Order rows by key, and then by any `times`. Keys whose times ascend need no sort."""
     codes = read_only(codes, np.int32)
-    times = read_only(_NO_ROWS if times is None else times, np.int64)
-    counts = np.zeros(codes.max(initial=-1) + 1, np.int64)
-    order, places = allocate(len(codes), np.int64), allocate(len(codes), np.int64)
-    by_time, is_exact = (_NO_ROWS, True) if _count(codes, times, counts) else _by_time(times)
-    _group(codes, by_time, counts, order, places)
-    if not is_exact:
-        keys, found = codes.take(order), times.take(order)
-        is_unsorted = np.zeros(len(counts), np.bool_)
-        is_unsorted[keys[1:][(keys[1:] == keys[:-1]) & (found[1:] < found[:-1])]] = True
-        own = np.flatnonzero(is_unsorted[keys])
-        order[own] = order[own[np.lexsort((found[own], keys[own]))]]
-        places[order[own]] = own
-    return Grouping(order, places, counts)
+    times = read_only(_NO_TIMES if times is None else times, np.int64)
+    counts, order = np.zeros(codes.max(initial=-1) + 1, np.int64), allocate(len(codes), PLACE)
+    if _count(codes, times, counts):
+        _group(codes, counts, order)
+    else:
+        _sort(codes, times, counts, order)
+    return Grouping(order, counts)
 
 
 def by_key_and_time(codes: Array, times: Array) -> Array:
     """The stable order of events by key and time."""
-    return grouped(codes, times).order
-
-
-def _by_time(times: Array) -> tuple[Array, bool]:
-    """The rows in order of the leading bits of their times, and whether those were all the bits.
-
-    NumPy sorts words with SIMD, many times faster than it finds their order. So each word holds
-    a time above its row.
-    """
-    row_bits, words = len(times).bit_length(), (times - times.min()).view(U)
-    bits = int(np.bitwise_or.reduce(words))
-    cut = max(bits.bit_length() + row_bits - 64, 0)
-    words >>= U(cut)
-    words <<= U(row_bits)
-    words |= np.arange(len(times), dtype=U)
-    words.sort()
-    words &= U((1 << row_bits) - 1)
-    return words.view(np.int64), bits % (1 << cut) == 0
+    return grouped(codes, times).order.astype(np.int64)
 
 
 @kernel
@@ -81,14 +63,86 @@ def _count(codes: Array, times: Array, counts: Array) -> bool:
 
 
 @kernel
-def _group(codes: Array, rows: Array, counts: Array, order: Array, places: Array) -> None:
-    """Counting sort by key, of the rows in the order given, or with none given, as they stand."""
-    free = np.cumsum(counts) - counts
-    for at in range(len(codes)):
-        row = rows[at] if len(rows) else at
-        key = U(codes[U(row)])
-        place = free[key]
-        order[U(place)], places[U(row)], free[key] = row, place, place + 1
+def _group(codes: Array, counts: Array, order: Array) -> None:
+    free = (np.cumsum(counts) - counts).astype(PLACE)
+    for row in range(len(codes)):
+        key = U(codes[row])
+        order[U(free[key])] = row
+        free[key] += 1
+
+
+def _sort(codes: Array, times: Array, counts: Array, order: Array) -> None:
+    """Group by key, and sort each key's events while they are in the cache.
+
+    Words are sorted much faster than their order is found, so each holds a time above its row.
+    """
+    words, row_bits = allocate(len(codes), np.int64), len(codes).bit_length()
+    earliest, ends = int(times.min()), np.cumsum(counts)
+    cut = max((int(times.max()) - earliest).bit_length() + row_bits - 63, 0)
+    is_exact = _group_words(codes, times, earliest, cut, row_bits, ends - counts, words)
+    many = np.flatnonzero(counts > FEW_EVENTS)
+    for end, count in zip(ends[many].tolist(), counts[many].tolist(), strict=True):
+        words[end - count : end].sort()
+    _rank_words(words, counts, row_bits, order)
+    if not is_exact:  # times that differ only in the bits that were cut may be out of order
+        keys, found = codes.take(order), times.take(order)
+        is_unsorted = np.zeros(len(counts), np.bool_)
+        is_unsorted[keys[1:][(keys[1:] == keys[:-1]) & (found[1:] < found[:-1])]] = True
+        own = np.flatnonzero(is_unsorted[keys])
+        order[own] = order[own[np.lexsort((found[own], keys[own]))]]
+
+
+@kernel
+def _group_words(
+    codes: Array, times: Array, earliest: int, cut: int, row_bits: int, free: Array, words: Array
+) -> bool:
+    bits = U(0)
+    for row in range(len(codes)):
+        key, since = U(codes[row]), U(times[row] - earliest)
+        prefetch(words, U(free[U(codes[min(row + AHEAD, len(codes) - 1)])]))
+        words[U(free[key])] = since >> U(cut) << U(row_bits) | U(row)
+        free[key] += 1
+        bits |= since
+    return bool(bits >> U(cut) << U(cut) == bits)
+
+
+@kernel
+def _rank_words(words: Array, counts: Array, row_bits: int, order: Array) -> None:
+    """Write the rows in the order of each key's words. Those of many are sorted already."""
+    start, rows = 0, (1 << row_bits) - 1
+    for count in counts:
+        for at in range(start, start + count):
+            word, place = words[U(at)], at
+            if count <= FEW_EVENTS:
+                place = start
+                for other in range(start, start + count):
+                    place += words[U(other)] < word
+            order[U(place)] = word & rows
+        start += count
+
+
+def places_in(order: Array) -> Array:
+    """The place of each row in an order."""
+    return scattered(np.arange(len(order), dtype=PLACE), order, len(order))
+
+
+def places_by_key(codes: Array) -> tuple[Array, Array]:
+    """Each row's place in the stable order by key, and each key's count."""
+    codes = read_only(codes, np.int32)
+    counts, places = np.zeros(codes.max(initial=-1) + 1, np.int64), allocate(len(codes), PLACE)
+    _rank_by_key(codes, counts, places)
+    return places, counts
+
+
+@kernel
+def _rank_by_key(codes: Array, counts: Array, places: Array) -> None:
+    for row in range(len(codes)):
+        key = U(codes[row])
+        places[row] = counts[key]
+        counts[key] += 1
+    starts = np.cumsum(counts) - counts
+    for row in range(len(codes)):
+        places[row] += starts[U(codes[row])]
 
 
 def gathered(values: Array, rows: Array) -> Array:
@@ -97,7 +151,7 @@ def gathered(values: Array, rows: Array) -> Array:
         return values.take(rows)
     words = np.uint32 if values.itemsize == 4 else U
     out = allocate(len(rows), words)
-    _gather(frozen(np.ascontiguousarray(values).view(words)), read_only(rows, np.int64), out)
+    _gather(frozen(np.ascontiguousarray(values).view(words)), read_only(rows, PLACE), out)
     return out.view(values.dtype)
 
 
@@ -111,7 +165,7 @@ def scattered(values: Array, places: Array, count: int) -> Array:
     """`count` numbers of 4 or 8 bytes, with each value at its place, or at `count` left out."""
     words = np.uint32 if values.itemsize == 4 else U
     out = allocate(count + 1, words)
-    _scatter(frozen(values.view(words)), read_only(places, np.int64), out)
+    _scatter(frozen(values.view(words)), read_only(places, PLACE), out)
     return out[:count].view(values.dtype)
 
 

@@ -28,7 +28,10 @@ def packed_ranges(starts: Array, ends: Array) -> tuple[Array, int]:
     lengths = ends - starts
     bits = int(lengths.max(initial=0)).bit_length()
     kind: Any = np.uint32 if int(ends.max(initial=0)) + 1 << bits <= 2**32 else np.int64
-    return starts.astype(kind) << bits | lengths.astype(kind), bits
+    ranges = starts.astype(kind)
+    ranges <<= bits
+    np.bitwise_or(ranges, lengths, out=ranges, casting="unsafe", dtype=kind)
+    return ranges, bits
 
 
 def gather_lists(parts: Sequence[SharedLists], rows: Array, count: int) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.kernels.buffers import Array, allocate
 from shardmill.kernels.compiler import kernel
-from shardmill.kernels.grouping import read_only
+from shardmill.kernels.grouping import PLACE, read_only
 from shardmill.kernels.machine import select
 
 U = np.uint64
@@ -67,7 +67,8 @@ def merge_timeline(
     """
     room, count = len(kept[0]) + len(new[0]) + LOOK_AHEAD, len(new[0])
     most_keys = min(room, max(int(codes[-1]) + 1 if len(codes) else 0 for codes, _ in (kept, new)))
-    sources, times, starts, ends = (allocate(size, np.int64) for size in (room, room, count, count))
+    sources, starts, ends = (allocate(size, PLACE) for size in (room, count, count))
+    times = allocate(room, np.int64)
     keys = np.empty((most_keys, 4), np.int64)
     total, key_count = _merge(
         read_only(kept[0], np.int32),
@@ -140,7 +141,7 @@ def interchangeable_runs(timeline: Timeline, settled_are_alike: bool) -> tuple[A
     Those that have expired are in none.
     """
     room = len(timeline.times) + 1
-    codes, starts, ends = (allocate(room, kind) for kind in (np.int32, np.int64, np.int64))
+    codes, starts, ends = (allocate(room, kind) for kind in (np.int32, PLACE, PLACE))
     count = _find_runs(timeline.times, timeline.keys, settled_are_alike, codes, starts, ends)
     return codes[:count], starts[:count], ends[:count]
 
@@ -245,20 +246,38 @@ def sliding_minima(values: Array, starts: Array, ends: Array) -> Array:
     return out
 
 
-def last_of_runs(codes: Array, starts: Array, ends: Array, last: int) -> tuple[Array, Array]:
-    """The code and the place of each of the `last` events of every run."""
-    total = int(np.minimum(ends - starts, last).sum())
-    own_codes, places = allocate(total, np.int32), allocate(total, np.int64)
-    _list_last(codes, starts, ends, last, own_codes, places)
-    return own_codes, places
+def last_of_runs(
+    timeline: Timeline, runs: tuple[Array, Array, Array], last: int
+) -> tuple[Array, Array, Array]:
+    """The code, the time and the source of each of the `last` events of every run."""
+    total = int(np.minimum(runs[2] - runs[1], last).sum())
+    out = allocate(total, np.int32), allocate(total, np.int64), allocate(total, PLACE)
+    _list_last(timeline.times, timeline.sources, runs, last, out)
+    return out
 
 
 @kernel
 def _list_last(
-    codes: Array, starts: Array, ends: Array, last: int, own_codes: Array, places: Array
+    times: Array,
+    sources: Array,
+    runs: tuple[Array, Array, Array],
+    last: int,
+    out: tuple[Array, Array, Array],
 ) -> None:
+    (codes, starts, ends), (kept_codes, kept_times, kept_sources) = runs, out
     filled = U(0)
     for run in range(len(codes)):
         for at in range(max(starts[run], ends[run] - last), ends[run]):
-            own_codes[filled], places[filled] = codes[run], at
+            kept_codes[filled] = codes[run]
+            kept_times[filled], kept_sources[filled] = times[U(at)], sources[U(at)]
             filled += U(1)
+
+
+@kernel
+def count_lengths(starts: Array, ends: Array, most: int) -> Array:
+    """How many ranges have each length, where any above `most` counts as that."""
+    # In four lanes, or a run of equal lengths would wait for one counter.
+    lanes = np.zeros((most + 1, 4), np.int64)
+    for row in range(len(starts)):
+        lanes[U(min(ends[row] - starts[row], most)), row & 3] += 1
+    return lanes[:, 0] + lanes[:, 1] + lanes[:, 2] + lanes[:, 3]  # type: ignore[no-any-return]

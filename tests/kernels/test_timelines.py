@@ -8,40 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.kernels import grouping, timelines
+from shardmill.kernels import timelines
 from shardmill.kernels.shared_lists import SharedLists, gather_lists, packed_ranges
 
-YEAR = 365 * 86_400 * 10**9
 events = st.lists(st.tuples(st.integers(0, 3), st.integers(-4, 9)), max_size=12).map(sorted)
 limits = st.tuples(st.integers(0, 3), st.integers(0, 4), st.integers(0, 2))
 
 
-def columns_of(rows, count=2):
-    return tuple(np.array(rows, np.int64).reshape(-1, count).T.copy())
-
-
-@given(
-    st.lists(
-        st.tuples(st.integers(0, 3), st.sampled_from([-170, 0, 229]), st.integers(0, 40)),
-        max_size=40,
-    ),
-    st.sampled_from([0, YEAR]),
-)
-def test_events_are_ordered_stably_however_far_apart_or_close(rows, unit):
-    pairs = [(code, years * unit + nanoseconds) for code, years, nanoseconds in rows]
-
-    codes, times = columns_of(pairs)
-
-    for by, key in ((times, pairs.__getitem__), (None, codes.__getitem__)):
-        order, places, counts = grouping.grouped(codes, by)
-
-        assert order.tolist() == sorted(range(len(pairs)), key=key)
-        assert order[places].tolist() == list(range(len(pairs)))
-        assert counts.tolist() == np.bincount(codes).tolist()
-    for values in (times, codes.astype(np.float32), codes.astype(np.uint8)):
-        assert grouping.gathered(values, order).tolist() == [values[at] for at in order]
-    for values in (times, codes.astype(np.float32)):
-        assert grouping.scattered(values, places, len(codes)).tolist() == values[order].tolist()
+def columns_of(rows):
+    return tuple(np.array(rows, np.int32).reshape(-1, 2).T.copy())
 
 
 @given(
@@ -77,8 +52,12 @@ def test_what_each_event_sees_and_what_is_kept(kept, new, mask, limits, settled_
     expected = [(code, list(places)) for (code, _), places in groupby(alive, run_of)]
     runs = timelines.interchangeable_runs(timeline, settled_are_alike)
     assert [(code, list(range(*ends))) for code, *ends in zip(*runs, strict=True)] == expected
-    assert list(zip(*timelines.last_of_runs(*runs, last), strict=True)) == [
-        (code, place) for code, places in expected for place in places[-last:]
+    assert list(zip(*timelines.last_of_runs(timeline, runs, last), strict=True)) == [
+        merged[place] for _, places in expected for place in places[-last:]
+    ]
+    lengths = np.minimum(timeline.ends - timeline.starts, last).tolist()
+    assert timelines.count_lengths(timeline.starts, timeline.ends, last).tolist() == [
+        lengths.count(length) for length in range(last + 1)
     ]
 
 
@@ -96,7 +75,7 @@ def test_sums_and_minima_of_ranges(values, kept, data):
     ends = st.lists(st.integers(0, len(values)), min_size=4, max_size=4).map(sorted)
     ranges = [sorted(pair) for pair in zip(data.draw(ends), data.draw(ends), strict=True)]
     seen = [[values[at] for at in sources[start:end]] for start, end in ranges]
-    values, sources = np.array(values, np.int64), np.array(sources, np.int64)
+    values, sources = np.array(values, np.int64), np.array(sources, np.int32)
 
     sums = timelines.RangeSums(values[:kept], values[kept:], sources)
     sums.add_to(halves := np.ones(len(ranges)), *columns_of(ranges), 0.5)

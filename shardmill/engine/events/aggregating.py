@@ -21,7 +21,7 @@ from shardmill.engine.batch import Engine
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events import state_files
 from shardmill.engine.events.annotations import AnnotationFile, save_annotations
-from shardmill.engine.events.codebooks import Codebooks, CodedText, Vocabularies
+from shardmill.engine.events.codebooks import CodebookSpec, CodedText
 from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
 from shardmill.engine.events.shuffling import mask_in
 from shardmill.engine.exchange import Partition, joined, read_sorted
@@ -29,6 +29,7 @@ from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
 from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.grouping import grouped
+from shardmill.kernels.timelines import count_lengths
 from shardmill.kernels.token_table import TokenTable, grown
 
 # The most events, and values of their results, that a thread has in hand at once.
@@ -46,7 +47,7 @@ class AggregateSpec:
     fitted: Fitted
     streams: Sequence[Sequence[Aggregate]]
     partitions: int
-    vocabularies: Vocabularies
+    codebooks: CodebookSpec
     # The first row number of each block that results go back to.
     block_starts: Sequence[int]
     rows: int
@@ -102,16 +103,12 @@ def chunk_rows(aggregates: Sequence[Aggregate]) -> int:
 class Aggregation:
     """An `AggregateSpec`, loaded: what the partitions share. Any number of threads may use it."""
 
-    def __init__(
-        self, spec: AggregateSpec, pool: WorkerPool, codebooks: Codebooks | None = None
-    ) -> None:
+    def __init__(self, spec: AggregateSpec, pool: WorkerPool) -> None:
         """Loads on this thread alone, which may be one of the pool's."""
         if pool.memory:
             pool.require_room(spec.fitted.bytes_of(spec.steps))
         self.spec = spec
-        self.codebooks = codebooks or Codebooks(
-            spec.fitted, spec.vocabularies, spec.partitions, WorkerPool()
-        )
+        self.codebooks = spec.codebooks.load(spec.fitted.root, WorkerPool())
         self._engine = Engine(spec.fitted, WorkerPool(), [], joins=False)
 
     def aggregator(self, aggregate: Aggregate) -> Aggregator:
@@ -189,7 +186,7 @@ class PartitionAggregator:
         One block may need the shared items of chunks that have `rows_together` rows in all.
         """
         events = self._events(table)
-        order, places, counts = grouped(events.codes, events.times)
+        order, counts = grouped(events.codes, events.times)
         events = events.take(order)
         self._rows_by_key = _added(self._rows_by_key, counts)
         results: dict[str, pa.Array | Ranges] = {}
@@ -201,7 +198,7 @@ class PartitionAggregator:
         name, rows = f"{self._name}-{len(self._files)}", values_of(unchunked(table[ROW]))
         share = self._spec.shared_bytes / (rows_together * max(len(self._spec.histories), 1))
         self._files.append(
-            save_annotations(task, name, rows, results, self._spec.block_starts, places, share)
+            save_annotations(task, name, rows, results, self._spec.block_starts, order, share)
         )
 
     def finish(self, task: TaskContext) -> PartitionResult:
@@ -235,9 +232,9 @@ class PartitionAggregator:
 
     def _tally_lengths(self, history: Aggregate, lists: Ranges) -> None:
         assert isinstance(history, HistoryAggregate)
-        lengths = np.minimum(lists.ends - lists.starts, history.rule.last)
+        found = count_lengths(lists.starts, lists.ends, history.rule.last)
         counts = self._lengths.get(history.name, np.zeros(0, np.int64))
-        self._lengths[history.name] = _added(counts, np.bincount(lengths))
+        self._lengths[history.name] = _added(counts, found)
 
     def _stored_state(self, aggregate: Aggregate) -> Events | None:
         fitted, parts = self._spec.fitted, []

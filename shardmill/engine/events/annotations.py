@@ -15,13 +15,13 @@ from shardmill.core.base import Model
 from shardmill.core.manifest import StoredFile
 from shardmill.core.table import Block, Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.aggregators import WORD_TYPES, Ranges, lists_of, take_lists
+from shardmill.engine.aggregators import WORD_TYPES, Ranges, lists_of, scatter_column, take_lists
 from shardmill.engine.batch import Batch, Engine, RunMode
 from shardmill.engine.event_names import ROW
 from shardmill.engine.exchange import ByteRange, write_tables
 from shardmill.kernels.buffers import Array, allocate, column_of, list_column, unchunked, values_of
 from shardmill.kernels.compact import narrow_floats
-from shardmill.kernels.grouping import scattered
+from shardmill.kernels.grouping import places_in, scattered
 from shardmill.kernels.shared_lists import SharedLists, gather_lists, packed_ranges
 from shardmill.recipe.model import Recipe
 from shardmill.tables.rows import MAX_ITEMS, Rows
@@ -52,35 +52,38 @@ def save_annotations(
     rows: Array,
     results: Mapping[str, pa.Array | Ranges],
     block_starts: Sequence[int],
-    places: Array,
+    order: Array,
     shared_bytes: float = 0,
 ) -> AnnotationFile:
-    """Write the results of rows whose numbers ascend. Each one's are at its place in `places`.
+    """Write the results of rows whose numbers ascend. The results are in an `order` of the rows.
 
     A history may have up to `shared_bytes` of shared items for each row.
     """
-    columns: dict[str, pa.Array | Ranges] = {ROW: column_of(rows)}
+    columns, lists = {ROW: column_of(rows)}, dict[str, Ranges]()
     shared: dict[str, tuple[pa.Array, int]] = {}
     for key, result in results.items():
         if not isinstance(result, Ranges):
-            columns[key] = take_lists(_narrowed(result), places)
+            columns[key] = scatter_column(_narrowed(result), order)
         elif _is_worth_sharing(result := result.flattened(), shared_bytes):
             ranges, bits = packed_ranges(result.starts, result.ends)
-            columns[key], shared[key] = take_lists(column_of(ranges), places), (result.items, bits)
+            columns[key], shared[key] = (
+                scatter_column(column_of(ranges), order),
+                (result.items, bits),
+            )
         else:
-            columns[key] = result.take(places)
-    bounds = np.r_[np.searchsorted(rows, np.array(block_starts, rows.dtype)), len(rows)]
+            lists[key] = result.take(places_in(order))
+    bounds = [*np.searchsorted(rows, np.array(block_starts, rows.dtype)).tolist(), len(rows)]
     blocks = np.flatnonzero(np.diff(bounds)).tolist()
 
-    def tables() -> Iterator[pa.Table]:
+    def tables() -> Iterator[pa.Table | pa.RecordBatch]:
         yield from (pa.Table.from_arrays([items], ["item"]) for items, _ in shared.values())
+        whole = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
         for block in blocks:
-            own = slice(*bounds[block : block + 2].tolist())
-            parts = [
-                lists_of(c.items, c.starts[own], c.ends[own]) if isinstance(c, Ranges) else c[own]
-                for c in columns.values()
-            ]
-            yield pa.Table.from_arrays(parts, list(columns))
+            piece = whole[own := slice(bounds[block], bounds[block + 1])]
+            # A block at a time, since the lists of a whole chunk may be many times its size.
+            for key, (items, starts, ends) in lists.items():
+                piece = piece.append_column(key, lists_of(items, starts[own], ends[own]))
+            yield piece
 
     spans = iter(write_tables(task, name, tables()))
     return AnnotationFile(

@@ -5,8 +5,9 @@ token that is not in it travels as text. So a codebook changes the cost, and nev
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,7 @@ from shardmill.plan.plan import Node
 from shardmill.recipe.row_rules import single
 from shardmill.recipe.vocabulary import VocabularyOp
 from shardmill.tables.coded import Dictionary
+from shardmill.tables.parquet_files import read_table
 from shardmill.tables.rows import Rows
 from shardmill.tables.types import Kind
 
@@ -172,23 +174,38 @@ def _partitions_of(hashes: Array, partitions: int) -> Array:
     return np.asarray((hashes >> np.uint64(32)) * np.uint64(partitions) >> np.uint64(32))
 
 
-class Vocabularies(NamedTuple):
-    """The vocabularies that serve as codebooks, as the plan's nodes that look columns up there."""
+@dataclass
+class CodebookSpec:
+    """Which vocabularies serve as codebooks, as the plan's nodes that look columns up in them."""
 
+    partitions: int
     # By the column of a key, and by the name of a history.
-    keys: dict[str, Node]
-    items: dict[str, Node]
+    keys: dict[str, Node] = field(default_factory=dict)
+    items: dict[str, Node] = field(default_factory=dict)
     # By step.
-    files: dict[str, StoredFile]
+    files: dict[str, StoredFile] = field(default_factory=dict)
+    _loaded: "Codebooks | None" = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CodebookSpec, self.cache_identity
+
+    @property
+    def cache_identity(self) -> tuple[object, ...]:
+        return self.partitions, self.keys, self.items, self.files
+
+    def load(self, root: str, pool: WorkerPool) -> "Codebooks":
+        """The codebooks, which all the stages that run in this process share."""
+        self._loaded = self._loaded or Codebooks(root, self, pool)
+        return self._loaded
 
 
-def vocabularies_for(
-    fitted: Fitted, aggregates: Sequence[Aggregate], rows: int, room: int | None
-) -> Vocabularies:
+def choose_codebooks(
+    fitted: Fitted, aggregates: Sequence[Aggregate], partitions: int, rows: int, room: int | None
+) -> CodebookSpec:
     """The vocabularies that fit in `room`, and are worth loading for so many rows."""
     limit = VOCABULARY_BYTES if room is None else min(VOCABULARY_BYTES, room // (4 * GROWTH))
     by_column = {_looked_up_column(node): node for node in fitted.plan.nodes}
-    chosen = Vocabularies({}, {}, {})
+    chosen = CodebookSpec(partitions)
 
     def takes(node: Node) -> bool:
         step = fitted.steps.get(node.step or "")
@@ -222,11 +239,9 @@ def _looked_up_column(node: Node) -> str | None:
 class Codebooks:
     """The codebooks of some streams' keys and items. An item's code is its id."""
 
-    def __init__(
-        self, fitted: Fitted, vocabularies: Vocabularies, partitions: int, pool: WorkerPool
-    ) -> None:
-        keys, items, files = vocabularies
-        tables = pool.map(lambda file: Vocabulary.of(fitted.table(file.name)), files.values())
+    def __init__(self, root: str, spec: CodebookSpec, pool: WorkerPool) -> None:
+        partitions, keys, items, files = spec.partitions, spec.keys, spec.items, spec.files
+        tables = pool.map(lambda file: Vocabulary.of(read_table(file.uri(root))), files.values())
         loaded = dict(zip(files, tables, strict=True))
         made = pool.map(lambda n: KeyCodebook(loaded[n.step or ""], partitions), keys.values())
         self._keys = dict(zip(keys, made, strict=True))

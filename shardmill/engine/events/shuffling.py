@@ -16,18 +16,18 @@ from shardmill.core.manifest import TaskResult
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.aggregators import WORD_TYPES, take_column
+from shardmill.engine.aggregators import scatter_column
 from shardmill.engine.batch import Batch, Engine, RunMode
 from shardmill.engine.blocks.ids import give_ids
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events.annotations import batch_of
-from shardmill.engine.events.codebooks import Codebooks, Vocabularies
+from shardmill.engine.events.codebooks import CodebookSpec
 from shardmill.engine.events.keyed_aggregates import HistoryAggregate, KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
 from shardmill.engine.passes import Pass
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, values_of
-from shardmill.kernels.grouping import Grouping, grouped, scattered
+from shardmill.kernels.grouping import places_by_key
 from shardmill.tables.rejects import Rejects
 from shardmill.tables.rows import Reject, Rows
 
@@ -40,7 +40,7 @@ class ShuffleSpec:
     mode: RunMode
     streams: Sequence[Sequence[KeyBy]]
     partitions: int
-    vocabularies: Vocabularies
+    codebooks: CodebookSpec
     # The NumPy type that holds every row's number.
     row_type: str
 
@@ -56,7 +56,7 @@ class ShuffleSpec:
             self.mode,
             self.streams,
             self.partitions,
-            self.vocabularies,
+            self.codebooks,
             self.row_type,
         )
 
@@ -107,7 +107,7 @@ class EventReader:
 
     def __init__(self, spec: ShuffleSpec, pool: WorkerPool) -> None:
         self._spec, self._engine = spec, Engine(spec.fitted, pool, [])
-        self.codebooks = Codebooks(spec.fitted, spec.vocabularies, spec.partitions, pool)
+        self.codebooks = spec.codebooks.load(spec.fitted.root, pool)
 
     def blocks(
         self, task: TaskContext, shards: Sequence[Shard]
@@ -115,7 +115,7 @@ class EventReader:
         """The events of each block of some shards that share a task, in order."""
         plan, mode = self._spec.fitted.plan, self._spec.mode
         with Pass(task, shards, plan, mode) as rows_pass:
-            if mode.store and self._spec.vocabularies.files:
+            if mode.store and self._spec.codebooks.files:
                 given = give_ids(mode.store, plan, rows_pass.name, rows_pass.dictionaries)
                 self.codebooks.learn(rows_pass.dictionaries, given)
             for shard in shards:
@@ -160,17 +160,11 @@ class EventReader:
                 values, include_mask = aggregate.take(batch)
             columns[str(at)] = _mask_column(include_mask)
             columns |= {f"{at}.{name}": column for name, column in values.items()}
-        grouping = grouped(codebook.partitions_of(keys))
-        parts = [_regrouped(column, grouping) for column in columns.values()]
+        # With few partitions, it is quicker to send each value to its place than to fetch it.
+        places, counts = places_by_key(codebook.partitions_of(keys))
+        parts = [scatter_column(column, places) for column in columns.values()]
         # Rows with no key come after the last partition's, and so are left behind.
-        return pa.Table.from_arrays(parts, list(columns)), grouping.counts[: self._spec.partitions]
-
-
-def _regrouped(column: pa.Array, grouping: Grouping) -> pa.Array:
-    """With few groups, it is quicker to send each value to its place than to fetch it there."""
-    if column.type in WORD_TYPES and not column.null_count:
-        return column_of(scattered(values_of(column), grouping.places, len(column)))
-    return take_column(column, grouping.order)
+        return pa.Table.from_arrays(parts, list(columns)), counts[: self._spec.partitions]
 
 
 def _mask_column(mask: Array) -> pa.Array:

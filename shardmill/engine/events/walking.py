@@ -51,7 +51,7 @@ def walk_events(
     `groups` has the shards as the other passes give them to their tasks.
     """
     reader, rejects = EventReader(shuffle, task.pool), Rejects(shuffle.mode.max_bad_rows)
-    walk = _Walk(task, spec, reader)
+    walk = _Walk(task, spec)
     totals, blocks_left = EventTotals(), sum(len(shard.blocks) for own in groups for shard in own)
     blocks_read, bytes_read = 0, 0
     with closing(_blocks(task, groups, reader)) as blocks:
@@ -92,12 +92,12 @@ def _blocks(
 class _Walk:
     """Every partition of every stream, with its state and its events of the current round."""
 
-    def __init__(self, task: TaskContext, spec: AggregateSpec, reader: EventReader) -> None:
-        self._task, self._spec, self._reader = task, spec, reader
+    def __init__(self, task: TaskContext, spec: AggregateSpec) -> None:
+        self._task, self._spec = task, spec
         self._places = [(s, n) for s in range(len(spec.streams)) for n in range(spec.partitions)]
         self._held: dict[tuple[int, int], list[pa.Table]] = {}
         self._aggregators: dict[tuple[int, int], PartitionAggregator] = {}
-        self._aggregation: Aggregation | None = None
+        self._aggregation = Aggregation(spec, task.pool)
         self._chunk_rows = min(map(chunk_rows, spec.streams))
         self._held_rows = self.held_bytes = 0
 
@@ -109,7 +109,7 @@ class _Walk:
     @property
     def has_begun(self) -> bool:
         """Whether any round has been aggregated."""
-        return self._aggregation is not None
+        return bool(self._aggregators)
 
     def add(self, block: BlockEvents) -> int:
         """Add a block to the round, and give its bytes."""
@@ -124,7 +124,6 @@ class _Walk:
 
     def aggregate(self) -> bool:
         """End the round. False if the state has grown too large."""
-        self._begin()
         total = 0
         for size in self._task.map(lambda place: self._update(place).nbytes, self._places):
             if (total := total + size) > STATE_BYTES:
@@ -139,17 +138,11 @@ class _Walk:
             self._update(place)
             return self._aggregators.pop(place).finish(self._task)
 
-        self._begin()
         results, count = list(self._task.map(finish, self._places)), self._spec.partitions
         return [results[at : at + count] for at in range(0, len(results), count)]
 
-    def _begin(self) -> None:
-        if not self._aggregation:
-            self._aggregation = Aggregation(self._spec, self._task.pool, self._reader.codebooks)
-
     def _update(self, place: tuple[int, int]) -> PartitionAggregator:
         if place not in self._aggregators:
-            assert self._aggregation is not None
             self._aggregators[place] = PartitionAggregator(self._aggregation, *place)
         if place in self._held:
             for table in in_chunks(self._held.pop(place), self._chunk_rows):

@@ -180,7 +180,7 @@ class KeyedStreams:
             fitted,
             streams,
             shuffle.partitions,
-            shuffle.vocabularies,
+            shuffle.codebooks,
             block_starts(self.shards, fitted.recipe),
             sum(shard.rows for shard in self.shards),
             self._shared_bytes(),
@@ -249,10 +249,10 @@ class KeyedStreams:
         rows = sum(shard.rows for shard in self.shards) + state_rows
         # Well below a chunk, so that only the partitions of the heaviest keys need several.
         count = math.ceil(rows / (0.75 * min(map(aggregating.chunk_rows, aggregated))))
-        vocabularies = codebooks.vocabularies_for(fitted, aggregates, rows, self._room())
+        chosen = codebooks.choose_codebooks(fitted, aggregates, count, rows, self._room())
         is_narrow = aggregates and row_number_bound(self.shards, fitted.recipe) <= 2**32
         row_type = "uint32" if is_narrow else "int64"
-        return ShuffleSpec(fitted, self._mode, streams, count, vocabularies, row_type)
+        return ShuffleSpec(fitted, self._mode, streams, count, chosen, row_type)
 
     def _shuffle(self, spec: ShuffleSpec) -> tuple[list[list[Partition]], EventTotals]:
         """Send all rows to their keys. Gives each stream's partitions."""
