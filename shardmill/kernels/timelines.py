@@ -280,4 +280,4 @@ def count_lengths(starts: Array, ends: Array, most: int) -> Array:
     lanes = np.zeros((most + 1, 4), np.int64)
     for row in range(len(starts)):
         lanes[U(min(ends[row] - starts[row], most)), row & 3] += 1
-    return lanes[:, 0] + lanes[:, 1] + lanes[:, 2] + lanes[:, 3]  # type: ignore[no-any-return]
+    return lanes[:, 0] + lanes[:, 1] + lanes[:, 2] + lanes[:, 3]

@@ -220,7 +220,9 @@ class KeyedStreams:
             for stream, own in enumerate(spec.streams)
             for at, partition in enumerate(by_stream[stream])
         )
-        results = self._run.all(calls, single_threaded=True)
+        # What looks ahead holds more than a chunk, so bounded memory takes one at a time.
+        is_light = spec.streams[0][0].is_stored or not self._run.runner.memory
+        results = self._run.all(calls, single_threaded=is_light)
         self._keep_states(results)
         partitions = (result.partition for result in results)
         return [[next(partitions) for _ in own] for own in by_stream], totals
