@@ -16,7 +16,7 @@ from shardmill.engine.batch import Batch, Engine, evaluate_tokens
 from shardmill.engine.blocks.store import Part
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, frozen
-from shardmill.kernels.compact import count_codes
+from shardmill.kernels.compact import count_codes, picked_strings
 from shardmill.kernels.token_table import TokenTable, add_counts, grown
 from shardmill.kernels.tokens import token_batches
 from shardmill.plan.plan import Step
@@ -44,8 +44,8 @@ class Counted(NamedTuple):
 class _ColumnCounts:
     """How often each code of one column occurs, and the order in which they first do."""
 
-    def __init__(self) -> None:
-        self.counts = np.zeros(1024, np.int64)
+    def __init__(self, most: float) -> None:
+        self.counts = np.zeros(1024, np.uint32 if most < 2**32 else np.int64)
         self.order = np.zeros(1024, np.uint32)
         self.seen = 0
         self.rows = 0
@@ -64,11 +64,14 @@ class _ColumnCounts:
 
 
 class CodeCounts:
-    """Gathers `TokenCounts` for a step whose columns have codes. Blocks come in order."""
+    """Gathers `TokenCounts` for a step whose columns have codes. Blocks come in order.
 
-    def __init__(self, step: Step) -> None:
+    It is to count at `most` so many rows.
+    """
+
+    def __init__(self, step: Step, most: float) -> None:
         self._operands = [node.inputs[0] for node in step.nodes]
-        self._columns = [_ColumnCounts() for _ in step.nodes]
+        self._columns = [_ColumnCounts(most) for _ in step.nodes]
 
     def prepare(self, batch: Batch) -> Callable[[], None]:
         """Pick a batch's codes. Gives the call that counts them, to make in the block's turn."""
@@ -95,8 +98,8 @@ class CodeCounts:
         others = np.flatnonzero(grown(column.counts, len(own))[: len(own)] == 0)
         places = np.empty(len(own), np.uint32)
         places[order], places[others] = np.split(np.arange(len(own), dtype=np.uint32), [len(order)])
-        table = _table(buffers.take(own, order), column.counts.take(order))
-        return Counted(table, buffers.take(own, others), [places])
+        table = _table(picked_strings(own, order), column.counts.take(order))
+        return Counted(table, picked_strings(own, others), [places])
 
     def _pooled(self, tokens: Sequence[pa.Array]) -> Counted:
         """Several codes may stand for one token, so each code's token is hashed once."""
@@ -111,22 +114,22 @@ class CodeCounts:
         places = np.empty(len(whole), np.uint32)
 
         def number(codes: Array) -> int:
-            own = pa.Table.from_arrays([buffers.take(whole, codes)], ["token"])
+            own = pa.Table.from_arrays([picked_strings(whole, codes)], ["token"])
             if found := [table.add(text) for text, _ in token_batches(own)]:
                 places[codes] = np.concatenate(found)
             return len(table)
 
         counted = number(order)
         sums = np.zeros(number(np.flatnonzero(counts == 0)), np.int64)
-        add_counts(sums, places.astype(np.int64), frozen(counts))
+        add_counts(sums, places.astype(np.int64), frozen(counts.astype(np.int64)))
         distinct = table.tokens()
-        uncounted = buffers.take(distinct, np.arange(counted, len(distinct)))
-        counted_table = _table(buffers.take(distinct, np.arange(counted)), sums[:counted])
+        uncounted = picked_strings(distinct, np.arange(counted, len(distinct)))
+        counted_table = _table(picked_strings(distinct, np.arange(counted)), sums[:counted])
         return Counted(counted_table, uncounted, np.split(places, starts[1:-1]))
 
 
 def _table(tokens: pa.Array, counts: Array) -> pa.Table:
-    return pa.Table.from_arrays([tokens, column_of(counts)], ["token", "count"])
+    return pa.Table.from_arrays([tokens, column_of(counts.astype(np.int64))], ["token", "count"])
 
 
 def places_name(statistics: StoredFile) -> str:
