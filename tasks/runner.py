@@ -15,6 +15,7 @@ from shardmill.tasks.bundles import Bundle, bundled
 from shardmill.tasks.cache import record_type
 from shardmill.tasks.executors import Executor
 from shardmill.tasks.shard_task import RETRIES, PlacedCall, RunConfig, prefect_task
+from shardmill.tasks.state_messages import restoring_values, withholding_values
 from shardmill.tasks.watch import Watch
 
 
@@ -58,6 +59,7 @@ class PrefectRunner(Runner):
         self.keys.update(distinct, (each.key for each in tasks))
         workspace.prune(self.keys, prefix)
         task = prefect_task(stage, workspace.records_uri, self._config.credentials)
+<<<<<<< HEAD
         futures = {
             key: self._submit(task, {"call": each})
             for key, each in {each.key: each for each in tasks}.items()
@@ -74,19 +76,35 @@ class PrefectRunner(Runner):
                 )
                 (self.ran if has_run else self.cached).extend(call.names)
                 shares[done], done = 1, done + 1
+=======
+        futures = {key: self._submit(task, {"call": call}) for key, call in distinct.items()}
+        results = []
+        for index, call in enumerate(placed):
+            future = futures[call.key]
+            with restoring_values():
+                results += records.model_validate_json(future.result()).located(workspace.root)
+            (self.cached if future.state.name == "Cached" else self.ran).extend(call.names)
+            shares[index] = 1
+>>>>>>> speed
         return results
 
     def run_uncached(self, stage: str, action: Callable[[], Outcome]) -> Outcome:
         self._watch.begin_stage(stage, 1)
+
+        def attempt() -> Outcome:
+            with withholding_values():
+                return action()
+
         task = Task(
-            action,
+            attempt,
             name=stage,
             task_run_name=stage,
             cache_policy=NO_CACHE,
             persist_result=False,
             **RETRIES,
         )
-        outcome: Outcome = task()
+        with restoring_values():
+            outcome: Outcome = task()
         return outcome
 
 

@@ -14,24 +14,26 @@ import pyarrow as pa
 from shardmill.engine.exchange import joined
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
+from shardmill.kernels.grouping import by_key_and_time, gathered, grouped, places_in, scattered
 from shardmill.kernels.spans import joined_spans
 from shardmill.kernels.timelines import (
     DIGIT,
     DIGIT_POWERS,
     RangeSums,
     Timeline,
-    by_key_and_time,
+    digits_of,
     interchangeable_runs,
     last_of_runs,
     merge_timeline,
     sliding_minima,
-    split_digits,
 )
 from shardmill.kernels.token_table import grown
 from shardmill.recipe.time_rules import SECOND
 from shardmill.tables.rows import Rows
 
 MAX_SUMMED = 4e18
+# The types that the kernels move as they stand.
+WORD_TYPES = pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64()
 _NOTHING = np.zeros(0, np.int64)
 
 
@@ -47,7 +49,9 @@ class Events(NamedTuple):
         return int(self.codes.nbytes + self.times.nbytes + self.values.get_total_buffer_size())
 
     def take(self, rows: Array) -> "Events":
-        return Events(self.codes.take(rows), self.times.take(rows), take_rows(self.values, rows))
+        return Events(
+            gathered(self.codes, rows), gathered(self.times, rows), take_rows(self.values, rows)
+        )
 
 
 class Ranges(NamedTuple):
@@ -58,13 +62,14 @@ class Ranges(NamedTuple):
     ends: Array
 
     def take(self, rows: Array) -> "Ranges":
-        return Ranges(self.items, self.starts.take(rows), self.ends.take(rows))
+        return Ranges(self.items, gathered(self.starts, rows), gathered(self.ends, rows))
 
     def flattened(self) -> "Ranges":
         """The same lists, as ranges of items that are no lists."""
         if not buffers.is_list(self.items):
             return self
         offsets, items = buffers.items_of(self.items)
+        offsets = offsets.astype(self.starts.dtype)
         return Ranges(items, offsets[self.starts], offsets[self.ends])
 
 
@@ -88,11 +93,12 @@ class Aggregator(ABC):
 
     def update_unsorted(self, events: Events, include_mask: Array) -> pa.Array:
         """`update` for events in any order, which gives a plain column in that order."""
-        order = by_key_and_time(events.codes, events.times)
+        order = grouped(events.codes, events.times).order
+        places = places_in(order)
         result = self.update(events.take(order), include_mask[order])
         if isinstance(result, Ranges):
-            return lists_of(*result.take(inverse_of(order)))
-        return take_lists(result, inverse_of(order))
+            return lists_of(*result.take(places))
+        return take_lists(result, places)
 
 
 class WindowBounds(NamedTuple):
@@ -123,32 +129,44 @@ class HistoryAggregator(Aggregator):
         values = events.values
         if self.key_state is not None:
             values = joined([self.key_state.values, values])
-        items = buffers.take(self.encode(values), timeline.sources)
+        items = take_column(self.encode(values), timeline.sources)
         # Of what is too old to be hidden, only the last events matter: they expire last, too.
         runs = interchangeable_runs(timeline, settled_are_alike=True)
-        codes, kept = last_of_runs(*runs, self._last)
-        self.key_state = Events(
-            codes, timeline.times.take(kept), take_rows(values, timeline.sources.take(kept))
-        )
-        return Ranges(items, np.maximum(timeline.starts, timeline.ends - self._last), timeline.ends)
-
-
-def inverse_of(order: Array) -> Array:
-    """The place of each row in an order."""
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
+        codes, times, kept = last_of_runs(timeline, runs, self._last)
+        self.key_state = Events(codes, times, take_rows(values, kept))
+        starts = np.maximum(timeline.starts, timeline.ends - self._last, out=timeline.starts)
+        return Ranges(items, starts, timeline.ends)
 
 
 def take_rows(table: pa.Table, rows: Array) -> pa.Table:
     """Take rows of a table, which may have no columns."""
-    columns = [buffers.take(buffers.unchunked(column), rows) for column in table.columns]
+    columns = [take_column(buffers.unchunked(column), rows) for column in table.columns]
     return pa.Table.from_arrays(columns, table.column_names)
+
+
+def take_column(column: pa.Array, rows: Array) -> pa.Array:
+    """Take rows that are known to be in range."""
+    if column.type == pa.null():  # for which Arrow would check every row
+        return pa.Array.from_buffers(pa.null(), len(rows), [None])
+    if column.type in WORD_TYPES and not column.null_count:
+        return column_of(gathered(values_of(column), rows))
+    return buffers.take(column, rows)
+
+
+def scatter_column(column: pa.Array, places: Array) -> pa.Array:
+    """A column with each value moved to its place. The places are a permutation."""
+    if column.type == pa.null():
+        return column
+    if column.type in WORD_TYPES and not column.null_count:
+        return column_of(scattered(values_of(column), places, len(column)))
+    return take_lists(column, places_in(places))
 
 
 def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
     """A list of each range of values. Values that are lists themselves are joined."""
-    values, starts, ends = Ranges(values, starts, ends).flattened()
+    values, starts, ends = Ranges(
+        values, starts.astype(np.int64), ends.astype(np.int64)
+    ).flattened()
     offsets = np.r_[0, np.cumsum(ends - starts)]
     if pa.types.is_primitive(values.type) and values.type != pa.bool_() and not values.null_count:
         flat = values_of(values)
@@ -161,7 +179,7 @@ def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
 def take_lists(column: pa.Array, rows: Array) -> pa.Array:
     """Take rows of any column. Lists are copied run by run, which is faster than Arrow's way."""
     if not buffers.is_list(column):
-        return buffers.take(column, rows)
+        return take_column(column, rows)
     offsets, items = buffers.items_of(column)
     return lists_of(items, offsets[rows], offsets[rows + 1])
 
@@ -192,7 +210,7 @@ class WindowAggregator(Aggregator):
         else:
             result, parts = self._sums(events, include_mask, timeline, runs)
         values = pa.Table.from_arrays(list(map(column_of, parts.values())), list(parts))
-        self.key_state = Events(codes.copy(), timeline.times.take(runs[1] - 1), values)
+        self.key_state = Events(codes.copy(), gathered(timeline.times, runs[1] - 1), values)
         return column_of(result)
 
     def _kept(self, part: str) -> Array:
@@ -211,31 +229,31 @@ class WindowAggregator(Aggregator):
     def _sums(
         self, events: Events, include_mask: Array, timeline: Timeline, runs: list[Array]
     ) -> tuple[Array, dict[str, Array]]:
-        seen = timeline.starts, timeline.ends
-        sums = RangeSums(
-            self._kept("count"), np.ones(len(include_mask), np.int64), timeline.sources
-        )
-        counts, parts = sums.of(*seen), {"count": sums.of(*runs)}
+        seen, counts = (timeline.starts, timeline.ends), np.zeros(len(include_mask))
+        sums = RangeSums(self._kept("count"), None, timeline.sources)
+        sums.add_to(counts, *seen)
+        parts = {"count": sums.of(*runs)}
         if self._take == "count":
-            return counts.astype(np.float64), parts
-        digits = buffers.allocate(len(DIGIT_POWERS) * len(counts), np.int64)
-        digits = digits.reshape(len(DIGIT_POWERS), len(counts))
-        split_digits(_values(events, include_mask), digits)
+            return counts, parts
         names, totals = [f"digit_{power}" for power in DIGIT_POWERS], np.zeros(len(counts))
         parts |= dict.fromkeys(names, np.zeros(len(runs[0]), np.int64))
+        digits = digits_of(_values(events, include_mask))
         for name, power, new in reversed(list(zip(names, DIGIT_POWERS, digits, strict=True))):
             if new.any() or self._kept(name).any():
                 sums = RangeSums(self._kept(name), new, timeline.sources)
-                totals += sums.of(*seen) * float(DIGIT) ** power
+                sums.add_to(totals, *seen, float(DIGIT) ** power)
                 parts[name] = sums.of(*runs)
-        if self._take == "sum":
-            return totals, parts
-        return np.where(counts > 0, totals / np.maximum(counts, 1), np.nan), parts
+        if self._take == "mean":
+            with np.errstate(invalid="ignore"):
+                totals /= counts
+            totals[counts == 0] = np.nan  # 0 / 0 has a sign, which depends on the CPU
+        return totals, parts
 
 
 def _values(events: Events, include_mask: Array) -> Array:
     """A window's values, with 0 for those that do not count, which may be missing."""
-    return np.where(include_mask, values_of(buffers.unchunked(events.values["value"])), 0)
+    values = values_of(buffers.unchunked(events.values["value"]))
+    return values if include_mask.all() else np.where(include_mask, values, 0)
 
 
 def _since_last(events: Events, timeline: Timeline) -> Array:

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.kernels.buffers import Array, allocate, frozen
+from shardmill.kernels.buffers import Array, allocate
 from shardmill.kernels.compiler import kernel
+from shardmill.kernels.grouping import PLACE, read_only
+from shardmill.kernels.machine import select
 
 U = np.uint64
 NO_KEY = 2**31 - 1
@@ -13,6 +15,8 @@ NO_KEY = 2**31 - 1
 # alike in any order, where a running float would drift.
 DIGIT = 2**31
 DIGIT_POWERS = (1, 0, -1, -2)
+# So many times are compared at once, since how many events expire cannot be predicted.
+LOOK_AHEAD = 4
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -34,67 +38,6 @@ def parse_unix_times(views: Array, heap: Array, unit: int, limit: int, times: Ar
             return False
         times[row] = value * unit
     return True
-
-
-def _read_only(array: Array, dtype: type) -> Array:
-    """An array in the one form for which a kernel is compiled."""
-    return frozen(np.ascontiguousarray(array, dtype).view())
-
-
-def by_key_and_time(codes: Array, times: Array) -> Array:
-    """The stable order of events by key and time. Keys whose events are in order need no sort."""
-    codes, times = _read_only(codes, np.int32), _read_only(times, np.int64)
-    counts, order = np.zeros(codes.max(initial=0) + 1, np.int64), allocate(len(codes), np.int64)
-    by_time, is_exact = (_NO_ROWS, True) if _count(codes, times, counts) else _by_time(times)
-    _group(codes, by_time, counts, order)
-    if not is_exact:
-        keys, found = codes.take(order), times.take(order)
-        is_unsorted = np.zeros(len(counts), np.bool_)
-        is_unsorted[keys[1:][(keys[1:] == keys[:-1]) & (found[1:] < found[:-1])]] = True
-        places = np.flatnonzero(is_unsorted[keys])
-        order[places] = order[places[np.lexsort((found[places], keys[places]))]]
-    return order
-
-
-def _by_time(times: Array) -> tuple[Array, bool]:
-    """The rows in order of the leading bits of their times, and whether those were all the bits.
-
-    NumPy sorts words with SIMD, many times faster than it finds their order. So each word holds
-    a time above its row.
-    """
-    row_bits, words = len(times).bit_length(), (times - times.min()).view(U)
-    bits = int(np.bitwise_or.reduce(words))
-    cut = max(bits.bit_length() + row_bits - 64, 0)
-    words >>= U(cut)
-    words <<= U(row_bits)
-    words |= np.arange(len(times), dtype=U)
-    words.sort()
-    words &= U((1 << row_bits) - 1)
-    return words.view(np.int64), bits % (1 << cut) == 0
-
-
-@kernel
-def _count(codes: Array, times: Array, counts: Array) -> bool:
-    """Count each key's events, and tell whether the times of every key ascend."""
-    latest = np.full(len(counts), np.iinfo(np.int64).min)
-    ascends = True
-    for row in range(len(codes)):
-        key = U(codes[row])
-        counts[key] += 1
-        ascends &= times[row] >= latest[key]
-        latest[key] = times[row]
-    return ascends
-
-
-@kernel
-def _group(codes: Array, rows: Array, counts: Array, order: Array) -> None:
-    """Counting sort by key, of the rows in the order given, or with none given, as they stand."""
-    places = np.cumsum(counts) - counts
-    for at in range(len(codes)):
-        row = rows[at] if len(rows) else at
-        key = U(codes[U(row)])
-        order[U(places[key])] = row
-        places[key] += 1
 
 
 class Timeline(NamedTuple):
@@ -122,16 +65,17 @@ def merge_timeline(
     `limits` is the delay; the span, or 0 for all the past; and which events of its own time an
     event sees: 0 for none, 1 for those before it, 2 for itself too.
     """
-    room, count = len(kept[0]) + len(new[0]) + 1, len(new[0])
+    room, count = len(kept[0]) + len(new[0]) + LOOK_AHEAD, len(new[0])
     most_keys = min(room, max(int(codes[-1]) + 1 if len(codes) else 0 for codes, _ in (kept, new)))
-    sources, times, starts, ends = (allocate(size, np.int64) for size in (room, room, count, count))
+    sources, starts, ends = (allocate(size, PLACE) for size in (room, count, count))
+    times = allocate(room, np.int64)
     keys = np.empty((most_keys, 4), np.int64)
     total, key_count = _merge(
-        _read_only(kept[0], np.int32),
-        _read_only(kept[1], np.int64),
-        _read_only(new[0], np.int32),
-        _read_only(new[1], np.int64),
-        _read_only(include_mask, np.bool_),
+        read_only(kept[0], np.int32),
+        read_only(kept[1], np.int64),
+        read_only(new[0], np.int32),
+        read_only(new[1], np.int64),
+        read_only(include_mask, np.bool_),
         limits,
         (sources, times, starts, ends),
         keys,
@@ -167,14 +111,20 @@ def _merge(
             if not has_new:
                 break
             before = total
-            sources[U(total)], merged[U(total)] = kept + row, time
+            sources[U(total)] = kept + row
+            for step in range(LOOK_AHEAD):  # no search passes this time
+                merged[U(total + step)] = time
             total += include_mask[U(row)]
-            if not delay and before > end and merged[U(before - 1)] < time:
-                end = before  # as the loop would find, but with no branch for each event
-            while end < total and merged[U(end)] < time - delay:
+            if not delay:
+                end = select(merged[U(max(before - 1, 0))] < time, before, end)
+            while merged[U(end)] < time - delay:
                 end += 1
-            while span and start < total and merged[U(start)] < time - span:
-                start += 1
+            passed = LOOK_AHEAD if span else 0
+            while passed == LOOK_AHEAD:
+                passed = 0
+                for step in range(LOOK_AHEAD):
+                    passed += merged[U(start + step)] < time - span
+                start += passed
             seen = end if delay or not ties else (before if ties == 1 else total)
             starts[U(row)], ends[U(row)] = min(start, seen), seen
             row += 1
@@ -191,7 +141,7 @@ def interchangeable_runs(timeline: Timeline, settled_are_alike: bool) -> tuple[A
     Those that have expired are in none.
     """
     room = len(timeline.times) + 1
-    codes, starts, ends = (allocate(room, kind) for kind in (np.int32, np.int64, np.int64))
+    codes, starts, ends = (allocate(room, kind) for kind in (np.int32, PLACE, PLACE))
     count = _find_runs(timeline.times, timeline.keys, settled_are_alike, codes, starts, ends)
     return codes[:count], starts[:count], ends[:count]
 
@@ -216,28 +166,43 @@ def _find_runs(
     return count
 
 
+def digits_of(values: Array) -> Array:
+    """Each value as a whole digit for each of `DIGIT_POWERS`, which has a row of its own."""
+    digits = allocate(len(DIGIT_POWERS) * len(values), np.int32)
+    digits = digits.reshape(len(DIGIT_POWERS), len(values))
+    _split_digits(read_only(values, np.float64), digits)
+    return digits
+
+
 @kernel
-def split_digits(values: Array, digits: Array) -> None:
-    """Write each value as a whole digit for each of `DIGIT_POWERS`, in the rows of `digits`."""
+def _split_digits(values: Array, digits: Array) -> None:
     for row in range(len(values)):
         rest, unit = values[row], float(DIGIT)
         for place in range(len(DIGIT_POWERS)):
-            digit = np.trunc(rest * (1 / unit))
-            digits[place, row] = digit
+            digits[place, row] = digit = np.int32(rest * (1 / unit))
             rest, unit = rest - digit * unit, unit / DIGIT
 
 
 class RangeSums:
-    """The sums of ranges of a timeline's integers, which are those kept followed by new ones."""
+    """The sums of ranges of a timeline's integers, which are those kept followed by new ones.
 
-    def __init__(self, kept: Array, new: Array, sources: Array) -> None:
+    Without `new`, each of those is 1.
+    """
+
+    def __init__(self, kept: Array, new: Array | None, sources: Array) -> None:
         self._running = allocate(len(sources) + 1, np.int64)
-        _running_sums(_read_only(kept, np.int64), _read_only(new, np.int64), sources, self._running)
+        new = read_only(_NO_ROWS if new is None else new, np.int32)
+        _running_sums(read_only(kept, np.int64), new, sources, self._running)
 
     def of(self, starts: Array, ends: Array) -> Array:
-        sums = np.empty(len(starts), np.int64)
+        """The exact sums."""
+        sums = allocate(len(starts), np.int64)
         _differences(self._running, starts, ends, sums)
         return sums
+
+    def add_to(self, totals: Array, starts: Array, ends: Array, unit: float = 1.0) -> None:
+        """Add to some floats the sums, each times `unit`."""
+        _add_differences(self._running, starts, ends, unit, totals)
 
 
 @kernel
@@ -245,7 +210,10 @@ def _running_sums(kept: Array, new: Array, sources: Array, running: Array) -> No
     total = running[0] = 0
     for at in range(len(sources)):
         source = sources[at]
-        total += kept[U(source)] if source < len(kept) else new[U(source - len(kept))]
+        if source < len(kept):
+            total += kept[U(source)]
+        else:
+            total += new[U(source - len(kept))] if len(new) else 1
         running[at + 1] = total
 
 
@@ -253,6 +221,12 @@ def _running_sums(kept: Array, new: Array, sources: Array, running: Array) -> No
 def _differences(running: Array, starts: Array, ends: Array, out: Array) -> None:
     for row in range(len(out)):
         out[row] = running[U(ends[row])] - running[U(starts[row])]
+
+
+@kernel
+def _add_differences(running: Array, starts: Array, ends: Array, unit: float, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] += (running[U(ends[row])] - running[U(starts[row])]) * unit
 
 
 @kernel
@@ -272,16 +246,38 @@ def sliding_minima(values: Array, starts: Array, ends: Array) -> Array:
     return out
 
 
+def last_of_runs(
+    timeline: Timeline, runs: tuple[Array, Array, Array], last: int
+) -> tuple[Array, Array, Array]:
+    """The code, the time and the source of each of the `last` events of every run."""
+    total = int(np.minimum(runs[2] - runs[1], last).sum())
+    out = allocate(total, np.int32), allocate(total, np.int64), allocate(total, PLACE)
+    _list_last(timeline.times, timeline.sources, runs, last, out)
+    return out
+
+
 @kernel
-def last_of_runs(codes: Array, starts: Array, ends: Array, last: int) -> tuple[Array, Array]:
-    """The code and the place of each of the `last` events of every run."""
-    total = 0
-    for run in range(len(codes)):
-        total += min(ends[run] - starts[run], last)
-    own_codes, places = np.empty(total, np.int32), np.empty(total, np.int64)
+def _list_last(
+    times: Array,
+    sources: Array,
+    runs: tuple[Array, Array, Array],
+    last: int,
+    out: tuple[Array, Array, Array],
+) -> None:
+    (codes, starts, ends), (kept_codes, kept_times, kept_sources) = runs, out
     filled = U(0)
     for run in range(len(codes)):
         for at in range(max(starts[run], ends[run] - last), ends[run]):
-            own_codes[filled], places[filled] = codes[run], at
+            kept_codes[filled] = codes[run]
+            kept_times[filled], kept_sources[filled] = times[U(at)], sources[U(at)]
             filled += U(1)
-    return own_codes, places
+
+
+@kernel
+def count_lengths(starts: Array, ends: Array, most: int) -> Array:
+    """How many ranges have each length, where any above `most` counts as that."""
+    # In four lanes, or a run of equal lengths would wait for one counter.
+    lanes = np.zeros((most + 1, 4), np.int64)
+    for row in range(len(starts)):
+        lanes[U(min(ends[row] - starts[row], most)), row & 3] += 1
+    return lanes[:, 0] + lanes[:, 1] + lanes[:, 2] + lanes[:, 3]

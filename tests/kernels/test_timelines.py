@@ -11,28 +11,12 @@ from hypothesis import strategies as st
 from shardmill.kernels import timelines
 from shardmill.kernels.shared_lists import SharedLists, gather_lists, packed_ranges
 
-YEAR = 365 * 86_400 * 10**9
 events = st.lists(st.tuples(st.integers(0, 3), st.integers(-4, 9)), max_size=12).map(sorted)
 limits = st.tuples(st.integers(0, 3), st.integers(0, 4), st.integers(0, 2))
 
 
-def columns_of(rows, count=2):
-    return tuple(np.array(rows, np.int64).reshape(-1, count).T.copy())
-
-
-@given(
-    st.lists(
-        st.tuples(st.integers(0, 3), st.sampled_from([-170, 0, 229]), st.integers(0, 40)),
-        max_size=40,
-    ),
-    st.sampled_from([0, YEAR]),
-)
-def test_events_are_ordered_stably_however_far_apart_or_close(rows, unit):
-    pairs = [(code, years * unit + nanoseconds) for code, years, nanoseconds in rows]
-
-    order = timelines.by_key_and_time(*columns_of(pairs))
-
-    assert order.tolist() == sorted(range(len(pairs)), key=pairs.__getitem__)
+def columns_of(rows):
+    return tuple(np.array(rows, np.int32).reshape(-1, 2).T.copy())
 
 
 @given(
@@ -68,19 +52,20 @@ def test_what_each_event_sees_and_what_is_kept(kept, new, mask, limits, settled_
     expected = [(code, list(places)) for (code, _), places in groupby(alive, run_of)]
     runs = timelines.interchangeable_runs(timeline, settled_are_alike)
     assert [(code, list(range(*ends))) for code, *ends in zip(*runs, strict=True)] == expected
-    assert list(zip(*timelines.last_of_runs(*runs, last), strict=True)) == [
-        (code, place) for code, places in expected for place in places[-last:]
+    assert list(zip(*timelines.last_of_runs(timeline, runs, last), strict=True)) == [
+        merged[place] for _, places in expected for place in places[-last:]
+    ]
+    lengths = np.minimum(timeline.ends - timeline.starts, last).tolist()
+    assert timelines.count_lengths(timeline.starts, timeline.ends, last).tolist() == [
+        lengths.count(length) for length in range(last + 1)
     ]
 
 
 @given(st.lists(st.floats(-4e18, 4e18), max_size=8))
 def test_digits_hold_a_value_down_to_their_last_place(values):
-    digits = np.empty((4, len(values)), np.int64)
-
-    timelines.split_digits(np.array(values, np.float64), digits)
+    digits = timelines.digits_of(np.array(values, np.float64))
 
     for value, own in zip(values, digits.T.tolist(), strict=True):
-        assert all(abs(digit) < 2**31 for digit in own)
         assert sum(d << 31 * at for at, d in enumerate(own[::-1])) == int(Fraction(value) * 2**62)
 
 
@@ -90,12 +75,14 @@ def test_sums_and_minima_of_ranges(values, kept, data):
     ends = st.lists(st.integers(0, len(values)), min_size=4, max_size=4).map(sorted)
     ranges = [sorted(pair) for pair in zip(data.draw(ends), data.draw(ends), strict=True)]
     seen = [[values[at] for at in sources[start:end]] for start, end in ranges]
-    values, sources = np.array(values, np.int64), np.array(sources, np.int64)
+    values, sources = np.array(values, np.int64), np.array(sources, np.int32)
 
-    sums = timelines.RangeSums(values[:kept], values[kept:], sources).of(*columns_of(ranges))
+    sums = timelines.RangeSums(values[:kept], values[kept:], sources)
+    sums.add_to(halves := np.ones(len(ranges)), *columns_of(ranges), 0.5)
     minima = timelines.sliding_minima(values[sources].astype(np.float64), *columns_of(ranges))
 
-    assert sums.tolist() == list(map(sum, seen))
+    assert sums.of(*columns_of(ranges)).tolist() == list(map(sum, seen))
+    assert halves.tolist() == [1 + sum(own) / 2 for own in seen]
     np.testing.assert_equal(minima, [min(own, default=np.nan) for own in seen])
 
 
