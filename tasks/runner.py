@@ -59,33 +59,18 @@ class PrefectRunner(Runner):
         self.keys.update(distinct, (each.key for each in tasks))
         workspace.prune(self.keys, prefix)
         task = prefect_task(stage, workspace.records_uri, self._config.credentials)
-<<<<<<< HEAD
-        futures = {
-            key: self._submit(task, {"call": each})
-            for key, each in {each.key: each for each in tasks}.items()
-        }
+        by_key = {each.key: each for each in tasks}
+        futures = {key: self._submit(task, {"call": each}) for key, each in by_key.items()}
         results, done = [], 0
         for each in tasks:
             future = futures[each.key]
-            results += records.model_validate_json(future.result()).located(workspace.root)
-            for call in each.parts if isinstance(each, Bundle) else [each]:
-                has_run = (
-                    call.key in each.ran
-                    if isinstance(each, Bundle)
-                    else future.state.name != "Cached"
-                )
-                (self.ran if has_run else self.cached).extend(call.names)
-                shares[done], done = 1, done + 1
-=======
-        futures = {key: self._submit(task, {"call": call}) for key, call in distinct.items()}
-        results = []
-        for index, call in enumerate(placed):
-            future = futures[call.key]
             with restoring_values():
                 results += records.model_validate_json(future.result()).located(workspace.root)
-            (self.cached if future.state.name == "Cached" else self.ran).extend(call.names)
-            shares[index] = 1
->>>>>>> speed
+            ran = each.ran if isinstance(each, Bundle) else {each.key}
+            for call in each.parts if isinstance(each, Bundle) else [each]:
+                has_run = future.state.name != "Cached" and call.key in ran
+                (self.ran if has_run else self.cached).extend(call.names)
+                shares[done], done = 1, done + 1
         return results
 
     def run_uncached(self, stage: str, action: Callable[[], Outcome]) -> Outcome:
