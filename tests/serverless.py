@@ -25,6 +25,7 @@ from shardmill.storage.spool import spooling
 from shardmill.tasks import cache, runner
 from shardmill.tasks.executors import Executor
 from shardmill.tasks.shard_task import RunConfig
+from shardmill.tasks.state_messages import restoring_values
 
 CHANGES_TO_DISK = {"os.rename", "os.remove", "os.link", "os.mkdir", "os.rmdir"}
 
@@ -37,7 +38,8 @@ class InProcess:
         record, state = Path(task.result_storage, key), SimpleNamespace(name="Cached")
         if not record.exists():
             metadata = {"serializer": cache.SERIALIZER.model_dump(mode="json")}
-            text = json.dumps({"metadata": metadata, "result": json.dumps(task.fn(**inputs))})
+            with restoring_values():  # since an error comes from here, and not from `result`
+                text = json.dumps({"metadata": metadata, "result": json.dumps(task.fn(**inputs))})
             record.parent.mkdir(parents=True, exist_ok=True)
             record.write_text(text)
             state.name = "Completed"
