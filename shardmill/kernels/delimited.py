@@ -16,6 +16,7 @@ from shardmill.kernels.machine import (
     load_word,
     match_bytes,
     prefetch,
+    select,
     store_short_view,
     trailing_zeros,
 )
@@ -29,6 +30,8 @@ POSITION, ROWS, LINES, BLANKS, MODE, HAS_CONTENT, ROW_START, ROW_LINE, CUT_AT, C
 # The field count of a row in which text follows a closing quote.
 STRAY_TEXT = 0
 TILE_ROWS = 128
+# How many bytes `count_rows` tries at a time without a look at each row.
+STRETCH = 2048
 ZERO, ONE = np.uint64(0), np.uint64(1)
 MAX_SHORT = 12
 
@@ -49,6 +52,31 @@ def _next_mode(mode: int, byte: int, delimiter: int) -> int:
     if byte == delimiter or (is_space and mode == FIELD_START):
         return FIELD_START
     return PLAIN
+
+
+@inlined
+def _plain_rows(
+    data: Array, start: int, delimiter: int, newline: int, quoted: bool, has_content: bool
+) -> tuple[int, int]:
+    """The rows that end in a stretch and where the last does, unless it has a quote or a blank row.
+
+    This takes no branch for a row's end, which the CPU could not predict.
+    """
+    rows = end = 0
+    blanks, carry = ZERO, np.uint64(not has_content)
+    for at in range(start, start + STRETCH, 64):
+        if quoted and match_bytes(data, at, QUOTE):
+            return 0, 0
+        breaks = match_bytes(data, at, newline)
+        filler = match_bytes(data, at, SPACE) | match_bytes(data, at, delimiter)
+        filler |= match_bytes(data, at, TAB) | match_bytes(data, at, RETURN + LINE_FEED - newline)
+        # A bit added at a row's start is carried along its filler: to its end, if it is blank.
+        carried = filler + (breaks << ONE | carry)
+        blanks |= carried & breaks
+        carry = np.uint64(carried < filler) | breaks >> np.uint64(63)
+        rows += count_ones(breaks)
+        end = select(breaks != 0, at + 64 - leading_zeros(breaks), end)
+    return 0 if blanks else rows, end
 
 
 @kernel
@@ -72,8 +100,24 @@ def count_rows(
     mode, has_content = state[MODE], state[HAS_CONTENT] != 0
     row_start, row_line = state[ROW_START], state[ROW_LINE]
     next_shard = (rows // shard_rows + 1) * shard_rows
-    made = 0
-    for at in range(0, size, 64):
+    made = at = next_try = 0
+    while at < size:
+        if next_try <= at <= size - STRETCH and mode < IN_QUOTES:
+            more, end = _plain_rows(data, at, delimiter, newline, quoted, has_content)
+            is_within_block = base + end - state[CUT_AT] < block_bytes and rows + more < min(
+                next_shard, state[CUT_ROWS] + block_rows
+            )
+            if more and is_within_block and base + end - row_start <= row_bytes:
+                rows, lines, at, mode, has_content = (
+                    rows + more,
+                    lines + more,
+                    end,
+                    FIELD_START,
+                    False,
+                )
+                row_start, row_line = base + end, lines
+                continue
+            next_try = at + STRETCH
         valid = ~ZERO if size - at >= 64 else (ONE << np.uint64(size - at)) - ONE
         breaks = match_bytes(data, at, newline) & valid
         spaces = match_bytes(data, at, SPACE)
@@ -123,6 +167,7 @@ def count_rows(
             row_ends &= row_ends - ONE
         has_content |= content != 0
         lines += count_ones(breaks)
+        at += 64
     state[POSITION], state[ROWS], state[LINES] = base + size, rows, lines
     state[MODE], state[HAS_CONTENT] = mode, has_content
     state[ROW_START], state[ROW_LINE] = row_start, row_line

@@ -84,6 +84,11 @@ def check(chance, folder):
     pieces = [*chance.sample(PIECES, chance.randint(2, 8)), b"x" * chance.choice([1, 12, 13, 70])]
     weights = [chance.random() ** 3 for _ in pieces]
     content = b"".join(chance.choices(pieces, weights, k=chance.choice([3, 30, 300, 1000])))
+    if chance.random() < 0.3:  # long stretches of plain rows, which are counted in another way
+        lead = chance.choice([b"", b" ", b"\t" * 70])
+        rows = b"".join(lead + b"a" * chance.randint(1, 90) + b"\n" for _ in range(120))
+        at = chance.randrange(len(rows))
+        content = rows[:at] + content[: chance.choice([0, 1, 2, 9])] + rows[at:]
     with open(path, "wb") as file:
         file.write(content)
     delimiter, quoted, trim = chance.choice(",\t; "), chance.random() < 0.5, chance.random() < 0.5
@@ -98,7 +103,7 @@ def check(chance, folder):
         expected = twin(content, delimiter.encode(), quoted, trim)
     width = max(len(chance.choice(expected or [[]])), 1)
     sizes = {
-        "CHUNK_BYTES": chance.choice([7, 64, 4096]),
+        "CHUNK_BYTES": chance.choice([7, 64, 4096, 4096, 1 << 16]),
         "BLOCK_BYTES": chance.choice([40, 1 << 20]),
     }
     dialect = lines.Dialect(
