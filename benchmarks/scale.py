@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import shutil
 import sys
 from pathlib import Path
@@ -39,7 +38,6 @@ def _our_runs(log: Path, rows: int, repeats: int) -> dict[str, Measured]:
     settings = {
         "tfrecord": [],
         "1 worker": ["--workers", 1],
-        "100 shards": ["--rows-per-shard", math.ceil(rows / 100)],
     }
     rounds = [
         {name: run_ours(log, *flags) for name, flags in settings.items()} for _ in range(repeats)
@@ -62,9 +60,8 @@ def _against_the_floor(log: Path, rows: int, ours: Measured) -> None:
 
 
 def _against_itself(log: Path, rows: int, ours: dict[str, Measured]) -> None:
-    usual, single, many = ours["tfrecord"], ours["1 worker"], ours["100 shards"]
+    usual, single = ours["tfrecord"], ours["1 worker"]
     line("1 worker", rows, single, f"2 are {single.wall / usual.wall:.2f} times as fast")
-    line("100 shards", rows, many, f"{many.wall / usual.wall - 1:+.0%} against the default")
     tenth, copies = slice_of(log, rows // 10), DATA / "copies"
     shutil.rmtree(copies, ignore_errors=True)
     copies.mkdir()

@@ -70,10 +70,15 @@ class Scattered(Model):
     blocks: list[tuple[int, int, int, int]]
 
 
-def write_tables(task: TaskContext, name: str, tables: Iterable[pa.Table]) -> list[Span]:
-    """Lay tables end to end in a new work file, and give the span of each."""
+def write_tables(
+    task: TaskContext, name: str, tables: Iterable[pa.Table | pa.RecordBatch]
+) -> list[Span]:
+    """Lay tables end to end in a new work file, and give the span of each.
+
+    A small one is quicker to write as a batch, which must then have no dictionary column.
+    """
     if in_memory.holds(task.root):  # the file is their list, and an offset is a place in it
-        held = list(tables)
+        held = [t if isinstance(t, pa.Table) else pa.Table.from_batches([t]) for t in tables]
         sizes = [table.get_total_buffer_size() for table in held]
         task.hold(name, "work", held, sum(sizes))
         return list(enumerate(sizes))
@@ -118,6 +123,11 @@ class Scatterer:
         if self._held_bytes >= SCATTER_BYTES:
             self._flush()
 
+    def add_grouped(self, table: pa.Table, counts: Array) -> None:
+        """Send a table's first rows, which are in order of partitions that get so many each."""
+        numbers = narrowed(np.arange(len(counts)), self._partitions).repeat(counts)
+        self.add(table[: len(numbers)], numbers)
+
     def result(self) -> Scattered:
         """Where the rows lie, once the file is closed."""
         file = self._task.file(self._name)
@@ -132,7 +142,7 @@ class Scatterer:
         size = max(CACHED_ROWS, PIECE_ROWS * self._partitions)
         for group in packed(held, lambda part: len(part[0]), size):
             table = joined(table for table, _ in group)
-            for number, piece in by_partition(table, np.concatenate([n for _, n in group])):
+            for number, piece in _by_partition(table, np.concatenate([n for _, n in group])):
                 pieces.setdefault(number, []).append(piece)
         for number in sorted(pieces):
             own = joined(pieces[number])
@@ -145,12 +155,18 @@ def narrowed(numbers: Array, partitions: int) -> Array:
     return numbers.astype(np.min_scalar_type(partitions), copy=False)
 
 
-def by_partition(table: pa.Table, numbers: Array) -> Iterator[tuple[int, pa.Table]]:
-    """Each partition that gets any of a table's rows, with those rows in their order."""
+def _by_partition(table: pa.Table, numbers: Array) -> Iterator[tuple[int, pa.Table]]:
     if np.any(numbers[1:] < numbers[:-1]):
-        table = table.take(column_of(np.argsort(numbers, kind="stable")))
+        order = np.argsort(numbers, kind="stable")
+        table, numbers = table.take(column_of(order)), numbers[order]
+    wanted = np.arange(int(numbers.max(initial=0)) + 1, dtype=numbers.dtype)
+    return pieces_of(table, np.diff(np.searchsorted(numbers, wanted, "right"), prepend=0))
+
+
+def pieces_of(table: pa.Table, counts: Array) -> Iterator[tuple[int, pa.Table]]:
+    """Each partition that has any rows, with those, from rows in order of their partitions."""
     start = 0
-    for number, rows in enumerate(np.bincount(numbers).tolist()):
+    for number, rows in enumerate(counts.tolist()):
         if rows:
             yield number, table.slice(start, rows)
         start += rows
@@ -243,10 +259,14 @@ def merge_sorted(
         held, run_of, passed = [table.slice(safe)], run_of[safe:], passed + safe
 
 
-def _append(file: BinaryIO, table: pa.Table) -> Span:
+def _append(file: BinaryIO, table: pa.Table | pa.RecordBatch) -> Span:
     start = file.tell()
-    with pa.ipc.new_stream(file, table.schema) as stream:
-        stream.write_table(table)
+    if isinstance(table, pa.RecordBatch):  # a stream would call Python for every buffer
+        file.write(table.schema.serialize())
+        file.write(table.serialize())
+    else:
+        with pa.ipc.new_stream(file, table.schema) as stream:
+            stream.write_table(table)
     return start, file.tell() - start
 
 

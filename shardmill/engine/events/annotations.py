@@ -15,11 +15,13 @@ from shardmill.core.base import Model
 from shardmill.core.manifest import StoredFile
 from shardmill.core.table import Block, Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.aggregators import Ranges, lists_of, take_lists
+from shardmill.engine.aggregators import WORD_TYPES, Ranges, lists_of, scatter_column, take_lists
 from shardmill.engine.batch import Batch, Engine, RunMode
 from shardmill.engine.event_names import ROW
 from shardmill.engine.exchange import ByteRange, write_tables
-from shardmill.kernels.buffers import Array, column_of, list_column, unchunked, values_of
+from shardmill.kernels.buffers import Array, allocate, column_of, list_column, unchunked, values_of
+from shardmill.kernels.compact import narrow_floats
+from shardmill.kernels.grouping import places_in, scattered
 from shardmill.kernels.shared_lists import SharedLists, gather_lists, packed_ranges
 from shardmill.recipe.model import Recipe
 from shardmill.tables.rows import MAX_ITEMS, Rows
@@ -50,31 +52,38 @@ def save_annotations(
     rows: Array,
     results: Mapping[str, pa.Array | Ranges],
     block_starts: Sequence[int],
+    order: Array,
     shared_bytes: float = 0,
 ) -> AnnotationFile:
-    """Write the results of rows whose numbers ascend. A history may share `shared_bytes` a row."""
-    columns: dict[str, pa.Array | Ranges] = {ROW: column_of(rows)}
+    """Write the results of rows whose numbers ascend. The results are in an `order` of the rows.
+
+    A history may have up to `shared_bytes` of shared items for each row.
+    """
+    columns, lists = {ROW: column_of(rows)}, dict[str, Ranges]()
     shared: dict[str, tuple[pa.Array, int]] = {}
     for key, result in results.items():
         if not isinstance(result, Ranges):
-            columns[key] = _narrowed(result)
+            columns[key] = scatter_column(_narrowed(result), order)
         elif _is_worth_sharing(result := result.flattened(), shared_bytes):
             ranges, bits = packed_ranges(result.starts, result.ends)
-            columns[key], shared[key] = column_of(ranges), (result.items, bits)
+            columns[key], shared[key] = (
+                scatter_column(column_of(ranges), order),
+                (result.items, bits),
+            )
         else:
-            columns[key] = result
-    bounds = np.r_[np.searchsorted(rows, np.array(block_starts, rows.dtype)), len(rows)]
+            lists[key] = result.take(places_in(order))
+    bounds = [*np.searchsorted(rows, np.array(block_starts, rows.dtype)).tolist(), len(rows)]
     blocks = np.flatnonzero(np.diff(bounds)).tolist()
 
-    def tables() -> Iterator[pa.Table]:
+    def tables() -> Iterator[pa.Table | pa.RecordBatch]:
         yield from (pa.Table.from_arrays([items], ["item"]) for items, _ in shared.values())
+        whole = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
         for block in blocks:
-            own = slice(*bounds[block : block + 2].tolist())
-            parts = [
-                lists_of(c.items, c.starts[own], c.ends[own]) if isinstance(c, Ranges) else c[own]
-                for c in columns.values()
-            ]
-            yield pa.Table.from_arrays(parts, list(columns))
+            piece = whole[own := slice(bounds[block], bounds[block + 1])]
+            # A block at a time, since the lists of a whole chunk may be many times its size.
+            for key, (items, starts, ends) in lists.items():
+                piece = piece.append_column(key, lists_of(items, starts[own], ends[own]))
+            yield piece
 
     spans = iter(write_tables(task, name, tables()))
     return AnnotationFile(
@@ -98,9 +107,8 @@ def _narrowed(column: pa.Array) -> pa.Array:
     """Floats in half the bytes, if none changes. Counts seldom do."""
     if column.type != pa.float64():
         return column
-    with np.errstate(over="ignore"):
-        narrow = values_of(column).astype(np.float32)
-    return column_of(narrow) if np.array_equal(narrow, values_of(column)) else column
+    narrow = allocate(len(column), np.float32)
+    return column_of(narrow) if narrow_floats(values_of(column), narrow) else column
 
 
 class ItemCache:
@@ -153,8 +161,6 @@ class Annotations(NamedTuple):
         tables = [piece.table.read(root) for piece in pieces]
         sent = np.concatenate([values_of(table[ROW].chunk(0)) for table in tables], dtype=np.int64)
         rows, found = _places_of(sent, numbers), {}
-        places = np.full(len(numbers) + 1, -1)
-        places[rows] = np.arange(len(rows))
         for name in self.names:
             columns = [table[name].chunk(0) for table in tables]
             shared = [
@@ -166,7 +172,7 @@ class Annotations(NamedTuple):
                 found[name] = list_column(offsets, column_of(items))
             else:
                 pairs = zip(columns, shared, strict=True)
-                found[name] = _taken([_lists(s) if s else c for c, s in pairs], places[:-1])
+                found[name] = _placed([_lists(s) if s else c for c, s in pairs], rows, len(numbers))
         return found
 
     def _shared(self, root: str, piece: Piece, name: str, column: pa.Array) -> SharedLists | None:
@@ -182,15 +188,19 @@ def _lists(shared: SharedLists) -> pa.Array:
     return list_column(offsets, column_of(items))
 
 
-def _taken(parts: list[pa.Array], places: Array) -> pa.Array:
-    """Some rows of a column's parts, with a null for the place -1."""
+def _placed(parts: list[pa.Array], rows: Array, count: int) -> pa.Array:
+    """A column of `count` rows, with the parts' values in their `rows` and nulls in the others."""
     if pa.types.is_floating(parts[0].type):
         column = column_of(np.concatenate(list(map(values_of, parts)), dtype=np.float64))
     else:
         column = pa.concat_arrays(parts)
-    if places.min(initial=0) < 0:
-        return column.take(pa.array(places, mask=places < 0))
-    return take_lists(column, places)
+    if column.type in WORD_TYPES and np.count_nonzero(rows < count) == count:
+        return column_of(scattered(values_of(column), rows, count))
+    places = np.full(count + 1, -1)
+    places[rows] = np.arange(len(rows))
+    if (is_absent := places[:count] < 0).any():
+        return column.take(pa.array(places[:count], mask=is_absent))
+    return take_lists(column, places[:count])
 
 
 def _places_of(sent: Array, numbers: Array) -> Array:
