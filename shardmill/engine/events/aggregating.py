@@ -32,7 +32,7 @@ from shardmill.kernels.grouping import grouped
 from shardmill.kernels.timelines import count_lengths
 from shardmill.kernels.token_table import TokenTable, grown
 
-# The most events, and values of their results, that a thread has in hand at once.
+# The most events, and their `items_per_row` in all, that a thread has in hand at once.
 CHUNK_ROWS, CHUNK_ITEMS = 1 << 20, 24 << 20
 # The memory bound under which those shrink in proportion.
 FULL_CHUNK_MEMORY = 2 * 10**9

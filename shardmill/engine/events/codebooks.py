@@ -146,7 +146,7 @@ class KeyCodebook(Codebook):
 
     def __init__(self, vocabulary: Vocabulary, partitions: int) -> None:
         hashes = fingerprints(text_of(vocabulary.tokens))
-        order, codes = np.argsort(hashes), np.empty(len(hashes), np.int64)
+        order, codes = np.argsort(hashes, kind="stable"), np.empty(len(hashes), np.int64)
         codes[order] = np.arange(len(order))
         super().__init__(vocabulary, codes)
         self._partitions = partitions

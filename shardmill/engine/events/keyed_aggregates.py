@@ -91,8 +91,8 @@ class Aggregate(KeyBy, ABC):
 
     @property
     def items_per_row(self) -> int:
-        """The most values that a row's result has to itself. Histories share theirs."""
-        return 1
+        """About the memory that an event takes with its state and result, counted in ids."""
+        return 6
 
     @property
     def reach(self) -> int:
@@ -151,6 +151,12 @@ class HistoryAggregate(Aggregate):
 
     rule: History | Group
     node: Node
+
+    @property
+    def items_per_row(self) -> int:
+        # Rows share their items, so a longer history costs no more. Lists have no known size.
+        has_lists = any(node.type.shape for node in self.node.lineage)
+        return max(self.rule.last, 24) if has_lists else 12
 
     @property
     def sources(self) -> list[Node]:
