@@ -23,7 +23,7 @@ class ServerLost(Abort):
 
 
 @contextmanager
-def connected() -> Iterator[control.Server | None]:
+def connected(*, is_one_process: bool = False) -> Iterator[control.Server | None]:
     """A configured API is used as it is. Without one, this gives our local server."""
     server = None if get_current_settings().api.url else control.ensure_running()
     if server:
@@ -31,7 +31,7 @@ def connected() -> Iterator[control.Server | None]:
         exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
         if control.HOST not in exempt:
             os.environ["no_proxy"] = f"{exempt},{control.HOST}".lstrip(",")
-    with _settings_for(server) if server else nullcontext():
+    with _settings_for(server, is_one_process) if server else nullcontext():
         api = get_current_settings().api.url or ""
         try:
             yield server
@@ -44,14 +44,12 @@ def connected() -> Iterator[control.Server | None]:
             ) from None
 
 
-def _settings_for(server: control.Server) -> SettingsContext:
+def _settings_for(server: control.Server, is_one_process: bool) -> SettingsContext:
     """The settings that lead to our server. `temporary_settings` would check all others again."""
     context = get_settings_context()
-    api = {
-        "url": server.api_url,
-        "auth_string": SecretStr(control.password()),
-        "ssl_cert_file": _one_certificate(),
-    }
+    api = {"url": server.api_url, "auth_string": SecretStr(control.password())}
+    if is_one_process:  # a cluster's workers get these settings too, but may not see the file
+        api["ssl_cert_file"] = _one_certificate()
     changes = {"api": context.settings.api.model_copy(update=api), "ui_url": server.ui_url}
     settings = context.settings.model_copy(update=changes)
     return SettingsContext(profile=context.profile, settings=settings)

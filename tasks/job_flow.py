@@ -13,7 +13,7 @@ from prefect.utilities.callables import ParameterSchema, parameter_schema
 
 from shardmill.core.workspace import Workspace
 from shardmill.errors import readable
-from shardmill.options.base import JobOptions
+from shardmill.options.base import THREADS, JobOptions
 from shardmill.options.form import flow_signature, form_signature
 from shardmill.stages.given_inputs import Options, saver_of
 from shardmill.storage import store
@@ -48,7 +48,7 @@ class JobFlow(Flow[..., Any]):
                     given[name] = save(value, workspace)
         parameters = kind.parse(given).model_dump(exclude_unset=True)
         last_ending.set(None)
-        with connected():
+        with connected(is_one_process=parameters.get("executor", THREADS) == THREADS):
             timing = called_at.set(started)
             try:
                 return super().__call__(return_state=return_state, wait_for=wait_for, **parameters)
