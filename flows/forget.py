@@ -7,7 +7,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.dataset.forgetting.exports import outputs_in
 from shardmill.dataset.forgetting.keys import read_keys
 from shardmill.options.forget import ForgetOptions
-from shardmill.stages.ctr.forget import Forgetting, of_copy
+from shardmill.stages.ctr.forget import Forgetting, of_copy, without_their_events
 from shardmill.stages.run import Run
 from shardmill.storage import store
 from shardmill.tasks.job_flow import job_flow
@@ -29,6 +29,7 @@ def forget(run: Run, options: ForgetOptions) -> Manifest:
     manifest = own.carry_out()
     roots = [each.run.workspace.root for each in (own, *copies)]
     run.page.erase_from_earlier_runs(roots, own.search.found_in)
+    manifest = without_their_events(run, manifest)
     run.remark(
         "The inputs are untouched, and so are copies made elsewhere: erase the keys there "
         "yourself. An input that only loses their rows is not taken for a new day."

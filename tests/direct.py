@@ -7,17 +7,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from shardmill.engine.batch import RunMode
+from shardmill.engine.run_mode import RunMode
 from shardmill.plan.plan import Plan
 from shardmill.plugins.jobs.ctr.loading import load_recipe
 from shardmill.recipe.model import Recipe
-from shardmill.stages.ctr.fit import fit
-from shardmill.stages.ctr.write import write
 from shardmill.stages.split import split_tables
 from shardmill.storage import store
 from shardmill.tables.format import WRITERS
 from shardmill.tables.schema import arrow_schema
-from tests.direct_run import DirectRun
+from tests.direct_run import DirectRun, fit, write
 
 
 class Encoded(NamedTuple):

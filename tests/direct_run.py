@@ -5,6 +5,8 @@ from pathlib import Path
 
 from shardmill.core.pool import WorkerPool
 from shardmill.core.workspace import Workspace
+from shardmill.stages.ctr import write as writing
+from shardmill.stages.ctr.fit import FitRows, fit_steps, unfitted
 from shardmill.stages.run import Run
 from shardmill.stages.runner import InlineRunner
 
@@ -31,3 +33,14 @@ class DirectRun(Run):
         """The files that would be published, by name."""
         files = (file for result in results for file in result.files if file.role != "work")
         return {file.name: Path(file.uri(self.workspace.root)) for file in files}
+
+
+def fit(run, plan, shards, mode):
+    """Compile the plan for these shards' files, and fit its state to their rows."""
+    return fit_steps(run, unfitted(run, plan, FitRows(shards)), FitRows(shards), mode)
+
+
+def write(run, shards, fitted, mode, rows_per_shard, **settings):
+    """Write these shards' rows, as a first run does."""
+    group = writing.WriteGroup(shards, mode, rows_per_shard)
+    return writing.write(run, [group], fitted, **settings)[0]

@@ -18,8 +18,12 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.workspace import Workspace
 from shardmill.flows.ctr import ctr
 from shardmill.flows.forget import forget
+from shardmill.flows.restate import restate
+from shardmill.flows.rollback import rollback
 from shardmill.options.ctr import CtrOptions
 from shardmill.options.forget import ForgetOptions
+from shardmill.options.restate import RestateOptions
+from shardmill.options.rollback import RollbackOptions
 from shardmill.stages.run import Run
 from shardmill.storage.spool import spooling
 from shardmill.tasks import cache, runner
@@ -62,6 +66,14 @@ def run_forget(out, column, values, **given):
         keys, values = values, Path(f"{out}.keys")
         values.write_text("".join(f"{key}\n" for key in keys))
     return _run(forget, ForgetOptions(out=out, column=column, values=values, **given))
+
+
+def run_restate(out, files, **given):
+    return _run(restate, RestateOptions(out=out, files=files, **given))
+
+
+def run_rollback(out, to):
+    return _run(rollback, RollbackOptions(out=out, to=to))
 
 
 def _run(flow, options):

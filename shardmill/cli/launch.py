@@ -163,12 +163,16 @@ def _decision_lines(decisions: list[dict[str, str]]) -> list[str]:
 def _over_time(manifest: Manifest) -> dict[str, Any]:
     """The publication's number and each day's figures, for a dataset that has a journal."""
     from shardmill.dataset.daily.journal import JOURNAL, journal_of
-    from shardmill.plugins.jobs.ctr.days_report import days_of
+    from shardmill.plugins.jobs.ctr.days_report import days_of, labels_of
+    from shardmill.recipe.model import Recipe
 
     if JOURNAL not in manifest.details:
         return {}
     journal = journal_of(manifest)
-    return {"publication": journal.number, "days": days_of(journal)}
+    found = {"publication": journal.number, "days": days_of(journal)}
+    if "logs" in manifest.details["recipe"]:
+        found["labels"] = labels_of(Recipe.model_validate(manifest.details["recipe"]), journal)
+    return found
 
 
 def _packed(manifest: Manifest) -> dict[str, Any]:

@@ -22,6 +22,8 @@ COMMANDS = {
     **{name: ("job", job.summary) for name, job in FLOWS.items()},
     "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
     "verify": ("verify", "check every checksum of a dataset"),
+    "log": ("log", "list a dataset's publications and their causes"),
+    "diff": ("diff", "compare two publications of a dataset"),
     "export": ("export", "write a fitted recipe as an ONNX model"),
     "detokenize": ("detokenize", "token ids back to a table"),
     "serve": ("serve", "serve deployments to the Prefect UI and their schedules"),

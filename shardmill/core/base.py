@@ -20,8 +20,8 @@ class Model(BaseModel):
             return given
         names = cls.model_fields
         for key in given:
-            if key not in names:
-                hint = nearest_name(str(key), names)
+            if key not in names and key not in (spelt := [f.alias or n for n, f in names.items()]):
+                hint = nearest_name(str(key), spelt)
                 raise mistake_at((key,), f"unknown name {key!r}. {hint}")
         return given
 

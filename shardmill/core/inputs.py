@@ -24,6 +24,10 @@ _LIKE_A_TABLE = re.compile(r"[^.].*\.([ct]sv|txt|jsonl|parquet)(\.\w+)?", re.IGN
 _SNAPSHOT_MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
 
 
+class NoFiles(BadInput):
+    """The locations exist, and hold nothing to read."""
+
+
 class Inputs(NamedTuple):
     """The files to read, and notes on those that are left out."""
 
@@ -59,7 +63,7 @@ def find_inputs(
                 else:
                     notes.append(f"{uri} is still being written and was left for a later run.")
     if not files:
-        raise BadInput(" ".join([f"No rows: no files to read in {', '.join(locations)}.", *notes]))
+        raise NoFiles(" ".join([f"No rows: no files to read in {', '.join(locations)}.", *notes]))
     if list(files) != locations[:1]:  # one file that is named can mean nothing else
         loose = [uri for uri, file in files.items() if not file.table and not file.origin]
         _refuse_snapshot_tables(loose, locations)

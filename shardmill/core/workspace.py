@@ -3,10 +3,11 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 
+from shardmill.core.history import History, Snapshot
 from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest, verify
 from shardmill.core.pool import WorkerPool
 from shardmill.errors import BadInput, ShardmillError
@@ -22,10 +23,8 @@ SUSPECTS = "damaged.json"
 LEDGER = "ledger.json"
 # Among an interim manifest's details: the last dataset's files that are yet to be removed.
 STALE = "stale"
-# Among a manifest's details: shards that have left the dataset, and stay for its earlier readers.
+# Among the details of a manifest that an earlier release wrote: shards that it has yet to remove.
 EXPIRED = "expired_files"
-# Holds by checksum the state that the last publication replaced, for those readers too.
-PREVIOUS = "previous"
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,10 @@ class Workspace:
     @property
     def report_name(self) -> str:
         return self.prefix + REPORT
+
+    @property
+    def history(self) -> History:
+        return History(self.root, self.prefix)
 
     @property
     def records_uri(self) -> str:
@@ -153,25 +156,23 @@ class Workspace:
                     "Move it away, or choose another output."
                 )
 
-    def publish(self, manifest: Manifest, *, keeps_readers: bool = False) -> Manifest:
+    def publish(
+        self, manifest: Manifest, replaced: Snapshot | None = None, keeps: range | None = None
+    ) -> Manifest:
         """Replace the dataset, such that the manifest names a complete one at every moment.
 
         Files keep their names from run to run, so they cannot all change at once. While they are
-        moved into place, an interim manifest points to their staged copies. With
-        `keeps_readers`, whoever has read the last manifest or the interim one can go on reading.
+        moved into place, an interim manifest points to their staged copies. `replaced` joins the
+        history, which then holds the publications in `keeps`, and any that are pinned.
         """
         require_held(self.lock_uri)
         self.require_ours(file.name for file in manifest.files)
         details = {name: value for name, value in manifest.details.items() if name != STALE}
         final, owned = manifest.in_place().model_copy(update={"details": details}), self._owned()
-        expired = _listed_in(manifest, EXPIRED)
-        names = {file.name for file in (*final.files, *expired)}
+        names = {file.name for file in (*final.files, *_listed_in(manifest, EXPIRED))}
         stale = [file for file in owned if file.name not in names]
         self._write_list(LEDGER, [*owned, *final.files])
-        all_staged = [file for file in manifest.files if file.staged_at]
-        if keeps_readers and (old := self.published()):
-            self._keep_previous_state(old, final)
-            manifest = self._with_new_names_placed(old, manifest)
+        self._keep_replaced_files(final, replaced)
         staged = [file for file in manifest.files if file.staged_at]
         if staged or stale:
             self.sync(file.staged_at or "" for file in staged)
@@ -190,22 +191,15 @@ class Workspace:
             self.suspect(file for file in still_damaged if file in final.files)
         else:
             store.remove(self.work_uri(SUSPECTS))
-        self._for_each(all_staged, lambda file: store.remove(file.uri(self.root)))
+        self._for_each(staged, lambda file: store.remove(file.uri(self.root)))
+        self.history.prune(final, keeps)
         return final
 
-    def located(self, files: Sequence[StoredFile]) -> list[StoredFile]:
-        """Where the state files of some manifest lie now, though a later one may have come."""
-        previous = set(store.children(self.work_uri(PREVIOUS)))
-
-        def now(file: StoredFile) -> str | None:
-            if _hex_of(file) in previous:
-                return store.join(self._work_folder, PREVIOUS, _hex_of(file))
-            return file.staged_at if file.staged_at and store.exists(file.uri(self.root)) else None
-
-        # A file that the published manifest names is read in its place, which outlasts any copy.
-        published = self.published() if previous and store.exists(self.manifest_uri) else None
-        current = set(published.files) if published else set()
-        return [f if f in current else f.model_copy(update={"staged_at": now(f)}) for f in files]
+    def replace_snapshot(self, snapshot: Snapshot) -> None:
+        """Store a snapshot anew, with the files that are staged for it."""
+        require_held(self.lock_uri)
+        self._add_to_history(file for file in snapshot.manifest.files if file.staged_at)
+        self._write_snapshot(snapshot)
 
     def clear_work(self) -> None:
         """Remove all that the work folder holds, but for what guards the published dataset."""
@@ -239,25 +233,33 @@ class Workspace:
         """A place in the hidden work folder."""
         return store.join(self.root, self._work_folder, *names)
 
-    def _keep_previous_state(self, old: Manifest, new: Manifest) -> None:
-        staying = set(new.files)
-        replaced = {_hex_of(f): f for f in old.files if f.role == "state" and f not in staying}
-        for name in set(store.children(self.work_uri(PREVIOUS))) - replaced.keys():
-            store.remove(self.work_uri(PREVIOUS, name))
-        for name, file in replaced.items():
-            if store.exists(uri := file.uri(self.root)):
-                store.place(uri, self.work_uri(PREVIOUS, name), scratch=self._scratch)
+    def _keep_replaced_files(self, new: Manifest, replaced: Snapshot | None) -> None:
+        """Give the history the published files that are about to go, and that a snapshot has."""
+        snapshots = [*self.history.snapshots(), *filter(None, [replaced])]
+        if not snapshots or not (old := self.published()):
+            return
+        needed = {(f.name, f.checksum) for snapshot in snapshots for f in snapshot.manifest.files}
+        needed -= {(file.name, file.checksum) for file in new.files}
+        leaving = (file for file in old.files if (file.name, file.checksum) in needed)
+        self._add_to_history(file for file in leaving if store.exists(file.uri(self.root)))
+        if replaced:
+            self._write_snapshot(replaced)
 
-    def _with_new_names_placed(self, old: Manifest, manifest: Manifest) -> Manifest:
-        """Move into place the files that replace none, so that no manifest names their copies."""
-        taken = {file.name for file in (*old.files, *_listed_in(old, EXPIRED))}
-        early = {file for file in manifest.files if file.staged_at and file.name not in taken}
-        self._for_each(early, self._place)
-        self.sync(file.name for file in early)
-        files = (
-            f.model_copy(update={"staged_at": None}) if f in early else f for f in manifest.files
+    def _add_to_history(self, files: Iterable[StoredFile]) -> None:
+        def add(file: StoredFile) -> None:
+            store.place(file.uri(self.root), store.join(self.root, self.history.path_of(file)))
+
+        self._for_each(new := self.history.not_held(files), add)
+        self.sync(map(self.history.path_of, new))
+
+    def _write_snapshot(self, snapshot: Snapshot) -> None:
+        manifest = snapshot.manifest.in_place()
+        details = {name: value for name, value in manifest.details.items() if name != EXPIRED}
+        plain = snapshot.model_copy(
+            update={"manifest": manifest.model_copy(update={"details": details})}
         )
-        return manifest.model_copy(update={"files": tuple(files)})
+        content = plain.model_dump_json(exclude_none=True).encode() + b"\n"
+        self.write_durably(self.history.uri_of(snapshot.number), content)
 
     def _place(self, file: StoredFile) -> None:
         store.place(file.uri(self.root), store.join(self.root, file.name), scratch=self._scratch)
@@ -313,10 +315,6 @@ class Workspace:
 
 def _listed_in(manifest: Manifest, key: str) -> list[StoredFile]:
     return [StoredFile.model_validate(file) for file in manifest.details.get(key, [])]
-
-
-def _hex_of(file: StoredFile) -> str:
-    return file.checksum.partition(":")[2]
 
 
 def _holds_json(uri: str) -> bool:

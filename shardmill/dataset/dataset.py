@@ -1,17 +1,20 @@
 """The public face of a published dataset."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from shardmill.core.extras import import_extra
-from shardmill.core.manifest import manifest_uri, read_manifest
+from shardmill.core.history import History
+from shardmill.core.manifest import MANIFEST, Manifest, manifest_uri, read_manifest
 from shardmill.dataset.loading.arrays import one_array
 from shardmill.dataset.loading.feed import Feed, Place
 from shardmill.dataset.loading.forms import form_of
 from shardmill.dataset.loading.loader import Loader
 from shardmill.dataset.loading.selection import CACHE_BYTES, whole_number
+from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
 from shardmill.storage import store
 
@@ -22,18 +25,19 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
-def load(location: Path, *, since: int | None = None) -> "Dataset":
+def load(location: Path, *, since: int | None = None, publication: int | None = None) -> "Dataset":
     """Open the output of a run.
 
     Args:
         location: Its folder or URL.
         since: A `Dataset.publication`. Only the rows that were added after it are then read.
+        publication: The number of an earlier publication that is still kept. Default: the latest.
 
     Returns:
         The dataset as it is now. Load it again to see what a later run adds.
 
     Raises:
-        BadInput: If there is no dataset at that location.
+        BadInput: If there is no dataset at that location, or no such publication.
 
     Example:
         ```python
@@ -41,16 +45,27 @@ def load(location: Path, *, since: int | None = None) -> "Dataset":
         new_rows = shardmill.load("shards", since=dataset.publication)
         ```
     """
-    return Dataset(location, since=since)
+    return Dataset(location, since=since, publication=publication)
 
 
 class Dataset:
     """A run's output, for training on its shards or encoding new rows. `load` opens one."""
 
-    def __init__(self, location: Path, *, since: int | None = None) -> None:
+    # A pickle of an earlier release has none of its own.
+    _since: int | None = None
+
+    def __init__(
+        self, location: Path, *, since: int | None = None, publication: int | None = None
+    ) -> None:
         uri = store.absolute(location)
         self._manifest = read_manifest(uri)
         self._root = store.parent(manifest_uri(uri))
+        self._since = since
+        if publication is not None:
+            from shardmill.dataset.snapshots import history_at, snapshot_of
+
+            number = whole_number("publication", publication, least=1)
+            self._manifest = snapshot_of(history_at(uri), self._manifest, number).manifest
         if since is not None:
             from shardmill.dataset.publications import added_since
 
@@ -62,6 +77,13 @@ class Dataset:
         from shardmill.dataset.daily.journal import journal_of
 
         return journal_of(self._manifest).number
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the shards. Store it with a model, to tell later what that was trained on."""
+        from shardmill.dataset.snapshots import fingerprint_of
+
+        return fingerprint_of(self._manifest)
 
     def id_changes(self, since: int) -> dict[str, "IdChanges"]:
         """Say how each embedding table must change to follow the days that were appended.
@@ -238,6 +260,7 @@ class Dataset:
             rank,
             world_size,
             drop_last,
+            self._earlier,
             window=window,
             bags=bags,
             bag=bag,
@@ -282,7 +305,9 @@ class Dataset:
         from shardmill.dataset.loading.torch_data import TorchDataset, as_tensors
 
         order = shuffle, seed, rank, world_size, drop_last
-        feed = Feed(self._root, self._manifest, split, batch_size, *order, **selection)
+        feed = Feed(
+            self._root, self._manifest, split, batch_size, *order, self._earlier, **selection
+        )
         form = form_of(feed, lists, ("padded", "jagged", "keyed"))
         convert = KeyedJagged(feed) if lists == "keyed" else as_tensors
         return TorchDataset(feed, form, convert, lists)
@@ -327,7 +352,9 @@ class Dataset:
 
         order = bool(shuffle), seed or 0, rank, world_size, drop_last
         selection |= {"bags": bags, "bag": bag, "side": side}
-        feed = Feed(self._root, self._manifest, split, batch_size, *order, **selection)
+        feed = Feed(
+            self._root, self._manifest, split, batch_size, *order, self._earlier, **selection
+        )
         first = Place(whole_number("epoch", epoch, least=0), 0)
         return tf_dataset(feed, label, first if state is None else feed.place_of(state))
 
@@ -400,6 +427,21 @@ class Dataset:
 
         return preprocessor(load_fitted(self._root, self._manifest), self.schema)
 
+    @property
+    def _earlier(self) -> Callable[[], Iterator[tuple[int, Manifest]]]:
+        return partial(_earlier_manifests, self._root, self._since)
+
     @cached_property
     def _transformer(self) -> "Transformer":
         return self.transformer()
+
+
+def _earlier_manifests(root: str, since: int | None) -> Iterator[tuple[int, Manifest]]:
+    """The publications before the latest, each as `load` would give it."""
+    from shardmill.dataset.publications import added_since
+    from shardmill.dataset.snapshots import earlier_snapshots
+
+    has_own_folder = store.exists(store.join(root, MANIFEST))
+    for each in earlier_snapshots(History(root), read_manifest(root)) if has_own_folder else ():
+        with suppress(BadInput):  # it does not go back to `since`
+            yield each.number, each.manifest if since is None else added_since(each.manifest, since)

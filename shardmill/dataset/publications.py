@@ -57,16 +57,18 @@ def id_changes(manifest: Manifest, fitted: Fitted, since: int) -> dict[str, IdCh
             f"Changes of ids are on record from publication {journal.ids_known_from} on."
         )
     sizes = fitted.embedding_sizes()
+    later = [each.id_counts or {} for each in journal.publications if each.number > since]
     new: dict[str, list[Array]] = {table: [] for table in sizes}
     reused: dict[str, list[Array]] = {table: [] for table in sizes}
     for output in fitted.plan.outputs:
         if not (slot := fitted.slots.get(output.name)):
             continue
         table = "all" if fitted.recipe.output.shared_ids else output.name
-        count = before.get(output.name, 0)
+        # A feature that a rollback took away has been fitted anew since.
+        count = before.get(output.name, 0) if all(output.name in each for each in later) else 0
         fresh = np.arange(count, counts[output.name])
         new[table].append(slot.placed(fresh[fresh != slot.padding] if count else fresh))
-        given = _ids_given_after(fitted, output.node.item.step, since)
+        given = ids_given_after(fitted, output.node.item.step, since)
         reused[table].append(slot.placed(given[given < count]))
     changes = {}
     for table, size in sizes.items():
@@ -75,7 +77,8 @@ def id_changes(manifest: Manifest, fitted: Fitted, since: int) -> dict[str, IdCh
     return changes
 
 
-def _ids_given_after(fitted: Fitted, step: str | None, since: int) -> Array:
+def ids_given_after(fitted: Fitted, step: str | None, since: int) -> Array:
+    """A step's own ids that went to their tokens after some publication."""
     name = fitted.steps[step].table if step else None
     if not name or SINCE not in (table := fitted.table(name)).column_names:
         return np.zeros(0, np.int64)
@@ -86,9 +89,9 @@ def _publication(journal: Journal, number: int) -> Publication:
     first = journal.publications[0].number
     if number > journal.number:
         raise BadInput(f"There is no publication {number} yet. The latest is {journal.number}.")
-    if number < first:
+    if not (found := [each for each in journal.publications if each.number == number]):
         raise BadInput(
-            f"The dataset was fitted in publication {first}, so its ids and shards have nothing to "
-            f"do with any before. Leave out `since={number}`, and train afresh."
+            f"The dataset was fitted in publication {first}, and its ids and shards have nothing "
+            f"to do with those of {number}. Leave out `since={number}`, and train afresh."
         )
-    return journal.publications[number - first]
+    return found[0]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.core.history import History
 from shardmill.core.manifest import Manifest, StoredFile, require_intact
 from shardmill.errors import BadInput, nearest_name
 from shardmill.storage import store
@@ -57,9 +58,16 @@ def shards_of(manifest: Manifest, split: str | None) -> list[PublishedShard]:
 
 def require_size(file: StoredFile, root: str) -> None:
     """Refuse a file that is missing, or has another size than the manifest says."""
-    uri = file.uri(root)
-    if not store.exists(uri) or store.stat(uri).size != file.bytes:
-        raise BadInput(f"{uri} is not as the manifest says. Load the dataset again, or verify it.")
+    places = History(root).places(file)
+    if not any(store.exists(uri) and store.stat(uri).size == file.bytes for uri in places):
+        raise BadInput(
+            f"{places[0]} is not as the manifest says. Load the dataset again, or verify it."
+        )
+
+
+def located(root: str, manifest: Manifest) -> Manifest:
+    """A manifest whose files point to where they lie now, though later ones may have come."""
+    return manifest.model_copy(update={"files": tuple(History(root).located(manifest.files))})
 
 
 def read_shard(root: str, manifest: Manifest, shard: PublishedShard) -> Iterator[pa.RecordBatch]:
@@ -74,7 +82,7 @@ def read_shard(root: str, manifest: Manifest, shard: PublishedShard) -> Iterator
 
 def read_split(root: str, manifest: Manifest, split: str | None) -> pa.Table:
     """All rows of a split. Each file is checked against the manifest first."""
-    shards = shards_of(manifest, chosen_split(manifest, split))
+    shards = shards_of(located(root, manifest), chosen_split(manifest, split))
     require_intact((file for shard in shards for file in shard.files), root)
     schema = arrow_schema(manifest.details["schema"])
     batches = (batch for shard in shards for batch in read_shard(root, manifest, shard))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from shardmill.core.manifest import Manifest, read_manifest
-from shardmill.dataset.daily.journal import Journal, journal_of
+from shardmill.dataset.daily.journal import journal_of
 from shardmill.engine.state import Fitted, load_fitted
 from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
@@ -183,13 +183,7 @@ def _goes_on_from(old: Manifest, new: Manifest) -> bool:
     """Whether a dataset has only been added to, which leaves the ids that it had."""
     before, after = journal_of(old), journal_of(new)
     # Numbers alone do not tell, since they start again in a folder that was deleted.
-    return before.number < after.number and _origin_of(before) == _origin_of(after)
-
-
-def _origin_of(journal: Journal) -> tuple[int, list[str | None]]:
-    """The publication that made the fit, and what it was fitted on."""
-    first = journal.publications[0]
-    return first.number, [day.input.checksum for day in first.days if day.status != "skipped"]
+    return before.number < after.number and before.origin == after.origin
 
 
 def _context_of(given: Any, *, plain_values: bool) -> Request:

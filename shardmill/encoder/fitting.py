@@ -12,9 +12,9 @@ from shardmill.dataset.daily.journal import Journal
 from shardmill.encoder import running
 from shardmill.encoder.running import TABLE_NAME, EncodedRows, as_input, run_in_memory
 from shardmill.encoder.state import EncoderState
-from shardmill.engine.batch import RunMode
 from shardmill.engine.clock import time_text
 from shardmill.engine.events import state_files
+from shardmill.engine.run_mode import RunMode
 from shardmill.errors import BadInput
 from shardmill.options.ctr import CtrOptions
 from shardmill.plan.plan import Plan
@@ -23,10 +23,13 @@ from shardmill.plugins.jobs.ctr.proposal import propose
 from shardmill.recipe.model import Recipe, looks_across_rows
 from shardmill.report.outcome import counted
 from shardmill.stages.ctr import pipeline
-from shardmill.stages.ctr.events import KeyedStreams
+from shardmill.stages.ctr.across_rows import AcrossRows
+from shardmill.stages.ctr.day_shards import DayShards
+from shardmill.stages.ctr.planning import plan_run
 from shardmill.stages.ctr.setup import WHOLE_FILE, RunSetup
+from shardmill.stages.ctr.state import without_past_of_logs
 
-_DEFAULTS = CtrOptions.model_construct(inputs=[], out="")
+_DEFAULTS = CtrOptions.model_construct(inputs=[], out="", settle_seconds=0)
 
 
 class Fit(NamedTuple):
@@ -51,7 +54,7 @@ def fit(table: pa.Table, recipe: Recipe) -> Fit:
     plan = _plan_of(recipe.model_dump_json(exclude_none=True))
     setup = RunSetup(_DEFAULTS, plan, RunMode(), WHOLE_FILE, None, None, {}, Journal())
     with run_in_memory(len(table)) as run:
-        shards = running.split(setup, as_input(run, table))
+        shards = running.split(run, setup, as_input(run, table))
         require_known_order(recipe, shards.tables.shards[0])
         fitted = pipeline.fit(run, shards)
         rows = running.encode(run, fitted)
@@ -67,7 +70,9 @@ def transform(table: pa.Table, learnt: EncoderState) -> EncodedRows:
     is_same_table = learnt.rows_digest is not None and _digest_of(table, plan) == learnt.rows_digest
     if is_same_table:  # its rows are their own past
         own = {name: each for name, each in learnt.tables.items() if not _is_past(name)}
-        learnt = replace(learnt, tables=own, state=replace(learnt.state, last_time=None))
+        learnt = replace(
+            learnt, tables=own, state=replace(learnt.state, last_time=None, exact_from=None)
+        )
     elif learnt.rows_digest is not None and not recipe.time:
         raise BadInput(
             "Without a `time` in the recipe, it is not known whether these rows come after those "
@@ -78,21 +83,24 @@ def transform(table: pa.Table, learnt: EncoderState) -> EncodedRows:
     filters = looks_across_rows(recipe) or recipe.explode is not None
     mode = RunMode(filters=filters, samples=False, in_fit=False, events=not recipe.group)
     with run_in_memory(len(table)) as run:
-        state = learnt.placed(run.workspace.root)
+        state = without_past_of_logs(learnt.placed(run.workspace.root))
         profiles = {"rows": learnt.profile}
         setup = RunSetup(_DEFAULTS, plan, mode, WHOLE_FILE, None, state, profiles, Journal())
-        tables = running.split(setup, as_input(run, table)).tables
-        streams = KeyedStreams(run, tables.shards, mode)
-        streams.before_fit(state)
-        streams.after_fit(state)
-        if late := streams.late.get(TABLE_NAME):
+        given = running.split(run, setup, as_input(run, table))
+        agenda = plan_run(
+            run, setup, given.arrivals, DayShards(run, setup, given.arrivals), (), state
+        )
+        across = AcrossRows(run, agenda)
+        across.before_fit(state)
+        across.after_fit(state)
+        if late := across.late.get(TABLE_NAME):
             assert state.last_time is not None
             raise BadInput(
                 f"{TABLE_NAME} has {counted(int(late.value), 'row')} from before "
                 f"{time_text(state.last_time)}, where the fit's rows end, so histories and windows "
                 "would see the future. Split by time, as `TimeSeriesSplit` does on a sorted table."
             )
-        return running.encode(run, pipeline.FittedInput(setup, tables, state, streams, None))
+        return running.encode(run, pipeline.FittedInput(given.tables, agenda, state, across, None))
 
 
 @lru_cache(maxsize=8)

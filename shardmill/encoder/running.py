@@ -12,16 +12,20 @@ from shardmill.core.pool import WorkerPool, usable_cores
 from shardmill.core.table import Block, Scan, TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
+from shardmill.dataset.daily.reach import LogName
 from shardmill.engine.profile import Profile
 from shardmill.engine.write.writing import ALL_ROWS, RowPlaces, TransformPass, TransformTask
 from shardmill.errors import BadInput, explained
 from shardmill.kernels.buffers import Array, column_of
 from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats.columnar import BLOCK_ROWS
+from shardmill.stages.ctr.append import Arrivals
 from shardmill.stages.ctr.dataset import JOB
 from shardmill.stages.ctr.pipeline import FittedInput, SplitInput
-from shardmill.stages.ctr.publish import NewRows, checked_new_days
+from shardmill.stages.ctr.publish import checked_journal
+from shardmill.stages.ctr.second_logs import list_logs, split_logs
 from shardmill.stages.ctr.setup import RunSetup
+from shardmill.stages.ctr.writing_days import Written
 from shardmill.stages.run import Run
 from shardmill.stages.runner import InlineRunner
 from shardmill.stages.split import Tables
@@ -68,7 +72,7 @@ def as_input(run: Run, table: pa.Table) -> FileRef:
     return store.stat(uri).model_copy(update={"origin": TABLE_NAME})
 
 
-def split(setup: RunSetup, file: FileRef) -> SplitInput:
+def split(run: Run, setup: RunSetup, file: FileRef) -> SplitInput:
     """The table as one shard. Its rows need no counting."""
     rows, step = len(in_memory.get(file.uri)), min(BLOCK_ROWS, setup.rows_per_block)
     if not rows:
@@ -80,7 +84,11 @@ def split(setup: RunSetup, file: FileRef) -> SplitInput:
         "table", file, layout, Scan(checksum="", blocks=blocks), rows, 0
     )
     inputs = [InputFile(uri=file.shown, rows=rows)]
-    return SplitInput(setup, Tables(shards, inputs, ["table"], {}, [], {"table": {}}))
+    arrivals: dict[LogName, Arrivals] = {
+        None: Arrivals(Tables(shards, inputs, ["table"], {}, [], {"table": {}}))
+    }
+    arrivals.update(split_logs(run, list_logs(run, setup), setup, ["table"]).items())
+    return SplitInput(setup, arrivals)
 
 
 class _Part(NamedTuple):
@@ -94,13 +102,17 @@ class _Part(NamedTuple):
 def encode(run: Run, fitted: FittedInput) -> EncodedRows:
     """Encode the rows, and refuse what a run would refuse to publish."""
     task = TaskContext(run.workspace.root, "encode", run.runner.pool)
-    [shard] = fitted.streams.shards
-    job = TransformTask([shard], fitted.state, fitted.setup.mode)
+    agenda = fitted.agenda
+    [shard] = fitted.across.of_days(agenda.changed)
+    job = TransformTask([shard], fitted.state, agenda.mode)
     transform_pass = TransformPass(task)
     named_parts = list(transform_pass.blocks(job, shard, _part_of))
     profile = transform_pass.profiles[ALL_ROWS]
-    new = NewRows([transform_pass.totals(ShardContents())], {}, profile)
-    checked_new_days(run, fitted.setup, fitted.tables, fitted.state, fitted.streams, new)
+    number = agenda.journal.number
+    written = Written({number: [transform_pass.totals(ShardContents())]})
+    checked_journal(
+        run, agenda, fitted.across, fitted.state, written, {number: {ALL_ROWS: profile}}, {}
+    )
     names, parts = zip(*named_parts, strict=True)
     table = pa.Table.from_batches([part.rows for part in parts])
     input_rows = np.concatenate([part.places.input_rows for part in parts])
@@ -121,7 +133,7 @@ def _part_of(features: Features, places: RowPlaces) -> _Part:
 
 def _split_names(fitted: FittedInput, names: Sequence[str]) -> pa.Array:
     """The split of each part. Under `latest`, a part is named after its period."""
-    rule, last_hour = fitted.state.recipe.split, fitted.setup.mode.last_hour
+    rule, last_hour = fitted.state.recipe.split, fitted.agenda.mode.last_hour
     if rule and rule.latest and last_hour is not None:
         names = [rule.split_of_shard(f"{name}_01", last_hour) for name in names]
     return pa.array(names)

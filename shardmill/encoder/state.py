@@ -69,7 +69,7 @@ class EncoderState:
             dataset = RecipeDataset(
                 fitted, journal, (), {}, details | {"first_rows": []}, profiles, ()
             )
-            publish_dataset(run, dataset, None)
+            publish_dataset(run, dataset)
 
     def to_plain(self) -> dict[str, Any]:
         """All of it in the stored formats, which no later release's classes have to match."""

@@ -17,24 +17,18 @@ from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.grouping import by_key_and_time, gathered, grouped, places_in, scattered
 from shardmill.kernels.spans import joined_spans
 from shardmill.kernels.timelines import (
-    DIGIT,
-    DIGIT_POWERS,
-    RangeSums,
+    NEVER,
     Timeline,
-    digits_of,
     interchangeable_runs,
     last_of_runs,
     merge_timeline,
-    sliding_minima,
+    retained,
 )
 from shardmill.kernels.token_table import grown
-from shardmill.recipe.time_rules import SECOND
-from shardmill.tables.rows import Rows
 
-MAX_SUMMED = 4e18
 # The types that the kernels move as they stand.
 WORD_TYPES = pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64()
-_NOTHING = np.zeros(0, np.int64)
+NOTHING = np.zeros(0, np.int64)
 
 
 class Events(NamedTuple):
@@ -80,6 +74,15 @@ class Aggregator(ABC):
     looks_ahead = False
     # What later events can see of those so far, in order of key and time.
     key_state: Events | None = None
+    # The state keeps each event from this time on, and all that a row of this time would see. So
+    # it can be cut at any later time, to give the state as it was then.
+    exact_from = NEVER
+
+    def settle(self, time: int, blank: Callable[[int], pa.Table]) -> None:
+        """Keep only what rows from some time on can see. `blank` gives events' missing values."""
+        if self.key_state is not None and len(codes := np.unique(self.key_state.codes)):
+            events = Events(codes, np.full(len(codes), time), blank(len(codes)))
+            self.update(events, np.zeros(len(codes), np.bool_))
 
     def preview(self, events: Events, include_mask: Array) -> None:  # noqa: B027
         """Take note of events, in any order, that `update` will be given."""
@@ -108,10 +111,11 @@ class WindowBounds(NamedTuple):
     span: int = 0
     ties: int = 0
 
-    def timeline(self, key_state: Events | None, new: Events, include_mask: Array) -> Timeline:
+    def timeline(self, aggregator: Aggregator, new: Events, include_mask: Array) -> Timeline:
         """The keys' state and some new events together, with the range that each new one sees."""
-        kept = (_NOTHING, _NOTHING) if key_state is None else key_state[:2]
-        return merge_timeline(kept, new[:2], include_mask, (self.delay, self.span, self.ties))
+        kept = (NOTHING, NOTHING) if aggregator.key_state is None else aggregator.key_state[:2]
+        whole = merge_timeline(kept, new[:2], include_mask, (self.delay, self.span, self.ties))
+        return retained(whole, self.delay, self.span, aggregator.exact_from)
 
 
 class HistoryAggregator(Aggregator):
@@ -125,7 +129,7 @@ class HistoryAggregator(Aggregator):
         self.encode = encode
 
     def update(self, events: Events, include_mask: Array) -> Ranges:
-        timeline = self._bounds.timeline(self.key_state, events, include_mask)
+        timeline = self._bounds.timeline(self, events, include_mask)
         values = events.values
         if self.key_state is not None:
             values = joined([self.key_state.values, values])
@@ -184,88 +188,16 @@ def take_lists(column: pa.Array, rows: Array) -> pa.Array:
     return lists_of(items, offsets[rows], offsets[rows + 1])
 
 
-def refuse_unsummable(rows: Rows, name: str, column: pa.Array) -> None:
-    """Refuse the rows whose value is too large for a window to add up."""
-    why = f"a window adds up numbers below {MAX_SUMMED:.0e}, and found {{}}".format
-    rows.refuse(np.abs(values_of(column)) >= MAX_SUMMED, name, column, why)
-
-
-class WindowAggregator(Aggregator):
-    """Gives one number about the values that an event sees, which are in the column `value`."""
-
-    def __init__(self, bounds: WindowBounds, take: str) -> None:
-        self._bounds, self._take = bounds, take
-
-    def update(self, events: Events, include_mask: Array) -> pa.Array:
-        timeline = self._bounds.timeline(self.key_state, events, include_mask)
-        # Only the latest matters to `since_last`, so nothing that is settled expires before it.
-        codes, *runs = interchangeable_runs(
-            timeline, not self._bounds.span or self._take == "since_last"
-        )
-        # Each gives the results, and each run's values combined into the parts that are kept.
-        if self._take == "since_last":
-            result, parts = _since_last(events, timeline), {"count": np.ones(len(codes), np.int64)}
-        elif self._take in ("min", "max"):
-            result, parts = self._extremes(_values(events, include_mask), timeline, runs)
-        else:
-            result, parts = self._sums(events, include_mask, timeline, runs)
-        values = pa.Table.from_arrays(list(map(column_of, parts.values())), list(parts))
-        self.key_state = Events(codes.copy(), gathered(timeline.times, runs[1] - 1), values)
-        return column_of(result)
-
-    def _kept(self, part: str) -> Array:
-        if self.key_state is None:
-            return _NOTHING
-        return values_of(buffers.unchunked(self.key_state.values[part]))
-
-    def _extremes(
-        self, values: Array, timeline: Timeline, runs: list[Array]
-    ) -> tuple[Array, dict[str, Array]]:
-        sign = 1 if self._take == "min" else -1
-        least = np.r_[self._kept("least"), sign * values + 0.0].take(timeline.sources)
-        result = sign * sliding_minima(least, timeline.starts, timeline.ends) + 0.0
-        return result, {"least": sliding_minima(least, *runs)}
-
-    def _sums(
-        self, events: Events, include_mask: Array, timeline: Timeline, runs: list[Array]
-    ) -> tuple[Array, dict[str, Array]]:
-        seen, counts = (timeline.starts, timeline.ends), np.zeros(len(include_mask))
-        sums = RangeSums(self._kept("count"), None, timeline.sources)
-        sums.add_to(counts, *seen)
-        parts = {"count": sums.of(*runs)}
-        if self._take == "count":
-            return counts, parts
-        names, totals = [f"digit_{power}" for power in DIGIT_POWERS], np.zeros(len(counts))
-        parts |= dict.fromkeys(names, np.zeros(len(runs[0]), np.int64))
-        digits = digits_of(_values(events, include_mask))
-        for name, power, new in reversed(list(zip(names, DIGIT_POWERS, digits, strict=True))):
-            if new.any() or self._kept(name).any():
-                sums = RangeSums(self._kept(name), new, timeline.sources)
-                sums.add_to(totals, *seen, float(DIGIT) ** power)
-                parts[name] = sums.of(*runs)
-        if self._take == "mean":
-            with np.errstate(invalid="ignore"):
-                totals /= counts
-            totals[counts == 0] = np.nan  # 0 / 0 has a sign, which depends on the CPU
-        return totals, parts
-
-
-def _values(events: Events, include_mask: Array) -> Array:
-    """A window's values, with 0 for those that do not count, which may be missing."""
-    values = values_of(buffers.unchunked(events.values["value"]))
-    return values if include_mask.all() else np.where(include_mask, values, 0)
-
-
-def _since_last(events: Events, timeline: Timeline) -> Array:
-    whole, rest = np.divmod(events.times - np.r_[0, timeline.times][timeline.ends], SECOND)
-    return np.where(timeline.ends > timeline.starts, whole + rest / SECOND, np.nan)
-
-
 class SessionAggregator(Aggregator):
     """Gives the number of each event's session within its key, from 1."""
 
     def __init__(self, gap: int) -> None:
         self._gap = gap
+
+    def settle(self, time: int, blank: Callable[[int], pa.Table]) -> None:
+        if (state := self.key_state) is not None:
+            is_last = np.r_[(np.diff(state.codes) != 0) | (state.times[1:] >= time), True]
+            self.key_state = state.take(np.flatnonzero(is_last[: len(state.codes)]))
 
     def update(self, events: Events, include_mask: Array) -> pa.Array:
         codes, times, numbers = events.codes, events.times, np.zeros(len(include_mask), np.int64)
@@ -286,7 +218,7 @@ class SessionAggregator(Aggregator):
         steps = np.where(is_first, np.maximum(numbers, 1), times - self._gap > np.roll(times, 1))
         running = np.cumsum(steps)
         numbers = running - (running - steps)[is_first][np.cumsum(is_first) - 1]
-        lasts = np.flatnonzero(np.roll(is_first, -1))
+        lasts = np.flatnonzero(np.roll(is_first | (times >= self.exact_from), -1))
         self.key_state = Events(
             codes[lasts], times[lasts], pa.table([column_of(numbers[lasts])], ["number"])
         )

@@ -1,12 +1,10 @@
 """The plan's batch back end: which rows of a block count, and what each node gives for them."""
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +13,18 @@ from shardmill.backends import batch as backend
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
 from shardmill.engine import event_names
-from shardmill.engine.aggregators import refuse_unsummable, take_lists
-from shardmill.engine.blocks.store import BlockStore
+from shardmill.engine.aggregators import take_lists
 from shardmill.engine.clock import LATEST, read_times
-from shardmill.engine.forgotten import FORGOTTEN, WITHHELD, ForgottenKeys
+from shardmill.engine.day_shard import DayShard
+from shardmill.engine.engine import Engine
+from shardmill.engine.forgotten import FORGOTTEN, WITHHELD
 from shardmill.engine.item_columns import with_drawn_values
 from shardmill.engine.preparing import Refuse, converted, converted_for, explode
-from shardmill.engine.side_table import SideTable, indexed, key_of, side_table_name
+from shardmill.engine.run_mode import RunMode
+from shardmill.engine.side_table import SideTable, key_of
 from shardmill.engine.state import Fitted
+from shardmill.engine.windows import refuse_unsummable
 from shardmill.errors import BadInput
-from shardmill.expressions.expr import Expr
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.compact import look_up_codes
@@ -32,8 +32,9 @@ from shardmill.kernels.missing import count_missing, is_present_in
 from shardmill.kernels.tokens import token_batches
 from shardmill.plan.lineage import Stage
 from shardmill.plan.plan import Node, Plan
+from shardmill.recipe.durations import SECOND, nanoseconds_in
 from shardmill.recipe.model import ADDED_LABEL, Derive
-from shardmill.recipe.op import Context, IdSpace, Kind, lowered, lowering_class
+from shardmill.recipe.op import Context, IdSpace, Kind, lowering_class
 from shardmill.recipe.row_rules import Filter, Join, refuse_beyond_float32, single
 from shardmill.recipe.time_rules import MAX_NEGATIVES, History, Window
 from shardmill.tables.coded import Dictionary
@@ -41,113 +42,29 @@ from shardmill.tables.format import RawRows
 from shardmill.tables.rows import NUMBERS, Reject, Rows
 from shardmill.tables.values import PLAIN, as_numbers, as_text, each_item, is_numeric
 
+# Why rows are dropped once they have served as events. The first are published later.
+WAITING, SHORT_HISTORY, DOWN_SAMPLED = (
+    "waiting for a label",
+    "with too short a history",
+    "down-sampled",
+)
+
 # Gives the annotations of the rows with these numbers.
 Annotate = Callable[[Array], dict[str, pa.Array]]
-
-
-# An expression, compiled: from the values of its columns to its own.
-Compiled = Callable[[backend.Scope, list[Any]], Any]
-
-
-@dataclass(frozen=True)
-class RunMode:
-    """How a plan is run: to fit, to transform later rows, or to serve. It picks the row rules."""
-
-    # Explode, filter and read labels. A request is one row as it stands.
-    filters: bool = True
-    # Split, down-sample and shuffle. Test data and requests keep their rows, in order.
-    samples: bool = True
-    # Whether the state was learnt from these very training rows.
-    in_fit: bool = True
-    max_bad_rows: int = 0
-    # Keep the events as they happened: none is dropped for its past, down-sampled or made up.
-    events: bool = False
-    # The hour of the dataset's latest rows, from which a split's `latest` counts back.
-    last_hour: int | None = None
-    # Where the first pass keeps what it has parsed, for the others. No result depends on it.
-    store: BlockStore | None = None
-
-    @property
-    def cache_identity(self) -> object:
-        return vars(self)
-
-
-class _Function(NamedTuple):
-    """A node's expression, compiled."""
-
-    compiled: Compiled
-    depends_on_rows: bool
-
-    @classmethod
-    def of(cls, expr: Expr | None) -> "_Function":
-        assert expr is not None
-        return cls(backend.compiled(expr), backend.depends_on_rows(expr))
-
-
-class Engine:
-    """Fitted state, ready for any number of threads. `steps` load now, and others when used."""
-
-    def __init__(
-        self,
-        fitted: Fitted,
-        pool: WorkerPool,
-        steps: list[str] | None = None,
-        *,
-        joins: bool = True,
-    ) -> None:
-        self.fitted = fitted
-        steps = list(fitted.steps) if steps is None else steps
-        if pool.memory:
-            pool.require_room(fitted.bytes_of(steps))
-
-        # By fitted step, and by any other node that has been computed.
-        self._functions: dict[str | Node, _Function] = dict(
-            zip(steps, pool.map(self._compiled_step, steps), strict=True)
-        )
-        self._compiling = threading.Lock()
-        # By each join's place in the recipe. A join that has none here is left out.
-        self.side_tables = {
-            index: SideTable(join, indexed(join, fitted.table(side_table_name(index))))
-            for index, join in enumerate(fitted.recipe.join if joins else ())
-        }
-
-    def function(self, node: Node) -> Compiled:
-        """What computes the node of an op or an expression."""
-        return self._function(node).compiled
-
-    def depends_on_rows(self, node: Node) -> bool:
-        """Whether a node may give one value two results, by the rows that it is in."""
-        return self._function(node).depends_on_rows
-
-    def compute_step_with(self, name: str, compiled: Compiled) -> None:
-        """Give a step a function of the caller's own, so that its table is not loaded."""
-        self._functions[name] = _Function(compiled, depends_on_rows=True)
-
-    def _function(self, node: Node) -> _Function:
-        if (key := node.step or node) not in self._functions:
-            with self._compiling:
-                if node.step and key not in self._functions:
-                    self._functions[key] = self._compiled_step(node.step)
-                elif key not in self._functions:
-                    self._functions[key] = _Function.of(lowered(node.op) if node.op else node.expr)
-        return self._functions[key]
-
-    def _compiled_step(self, name: str) -> _Function:
-        return _Function.of(lowered(self.fitted.plan.steps[name].op, self.fitted.state(name)))
-
-    @cached_property
-    def forgotten(self) -> ForgottenKeys:
-        """The keys whose rows are not admitted."""
-        return ForgottenKeys.load(self.fitted.root, self.fitted.files.values())
 
 
 class Batch:
     """The rows of one block that a recipe keeps."""
 
     def __init__(
-        self, engine: Engine, rows: Rows, mode: RunMode, annotate: Annotate | None = None
+        self,
+        engine: Engine,
+        rows: Rows,
+        mode: RunMode,
+        annotate: Annotate | None = None,
+        day: DayShard | None = None,
     ) -> None:
-        self.rows = rows
+        self.rows, self.plan, self._day = rows, engine.fitted.plan, day
         # Each row's time in nanoseconds, if the recipe has a `time` and the rows its column.
         self.times: Array | None = None
         # What the other rows of its keys say of each row, by the name of the aggregate.
@@ -199,14 +116,14 @@ class Batch:
 
     def passes(self, rule: Filter) -> Array:
         """A mask of the rows that pass a filter, or a test under a `where`."""
-        return np.asarray(values_of(self._uncached(self._engine.fitted.plan.conditions[rule])) == 1)
+        return np.asarray(values_of(self._uncached(self.plan.conditions[rule])) == 1)
 
     def derive(self, stage: Stage) -> None:
         """Add the column that a derivation makes, if the rows have those that it reads."""
         rule = stage.rule
         assert isinstance(rule, Derive)
         if self.rows.columns.keys() >= stage.reads.keys():
-            node = self._engine.fitted.plan.derivations[stage.place]
+            node = self.plan.derivations[stage.place]
             self.rows.put(rule.result, self._uncached(node))
             self.rows.forget_type(rule.result, is_exact=bool(rule.expr))
 
@@ -235,11 +152,17 @@ class Batch:
     def has_enough_past(self) -> Array:
         """A mask of the rows whose histories are as long as `at_least` asks, as far as known."""
         enough = np.ones(len(self.rows), np.bool_)
-        for node in self._engine.fitted.plan.look_backs:
+        for node in self.plan.look_backs:
             lengths = self.annotations.get(event_names.length_of(node.aggregate or ""))
             if isinstance(node.look_back, History) and lengths is not None:
                 enough &= values_of(lengths.fill_null(0)) >= node.look_back.at_least
         return enough
+
+    def is_mature(self) -> Array:
+        """A mask of the rows whose labels are complete."""
+        if not self._day or self._day.until is None or self.times is None:
+            return np.ones(len(self.rows), np.bool_)
+        return np.asarray(self.times <= self._day.until)
 
     def name_sessions(self, numbers: pa.Array) -> None:
         """Add the column of sessions: each row's key and its session's number."""
@@ -258,7 +181,7 @@ class Batch:
     @cached_property
     def _per_row(self) -> tuple[Array | None, ...]:
         in_fit = None
-        if self._mode.in_fit:
+        if self._mode.in_fit or self._mode.in_fit_steps:
             in_fit = np.ones(len(self.rows), bool) if self.splits is None else self.splits == 0
         return self.rows.row_numbers, in_fit
 
@@ -272,7 +195,7 @@ class Batch:
 
     def _admit(self) -> list[Reject]:
         """Apply the recipe's row rules, in their order, and give the bad rows."""
-        rows, mode, plan = self.rows, self._mode, self._engine.fitted.plan
+        rows, mode, plan = self.rows, self._mode, self.plan
         recipe = plan.recipe
         if recipe.explode and mode.filters:
             self.dropped["with no items"] += explode(rows, recipe.explode)
@@ -290,12 +213,14 @@ class Batch:
             self._follow_annotations()
         if recipe.downsample and mode.samples and not mode.events:
             keeps = recipe.downsample.keeps(rows, self.labels[recipe.labels[0].output_name])
-            self._drop(keeps if self.splits is None else keeps | (self.splits > 0), "down-sampled")
+            self._drop(keeps if self.splits is None else keeps | (self.splits > 0), DOWN_SAMPLED)
+        if self._day and self._day.repeats_rules:
+            return []
         return sorted(rejects, key=lambda reject: reject.line)
 
     def _run_stages(self) -> list[Reject]:
         """Derive and join columns. The rows of forgotten keys go before the first join."""
-        plan, filters = self._engine.fitted.plan, self._mode.filters
+        plan, filters = self.plan, self._mode.filters
         stages = (plan.columns if filters else plan.request_columns).stages
         first = next((at for at, s in enumerate(stages) if isinstance(s.rule, Join)), len(stages))
         for stage in stages[:first]:
@@ -324,9 +249,7 @@ class Batch:
         found = [forgotten.holds(name, key_of(rows, [name])) for name in names]
         rejects = self._filter(~np.any(found, axis=0), FORGOTTEN)
         # The cause quotes its column's value.
-        keys = {
-            each.name for name in names for each in self._engine.fitted.plan.columns[name].lineage
-        }
+        keys = {each.name for name in names for each in self.plan.columns[name].lineage}
         return [
             each._replace(text=WITHHELD, cause=WITHHELD if each.column in keys else each.cause)
             for each in rejects
@@ -341,7 +264,7 @@ class Batch:
 
     def _check(self) -> None:
         """Read all that can make a row bad, so that every pass finds the same bad rows."""
-        rows, mode, plan = self.rows, self._mode, self._engine.fitted.plan
+        rows, mode, plan = self.rows, self._mode, self.plan
         self._read_times()
         for label in plan.targets:
             if mode.filters and all(name in rows.columns for name in label.columns):
@@ -371,9 +294,10 @@ class Batch:
             for test in plan.recipe.tests_over_time:
                 if all(name in rows.columns for name in test.columns):
                     self.passes(test)
-            for node in plan.look_backs:
-                if isinstance(node.look_back, Window) and node.look_back.take in ("sum", "mean"):
-                    refuse_unsummable(rows, node.origin.column or "", self.value(node.inputs[0]))
+            for node in plan.own_look_backs:
+                if isinstance(node.look_back, Window) and node.look_back.adds_up:
+                    source = node.inputs[0]
+                    refuse_unsummable(rows, source.origin.column or "", self.value(source))
 
     def _is_parsed(self, node: Node) -> bool:
         """Whether a node is an input column that has been parsed, and so makes no row bad."""
@@ -389,6 +313,12 @@ class Batch:
         if event_names.CORE in self.annotations:
             for at, column in enumerate(recipe.core):
                 self._drop(self._numbers(event_names.CORE) != at, f"outside the core of {column}")
+        for label in recipe.labels_from_logs:
+            if (name := event_names.credited(label.output_name)) in self.annotations:
+                # A row with no event has waited the whole time.
+                otherwise = nanoseconds_in(label.within) / SECOND if label.take == "delay" else 0
+                values = self.annotations.pop(name).cast(pa.float64()).fill_null(otherwise)
+                self.labels[label.output_name] = values_of(values)
         if event_names.SESSION in self.annotations:
             self.name_sessions(self.annotations[event_names.SESSION])
         if recipe.split and event_names.LAST_ROWS in self.annotations:
@@ -402,7 +332,12 @@ class Batch:
             self.splits = recipe.split.assign(self.rows)
         if mode.events:
             return
-        self._drop(self.has_enough_past(), "with too short a history")
+        if self._day and self._day.repeats_rules:
+            self.dropped.clear()
+        if self._day and self._day.after is not None and self.times is not None:
+            self.keep(self.times > self._day.after)
+        self._drop(self.is_mature(), WAITING)
+        self._drop(self.has_enough_past(), SHORT_HISTORY)
         if event_names.GROUP_END in self.annotations:
             self._drop(self._numbers(event_names.GROUP_END) >= 0, "with no key to group by")
             self._drop(self._numbers(event_names.GROUP_END) == 0, "merged into their key's row")
@@ -431,7 +366,7 @@ class Batch:
         places = np.where(copies == 0, originals, count + offsets[originals] + copies - 1)
         for name, column in values.items():
             rows.put(name, column.take(column_of(places)))
-        columns = self._engine.fitted.plan.columns
+        columns = self.plan.columns
         following = columns.following(*drawn)
         for stage in (each for each in columns.stages if not following.isdisjoint(each.reads)):
             if isinstance(stage.rule, Join):
@@ -451,7 +386,8 @@ class Batch:
         if not column.null_count:
             return column
         if isinstance(node.look_back, Window):
-            return column.fill_null(0 if node.look_back.take in ("count", "sum") else np.nan)
+            empty = 0 if node.look_back.is_zero_when_empty else np.nan
+            return column.fill_null("" if node.type.kind is Kind.TEXT else empty)
         return buffers.list_column(*buffers.items_of(column))
 
     def _filter(self, passes: Array, reason: str = "filtered") -> list[Reject]:
@@ -529,6 +465,7 @@ class Batch:
 
         def context() -> Context:
             row_numbers, in_fit = self._per_row
+            in_fit = in_fit if self._mode.in_fit or node.step in self._mode.in_fit_steps else None
             per_row: list[Any] = [row_numbers, self.labels.get(label), in_fit]
             if offsets is not None:
                 per_row = [a if a is None else a.repeat(np.diff(offsets)) for a in per_row]

@@ -12,8 +12,8 @@ from shardmill.kernels.buffers import Array, text_of, values_of
 from shardmill.kernels.timelines import parse_unix_times
 from shardmill.kernels.times import EXCEL, UNIX_UNITS, moment_of, seconds_of, why_not_a_time
 from shardmill.kernels.token_table import TokenTable
+from shardmill.recipe.durations import SECOND
 from shardmill.recipe.row_rules import single
-from shardmill.recipe.time_rules import SECOND
 from shardmill.tables.rows import TIMES, Rows
 from shardmill.tables.values import EXACT_IN_FLOAT, as_numbers
 

@@ -16,6 +16,11 @@ def length_of(history: str) -> str:
     return f"length.{history.removeprefix('history.')}"
 
 
+def credited(label: str) -> str:
+    """The annotation with a label from a second log. It is null where no event is credited."""
+    return f"label.{label}"
+
+
 def drawn_with(column: str) -> str:
     """The annotation with the values that a column has for a row's drawn items."""
     return f"{NEGATIVES}.{column}"

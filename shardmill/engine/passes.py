@@ -13,10 +13,10 @@ from shardmill.core.identity import digest
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block, Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.batch import RunMode
 from shardmill.engine.blocks.parsed import ParsedBlock, ParsedRows
 from shardmill.engine.blocks.parsing import Parser, finished
 from shardmill.engine.blocks.store import Part, Parts
+from shardmill.engine.run_mode import RunMode
 from shardmill.kernels import buffers
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plan.plan import Plan
@@ -25,6 +25,7 @@ from shardmill.storage import store
 from shardmill.tables import scanning
 from shardmill.tables.coded import Dictionary
 from shardmill.tables.format import RawRows
+from shardmill.tables.row_copies import is_copy
 from shardmill.tables.rows import Rows
 
 Result = TypeVar("Result")
@@ -64,6 +65,8 @@ class Pass:
         self.dictionaries = _dictionaries(self._stored, readings.counted) if self._stored else {}
         self._size = VALUE_BYTES * len(readings.columns) * sum(shard.rows for shard in shards)
         self._parser = None
+        # A parsed block has no room for the places of a copy's rows.
+        keeps = keeps and not any(map(is_copy, shards))
         if self._store and keeps and not self._stored and self._store.has_room(self._size):
             self._parser = Parser(plan, readings, self._tables(), is_request=not mode.filters)
         self._gates = Gates(gates + len(self._parser.tables if self._parser else ()))

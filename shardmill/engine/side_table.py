@@ -1,6 +1,7 @@
 """A table whose columns are joined to each row by a key."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,8 @@ from shardmill.kernels.grouping import by_key_and_time
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.times import second_of
 from shardmill.kernels.token_table import TokenIndex, TokenTable
+from shardmill.recipe.durations import nanoseconds_in
 from shardmill.recipe.row_rules import Join, for_each_row, single
-from shardmill.recipe.time_rules import nanoseconds_in
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables import scanning
@@ -112,19 +113,48 @@ def without_keys(table: pa.Table, join: Join, forgotten: ForgottenKeys) -> pa.Ta
     return table.filter(pa.array(~forgotten.holds_part(join.keys, keys, KEY_SEPARATOR)))
 
 
-def differences(join: Join, compared: set[str], old: pa.Table, new: pa.Table) -> tuple[int, int]:
-    """How many rows of a stored side table have changed in some columns, and how many are new."""
+class Differences(NamedTuple):
+    """How a stored side table has changed, in its keys and some of its columns."""
+
+    changed: int
+    added: int
+    removed: int
+    # With `as_of`: the earliest time of a row that differs. Rows cut off at the start do not count.
+    since: int | None
+
+
+def differences(join: Join, compared: Collection[str], old: pa.Table, new: pa.Table) -> Differences:
+    """Compare two versions of a stored side table."""
+    import pyarrow.compute as pc
+
+    keys = ["key", "time"] if join.as_of else ["key"]
 
     def plain(table: pa.Table) -> pa.Table:
-        keys = [0, table.num_columns - 1] if join.as_of else [0]
-        own = [at + 1 for at, name in enumerate(join.columns) if name in compared]
-        columns = [table.column(at).cast(pa.large_string()).fill_null("") for at in (*keys, *own)]
-        return pa.table(columns, [str(at) for at in range(len(columns))])
+        own = {
+            str(at): table.column(at) for at, name in enumerate(join.columns, 1) if name in compared
+        }
+        columns = {
+            name: _comparable(each) for name, each in {"key": table.column(0), **own}.items()
+        }
+        return pa.table(columns | ({"time": table.columns[-1]} if join.as_of else {}))
 
     old, new = plain(old), plain(new)
     differing = new.join(old, old.column_names, join_type="left anti")
-    added = differing.join(old, old.column_names[: 2 if join.as_of else 1], join_type="left anti")
-    return len(differing) - len(added), len(added)
+    added = differing.join(old, keys, join_type="left anti")
+    removed, since = old.join(new, keys, join_type="left anti"), None
+    if join.as_of:
+        inside = removed["time"].filter(pc.greater_equal(removed["time"], pc.min(new["time"])))
+        since = pc.min(
+            pa.chunked_array([*differing["time"].chunks, *inside.chunks], pa.int64())
+        ).as_py()
+    return Differences(len(differing) - len(added), len(added), len(removed), since)
+
+
+def _comparable(column: pa.ChunkedArray) -> pa.Array:
+    import pyarrow.compute as pc
+
+    text = each_item(column.combine_chunks(), lambda items: items.cast(pa.string()).fill_null(""))
+    return (pc.binary_join(text, KEY_SEPARATOR) if buffers.is_list(text) else text).fill_null("")
 
 
 def key_of(rows: Rows, names: Sequence[str], *, whole_only: bool = False) -> pa.Array:
@@ -185,10 +215,13 @@ class SideTable:
         if checks:
             self._require_same_clock(rows, times)
             self._require_same_spelling(rows, np.flatnonzero(found < 0)[:TRIED_TOKENS])
-        if self.join.as_of and times is not None:
+        if self.join.as_of and times is not None and len(self._times):
             wanted = found << 32 | np.searchsorted(self._times, times, "right")
             latest = np.searchsorted(self._versions, wanted, "right") - 1
             found = np.where((latest >= 0) & (self._versions[latest] >> 32 == found), latest, -1)
+            if self.join.within:
+                since = self._times[(self._versions[latest] & 0xFFFFFFFF) - 1]
+                found[since < times - nanoseconds_in(self.join.within)] = -1
         places = pa.array(found, mask=found < 0)
         for name, column in self._columns.items():
             rows.put(name, column.take(places))

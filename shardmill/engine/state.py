@@ -13,12 +13,12 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from shardmill.core.base import Model, explain, require_readable
+from shardmill.core.history import History
 from shardmill.core.identity import digest
 from shardmill.core.manifest import Manifest, StoredFile, TaskResult, require_intact
 from shardmill.core.names import MAX_FILE_NAME, shortened
 from shardmill.core.table import Shape
 from shardmill.core.task_context import TaskContext
-from shardmill.core.workspace import Workspace
 from shardmill.engine.exchange import ByteRange
 from shardmill.engine.forgotten import forgotten_files
 from shardmill.errors import BadInput
@@ -32,7 +32,8 @@ from shardmill.tables.schema import Schema
 from shardmill.tables.types import ColumnType, InputSchema
 
 # Version 4 brought the columns' stored types, `expr`, and derivations of joined columns.
-STATE_VERSION = 4
+# Version 5 brought second logs, and stored pasts in segments.
+STATE_VERSION = 5
 STATE_FILE = "fitted/state.json"
 GROUP_ROWS = 1 << 20
 
@@ -44,6 +45,8 @@ class StoredStep(Model):
     ids: IdSpace | None = None
     table: str | None = None
     warning: str | None = None
+    # For a feature that was added later, the publication in which it was fitted.
+    publication: int | None = None
 
 
 class StateResult(TaskResult):
@@ -105,6 +108,7 @@ class StateFile(Model):
     steps: dict[str, StoredStep]
     slots: dict[str, Slot]
     last_time: int | None = None
+    exact_from: int | None = None
 
 
 class _LazyState(State):
@@ -129,6 +133,8 @@ class Fitted:
     last_time: int | None = None
     # By step, the rows of its table that one shard needs, where the whole is too large to load.
     vocabulary_slices: dict[str, list[ByteRange]] = field(default_factory=dict)
+    # The stored pasts can be cut at any time from this one on. Default: at `last_time` alone.
+    exact_from: int | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -147,6 +153,14 @@ class Fitted:
             self.vocabulary_slices,
         )
         return digest(parts)
+
+    def of_log(self, name: str | None) -> "Fitted":
+        """This state as a second log's plan sees it. None stands for the main log."""
+        if name is None:
+            return self
+        plan = self.plan.logs[name]
+        steps = {key: step for key, step in self.steps.items() if key in plan.steps}
+        return replace(self, plan=plan, steps=steps, slots={}, last_time=None)
 
     def with_state(self, result: StateResult) -> "Fitted":
         """This state, with a task's steps and tables added."""
@@ -249,7 +263,12 @@ class Fitted:
         types = {output.name: output.type for output in self.plan.outputs}
         plan = StoredPlan(input=self.plan.schema, features=types)
         state = StateFile(
-            recipe=self.recipe, plan=plan, steps=steps, slots=self.slots, last_time=self.last_time
+            recipe=self.recipe,
+            plan=plan,
+            steps=steps,
+            slots=self.slots,
+            last_time=self.last_time,
+            exact_from=self.exact_from,
         )
         return state.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
@@ -314,7 +333,7 @@ def load_fitted(root: str, manifest: Manifest, *, checks_tables: bool = True) ->
     if manifest.job != "ctr":
         raise BadInput(f"{root} holds the output of `{manifest.job}`, not of a recipe.")
     own = [file for file in manifest.files if file.name.startswith("fitted/")]
-    files = {file.name: file for file in Workspace(root).located(own)}
+    files = {file.name: file for file in History(root).located(own)}
     require_intact((f for f in files.values() if checks_tables or f.name == STATE_FILE), root)
     uri = files[manifest.file(STATE_FILE).name].uri(root)
     files = {name: file for name, file in files.items() if name.endswith(".parquet")}
@@ -335,7 +354,10 @@ def fitted_from_json(
     schema = state.plan.input if state.plan else _schema_of_version_1(recipe, written)
     if state.format_version < 4:
         schema = schema.model_copy(update={"plain_values": False, "derives_from_joins": False})
-    return Fitted(Plan(recipe, schema), root, state.steps, files, state.slots, state.last_time)
+    plan = Plan(recipe, schema)
+    return Fitted(
+        plan, root, state.steps, files, state.slots, state.last_time, exact_from=state.exact_from
+    )
 
 
 def _recipe_of_version_2(recipe: Recipe) -> Recipe:

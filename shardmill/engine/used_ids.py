@@ -9,7 +9,8 @@ import pyarrow as pa
 from shardmill.core.base import require_readable
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.batch import Batch, Engine
+from shardmill.engine.batch import Batch
+from shardmill.engine.engine import Engine
 from shardmill.engine.events import keyed_aggregates, state_files
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, is_list, items_of, values_of
@@ -103,9 +104,9 @@ def find_used_ids(task: TaskContext, fitted: Fitted, records: Sequence[StoredFil
         ):
             steps = sorted({node.step for node in aggregate.node.lineage if node.step})
             engine = Engine(fitted, task.pool, steps, joins=False)
-            for file in state_files.key_state_files(fitted.files, aggregate.name):
-                if file.rows:
-                    values = state_files.values_in(fitted.table(file.name))
-                    used.mark(aggregate.node.step, aggregate.encoded(engine, values))
+            for table in filter(len, state_files.read_key_state(fitted, aggregate.name)):
+                used.mark(
+                    aggregate.node.step, aggregate.encoded(engine, state_files.values_in(table))
+                )
     task.write(USED_IDS, "work", used.to_bytes())
     return TaskResult()

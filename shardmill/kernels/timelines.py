@@ -11,6 +11,7 @@ from shardmill.kernels.machine import select
 
 U = np.uint64
 NO_KEY = 2**31 - 1
+NEVER = 2**63 - 1
 # Sums are kept as four whole digits in this base, two of them after the point. Integers add up
 # alike in any order, where a running float would drift.
 DIGIT = 2**31
@@ -134,29 +135,54 @@ def _merge(
     return total, key_count
 
 
-def interchangeable_runs(timeline: Timeline, settled_are_alike: bool) -> tuple[Array, Array, Array]:
+def retained(timeline: Timeline, delay: int, span: int, exact_from: int) -> Timeline:
+    """The timeline with ages as of `exact_from` at the latest, for rows that may yet come then."""
+    if exact_from != NEVER:
+        _limit_ages(timeline.times, timeline.keys, exact_from - span, exact_from - delay)
+    return timeline
+
+
+@kernel
+def _limit_ages(times: Array, keys: Array, expired_before: int, settled_before: int) -> None:
+    first = 0
+    for key in range(len(keys)):
+        own = times[first : keys[key, 3]]
+        keys[key, 1] = min(keys[key, 1], first + np.searchsorted(own, expired_before))
+        keys[key, 2] = min(keys[key, 2], first + np.searchsorted(own, settled_before))
+        first = keys[key, 3]
+
+
+def interchangeable_runs(
+    timeline: Timeline, settled_are_alike: bool, epoch: int = 0
+) -> tuple[Array, Array, Array]:
     """The code, start and end of each run of events that any later event sees all or none of.
 
-    Events of one time are a run. With `settled_are_alike`, so are all that no delay hides any more.
-    Those that have expired are in none.
+    Events of one time are a run. With `settled_are_alike`, so are all that no delay hides any more,
+    or with `epoch`, those of them in one stretch of that length. Expired events are in none.
     """
     room = len(timeline.times) + 1
-    codes, starts, ends = (allocate(room, kind) for kind in (np.int32, PLACE, PLACE))
-    count = _find_runs(timeline.times, timeline.keys, settled_are_alike, codes, starts, ends)
-    return codes[:count], starts[:count], ends[:count]
+    runs = allocate(room, np.int32), allocate(room, PLACE), allocate(room, PLACE)
+    count = _find_runs(timeline.times, timeline.keys, settled_are_alike, epoch, runs)
+    return runs[0][:count], runs[1][:count], runs[2][:count]
 
 
 @kernel
 def _find_runs(
-    times: Array, keys: Array, settled_are_alike: bool, codes: Array, starts: Array, ends: Array
+    times: Array, keys: Array, settled_are_alike: bool, epoch: int, runs: tuple[Array, Array, Array]
 ) -> int:
-    count = 0
+    (codes, starts, ends), count = runs, 0
     for key in range(len(keys)):
         code, start, settled, total = keys[key, 0], keys[key, 1], keys[key, 2], keys[key, 3]
         if start == total:
             continue
         codes[count], starts[count] = code, start
-        for at in range(max(start + 1, settled if settled_are_alike else 0), total):
+        settled = max(start + 1, settled if settled_are_alike else 0)
+        for at in range(start + 1, settled if epoch else 0):
+            if times[at] // epoch != times[at - 1] // epoch:
+                ends[count] = starts[count + 1] = at
+                codes[count + 1] = code
+                count += 1
+        for at in range(settled, total):
             # Written for every event, since which ones begin a run cannot be predicted.
             ends[U(count)] = starts[U(count + 1)] = at
             codes[U(count + 1)] = code

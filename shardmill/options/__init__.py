@@ -41,5 +41,7 @@ FLOWS = JOBS | {
     "seqfile-pack": Job(
         "seqfile_pack", "SeqfilePackOptions", "a folder of images to SequenceFiles"
     ),
+    "restate": Job("restate", "RestateOptions", "replace published days by corrected ones"),
+    "rollback": Job("rollback", "RollbackOptions", "go back to an earlier publication"),
     "forget": Job("forget", "ForgetOptions", "erase keys from a dataset for good"),
 }

@@ -31,6 +31,7 @@ _MOST_UNITS = 5000
 Share = Annotated[float, Field(ge=0, le=1)]
 _NEED_APPEND = (
     "grow", "keep", "reuse_ids", "max_unseen", "max_drift", "max_label_change", "accept", "skip",
+    "restate",
 )  # fmt: skip
 
 
@@ -62,7 +63,8 @@ class CtrOptions(TableOptions):
     common: ClassVar[tuple[str, ...]] = ("label", "recipe", "format", "append", "rows_per_shard")
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
         "vocabularies": ("fitted", "fea_map"),
-        "appending": ("spare_share", "grow", "keep", "reuse_ids"),
+        "appending": ("spare_share", "grow", "keep", "reuse_ids", "final"),
+        "correcting the past": ("restate", "keep_publications"),
         "checking each new day": ("max_unseen", "max_drift", "max_label_change", "accept", "skip"),
     }
     paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "recipe", "fitted", "trace")
@@ -93,7 +95,7 @@ class CtrOptions(TableOptions):
     )
     append: bool = Field(
         False,
-        description="Add only new files to the output. Published ids and shards never change.",
+        description="Add only new files to the output. Published ids never change.",
     )
     spare_share: float = Field(
         0.25,
@@ -110,12 +112,26 @@ class CtrOptions(TableOptions):
     keep: Annotated[str, AfterValidator(_window)] | None = Field(
         None,
         description="With append: keep only the last inputs, as in 30, or those of the last days "
-        "by the recipe's time, as in 30d. Older shards are deleted. Default: keep all.",
+        "by the recipe's time, as in 30d. Older shards leave the dataset. Default: keep all.",
     )
     reuse_ids: bool = Field(
         False,
         description="With keep: once spare ids have run out, give new tokens the ids of tokens "
         "that occur in none of the days kept.",
+    )
+    final: bool = Field(
+        False,
+        description="For a label from a second log: both logs are complete, so no row need wait.",
+    )
+    restate: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        [],
+        description="With append: corrected inputs, which replace the published ones of the same "
+        "name. Later rows that saw them are written again.",
+    )
+    keep_publications: Annotated[int, Field(ge=1, le=1000)] | None = Field(
+        None,
+        description="How many versions of the dataset stay readable, to load or roll back to. "
+        "Default: as last given, or 7.",
     )
     max_unseen: Share | None = Field(
         None,

@@ -142,6 +142,6 @@ def _sql_type(node: Node) -> SqlType:
     kind, rule = node.type.kind, node.look_back
     if node.sql_type not in (None, SqlType.ANY):
         return node.sql_type or SqlType.ANY
-    if kind is Kind.ID or (isinstance(rule, Window) and rule.take == "count"):
+    if kind is Kind.ID or (isinstance(rule, Window) and rule.take in ("count", "distinct")):
         return SqlType.WHOLE
     return SqlType.NUMBER if kind is Kind.NUMBER else SqlType.ANY

@@ -54,8 +54,13 @@ class Node:
 
     @cached_property
     def origin(self) -> "Node":
-        """The input column that errors name."""
-        return self.inputs[0].origin if self.inputs else self
+        """The input column that errors name. A look back at a second log is its own origin."""
+        return self.inputs[0].origin if self.inputs and not self.log else self
+
+    @property
+    def log(self) -> str | None:
+        """The second log that it looks back at, if any."""
+        return self.look_back.log if isinstance(self.look_back, History | Window) else None
 
     @cached_property
     def token_column(self) -> str | None:

@@ -3,7 +3,7 @@
 It has the features' nodes and those of the row rules. Every back end follows this one plan.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -41,20 +41,28 @@ class Step:
     name: str
     op: FittedOp
     nodes: list[Node] = field(default_factory=list)
+    # Those that take a second log's rows. That log's own plan has a step of the same name.
+    log_nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def all_nodes(self) -> list[Node]:
+        return [*self.nodes, *self.log_nodes]
 
     @property
     def level(self) -> int:
-        return self.nodes[0].level
+        return self.all_nodes[0].level
 
     @cached_property
     def statistic_key(self) -> str:
         """What is gathered for this step, without the thresholds that are applied later."""
         return digest(
             [
-                [node.inputs for node in self.nodes],
+                [node.inputs for node in self.all_nodes],
                 self.op.takes,
                 self.op.statistic(),
                 self.op.label_name,
+                # A second log may have a column of the same name.
+                self.name if self.log_nodes else None,
             ]
         )
 
@@ -99,6 +107,15 @@ class Plan:
     ) -> None:
         self.recipe = recipe
         self.schema = schema or InputSchema()
+        # The plan that makes events of each second log's rows.
+        self.logs = {
+            name: Plan(
+                recipe.of_log(name),
+                (self.schema.logs or {}).get(name),
+                is_complete=is_complete and name in (self.schema.logs or {}),
+            )
+            for name in recipe.logs
+        }
         order = self.schema.derives_from_joins
         self.columns = Lineage(recipe, derives_from_joins=order)
         self.request_columns = Lineage(recipe, derives_from_joins=order, for_requests=True)
@@ -119,8 +136,13 @@ class Plan:
         self._add_features(replace(names, features=self._derived, add=self._add))
         self._check_order()
 
-    def for_input(self, layouts: Sequence[Layout]) -> "Plan":
+    def for_input(
+        self, layouts: Sequence[Layout], of_logs: Mapping[str, Sequence[Layout]] | None = None
+    ) -> "Plan":
         """Compile the recipe for files of these layouts, and refuse what their types rule out."""
+        logs = {
+            name: self.logs[name].for_input(own).schema for name, own in (of_logs or {}).items()
+        }
         padded = {output.node.origin.column for output in self.outputs if output.feature.pad_to}
         in_rules = (node for rule in self.rules for node in rule.lineage if node.sql)
         read = [*self.nodes, *(source for node in in_rules for source in node.inputs)]
@@ -145,7 +167,9 @@ class Plan:
         has_commas = any(layout.decimal == "," for layout in layouts)
         wanted = self.wanted(labelled=True)
         types = types_in(layouts, [*wanted.required, *wanted.optional])
-        schema = InputSchema(shapes=shapes, decimal="," if has_commas else ".", types=types)
+        schema = InputSchema(
+            shapes=shapes, decimal="," if has_commas else ".", types=types, logs=logs or None
+        )
         if not (plan := self._for_last_input) or plan.schema != schema:
             plan = Plan(self.recipe, schema, is_complete=True)
             plan._check_types()
@@ -173,12 +197,12 @@ class Plan:
 
     @cached_property
     def targets(self) -> list[Label]:
-        """The labels, and the other columns that ops learn from."""
+        """The labels that are read from the rows, and the other columns that ops learn from."""
         labels = {label.output_name: label for label in self.recipe.labels}
         for step in self.steps.values():
             if name := step.op.label_name:
                 labels.setdefault(name, Label(column=name, kind="number"))
-        return list(labels.values())
+        return [label for label in labels.values() if not label.log]
 
     @property
     def served_columns(self) -> list[str]:
@@ -210,7 +234,8 @@ class Plan:
     def event_columns(self) -> list[str]:
         """The columns that an event needs, to be seen by later rows."""
         recipe = self.recipe
-        needed: list[str | Column] = [n for e in self.look_backs for n in e.inputs[0].columns_as()]
+        own = self.own_look_backs
+        needed: list[str | Column] = [name for each in own for name in each.inputs[0].columns_as()]
         needed += self.keys_over_time
         needed += [name for rule in self.conditions for name in rule.columns]
         needed += [key for keys in self.columns.join_keys for key in keys]
@@ -256,6 +281,11 @@ class Plan:
         return [node for node in self.nodes if node.look_back]
 
     @property
+    def own_look_backs(self) -> list[Node]:
+        """Those that take their values from the rows that this plan reads."""
+        return [node for node in self.look_backs if node.log not in self.logs]
+
+    @property
     def keys_over_time(self) -> list[str]:
         """The columns by which histories, windows and sessions know a key."""
         rules = [*(node.look_back for node in self.look_backs), self.recipe.sessions]
@@ -277,6 +307,7 @@ class Plan:
         used += [key for keys in self.columns.join_keys for key in keys]
         used += [name for rule in self.conditions for name in rule.columns]
         used += [*self.keys_over_time, *([recipe.time.column] if recipe.time else ())]
+        used += [name for label in recipe.labels_from_logs for name in label.columns]
         if whole:
             drawn = (recipe.negatives.column, *recipe.negatives.by) if recipe.negatives else ()
             used += [*recipe.core, *drawn]
@@ -329,6 +360,10 @@ class Plan:
             together = tuple(names_in(feature.expr)) if feature.expr else feature.cross
             sources: list[tuple[str, ...]] = [(name,) for name in feature.columns] or [together]
             for name, columns in zip(feature.output_names, sources, strict=True):
+                if feature.log and (feature.history or feature.log not in self.logs):
+                    node = self._of_log(name, columns, feature, names)
+                    self.outputs.append(OutputFeature(name, node, feature))
+                    continue
                 node = self._chain(name, columns, feature, names)
                 if name not in columns:
                     self._derived[name] = node
@@ -353,6 +388,54 @@ class Plan:
                     OutputFeature(name, node, Feature(columns=(name,), type=written_as))
                 )
 
+    def _of_log(
+        self, name: str, columns: tuple[str, ...], feature: Feature, names: Namespace
+    ) -> Node:
+        """A look back at a second log. Its own plan makes it, and the main plan takes it over."""
+        if not (plan := self.logs.get(feature.log or "")):
+            if feature.history:
+                item = self._chain(name, columns, feature, names)
+                return self._history(name, item, feature.history)
+            return self._window(name, columns, feature, names)
+        node = self._add(plan.node_of(name))
+        for each in reversed(node.item.lineage):
+            if each.step:
+                step = self.steps.setdefault(each.step, Step(each.step, plan.steps[each.step].op))
+                step.log_nodes.append(each)
+                self._require_one_level(name, step, each)
+        if name not in columns:
+            self._derived[name] = node
+        return node
+
+    def node_of(self, feature: str) -> Node:
+        """The node that gives a feature."""
+        return next(output.node for output in self.outputs if output.name == feature)
+
+    def _window(
+        self, name: str, columns: tuple[str, ...], feature: Feature, names: Namespace
+    ) -> Node:
+        assert feature.window is not None
+        if plan := self.logs.get(feature.log or ""):
+            return self._add(plan.node_of(name))
+        take, ops = feature.window.take, feature.ops
+        gives_text = take == "last" and bool(ops) and ops[0].op.takes is Kind.TEXT
+        gives_text &= not (feature.fills_with_nan and len(ops) == 1)
+        takes_text = gives_text or take in ("count", "since_last", "distinct")
+        kind = Kind.TEXT if takes_text else Kind.NUMBER
+        source = self._windowed(name, columns[0] if columns else "", kind, feature, names)
+        gives_text &= source.type.kind is Kind.TEXT
+        result = ColumnType(kind=Kind.TEXT if gives_text else Kind.NUMBER)
+        return self._add(
+            Node(result, (source,), look_back=feature.window, aggregate=f"window.{name}")
+        )
+
+    def _require_one_level(self, feature: str, step: Step, node: Node) -> None:
+        if node.level != step.level:
+            raise BadInput(
+                f"Feature {feature}: the ops that share {step.op.shared_name!r} must each come "
+                "after the same number of fitted ops."
+            )
+
     def _chain(
         self, name: str, columns: tuple[str, ...], feature: Feature, names: Namespace
     ) -> Node:
@@ -366,12 +449,7 @@ class Plan:
             parts = tuple(self._source(each.name, Kind.TEXT) for each in cross.columns)
             node = self._add(Node(ColumnType(kind=Kind.TEXT), parts, expr=cross))
         elif feature.window:
-            kind = Kind.TEXT if feature.window.take in ("count", "since_last") else Kind.NUMBER
-            source = self._windowed(name, columns[0] if columns else "", kind, feature, names)
-            numbers = ColumnType(kind=Kind.NUMBER)
-            node = self._add(
-                Node(numbers, (source,), look_back=feature.window, aggregate=f"window.{name}")
-            )
+            node = self._window(name, columns, feature, names)
         elif feature.expr:
             # `coalesce(a, b)` has the input's own values, which may be long ids.
             exact, rest = _on_numerals(ops)
@@ -392,11 +470,7 @@ class Plan:
             # A vocabulary counts each event once, however many histories hold it.
             if node not in step.nodes or not looks_across_rows(self.recipe):
                 step.nodes.append(node)
-            if node.level != step.level:
-                raise BadInput(
-                    f"Feature {name}: the ops that share {op.shared_name!r} must each come after "
-                    "the same number of fitted ops."
-                )
+            self._require_one_level(name, step, node)
         if text_fill and node.type.kind is Kind.TEXT:
             node = self._add(Node(text_fill.output_type(node.type), (node,), op=text_fill))
         return node

@@ -36,6 +36,7 @@ def readings_of(plan: Plan, *, whole: bool) -> Readings:
         if label.column in kinds:
             kinds[label.column].add(Kind.NUMBER if label.is_numeric else Kind.TEXT)
     keys = [*plan.keys_over_time, *(key.name for own in plan.columns.join_keys for key in own)]
+    keys += [name for label in recipe.labels_from_logs for name in label.columns]
     keys += [*recipe.core, recipe.split.needed_column or ""] if recipe.split else recipe.core
     for name in kinds.keys() & set(keys):
         kinds[name].add(Kind.TEXT)

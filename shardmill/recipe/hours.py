@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from shardmill.kernels.buffers import Array
-from shardmill.recipe.time_rules import nanoseconds_in
+from shardmill.recipe.durations import nanoseconds_in
 
 HOUR = nanoseconds_in("1h")
 HOURS_A_DAY = 24

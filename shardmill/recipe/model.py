@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    ModelWrapValidatorHandler,
     PlainSerializer,
     PlainValidator,
     PositiveInt,
+    StringConstraints,
     TypeAdapter,
     ValidationError,
     field_validator,
@@ -20,6 +22,7 @@ from shardmill.core.table import TableInput
 from shardmill.core.yaml_file import dump_yaml
 from shardmill.errors import nearest_name
 from shardmill.recipe.op import OPS, BaseOp, FittedOp
+from shardmill.recipe.paths import RecipePath
 from shardmill.recipe.row_rules import (
     Downsample,
     Explode,
@@ -32,11 +35,20 @@ from shardmill.recipe.row_rules import (
     require_one_source,
 )
 from shardmill.recipe.splits import Split
-from shardmill.recipe.time_rules import Group, History, Negatives, Sessions, Time, Window
+from shardmill.recipe.time_rules import (
+    Group,
+    History,
+    Negatives,
+    Sessions,
+    Time,
+    Window,
+    single_windows,
+)
 from shardmill.tables.format import WRITERS
 
-# Version 2 brought `expr`. A recipe is written with the lowest version that can say it.
-RECIPE_VERSION = 2
+# Version 2 brought `expr`, and 3 brought `logs`, `lateness`, more of `take`, and a join's `within`.
+# A recipe is written with the lowest version that can say it.
+RECIPE_VERSION = 3
 # What `negatives` calls the label that it adds to a recipe that has none.
 ADDED_LABEL = "label"
 BLOCK_VALUES = 5_000_000
@@ -125,6 +137,12 @@ class Feature(Model):
         return self
 
     @property
+    def log(self) -> str | None:
+        """The second log that it is made from, if any."""
+        rule = self.history or self.window
+        return rule.log if rule else None
+
+    @property
     def fills_with_nan(self) -> bool:
         """Whether the last op is `fill: nan`."""
         return any(step.as_written() == {"fill": {"value": "nan"}} for step in self.ops[-1:])
@@ -165,6 +183,24 @@ class Derive(Model):
         return columns_read(self.column, self.expr)
 
 
+class Log(Model):
+    """A second log, such as orders beside impressions. `path` is any input that a run accepts."""
+
+    path: Annotated[tuple[RecipePath, ...], BeforeValidator(_as_list)] = Field(min_length=1)
+    time: Time
+    input: TableInput = TableInput()
+    derive: tuple[Derive, ...] = ()
+    filter: tuple[Filter, ...] = ()
+    # As the flags of these names, for an archive, a table with snapshots, a database or a dataset.
+    member: str | None = None
+    snapshot: str | None = None
+    query: str | None = None
+    split: str | None = None
+
+
+LogName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]\w{0,39}$")]
+
+
 class Output(Model):
     """How the shards are written."""
 
@@ -199,6 +235,7 @@ class Recipe(Model):
     version: int = 1
     name: str = "recipe"
     input: TableInput = TableInput()
+    logs: dict[LogName, Log] = {}
     label: Annotated[Label | tuple[Label, ...] | None, BeforeValidator(_parse_labels)] = None
     explode: Explode | None = None
     derive: tuple[Derive, ...] = ()
@@ -223,7 +260,7 @@ class Recipe(Model):
     def _is_readable(cls, given: Any) -> Any:
         if not isinstance(given, dict) or "version" not in given:
             return given
-        if given["version"] not in (1, "1", RECIPE_VERSION, str(RECIPE_VERSION)):
+        if str(given["version"]) not in map(str, range(1, RECIPE_VERSION + 1)):
             message = f"this release reads up to version {RECIPE_VERSION}. Upgrade shardmill"
             raise mistake_at(("version",), message)
         return given | {"version": 1}
@@ -262,8 +299,9 @@ class Recipe(Model):
         for index, feature in enumerate(self.features):
             history, window = feature.history, feature.window
             durations = [history.within, history.delay] if history else []
-            durations += [window.over, window.delay, window.take == "since_last"] if window else []  # type: ignore[list-item]
-            if any(durations) and not self.time:
+            durations += [window.over, window.delay, window.half_life] if window else []
+            is_timed = any(durations) or (window and window.take == "since_last")
+            if is_timed and not self.time:
                 raise mistake_at(("features", index), "a duration needs the recipe's `time`")
             if history and self.group:
                 raise mistake_at(("features", index), "under `group`, every feature is a history")
@@ -280,6 +318,57 @@ class Recipe(Model):
             raise mistake_at(("group",), "this goes with neither `negatives` nor `downsample`")
         return self
 
+    @model_validator(mode="after")
+    def _uses_its_logs(self) -> Self:
+        used: dict[tuple[str | int, ...], str | None] = {
+            ("features", index): feature.log for index, feature in enumerate(self.features)
+        }
+        used |= {("label", at): label.log for at, label in enumerate(self.labels)}
+        for place, name in used.items():
+            if name and name not in self.logs:
+                hint = nearest_name(name, self.logs) if self.logs else "Name it under `logs`."
+                raise mistake_at(place, f"there is no log {name!r}. {hint}")
+        for name in self.logs.keys() - set(used.values()):
+            raise mistake_at(("logs", name), "no label or feature is `from` this log")
+        if self.logs and not self.time:
+            raise mistake_at(("time",), "`logs` need the main log's column of times")
+        if self.downsample and self.labels[0].take == "delay":
+            raise mistake_at(("downsample",), "put the label that is 0 or 1 first")
+        return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_single_windows(cls, given: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        """Make a feature of each window in a list. A mistake keeps its place as written."""
+        written = given.get("features") if isinstance(given, dict) else None
+        entries = enumerate(written) if isinstance(written, list | tuple) else enumerate([])
+        pairs = [(index, own) for index, entry in entries for own in single_windows(entry)]
+        if not written or all(own is written[index] for index, own in pairs):
+            return handler(given)
+        try:
+            return handler(given | {"features": [own for _, own in pairs]})
+        except ValidationError as error:
+            place, message = mistakes(error)[0]
+            if place[:1] == ("features",) and place[1:]:
+                place = ("features", pairs[int(place[1])][0], *place[2:])
+            raise mistake_at(place, message) from None
+
+    @property
+    def labels_from_logs(self) -> list[Label]:
+        """The labels that a second log gives, and that rows must wait for."""
+        return [label for label in self.labels if label.log]
+
+    def of_log(self, name: str) -> "Recipe":
+        """The recipe by which a second log's rows become events. Each label reads as a window."""
+        log, features = self.logs[name], [each for each in self.features if each.log == name]
+        for label in (each for each in self.labels if each.log == name):
+            take = "sum" if label.column else "count"
+            window = Window.model_validate({"from": name, "by": label.on, "take": take})
+            column = label.column or label.columns[0]
+            features.append(Feature(columns=(column,), names=(label.output_name,), window=window))
+        rules = {key: getattr(log, key) for key in ("input", "time", "derive", "filter")}
+        return Recipe.model_construct(name=name, features=tuple(features), **rules)
+
     @property
     def labels(self) -> tuple[Label, ...]:
         """The labels, however many. The first is the one that rules and ops use by default."""
@@ -292,9 +381,9 @@ class Recipe(Model):
 
     @property
     def tests_over_time(self) -> list[Filter]:
-        """The tests under the `where` of histories and windows."""
+        """The tests under the `where` of histories and windows over this log's own rows."""
         rules = (rule for each in self.features for rule in (each.history, each.window) if rule)
-        return [test for rule in rules for test in rule.where]
+        return [test for rule in rules if rule.log not in self.logs for test in rule.where]
 
     @property
     def expressions(self) -> list[str]:
@@ -312,7 +401,14 @@ class Recipe(Model):
 
     def to_yaml(self) -> str:
         """The recipe as YAML. Side tables' paths are absolute, so it holds in any folder."""
-        version = RECIPE_VERSION if self.expressions else 1
+        takes = {each.window.take for each in self.features if each.window}
+        is_newest = (
+            self.logs
+            or (self.time and self.time.lateness is not None)
+            or takes & {"last", "distinct", "std", "decayed_sum"}
+            or any(join.within for join in self.join)
+        )
+        version = 3 if is_newest else 2 if self.expressions else 1
         return dump_yaml(self.model_dump(mode="json", exclude_defaults=True) | {"version": version})
 
     def with_format(self, name: str | None) -> "Recipe":
@@ -338,7 +434,7 @@ def needs_labels(op: BaseOp) -> bool:
 def looks_across_rows(recipe: Recipe) -> bool:
     """Whether a row's result depends on the other rows of some key."""
     looks_back = any(feature.history or feature.window for feature in recipe.features)
-    return bool(looks_back or recipe.sessions or rule_over_all_rows(recipe))
+    return bool(looks_back or recipe.sessions or recipe.logs or rule_over_all_rows(recipe))
 
 
 def rule_over_all_rows(recipe: Recipe) -> str | None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from shardmill.core.base import Model
 from shardmill.core.names import Names, Texts
@@ -19,6 +19,7 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, text_of, values_of
 from shardmill.kernels.fingerprint import uniform_draws
 from shardmill.kernels.token_table import TokenTable
+from shardmill.recipe.durations import Duration
 from shardmill.recipe.paths import RecipePath
 from shardmill.tables.rows import Rows
 from shardmill.tables.values import EXACT_IN_FLOAT, as_numbers
@@ -84,7 +85,12 @@ def by_token(column: pa.Array, value_of: Any) -> Array:
 
 
 class Label(Model):
-    """0 or 1 as written, by lists of values, or by a threshold; or with `kind`, any number."""
+    """0 or 1 as written, by lists of values, or by a threshold; or with `kind`, any number.
+
+    With `from`, it says what became of the row in a second log.
+    """
+
+    model_config = ConfigDict(serialize_by_alias=True)
 
     column: str | None = None
     expr: Sql | None = None
@@ -95,15 +101,43 @@ class Label(Model):
     at_least: float | None = None
     # For `kind: number`, as for a feature.
     type: Literal["int64", "float64", "float32"] | None = None
+    # An event of this log is credited to a row with its keys `on`, at most `within` before it.
+    log: str | None = Field(None, alias="from")
+    on: Names | None = None
+    within: Duration | None = None
+    # Which of several such rows. Default: the last.
+    credit: Literal["last", "first", "all"] | None = None
+    # In place of whether a row has any event: their sum of `column`, or the seconds to the first.
+    take: Literal["sum", "delay"] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("from") and given.get("column"):
+            given = {"take": "sum"} | given
+        if isinstance(given, dict) and given.get("take"):
+            return {"kind": "number"} | given
         return {"column": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
+    def _suits_its_log(self) -> Self:
+        if not self.log:
+            if self.on or self.within or self.credit or self.take:
+                raise ValueError("`on`, `within`, `credit` and `take` go with `from`")
+        elif not (self.name and self.on and self.within):
+            raise ValueError("a label with `from` needs `name`, `on` and `within`")
+        elif self.expr or self.positive or self.at_least is not None:
+            raise ValueError("with `from`, choose the events by the log's `filter`")
+        elif (self.take == "sum") != bool(self.column):
+            raise ValueError("`take: sum` and `column` go together")
+        elif (self.kind == "number") != bool(self.take) or self.type == "int64":
+            raise ValueError("with `from`, a label is 0 or 1, or with `take`, a float")
+        return self
+
+    @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        require_one_source(self.column, self.expr)
+        if not self.log:
+            require_one_source(self.column, self.expr)
         if self.expr and not self.name:
             raise ValueError("a label with `expr` needs a `name`")
         if bool(self.positive) != bool(self.negative):
@@ -120,13 +154,13 @@ class Label(Model):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns that the label is made from."""
-        return columns_read(self.column, self.expr)
+        """The main log's columns that the label is made from."""
+        return self.on or columns_read(self.column, self.expr)
 
     @property
     def source(self) -> str:
         """The column that `values` reads. An expression's result goes by its text."""
-        return f"`{self.expr}`" if self.expr else self.column or ""
+        return f"`{self.expr}`" if self.expr else self.column or self.name or ""
 
     @property
     def is_numeric(self) -> bool:
@@ -191,14 +225,17 @@ class Join(Model):
     as_of: str | None = None
     # The format of those times. Default: that of the recipe's `time`, or else `iso`.
     time_format: str | None = None
+    # How long a side row holds after its time. Default: until the next.
+    within: Duration | None = None
     input: TableInput = TableInput()
 
     @model_validator(mode="after")
     def _pairs_its_keys(self) -> Self:
         if not self.keys or len(self.side_keys) != len(self.keys):
             raise ValueError("give one or more columns under `on`, and as many under `right_on`")
-        if self.time_format and not self.as_of:
-            raise ValueError("`time_format` goes with `as_of`")
+        for name in ("time_format", "within"):
+            if getattr(self, name) and not self.as_of:
+                raise ValueError(f"`{name}` goes with `as_of`")
         return self
 
     @property

@@ -13,9 +13,9 @@ from shardmill.core.names import Texts
 from shardmill.kernels.buffers import Array, text_of
 from shardmill.kernels.fingerprint import fingerprints, uniform_draws
 from shardmill.kernels.times import second_of, seconds_of, why_not_a_time
+from shardmill.recipe.durations import SECOND, Duration
 from shardmill.recipe.hours import HOUR, hour_of, hour_text, hours_in, period_of
 from shardmill.recipe.row_rules import by_token, for_each_row
-from shardmill.recipe.time_rules import Duration
 from shardmill.tables.rows import Rows
 
 TRAIN = "train"
@@ -83,6 +83,12 @@ class Split(Model):
         last = dict.fromkeys(sorted(self.last or self.latest, key=lambda name: name == "test"))
         named = self.fractions or self.starts or last or self.files or self.values or USUAL_NAMES
         return [TRAIN, *(name for name in named if name != TRAIN)]
+
+    def train_until(self, time_column: str, last_hour: int | None) -> int | None:
+        """The last time of the train split in nanoseconds, if the rows are split by that column."""
+        if self.latest and last_hour is not None:
+            return hour_of(self.period_names(last_hour)[-1]) * HOUR - 1
+        return int(self._start_seconds[0] * SECOND) - 1 if self.time == time_column else None
 
     @property
     def needed_column(self) -> str | None:

@@ -1,43 +1,25 @@
 """The parts of a recipe that look across rows."""
 
-import re
-from fractions import Fraction
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, model_validator
 
 from shardmill.core.base import Model, mistake_at
 from shardmill.core.names import Names
+from shardmill.recipe.durations import MAX_DURATION, Duration, nanoseconds_in
 from shardmill.recipe.row_rules import Filter
 
-SECOND = 10**9
-_UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
-_UNITS |= {"d": 24 * _UNITS["h"], "w": 168 * _UNITS["h"]}
 MAX_NEGATIVES = 1000
-MAX_DURATION = 36_500 * _UNITS["d"]
-
-
-def nanoseconds_in(duration: str | None) -> int:
-    """The length of a duration such as `90s` or `1.5h`. None is no time at all."""
-    if duration is None:
-        return 0
-    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) ?(ms|[smhdw])", duration)):
-        raise ValueError("give a number and a unit of ms, s, m, h, d or w, such as 7d")
-    if not 0 < (length := int(Fraction(match[1]) * _UNITS[match[2]])) <= MAX_DURATION:
-        raise ValueError("give a duration above 0, and of at most 100 years")
-    return length
-
-
-def _valid_duration(duration: str) -> str:
-    nanoseconds_in(duration)
-    return duration
+LATENESS = "2d"
+# A decayed sum is kept by epochs of so many half-lives, and sees so many of them, its own included.
+EPOCH_HALF_LIVES, DECAYED_EPOCHS = 16, 7
 
 
 def _as_filters(given: Any) -> Any:
     return [given] if isinstance(given, dict) else given
 
 
-Duration = Annotated[str, BeforeValidator(str), AfterValidator(_valid_duration)]
 Filters = Annotated[tuple[Filter, ...], BeforeValidator(_as_filters)]
 Length = Annotated[int, Field(ge=1, le=10_000)]
 
@@ -49,6 +31,8 @@ class Time(Model):
     format: str = "iso"
     # Whether a row sees those of its own time that come before it.
     ties: Literal["hidden", "input_order"] = "hidden"
+    # How late rows may come without needing old inputs. Default: `LATENESS`.
+    lateness: Literal[0] | Duration | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -59,10 +43,19 @@ class Time(Model):
 class LookBack(Model):
     """Which earlier rows a feature is made from."""
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     by: Names = Field(min_length=1)
     where: Filters = ()
     # Hides the latest rows too, for values that are known only later.
     delay: Duration | None = None
+    # The second log whose rows are seen, in place of the main one's.
+    log: str | None = Field(None, alias="from")
+
+    @property
+    def span(self) -> int:
+        """How far back a row can see, in nanoseconds, or 0 if there is no bound."""
+        raise NotImplementedError
 
 
 class History(LookBack):
@@ -79,12 +72,66 @@ class History(LookBack):
             raise mistake_at(("at_least",), "no history is longer than `last`")
         return self
 
+    @property
+    def span(self) -> int:
+        return nanoseconds_in(self.within)
+
 
 class Window(LookBack):
     """One number about a column's values in the earlier rows of the same key."""
 
-    take: Literal["count", "sum", "mean", "min", "max", "since_last"]
+    take: Literal[
+        "count", "sum", "mean", "min", "max", "since_last", "last", "distinct", "std", "decayed_sum"
+    ]
     over: Duration | None = None
+    half_life: Duration | None = None
+
+    @model_validator(mode="after")
+    def _has_a_half_life_if_it_decays(self) -> Self:
+        if (self.take == "decayed_sum") != bool(self.half_life):
+            raise ValueError("`take: decayed_sum` and `half_life` go together")
+        if nanoseconds_in(self.half_life) * EPOCH_HALF_LIVES > MAX_DURATION:
+            raise mistake_at(("half_life",), "give at most 6 years")
+        return self
+
+    @property
+    def span(self) -> int:
+        faded = nanoseconds_in(self.half_life) * EPOCH_HALF_LIVES * DECAYED_EPOCHS
+        spans = (each for each in (nanoseconds_in(self.over), faded) if 0 < each <= MAX_DURATION)
+        return min(spans, default=0)
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether it is computed from sums of the values."""
+        return self.take in ("sum", "mean", "std", "decayed_sum")
+
+    @property
+    def is_zero_when_empty(self) -> bool:
+        """Whether an empty window gives 0, and not a missing value."""
+        return self.take in ("count", "sum", "distinct", "decayed_sum")
+
+
+def single_windows(feature: Any) -> list[Any]:
+    """A feature as it is written, as one for each pair of its window's `take` and `over`."""
+    window = feature.get("window") if isinstance(feature, dict) else None
+    if not isinstance(window, dict):
+        return [feature]
+    takes, overs = (_listed(window.get(key)) for key in ("take", "over"))
+    if [window.get("take")] == takes and [window.get("over")] == overs:
+        return [feature]
+    names = _listed(feature.get("names") or feature.get("columns") or [])
+    features = []
+    for take, over in product(takes or [None], overs or [None]):
+        own = window | {"take": take, "over": over}
+        if take != "decayed_sum" and "decayed_sum" in takes:
+            own.pop("half_life", None)
+        ending = f"_{take}_{over}" if over else f"_{take}"
+        features.append(feature | {"window": own, "names": [f"{name}{ending}" for name in names]})
+    return features
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 class Sessions(Model):

@@ -12,9 +12,11 @@ from shardmill.core.manifest import require_intact
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
 from shardmill.engine import event_names
-from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.batch import Batch
+from shardmill.engine.engine import Engine
 from shardmill.engine.forgotten import forgotten_files
 from shardmill.engine.profile import FeatureProfile
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.side_table import SideTable, indexed, side_table_name
 from shardmill.engine.state import Fitted
 from shardmill.engine.write.encoding import finished

@@ -5,21 +5,21 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.manifest import StoredFile
 from shardmill.engine import event_names
 from shardmill.engine.aggregators import Events
-from shardmill.engine.batch import Batch, Engine, present_time
+from shardmill.engine.batch import Batch, present_time
 from shardmill.engine.clock import LATEST, time_text
+from shardmill.engine.engine import Engine
 from shardmill.engine.events import state_files
 from shardmill.engine.events.keyed_aggregates import (
     Aggregate,
     HistoryAggregate,
-    look_back_aggregates,
-    session_aggregates,
+    stored_aggregates,
 )
-from shardmill.engine.state import Fitted
+from shardmill.engine.exchange import joined
 from shardmill.errors import BadInput
-from shardmill.kernels.buffers import Array, column_of, text_of, values_of
+from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
+from shardmill.kernels.grouping import grouped
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 from shardmill.recipe.time_rules import Group
@@ -29,9 +29,11 @@ from shardmill.serving.mapped import Arrays, Indexes
 class _StoredState:
     """One aggregate's state, indexed by key. Each key's rows lie together."""
 
-    def __init__(self, fitted: Fitted, aggregate: Aggregate, indexes: Indexes) -> None:
-        files = state_files.key_state_files(fitted.files, aggregate.name)
-        self._arrays = indexes.get(files, "past", lambda: _indexed(fitted, files)) if files else {}
+    def __init__(self, engine: Engine, aggregate: Aggregate, indexes: Indexes) -> None:
+        files = state_files.key_state_files(engine.fitted.files, aggregate.name)
+        kind, self._arrays = ("past", engine.fitted.last_time), {}
+        if any(file.rows for file in files):
+            self._arrays = indexes.get(files, kind, lambda: _indexed(engine, aggregate))
         if self._arrays:
             self._keys = TokenIndex(self._arrays)
             self._bounds = values_of(self._arrays["bounds"])
@@ -50,16 +52,28 @@ class _StoredState:
         return Events(codes, times, events.drop_columns(event_names.TIME))
 
 
-def _indexed(fitted: Fitted, files: list[StoredFile]) -> Arrays:
+def _indexed(engine: Engine, aggregate: Aggregate) -> Arrays:
     """A past as an index of its keys, the bounds of each key's rows, and those rows."""
-    keys, tables = TokenTable(), [fitted.table(file.name) for file in files]
-    table = pa.concat_tables(tables)
-    codes = keys.add(text_of(table[event_names.KEY].combine_chunks()))
-    table = table.drop_columns(event_names.KEY)
-    columns = [column.combine_chunks() for column in table.columns]
+    fitted, keys = engine.fitted, TokenTable()
+    if not (tables := list(filter(len, state_files.read_key_state(fitted, aggregate.name)))):
+        return {}
+    table = joined(tables)
+    codes = keys.add(text_of(unchunked(table[event_names.KEY]))).astype(np.int32)
+    past = Events(
+        codes, values_of(unchunked(table[event_names.TIME])), state_files.values_in(table)
+    )
+    if fitted.exact_from is not None and fitted.last_time is not None:
+        # What is kept for late rows would only slow each request down.
+        aggregator = aggregate.aggregator(engine)
+        aggregator.key_state = past.take(grouped(past.codes, past.times).order)
+        aggregator.settle(fitted.last_time, aggregate.blank)
+        past = aggregator.key_state
+    columns = [column_of(past.times), *map(unchunked, past.values.columns)]
     return keys.arrays() | {
-        "bounds": column_of(np.r_[0, np.cumsum(np.bincount(codes))]),
-        "events": pa.StructArray.from_arrays(columns, table.column_names),
+        "bounds": column_of(np.r_[0, np.cumsum(np.bincount(past.codes, minlength=len(keys)))]),
+        "events": pa.StructArray.from_arrays(
+            columns, [event_names.TIME, *past.values.column_names]
+        ),
     }
 
 
@@ -67,13 +81,11 @@ class StateStore:
     """Annotates requests as the exchanges annotate training rows. Threads may share it."""
 
     def __init__(self, engine: Engine, indexes: Indexes) -> None:
-        early, late = look_back_aggregates(engine.fitted.plan)
-        aggregates = [*session_aggregates(engine.fitted.recipe), *early, *late]
         self._engine = engine
         # The lengths that `at_least` needs are no feature, and a request is never dropped.
         self._key_states = [
-            (each, _StoredState(engine.fitted, each, indexes))
-            for each in aggregates
+            (each, _StoredState(engine, each, indexes))
+            for each in stored_aggregates(engine.fitted.plan)
             if each.name != event_names.length_of(each.name.partition(".")[2])
         ]
 
@@ -129,15 +141,12 @@ class StateStore:
         if isinstance(aggregate, HistoryAggregate) and isinstance(aggregate.rule, Group):
             parts = [aggregate.take(batch) for batch in (events, requests) if batch]
         else:  # a request is no event, and so need not have their columns
-            parts = [aggregate.take(events)] if events else []
-            count = len(requests.rows)
-            blank = {name: _missing(kind, count) for name, kind in aggregate.types().items()}
-            parts.append((blank, np.zeros(count, np.bool_)))
+            parts = [aggregate.take(events)] if events and not aggregate.log else []
+            count = len(requests.rows) + (len(events.rows) if events and aggregate.log else 0)
+            blank = aggregate.blank(count)
+            missing = {name: unchunked(blank[name]) for name in blank.column_names}
+            parts.append((missing, np.zeros(count, np.bool_)))
         columns = {
             name: pa.concat_arrays([part[name] for part, _ in parts]) for name in parts[0][0]
         }
         return pa.table(columns), np.concatenate([include_mask for _, include_mask in parts])
-
-
-def _missing(kind: pa.DataType, count: int) -> pa.Array:
-    return column_of(np.full(count, np.nan)) if kind == pa.float64() else pa.nulls(count, kind)

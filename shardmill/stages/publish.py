@@ -6,10 +6,10 @@ from typing import Any
 from uuid import uuid4
 
 from shardmill.core import tracing
+from shardmill.core.contents import ContentIndex
+from shardmill.core.history import Snapshot
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult, verify
-from shardmill.core.replaced import keep_if_irreplaceable
 from shardmill.core.task_context import TaskContext
-from shardmill.core.workspace import PREVIOUS
 from shardmill.report.common import with_common_sections
 from shardmill.report.model import Section
 from shardmill.report.page import as_page, with_latest_warnings
@@ -29,12 +29,17 @@ def publish(
     small_files: Mapping[str, bytes] | None = None,
     contained: Sequence[InputFile] = (),
     job: str | None = None,
-    keeps_readers: bool = False,
+    number: int | None = None,
+    keeps: int = 1,
+    earlier_inputs: Sequence[InputFile] = (),
+    snapshot: Snapshot | None = None,
+    is_saved: bool = False,
 ) -> Manifest:
     """Publish the results' files, and `small_files` as state. Their drops add to `dropped`.
 
-    `contained` has the published inputs that need no copy kept: each has grown into one of
-    `inputs`, or has expired as asked.
+    The last `keeps` publications up to this `number` stay readable. The one that is replaced stays
+    for good, unless `inputs` and `contained` have all its inputs and `earlier_inputs`. With
+    `is_saved`, its snapshot is there already. With `snapshot`, only that is written anew.
     """
     workspace = run.workspace
     files: dict[str, StoredFile] = {}
@@ -50,8 +55,10 @@ def publish(
         files=tuple(files.values()),
         details=dict(details or {}),
     )
-    if note := keep_if_irreplaceable(workspace, [*inputs, *contained]):
-        run.note(note)
+    before = workspace.published()
+    replaced = None
+    if before and not snapshot:
+        replaced = _snapshot_of(run, before, earlier_inputs, [*inputs, *contained])
     sections = with_common_sections(draft, workspace.root, sections)
 
     def move_into_place() -> Manifest:
@@ -62,18 +69,44 @@ def publish(
         task.write(workspace.report_name, "report", as_page(draft, sections, run.warnings).encode())
         added = {file.name: file for file in task.files}
         whole = draft.model_copy(update={"files": (*(files | added).values(),)})
-        if not keeps_readers:
-            store.remove(workspace.work_uri(PREVIOUS))
-        return workspace.publish(whole, keeps_readers=keeps_readers)
+        if snapshot:
+            workspace.replace_snapshot(snapshot.model_copy(update={"manifest": whole}))
+            return whole
+        if not replaced:
+            return workspace.publish(whole)
+        latest = number or replaced.number + 1
+        kept = range(latest - keeps + 1, latest)
+        is_wanted = replaced.number in kept or (replaced.is_pinned and replaced.number < latest)
+        return workspace.publish(whole, replaced if is_wanted and not is_saved else None, kept)
 
-    before = workspace.published()
     with tracing.span("publish", "stage"):
         manifest = run.runner.run_uncached("publish", move_into_place)
+    if snapshot:
+        return manifest
     workspace.prune(run.runner.keys)
     if before and before.files == manifest.files and not run.runner.ran:
         run.info("Nothing new: the output was up to date.")
     run.page.sections = sections
     return manifest
+
+
+def _snapshot_of(
+    run: Run, old: Manifest, others: Sequence[InputFile], inputs: Sequence[InputFile]
+) -> Snapshot:
+    """The publication that is about to be replaced. It is pinned unless `inputs` hold its rows."""
+    history, offered = run.workspace.history, ContentIndex(inputs)
+    number = history.number_of(old)
+    lost = [
+        file.uri for file in (*old.inputs, *others) if file.rows != 0 and not offered.find(file)
+    ]
+    if lost:
+        more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
+        run.note(
+            f"The earlier dataset holds rows that this run's inputs do not, from {lost[0]}{more}. "
+            f"It is kept as publication {number}. If you do not need it, delete "
+            f"{history.uri_of(number)}, and the next run frees its files."
+        )
+    return Snapshot(number=number, is_pinned=bool(lost), manifest=old)
 
 
 def report_latest_warnings(run: Run, manifest: Manifest) -> Manifest:

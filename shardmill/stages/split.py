@@ -133,13 +133,18 @@ def cut_tables(
     *,
     rows_before: int | None,
     taken: Collection[str] = (),
+    prefix: str = "",
 ) -> Tables:
-    """Cut scanned files into shards, named after stems that are not `taken`.
+    """Cut scanned files into shards, named after stems that have a `prefix` and are not `taken`.
 
     Rows are numbered on from `rows_before`. With None, each file's are numbered from 0, so that
     its shards stay cached when other files change.
     """
-    stems = scanning.distinct_stems([scanning.naming_uri(each.source) for each in scanned], taken)
+    uris, taken = (
+        [scanning.naming_uri(each.source) for each in scanned],
+        [s.removeprefix(prefix) for s in taken if s.startswith(prefix)],
+    )
+    stems = [prefix + stem for stem in scanning.distinct_stems(uris, taken)]
     shards, dropped = [], Counter[str]()
     for each, stem in zip(scanned, stems, strict=True):
         file, layout, scan = each.source, each.layout, each.scan

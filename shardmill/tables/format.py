@@ -43,6 +43,8 @@ class RawRows:
     faults: dict[int, str] = field(default_factory=dict)
     source_text: Callable[[int], str] | None = None
     is_trimmed: bool = False
+    # Where these are only some rows of the input's block: each one's place in it.
+    places: Array | None = None
 
 
 class Reader(ABC):

@@ -82,7 +82,7 @@ class Rows:
         self._whole = raw.block.rows
         # After `repeat`: each row's number, and the place in the block of the row that it repeats.
         self._numbers: Array | None = None
-        self._parents: Array | None = None
+        self._parents: Array | None = raw.places
         self.notation = notation._replace(trim=notation.trim and not raw.is_trimmed)
         self._typed: dict[tuple[str, str], pa.Array] = {}
         self._stored: Mapping[str, StoredType] = {}

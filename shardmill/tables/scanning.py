@@ -15,6 +15,7 @@ from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables.file_reader import FileReader, named_by_origin
 from shardmill.tables.format import READERS, RawRows, Wanted, shapes_of
+from shardmill.tables.row_copies import is_copy, reads_of_copy
 from shardmill.tables.rows import Rows
 from shardmill.tables.stored import stored_types
 from shardmill.tables.values import Notation
@@ -204,6 +205,8 @@ def reads_of(
     shard: Shard, options: TableInput, columns: Iterable[str]
 ) -> Iterator[Callable[[], RawRows]]:
     """The call that reads each block for a recipe. Columns that the file lacks are left out."""
+    if is_copy(shard):
+        return reads_of_copy(shard)
     return reader_of(shard.layout.format, options).read_views(shard, _places(columns, shard.layout))
 
 

@@ -39,6 +39,8 @@ class InputSchema(Model):
     plain_values: bool = True
     # False for state before version 4, in which `derive` always ran before every join.
     derives_from_joins: bool = True
+    # The schema of each second log.
+    logs: "dict[str, InputSchema] | None" = None
 
 
 def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:

@@ -19,16 +19,14 @@ from shardmill.core.manifest import read_manifest
 from shardmill.dataset.export.onnx.model import export
 from shardmill.dataset.keras_layer import preprocessor
 from shardmill.dataset.transform import Transformer
-from shardmill.engine.batch import RunMode
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.state import load_fitted
 from shardmill.plan.plan import Plan
-from shardmill.stages.ctr.fit import fit
-from shardmill.stages.ctr.write import write
 from shardmill.stages.split import split_tables
 from shardmill.storage import store
 from tests.back_ends import listed, run_onnx
 from tests.direct import read_back
-from tests.direct_run import DirectRun
+from tests.direct_run import DirectRun, fit, write
 from tests.random_recipes import SIDE, random_recipe, random_rows
 from tests.serverless import run_job
 

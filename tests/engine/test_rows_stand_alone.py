@@ -14,15 +14,13 @@ from hypothesis import strategies as st
 from shardmill import Recipe
 from shardmill.core.registries import READERS
 from shardmill.dataset.transform import Transformer
-from shardmill.engine.batch import RunMode
+from shardmill.engine.run_mode import RunMode
 from shardmill.plan.plan import Plan
-from shardmill.stages.ctr.fit import fit
-from shardmill.stages.ctr.write import write
 from shardmill.stages.split import split_tables
 from shardmill.storage import store
 from tests import table_writers
 from tests.direct import read_back
-from tests.direct_run import DirectRun
+from tests.direct_run import DirectRun, fit, write
 from tests.recipes import EVERY_OP, NOT_IN_KERAS
 
 TYPES = {"y": pa.int64(), "n": pa.float64(), "id": pa.int64(), "when": pa.int64()}

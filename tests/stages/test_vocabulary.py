@@ -13,20 +13,18 @@ from shardmill.core.memory import bytes_in
 from shardmill.core.pool import WorkerPool
 from shardmill.core.registries import OPS
 from shardmill.engine import state
-from shardmill.engine.batch import RunMode
 from shardmill.engine.fit import partitions
+from shardmill.engine.run_mode import RunMode
 from shardmill.ops import VocabularyOp
 from shardmill.options.ctr import CtrOptions
 from shardmill.plan.plan import Plan
 from shardmill.recipe.model import Recipe
 from shardmill.recipe.op import IdSpace
 from shardmill.stages.ctr import vocabulary
-from shardmill.stages.ctr.fit import fit
-from shardmill.stages.ctr.write import write
 from shardmill.stages.split import split_tables
 from shardmill.storage import store
 from tests.clicks import published, stage, write_log
-from tests.direct_run import DirectRun
+from tests.direct_run import DirectRun, fit, write
 
 SETTINGS = [
     {},

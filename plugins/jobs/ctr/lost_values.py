@@ -15,7 +15,8 @@ _VALUE_KEEPING_OPS = ("fill", "clip", "split", "extract")
 
 def values_lost(fitted: Fitted, written: Profile, earlier: Profile) -> Iterator[Finding]:
     """What some rows lose. A loss that the `earlier` rows of the dataset have too is not news."""
-    exact = [label.output_name for label in fitted.recipe.labels if label.kind == "number"]
+    labels = (label for label in fitted.recipe.labels if not label.log)
+    exact = [label.output_name for label in labels if label.kind == "number"]
     exact += [output.name for output in fitted.plan.outputs if _keeps_values(output)]
     for name in exact:
         now, before = (each.get(name, FeatureProfile()) for each in (written, earlier))
@@ -39,7 +40,7 @@ def values_lost(fitted: Fitted, written: Profile, earlier: Profile) -> Iterator[
 def _keeps_values(output: OutputFeature) -> bool:
     """Whether a feature has the input's own numbers. Those that are computed may be rounded."""
     rules = (node.look_back for node in output.node.item.lineage)
-    aggregates = any(isinstance(r, Window) and r.take not in ("min", "max") for r in rules)
+    aggregates = any(isinstance(r, Window) and r.take not in ("min", "max", "last") for r in rules)
     # `coalesce(a, b)` and its like only choose among the input's values.
     computes = any(node.sql_type not in (None, SqlType.ANY) for node in output.node.item.lineage)
     return (

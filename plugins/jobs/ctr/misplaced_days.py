@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from shardmill.dataset.daily.journal import Day, Finding, Journal
+from shardmill.dataset.daily.spans import overlap, widened
 from shardmill.dataset.daily.window import RollingWindow
 from shardmill.engine.write.row_sample import sample_from_text, shared_rows
 from shardmill.recipe.hours import HOURS_A_DAY, STRAY_GAP_HOURS, STRAY_SHARE, hour_text
@@ -42,6 +43,33 @@ def repeats(recipe: Recipe, days: Sequence[Day], journal: Journal) -> Iterator[t
             )
             break
         earlier.append((day, sample))
+
+
+def overlaps(days: Sequence[Day], journal: Journal) -> Iterator[tuple[str, Finding]]:
+    """The new days with rows that are not merely late: they repeat some, or precede all by far."""
+    earlier = [day for day in journal.days if day.spans and not day.is_left_out]
+    first_hour = min(
+        (day.first_hour for day in earlier if day.first_hour is not None), default=None
+    )
+    for day in (each for each in days if each.spans):
+        sample, inside = sample_from_text(day.row_sample), widened(day.spans or (), -1, -1)
+        for old in (each for each in earlier if overlap(inside, each.spans or ())):
+            shared, compared = shared_rows(sample, sample_from_text(old.row_sample))
+            if TIMED_ROWS <= shared < REPEATED_SHARE * compared:
+                text = f"it repeats some rows of {old.input.uri}, which would then count twice"
+                yield (
+                    day.input.uri,
+                    Finding(check="repeat", value=shared / compared, limit=0, text=text),
+                )
+        if (
+            first_hour is not None
+            and day.first_hour is not None
+            and day.first_hour < first_hour - HALF_YEAR
+        ):
+            own, began = hour_text(day.first_hour), hour_text(first_hour)
+            text = f"it has rows of {own}, and the log began at {began}"
+            gap = first_hour - day.first_hour
+            yield day.input.uri, Finding(check="time", value=gap, limit=HALF_YEAR, text=text)
 
 
 def wrong_clocks(

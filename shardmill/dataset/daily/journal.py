@@ -6,18 +6,23 @@ left the dataset, so that they are not taken for new ones.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
 from shardmill.core.base import Model, require_readable
+from shardmill.core.identity import digest
 from shardmill.core.manifest import MANIFEST, InputFile, Manifest, StoredFile
+from shardmill.dataset.daily.spans import Spans
+from shardmill.engine.events.attribution import Credits
 from shardmill.engine.forgotten import FORGOTTEN
+from shardmill.recipe.hours import HOUR
 from shardmill.tables.scanning import distinct_stems
 
 JOURNAL = "journal"
-JOURNAL_VERSION = 2
+# Version 3 brought second logs, rows that wait for labels, and what corrections need of each day.
+JOURNAL_VERSION = 3
 
 
 class DayMetrics(Model):
@@ -60,17 +65,46 @@ class RowsDigest(Model):
         return RowsDigest(rows=self.rows + later.rows, checksum=checksum)
 
 
-class Day(Model):
-    """One input, and its share of the dataset."""
+class Part(Model):
+    """The rows of one day that one publication added. Rows that wait for labels make several."""
 
-    input: InputFile
-    status: Literal["kept", "expired", "skipped"] = "kept"
-    # What its shards are named after.
+    # What the day's shards are named after.
     stem: str = ""
+    # An input that was skipped, replaced by another or undone by a rollback stays out.
+    status: Literal["kept", "expired", "skipped", "replaced", "undone"] = "kept"
     rows: int = 0
     dropped: dict[str, int] = {}
     # The shards and rejects that hold no other day's rows.
     files: tuple[str, ...] = ()
+    # It has the day's rows after the one time and up to the other.
+    after: int | None = None
+    until: int | None = None
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether its rows count for nothing, not even as the past of others."""
+        return self.status not in ("kept", "expired")
+
+
+class Day(Part):
+    """One input, and the first part of its rows."""
+
+    input: InputFile
+    # The second log that it belongs to. Its `rows` are then its events, which are never written.
+    log: str | None = None
+    # The number of its first row, on which random draws depend.
+    first_row: int | None = None
+    # Where that is not its publication's, since it was restated.
+    rows_per_shard: int | None = None
+    # When its events were, and where it waits for labels, how many there are.
+    spans: Spans | None = None
+    events: int | None = None
+    # For each join whose table has changed since, the last publication that had it as it was.
+    side_tables: dict[int, int] = {}
+    # The copies of its rows, which late rows and waiting labels need in place of the input.
+    copies: tuple[str, ...] = ()
+    # In a second log: what became of its events, by label.
+    credits: dict[str, Credits] = {}
     # The hours since 1970 of its earliest and latest rows, if the recipe has a `time`.
     first_hour: int | None = None
     last_hour: int | None = None
@@ -87,11 +121,21 @@ class Publication(Model):
     """What one run published. A run that only expires or erases rows adds no day."""
 
     number: int
+    # None before version 3.
+    cause: Literal["full run", "append", "correction", "rollback", "forget"] | None = None
     days: tuple[Day, ...] = ()
+    log_days: tuple[Day, ...] = ()
+    # The rows of earlier days whose labels it found complete.
+    matured: tuple[Part, ...] = ()
+    # The inputs that it restated, the features that it added, and how many shards that changed.
+    restated: tuple[str, ...] = ()
+    new_features: tuple[str, ...] = ()
+    rewritten_shards: int = 0
+    rolled_back_to: int | None = None
     # The files in which its days are mixed, as by a shuffle, and the rows erased from those.
     shared_files: tuple[str, ...] = ()
     erased_rows: int = 0
-    # Earlier shards that it moved to another split.
+    # Earlier shards that it moved to another split, or gave the rows of a restated day.
     moved_files: tuple[str, ...] = ()
     embedding_sizes: dict[str, int] = {}
     # By feature, how many of its ids had been given out. None if that was not recorded.
@@ -110,10 +154,15 @@ class Publication(Model):
         return [day for day in self.days if day.status == "kept"]
 
     @property
+    def parts(self) -> list[Part]:
+        """Its parts that are still in the dataset, in the order of their days."""
+        return [part for part in (*self.matured, *self.days) if part.status == "kept"]
+
+    @property
     def files(self) -> list[str]:
         """The names of its shards and rejects that are still in the dataset."""
-        own = [name for day in self.kept for name in day.files]
-        return [*own, *self.shared_files] if self.kept else []
+        own = [name for part in (*self.parts, *self.log_days) for name in part.files]
+        return [*own, *self.shared_files] if self.parts else own
 
 
 class Journal(Model):
@@ -127,6 +176,18 @@ class Journal(Model):
     sampled_features: tuple[str, ...] | None = None
     # The input columns that the days' `scrubbed` digests are made of.
     digested_columns: tuple[str, ...] = ()
+    # By log, with "" for the main one: the columns of later features, which old inputs may lack.
+    later_columns: dict[str, tuple[str, ...]] = {}
+    # The dataset or file whose fitted state was taken over.
+    adopted: str | None = None
+    # See `origin`. It is written down before a day of the fit is restated.
+    fit_digest: str | None = None
+    # Rows up to this time count as mature, since the logs were said to be complete.
+    final_until: int | None = None
+    # Whether some rows' histories, windows or labels still count the events of forgotten keys.
+    is_stale: bool = False
+    # How many publications stay readable, where that was chosen.
+    kept_publications: int | None = None
 
     @property
     def number(self) -> int:
@@ -148,24 +209,91 @@ class Journal(Model):
         return [day for day in self.days if day.status == "kept"]
 
     @property
+    def origin(self) -> str:
+        """A digest that two publications share only if their ids come from one fit."""
+        first = self.publications[0]
+        inputs = [day.input.checksum for day in first.days if not day.is_left_out]
+        return self.fit_digest or digest([first.number, inputs])
+
+    @property
+    def counted(self) -> list[Day]:
+        """The days whose events count: the main log's, expired or not, then the second logs'."""
+        of_logs = (day for each in self.publications for day in each.log_days)
+        return [day for day in (*self.days, *of_logs) if not day.is_left_out]
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for each in self.publications for part in each.parts]
+
+    @property
+    def last_parts(self) -> dict[str, Part]:
+        """By stem, each day's latest part. Any rows after it wait for their labels."""
+        parts = (part for each in self.publications for part in (*each.days, *each.matured))
+        return {part.stem: part for part in parts if not part.is_left_out}
+
+    @property
     def rows(self) -> int:
-        return sum(day.rows for day in self.kept) - self._erased_from_shared_files
+        return sum(part.rows for part in self.parts) - self._erased_from_shared_files
 
     @property
     def dropped(self) -> dict[str, int]:
         total = Counter({FORGOTTEN: self._erased_from_shared_files})
-        for day in self.kept:
-            total.update(day.dropped)
+        for part in self.parts:
+            total.update(part.dropped)
         return dict(+total)
 
     @property
     def rows_read(self) -> int:
-        """The rows of all inputs so far, from which a new day's are numbered."""
-        return sum(day.input.rows or 0 for day in self.days if day.status != "skipped")
+        """The number from which a new day's rows are numbered."""
+        days = (day for day in self.days if not day.is_left_out)
+        return max(((day.first_row or 0) + (day.input.rows or 0) for day in days), default=0)
 
     @property
     def last_hour(self) -> int | None:
-        return latest_hour(day.last_hour for day in self.days)
+        return latest_hour(day.last_hour for day in self.days if not day.is_left_out)
+
+    @property
+    def last_published_hour(self) -> int | None:
+        """The hour of the latest rows that wait for no label."""
+        hour, untils = self.last_hour, [p.until for p in self.last_parts.values() if p.until]
+        return min(hour, max(untils) // HOUR) if untils and hour is not None else hour
+
+    def of_log(self, name: str | None) -> "Journal":
+        """The journal with a second log's days in place of the main log's. None is the main log."""
+        if name is None:
+            return self
+        return self.changing(
+            lambda each: {
+                "days": tuple(d for d in each.log_days if d.log == name),
+                "log_days": (),
+                "matured": (),
+            }
+        )
+
+    def updating(self, update: Callable[[Publication, Any], dict[str, Any] | None]) -> "Journal":
+        """The journal with new values for some fields of some days and parts, of any log."""
+
+        def changed(each: Publication, part: Part) -> Part:
+            fields = None if part.is_left_out else update(each, part)
+            return part.model_copy(update=fields) if fields else part
+
+        return self.changing(
+            lambda each: {
+                name: tuple(changed(each, part) for part in getattr(each, name))
+                for name in ("days", "log_days", "matured")
+            }
+        )
+
+    def updating_days(self, fields: Mapping[str, dict[str, Any]]) -> "Journal":
+        """The journal with new values for the days that have some stems."""
+        if not fields:
+            return self
+        return self.updating(lambda _, day: fields.get(day.stem) if isinstance(day, Day) else None)
+
+    def updating_last(self, **fields: Any) -> "Journal":
+        """The journal with new values for its last publication."""
+        last = self.publications[-1].model_copy(update=fields)
+        return self.model_copy(update={"publications": (*self.publications[:-1], last)})
 
     def adding(self, publication: Publication) -> "Journal":
         """The journal with one more publication."""
@@ -183,7 +311,7 @@ class Journal(Model):
 
     @property
     def _erased_from_shared_files(self) -> int:
-        return sum(each.erased_rows for each in self.publications if each.kept)
+        return sum(each.erased_rows for each in self.publications if each.parts)
 
 
 def latest_hour(hours: Iterable[int | None]) -> int | None:

@@ -1,4 +1,4 @@
-"""Adding a feature to a published dataset, whose earlier shards then read it as missing."""
+"""Adding a feature to a published dataset."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,14 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.pool import WorkerPool
-from shardmill.engine.batch import Engine, evaluate
+from shardmill.engine.batch import evaluate
+from shardmill.engine.engine import Engine
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
 from shardmill.plan.plan import Node, OutputFeature, Plan
 from shardmill.recipe.model import Feature, Recipe, needs_labels
-from shardmill.tables.types import Kind
+from shardmill.tables.types import InputSchema, Kind
 
 # Among a manifest's details: by shard file, the features that it lacks and what stands for each.
+# A shard lacks one that the user has chosen not to compute for the days before it.
 ABSENT = "absent"
 
 
@@ -28,38 +30,52 @@ def added_features(recipe: Recipe, published: Recipe) -> list[str] | None:
     for name in added:
         if new[name].pack:
             raise BadInput(f"The new feature {name} cannot join a pack. Leave out its `pack`.")
-        if new[name].history or new[name].window:
-            raise BadInput(
-                f"The new feature {name} looks back at rows that are published, and no past was "
-                "stored for it. Run without append, over all days."
-            )
-        if any(needs_labels(step.op) for step in new[name].ops):
-            raise BadInput(
-                f"The new feature {name} would give the new rows their own labels. Run without "
-                "append, over all days."
-            )
     return added
 
 
-def without_features(recipe: Recipe, names: Collection[str]) -> Recipe:
-    """The recipe as it was before some features were added."""
+def needs_earlier_rows(recipe: Recipe, name: str) -> bool:
+    """Whether a feature would be wrong if it knew only the days to come."""
+    feature = _one_by_one(recipe)[name]
+    return bool(feature.history or feature.window or any(needs_labels(s.op) for s in feature.ops))
+
+
+def has_same_rules(recipe: Recipe, published: Recipe) -> bool:
+    """Whether a recipe keeps a published one's rules. It may add what new features are made of."""
+    # How files are read, where they lie and how late they may be can change from day to day.
+    place: Any = {"path", "input", "member", "snapshot", "query", "split"}
+    free: Any = dict.fromkeys(("input", "order", "features"), True)
+    free |= {"join": {"__all__": place}, "logs": {"__all__": place}, "time": {"lateness"}}
+    if _without_additions(recipe, published).model_dump(exclude=free) != published.model_dump(
+        exclude=free
+    ):
+        return False
+    made = {rule.result for rule in recipe.derive[len(published.derive) :]}
+    made.update(name for join in recipe.join[len(published.join) :] for name in join.columns)
+    old = Plan(published)
+    return made.isdisjoint([*old.wanted(labelled=True).required, *old.columns.made])
+
+
+def without_features(recipe: Recipe, names: Collection[str], published: Recipe) -> Recipe:
+    """The recipe as it was before some features were added, with what they are made of."""
     if not names:
         return recipe
     features = tuple(each for name, each in _one_by_one(recipe).items() if name not in names)
-    return recipe.model_copy(update={"features": features})
+    return _without_additions(recipe, published).model_copy(update={"features": features})
+
+
+def _without_additions(recipe: Recipe, published: Recipe) -> Recipe:
+    update: dict[str, Any] = {
+        "derive": recipe.derive[: len(published.derive)],
+        "join": recipe.join[: len(published.join)],
+        "logs": {name: log for name, log in recipe.logs.items() if name in published.logs},
+    }
+    return recipe.model_copy(update=update)
 
 
 def with_new_features(fitted: Fitted, plan: Plan) -> Fitted:
     """The state under a plan that has more features, of which the steps are yet to be fitted."""
     old = fitted.plan
-    known = {node.column for node in old.nodes}
-    shapes = {name: shape for name, shape in plan.schema.shapes.items() if name not in known}
-    wanted = old.wanted(labelled=True)
-    read = {*wanted.required, *wanted.optional}
-    types = {name: stored for name, stored in plan.schema.types.items() if name not in read}
-    added = {"shapes": old.schema.shapes | shapes}
-    added_types = {"types": old.schema.types | types} if old.schema.plain_values else {}
-    plan = Plan(plan.recipe, old.schema.model_copy(update={**added, **added_types}))
+    plan = Plan(plan.recipe, _with_new_columns(old, plan.schema))
     nodes = {output.name: output.node.cache_identity for output in plan.outputs}
     for output in old.outputs:
         if nodes[output.name] != output.node.cache_identity:
@@ -73,6 +89,25 @@ def with_new_features(fitted: Fitted, plan: Plan) -> Fitted:
                 "Leave out its `pad_to`, or run without append to start over."
             )
     return replace(fitted, plan=plan)
+
+
+def _with_new_columns(old: Plan, new: InputSchema) -> InputSchema:
+    """A plan's schema, with what another says of the columns and logs that it does not read."""
+    known, wanted = {node.column for node in old.nodes}, old.wanted(labelled=True)
+    read = {*wanted.required, *wanted.optional}
+    shapes = {name: shape for name, shape in new.shapes.items() if name not in known}
+    types = {name: stored for name, stored in new.types.items() if name not in read}
+    logs = {
+        name: _with_new_columns(old.logs[name], own) if name in old.logs else own
+        for name, own in (new.logs or {}).items()
+    }
+    update: dict[str, Any] = {
+        "shapes": old.schema.shapes | shapes,
+        "logs": (old.schema.logs or {}) | logs or None,
+    }
+    return old.schema.model_copy(
+        update=update | ({"types": old.schema.types | types} if old.schema.plain_values else {})
+    )
 
 
 def missing_values(fitted: Fitted, names: Collection[str]) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from shardmill.dataset.daily.journal import Day, Journal, Publication
+from shardmill.dataset.daily.journal import Day, Journal, Part, Publication
+from shardmill.dataset.daily.spans import between
+from shardmill.engine.clock import LATEST
 from shardmill.recipe.hours import hours_in, period_of
 
 
@@ -18,12 +20,18 @@ class RollingWindow(NamedTuple):
         return cls(inputs=int(keep)) if keep.isdecimal() else cls(hours=hours_in(keep))
 
     def leaving(self, journal: Journal) -> list[Day]:
-        """The days that are kept, and lie outside the window."""
+        """The days that are kept, and lie outside the window. Rows that wait do not count."""
+        last = journal.last_parts
         days = [day for day in journal.kept if day.input.rows]
+        days = [
+            day
+            for day in days
+            if not between(day.spans or (), last[day.stem].until or LATEST, None)
+        ]
         if self.hours is None:
             return days[: -(self.inputs or 0)]
         outside: list[Day] = []
-        hour = last_hour = journal.last_hour
+        hour = last_hour = journal.last_published_hour
         for day in reversed(days):
             # A day whose times are not on record is taken to be as old as the one after it.
             hour = hour if day.last_hour is None else day.last_hour
@@ -41,20 +49,25 @@ class RollingWindow(NamedTuple):
     def applied_to(self, journal: Journal) -> Journal:
         """The journal with the days outside expired. Days that share files go together."""
         leaving = {day.stem for day in self.leaving(journal)}
+        leaving |= {day.stem for day in journal.days if day.status == "expired"}
+        gone = leaving | {day.stem for day in journal.kept if not day.input.rows}
 
         def expire(publication: Publication) -> dict[str, Any]:
-            staying = [
-                day for day in publication.kept if day.stem not in leaving and day.input.rows
-            ]
-            if staying and publication.shared_files:
+            staying = [part for part in publication.parts if part.stem not in gone]
+            if publication.shared_files and any(p.rows or p.until is None for p in staying):
                 return {}
-            gone = {"status": "expired", "files": ()}
-            days = tuple(
-                day.model_copy(update=gone)
-                if day.status == "kept" and (day.stem in leaving or not staying)
-                else day
-                for day in publication.days
-            )
-            return {"days": days} if staying else {"days": days, "shared_files": ()}
 
-        return journal.changing(expire)
+            def after(part: Part) -> Part:
+                goes = part.status == "kept" and (part.stem in leaving or not staying)
+                return part.model_copy(update={"status": "expired", "files": ()}) if goes else part
+
+            parts = {
+                name: tuple(map(after, getattr(publication, name))) for name in ("days", "matured")
+            }
+            return parts | {"shared_files": (), "erased_rows": 0}
+
+        journal = journal.changing(expire)
+        # A second log has no shards, but its rejects go with the rows of their time.
+        first = min((day.first_hour or 0 for day in journal.kept if day.input.rows), default=0)
+        old = (day for day in journal.counted if day.log and (day.last_hour or first) < first)
+        return journal.updating_days({day.stem: {"status": "expired", "files": ()} for day in old})

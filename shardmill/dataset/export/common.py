@@ -9,7 +9,8 @@ import numpy as np
 from shardmill.backends.program import Inexact
 from shardmill.backends.rounding import is_inexact, is_unstable, least_reaching
 from shardmill.core.pool import WorkerPool
-from shardmill.engine.batch import Engine, evaluate
+from shardmill.engine.batch import evaluate
+from shardmill.engine.engine import Engine
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
 from shardmill.expressions.expr import Expr

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardmill.core.manifest import Manifest
+from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.dataset.daily.journal import Journal
 from shardmill.dataset.daily.new_features import ABSENT
 from shardmill.dataset.forgetting.key_matcher import LIKELY, NO, KeyMatcher
 from shardmill.dataset.forgetting.keys import Keys
 from shardmill.dataset.forgetting.uses import KeyUses, Spelling, Value, refuse, values_in
+from shardmill.dataset.publications import ids_given_after
 from shardmill.engine.events.state_files import key_state_files
 from shardmill.engine.forgotten import ForgottenKeys
 from shardmill.engine.side_table import side_table_name
@@ -24,6 +25,7 @@ from shardmill.kernels.buffers import Array
 from shardmill.plan.plan import OutputFeature
 from shardmill.recipe.vocabulary import SINCE, VocabularyOp
 from shardmill.report.outcome import counted
+from shardmill.tables.parquet_files import read_table
 
 TOKEN = "token"
 
@@ -43,7 +45,7 @@ class Erasure:
 
     # A row goes if it has any of these.
     rows: list[Ids]
-    # The ids that must leave each history, and the unseen id that takes their place.
+    # The ids that must leave some features, and the unseen id that takes their place.
     replaced: list[tuple[Ids, int]]
 
     @property
@@ -141,8 +143,8 @@ class Erasures:
         for column, feature in self._uses.features.items():
             ids = self._ids[column]
             if file_name in self._doubtful[column]:
-                ids = np.r_[ids, self._unseen_ids(feature)]
-            found.append(self._written(feature, ids))
+                ids = np.r_[ids, _unseen_ids(self._fitted, feature)]
+            found.append(written_ids(self._fitted, feature, ids))
         return found
 
     def in_doubt(self) -> dict[str, Ids]:
@@ -154,7 +156,7 @@ class Erasures:
             if has_ids and output not in self._uses.histories:
                 ids, verdicts = self._erased_tokens(step)
                 if (verdicts == LIKELY).any():
-                    found[output.name] = self._written(output, ids[verdicts == LIKELY])
+                    found[output.name] = written_ids(self._fitted, output, ids[verdicts == LIKELY])
         return found
 
     def spare(self, used: Mapping[str, set[int]]) -> None:
@@ -175,8 +177,8 @@ class Erasures:
         """The ids that must leave each history, and the unseen id that takes their place."""
         return [
             (
-                self._written(each, self._erased_tokens(each.node.item.step or "")[0]),
-                self._written(each, self._unseen_ids(each)).ids[0],
+                written_ids(self._fitted, each, self._erased_tokens(each.node.item.step or "")[0]),
+                written_ids(self._fitted, each, _unseen_ids(self._fitted, each)).ids[0],
             )
             for each in self._uses.histories
         ]
@@ -190,9 +192,16 @@ class Erasures:
             if self._uses.keys.of_join(index):
                 found[side_table_name(index)] = self._matcher.side_table(index)[1]
         for aggregate, fields in self._uses.aggregates.items():
-            for file in key_state_files(fitted.files, aggregate):
+            for file in (each for each in key_state_files(fitted.files, aggregate) if each.rows):
                 found[file.name] = self._verdicts(fitted.table(file.name), [*fields.items()])
         return {name: TableRows(np.flatnonzero(own)) for name, own in found.items() if own.any()}
+
+    def in_side_version(self, index: int, file: StoredFile) -> TableRows:
+        """The rows that go from an earlier version of a side table."""
+        if not (spelling := self._uses.keys.of_join(index)):
+            return TableRows(np.zeros(0, np.int64))
+        keys = read_table(file.uri(self._fitted.root))[0]
+        return TableRows(np.flatnonzero(self._matcher.verdicts(spelling, keys)))
 
     def _as_fitted(self, column: str, keys: Keys, earlier: ForgottenKeys) -> Keys:
         """The keys, with 17 for 17.0 or the reverse where the dataset knows only that spelling."""
@@ -233,7 +242,7 @@ class Erasures:
         # In a shared table, a token that one column cannot explain may be another's.
         found = np.where(each.max(axis=0) == LIKELY, each.min(axis=0), each.max(axis=0))
         if not all(
-            self._uses.keys.of_node(n.inputs[0]) for n in self._fitted.plan.steps[step].nodes
+            self._uses.keys.of_node(n.inputs[0]) for n in self._fitted.plan.steps[step].all_nodes
         ):
             # Columns that no key decides share it, and any token may be theirs.
             values = [value for own in spellings for value in values_in(own)]
@@ -247,16 +256,30 @@ class Erasures:
             self._tokens[step] = table["id"].to_numpy()[verdicts > NO], verdicts[verdicts > NO]
         return self._tokens[step]
 
-    def _unseen_ids(self, output: OutputFeature) -> Array:
-        space = self._fitted.ids_of(output.node)
-        assert space is not None
-        return (space.unseen or 0) + np.arange(max(space.unseen_buckets, 1))
 
-    def _written(self, output: OutputFeature, ids: Array) -> Ids:
-        written = self._fitted.slots[output.name].placed(ids.astype(np.int64)).tolist()
-        if not (pack := output.feature.pack):
-            return Ids(output.name, None, written)
-        members = [each for each in self._fitted.plan.outputs if each.feature.pack == pack]
-        widths = [each.type.shape if isinstance(each.type.shape, int) else 1 for each in members]
-        at = members.index(output)
-        return Ids(pack, (sum(widths[:at]), sum(widths[: at + 1])), written)
+def reused_ids(then: Fitted, today: Fitted, since: int) -> dict[str, tuple[Ids, int]]:
+    """By feature, the ids that have passed to other tokens since, and its unseen id."""
+    found, counts = {}, then.id_counts()
+    for output in (each for each in today.plan.outputs if each.name in counts):
+        given = ids_given_after(today, output.node.item.step, since)
+        if len(given := given[given < counts[output.name]]):
+            unseen = written_ids(today, output, _unseen_ids(today, output)).ids[0]
+            found[output.name] = written_ids(today, output, given), unseen
+    return found
+
+
+def _unseen_ids(fitted: Fitted, output: OutputFeature) -> Array:
+    space = fitted.ids_of(output.node)
+    assert space is not None
+    return (space.unseen or 0) + np.arange(max(space.unseen_buckets, 1))
+
+
+def written_ids(fitted: Fitted, output: OutputFeature, ids: Array) -> Ids:
+    """Some of a feature's own ids, as a shard has them."""
+    written = fitted.slots[output.name].placed(ids.astype(np.int64)).tolist()
+    if not (pack := output.feature.pack):
+        return Ids(output.name, None, written)
+    members = [each for each in fitted.plan.outputs if each.feature.pack == pack]
+    widths = [each.type.shape if isinstance(each.type.shape, int) else 1 for each in members]
+    at = members.index(output)
+    return Ids(pack, (sum(widths[:at]), sum(widths[: at + 1])), written)

@@ -39,14 +39,21 @@ def exports_in(workspace: Workspace) -> list[Export]:
 
 
 def outputs_in(workspace: Workspace) -> list[Workspace]:
-    """The outputs that lie inside another's folder, such as the datasets that it has replaced."""
+    """The outputs that lie inside another's folder, such as those an earlier release set aside."""
     inner = [Workspace(uri) for uri in _walk(workspace) if _is_output(uri)]
     return [each for own in inner for each in (own, *outputs_in(own))]
 
 
 def _walk(workspace: Workspace) -> Iterator[str]:
     """The files and folders that are not the output's own. It stops at outputs and at links."""
-    own, folders = {*workspace.owned_uris(), workspace.work_uri()}, [workspace.root]
+    own, folders = (
+        {
+            *workspace.owned_uris(),
+            workspace.work_uri(),
+            store.join(workspace.root, workspace.history.folder),
+        },
+        [workspace.root],
+    )
     while folders:
         folder = folders.pop()
         for uri in sorted({store.join(folder, name) for name in store.children(folder)} - own):

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Block
 from shardmill.dataset.forgetting.uses import KeyColumns, Parts, Session, Spelling, Value
-from shardmill.engine.batch import Engine, derive, evaluate_rows
+from shardmill.engine.batch import derive, evaluate_rows
+from shardmill.engine.engine import Engine
 from shardmill.engine.forgotten import ForgottenKeys, possible_parts
 from shardmill.engine.side_table import side_table_name
 from shardmill.engine.state import Fitted

@@ -106,8 +106,9 @@ def _without(batch: pa.RecordBatch, erasure: Erasure) -> pa.RecordBatch:
         lists = batch[ids.column]
         items, is_key = _found(lists, ids)
         if is_key.any():
-            values = pa.array(np.where(is_key, unseen, items), lists.type.value_type)
-            changed = list_column(items_of(lists)[0], values).cast(lists.type)
+            changed = pa.array(np.where(is_key, unseen, items))
+            changed = list_column(items_of(lists)[0], changed) if is_list(lists) else changed
+            changed = changed.cast(lists.type)
             batch = batch.set_column(batch.schema.get_field_index(ids.column), ids.column, changed)
     return batch
 

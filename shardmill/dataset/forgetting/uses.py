@@ -3,21 +3,25 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, NoReturn, TypeAlias
 
+import pyarrow as pa
+
 from shardmill.core.names import positions
 from shardmill.engine.event_names import KEY
 from shardmill.engine.events.keyed_aggregates import (
     HistoryAggregate,
-    look_back_aggregates,
-    session_aggregates,
+    WindowAggregate,
+    stored_aggregates,
 )
 from shardmill.engine.forgotten import is_same_column
 from shardmill.engine.side_table import KEY_SEPARATOR
 from shardmill.engine.state import Fitted
+from shardmill.engine.windows import VALUE
 from shardmill.errors import BadInput, nearest_name
 from shardmill.expressions.sql_values import SqlType
 from shardmill.plan.lineage import Column
 from shardmill.plan.plan import CROSS_SEPARATOR, Node, OutputFeature, Plan
 from shardmill.recipe.model import Derive
+from shardmill.recipe.time_rules import Window
 from shardmill.recipe.vocabulary import VocabularyOp
 from shardmill.tables.types import Kind
 
@@ -96,6 +100,11 @@ class KeyColumns:
 
     def of_node(self, node: Node) -> Spelling | None:
         """The spelling of a node's values."""
+        if isinstance(node.look_back, Window) and node.look_back.take == "last":
+            held = self.of_node(node.inputs[0])
+            is_figure = node.type.kind is Kind.NUMBER and all(v.is_joined for v in values_in(held))
+            if not is_figure and (others := self.behind(held) - set(node.look_back.by)):
+                refuse(others, "a window with `take: last` puts them in other keys' rows")
         if node.look_back or node.label:
             return None
         if node.sql and len({part.column or part for part in node.inputs}) > 1:
@@ -179,12 +188,24 @@ def uses_of(fitted: Fitted, columns: Sequence[str]) -> KeyUses:
     steps = {name: spellings for name, spellings in steps.items() if spellings}
     histories = [each for each in plan.outputs if _shows_others(keys, each, steps)]
     aggregates = _uses_in_key_states(keys)
+    for node in plan.look_backs:
+        keys.of_node(node)
     for own in (*steps.values(), *(each.values() for each in aggregates.values())):
         for spelling in own:
             keys.require_known_form(spelling)
     for index in range(len(plan.recipe.join)):
         keys.require_known_form(keys.of_join(index))
     return KeyUses(keys, features, histories, steps, aggregates)
+
+
+def reaches_other_keys(plan: Plan, columns: Iterable[str]) -> bool:
+    """Whether the rows of some keys can count in a history, window or label of another key."""
+    keys = [node.look_back.by for node in plan.look_backs if node.look_back]
+    keys += [label.columns for label in plan.recipe.labels_from_logs]
+    sessions = plan.recipe.sessions
+    keys += [sessions.by] if sessions else []
+    by = [{*own, *(sessions.by if sessions and sessions.name in own else ())} for own in keys]
+    return any(column not in own for own in by for column in columns)
 
 
 def name_in(plan: Plan, column: str) -> str:
@@ -223,7 +244,7 @@ def _key_feature(plan: Plan, column: str) -> tuple[str, OutputFeature]:
 
 def _uses_in_step(keys: KeyColumns, name: str) -> list[Spelling]:
     step = keys.plan.steps[name]
-    found = [keys.of_node(node.inputs[0]) for node in step.nodes]
+    found = [keys.of_node(node.inputs[0]) for node in step.all_nodes]
     if not (spellings := list(dict.fromkeys(each for each in found if each))):
         return []
     columns = {column for each in spellings for column in keys.behind(each)}
@@ -233,7 +254,7 @@ def _uses_in_step(keys: KeyColumns, name: str) -> list[Spelling]:
             return []
         refuse(columns, f"the table of {name} holds its values in another form")
     if None in found and not is_joined:
-        others = sorted({node.origin.column or "" for node in step.nodes} - columns)
+        others = sorted({node.origin.column or "" for node in step.all_nodes} - columns)
         flags = "".join(f" --column {other}" for other in others)
         raise BadInput(
             f"Keys of {', '.join(sorted(columns))} cannot be erased exactly: other columns share "
@@ -262,9 +283,8 @@ def _shows_others(
 
 
 def _uses_in_key_states(keys: KeyColumns) -> dict[str, dict[str, Spelling]]:
-    early, late = look_back_aggregates(keys.plan)
     aggregates = {}
-    for aggregate in (*session_aggregates(keys.plan.recipe), *early, *late):
+    for aggregate in stored_aggregates(keys.plan):
         found = {KEY: keys.of_columns(aggregate.by)}
         for at, node in enumerate(
             aggregate.sources if isinstance(aggregate, HistoryAggregate) else ()
@@ -272,6 +292,12 @@ def _uses_in_key_states(keys: KeyColumns) -> dict[str, dict[str, Spelling]]:
             spelling = keys.of_node(node)
             is_joined = all(value.is_joined for value in values_in(spelling))
             found[str(at)] = None if is_joined and node.type.kind is Kind.NUMBER else spelling
+        if (
+            isinstance(aggregate, WindowAggregate)
+            and aggregate.node
+            and aggregate.types().get(VALUE) == pa.string()
+        ):
+            found[VALUE] = keys.of_node(aggregate.node)
         if uses := {field: spelling for field, spelling in found.items() if spelling}:
             aggregates[aggregate.name] = uses
     return aggregates

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from shardmill.dataset.loading.fetching import Extent, Fetcher, whole
 from shardmill.dataset.shards import PublishedShard
 from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
+from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 # How much larger than in its file a shard's text and lists are taken to be, if nothing says.
 _EXPANSION = 4
@@ -80,6 +82,8 @@ class OpenBlock:
     extents: list[list[Extent]]
     _fetcher: Fetcher
     _stack: ExitStack
+    # The files that were checked where they lie, and are then opened by the format.
+    _checked: list[FileRef] = field(default_factory=list)
 
     @property
     def uri(self) -> str:
@@ -92,7 +96,18 @@ class OpenBlock:
 
     def uris(self) -> list[str]:
         pairs = zip(self.shard.files, self.extents, strict=True)
-        return [self._stack.enter_context(self._fetcher.opened(*pair)) for pair in pairs]
+        opened = [self._stack.enter_context(self._fetcher.opened(*pair)) for pair in pairs]
+        self._checked += [each for each in opened if isinstance(each, FileRef)]
+        return [each.uri if isinstance(each, FileRef) else each for each in opened]
+
+    def has_moved(self) -> bool:
+        """Whether a publication may have replaced one of the files since it was checked."""
+        try:
+            for file in self._checked:
+                store.require_unchanged(file)
+        except (BadInput, FileNotFoundError):
+            return True
+        return False
 
 
 def _index_of(file: StoredFile, root: str) -> Array:

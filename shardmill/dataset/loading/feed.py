@@ -3,7 +3,8 @@
 import copy
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import xxhash
@@ -17,6 +18,7 @@ from shardmill.dataset.loading.order import LANES, Order
 from shardmill.dataset.loading.ranks import Ranks, checked_ranks, environment_ranks, group_ranks
 from shardmill.dataset.loading.reading import read_groups
 from shardmill.dataset.loading.selection import select, whole_number
+from shardmill.dataset.loading.sources import Source
 from shardmill.dataset.loading.steps import Steps
 from shardmill.errors import BadInput
 from shardmill.storage import store
@@ -61,9 +63,12 @@ class Feed:
         rank: int | None = 0,
         world_size: int | None = 1,
         drop_last: bool = False,
+        earlier: Callable[[], Iterable[tuple[int, Manifest]]] = tuple,
         **selection: Any,
     ) -> None:
-        self.root, self.manifest = root, manifest
+        """`earlier` gives the dataset's other publications, on which a saved state may resume."""
+        self.root, self._earlier = root, earlier
+        self._select = partial(select, root, split=split, **selection)
         self.batch_size = whole_number("batch_size", batch_size, least=1)
         self._shuffle, self._drop_last = bool(shuffle), bool(drop_last)
         self._seed = whole_number("seed", seed, least=-(1 << 63))
@@ -71,10 +76,7 @@ class Feed:
         self._ranks = (
             environment_ranks() if self._detects_ranks else checked_ranks(rank, world_size)
         )
-        self._source = select(root, manifest, split, **selection)
-        self.schema = self._source.schema
-        self.rows = int(self._source.blocks.rows.sum())
-        self._digest = xxhash.xxh3_128_hexdigest(json.dumps(self._source.identity).encode())
+        self._read_from(manifest, self._select(manifest))
         if self._shuffle and not all(file.blocks for file in manifest.shards):
             self._warn_of_few_blocks()
 
@@ -132,6 +134,8 @@ class Feed:
             saved = State.model_validate(given)
         except ValidationError as error:
             raise BadInput(f"This is not a loader's state. {explain(error)}") from None
+        if saved.dataset != self._digest:
+            self._go_back_to(saved.dataset)
         if saved.dataset != self._digest or saved.position > self.rows:
             raise BadInput(
                 "This state was saved on other shards, or with another split, bag or window, so "
@@ -145,6 +149,27 @@ class Feed:
             )
         return Place(saved.epoch, saved.position)
 
+    def _read_from(self, manifest: Manifest, source: Source) -> None:
+        self.manifest, self._source, self.schema = manifest, source, source.schema
+        self.rows, self._digest = int(source.blocks.rows.sum()), _digest_of(source)
+
+    def _go_back_to(self, digest: str) -> None:
+        """Read the publication whose shards a state was saved on, if it is still kept."""
+        for number, manifest in self._earlier():
+            try:
+                source = self._select(manifest)
+            except BadInput:  # it lacks the split, or a file
+                continue
+            if _digest_of(source) != digest:
+                continue
+            if source.schema != self.schema:
+                raise BadInput(
+                    f"This state was saved on publication {number}, which has other features. "
+                    f"Load that one, with `publication={number}`."
+                )
+            self._read_from(manifest, source)
+            return
+
     def _order(self, epoch: int) -> Order:
         return Order(self._source.blocks, shuffle=self._shuffle, seed=self._seed, epoch=epoch)
 
@@ -156,3 +181,7 @@ class Feed:
                 f"{blocks} of its places at a time. Run its job again, or write smaller shards.",
                 stacklevel=4,
             )
+
+
+def _digest_of(source: Source) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(source.identity).encode())

@@ -1,20 +1,23 @@
 """A block's bytes from disk or object storage, checked before anything decodes them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from shardmill.core.blocks import block_checksum
+from shardmill.core.history import History
 from shardmill.core.manifest import StoredFile, new_checksum
 from shardmill.dataset.loading.cache import BlockCache
-from shardmill.dataset.shards import require_size
 from shardmill.errors import BadInput, ShardmillError
 from shardmill.kernels.buffers import Array, allocate
 from shardmill.storage import store
+from shardmill.storage.store import FileRef
 
 _CHUNK_BYTES = 4 << 20
+Found = TypeVar("Found")
 
 
 class Extent(NamedTuple):
@@ -31,49 +34,71 @@ class Fetcher:
     def __init__(self, root: str, cache: BlockCache | None) -> None:
         self.root = root
         self._cache = cache
+        # By name, the files that a later publication has moved to the history.
+        self._moved: dict[str, str] = {}
 
     def read(self, file: StoredFile, extent: Extent) -> Array:
         """The bytes of one extent."""
+
+        def checked(uri: str) -> Array:
+            content, checksum = _read(uri, extent.start, extent.size), new_checksum()
+            checksum.update(content.data)
+            if block_checksum(checksum) != extent.checksum:
+                raise _damage(uri, extent)
+            return content
+
         with self._copy(file, [extent]) as path:
-            uri = path or file.uri(self.root)
-            content = _read(uri, extent.start, extent.size)
-        checksum = new_checksum()
-        checksum.update(content.data)
-        if block_checksum(checksum) != extent.checksum:
-            raise _damage(uri, extent)
-        return content
+            return checked(path) if path else self._wherever(file, checked)
 
     @contextmanager
-    def opened(self, file: StoredFile, extents: Sequence[Extent]) -> Iterator[str]:
-        """The URI of a file that has these extents intact and in their places."""
+    def opened(self, file: StoredFile, extents: Sequence[Extent]) -> Iterator[str | FileRef]:
+        """A file with these extents intact: a copy's path, or the version that had them."""
+
+        def checked(uri: str) -> FileRef:
+            if not store.exists(uri) or (version := store.stat(uri)).size != file.bytes:
+                raise BadInput(
+                    f"{uri} is not as the manifest says. Load the dataset again, or verify it."
+                )
+            for extent in extents:
+                if not _is_intact(uri, extent):
+                    raise _damage(uri, extent)
+            return version
+
         with self._copy(file, extents) as path:
-            if not path:
-                require_size(file, self.root)
-                for extent in extents:
-                    if not _is_intact(file.uri(self.root), extent):
-                        raise _damage(file.uri(self.root), extent)
-            yield path or file.uri(self.root)
+            yield path or self._wherever(file, checked)
+
+    def _wherever(self, file: StoredFile, read: Callable[[str], Found]) -> Found:
+        """Read a file at the first of its places that has it. The error is that of the first."""
+        try:
+            return read(self._moved.get(file.name) or file.uri(self.root))
+        except BadInput:
+            for uri in History(self.root).places(file):
+                with suppress(BadInput):
+                    found, self._moved[file.name] = read(uri), uri
+                    return found
+            raise
 
     def _copy(
         self, file: StoredFile, extents: Sequence[Extent]
     ) -> AbstractContextManager[str | None]:
         if not (cache := self._cache):
             return nullcontext()
-        uri = file.uri(self.root)
+
+        def download(extent: Extent, path: str, uri: str) -> None:
+            try:
+                _download(uri, extent, path)
+            except OSError as error:
+                raise ShardmillError(
+                    f"{uri} could not be copied to {cache.folder} ({error.strerror or error}). "
+                    "Give another `cache_dir`, or a lower `cache_bytes`."
+                ) from None
+            if not _is_intact(path, extent):
+                raise _damage(uri, extent)
 
         def mend(path: str) -> None:
             for extent in extents:
-                if _is_intact(path, extent):
-                    continue
-                try:
-                    _download(uri, extent, path)
-                except OSError as error:
-                    raise ShardmillError(
-                        f"{uri} could not be copied to {cache.folder} ({error.strerror or error}). "
-                        "Give another `cache_dir`, or a lower `cache_bytes`."
-                    ) from None
                 if not _is_intact(path, extent):
-                    raise _damage(uri, extent)
+                    self._wherever(file, partial(download, extent, path))
 
         # It ends as the file's name does, since a format's reader may go by that.
         ending = "".join(store.name(file.name)[-24:].partition(".")[1:])

@@ -60,6 +60,8 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a state, which any number of ranks may have saved.
 
+        A state from an earlier publication that is still kept takes this loader back to that one.
+
         Args:
             state: What `state_dict` gave.
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -49,16 +50,31 @@ class Shards(Source):
         self.blocks = Blocks(table.rows, row_bytes, table.shards)
 
     def read(self, block: int) -> Iterator[StoredRows]:
+        given = 0
+        while True:
+            with self.table.open(block) as stored:
+                try:
+                    for rows in islice(self._counted(stored, block), given, None):
+                        if stored.has_moved():  # these may be the rows of the file in its place
+                            break
+                        yield rows
+                        given += 1
+                    else:
+                        return
+                except (BadInput, OSError):
+                    if not stored.has_moved():
+                        raise
+
+    def _counted(self, stored: OpenBlock, block: int) -> Iterator[StoredRows]:
         left = int(self.blocks.rows[block])
-        with self.table.open(block) as stored:
-            problem, advice = f"{stored.uri} cannot be read", "Load the dataset again, or verify it"
-            with explaining_damage(problem, advice, pa.ArrowException, ValueError):
-                for rows in self._decode(stored, self.table.is_indexed(block)):
-                    if (left := left - len(rows)) < 0:
-                        break
-                    yield rows
-            if left:
-                raise BadInput(f"{stored.uri} has other rows than the manifest says. {advice}.")
+        problem, advice = f"{stored.uri} cannot be read", "Load the dataset again, or verify it"
+        with explaining_damage(problem, advice, pa.ArrowException, ValueError):
+            for rows in self._decode(stored, self.table.is_indexed(block)):
+                if (left := left - len(rows)) < 0:
+                    break
+                yield rows
+        if left:
+            raise BadInput(f"{stored.uri} has other rows than the manifest says. {advice}.")
 
     def _decode(self, stored: OpenBlock, is_indexed: bool) -> Iterator[StoredRows]:
         writer, absent = writer_of(self._manifest), stored.shard.absent

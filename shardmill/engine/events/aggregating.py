@@ -1,7 +1,8 @@
 """Aggregating one partition's keys in time order, from an exchange or in a walk."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -17,19 +18,20 @@ from shardmill.engine.aggregators import (
     Ranges,
     take_rows,
 )
-from shardmill.engine.batch import Engine
+from shardmill.engine.engine import Engine
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
 from shardmill.engine.events import state_files
 from shardmill.engine.events.annotations import AnnotationFile, save_annotations
 from shardmill.engine.events.codebooks import CodebookSpec, CodedText
 from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
 from shardmill.engine.events.shuffling import mask_in
+from shardmill.engine.events.state_files import BASE, PastUpdate
 from shardmill.engine.exchange import Partition, joined, read_sorted
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
 from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.grouping import grouped
-from shardmill.kernels.timelines import count_lengths
+from shardmill.kernels.timelines import NEVER, count_lengths
 from shardmill.kernels.token_table import TokenTable, grown
 
 # The most events, and their `items_per_row` in all, that a thread has in hand at once.
@@ -53,8 +55,7 @@ class AggregateSpec:
     rows: int
     # The most bytes of items that the histories of a block's rows may be ranges of.
     shared_bytes: int
-    # With this time, state is stored without the events that no row from then on could see.
-    horizon: int | None = None
+    past: PastUpdate
 
     @property
     def cache_identity(self) -> object:
@@ -100,6 +101,10 @@ def chunk_rows(aggregates: Sequence[Aggregate]) -> int:
     return min(CHUNK_ROWS, CHUNK_ITEMS // max(items, 1))
 
 
+# By second log, the events that it has sent to one partition.
+FromLogs = Mapping[str, Partition]
+
+
 class Aggregation:
     """An `AggregateSpec`, loaded: what the partitions share. Any number of threads may use it."""
 
@@ -110,6 +115,12 @@ class Aggregation:
         self.spec = spec
         self.codebooks = spec.codebooks.load(spec.fitted.root, WorkerPool())
         self._engine = Engine(spec.fitted, WorkerPool(), [], joins=False)
+        self.storage = {
+            each.name: state_files.storage_plan(spec.fitted.files, each, spec.past)
+            for own in spec.streams
+            for each in own
+            if each.is_stored
+        }
 
     def aggregator(self, aggregate: Aggregate) -> Aggregator:
         """A new aggregator, for values as events bring them."""
@@ -136,6 +147,12 @@ class Aggregation:
         columns = codebook.coded(unchunked(stored[0])).columns()
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
+    def blank(self, aggregate: Aggregate, count: int) -> pa.Table:
+        """The values of so many events that enter no state, as events bring them."""
+        if not self.codebooks.of_items(aggregate):
+            return aggregate.blank(count)
+        return pa.table(CodedText(np.zeros(count, np.int32), pa.nulls(count)).columns())
+
     def as_stored(self, aggregate: Aggregate, sent: pa.Table) -> pa.Table:
         """The reverse of `as_sent`."""
         codebook = self.codebooks.of_items(aggregate)
@@ -149,8 +166,8 @@ def _as_values(history: Aggregate, tokens: pa.Array) -> pa.Table:
 class PartitionAggregator:
     """The keys of one partition of a stream, with their state, as chunks of events go by."""
 
-    def __init__(self, aggregation: Aggregation, stream: int, number: int) -> None:
-        """Goes on from the stored state."""
+    def __init__(self, aggregation: Aggregation, stream: int, number: int, logs: FromLogs) -> None:
+        """Goes on from the stored state, and takes in all the events of second logs."""
         self._aggregation, self._spec = aggregation, aggregation.spec
         self._name, self._number = f"annotations-{stream}-{number}", number
         self._aggregates = self._spec.streams[stream]
@@ -160,6 +177,11 @@ class PartitionAggregator:
         self._aggregators = list(map(aggregation.aggregator, self._aggregates))
         for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
             aggregator.key_state = self._stored_state(aggregate)
+        for log, partition in logs.items():
+            self._add_log(log, partition)
+        for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
+            if aggregate.is_stored:
+                aggregator.exact_from = aggregation.storage[aggregate.name].exact_from
         self._files: list[AnnotationFile] = []
         self._rows_by_key, self._lengths = np.zeros(0, np.int64), dict[str, Array]()
 
@@ -191,7 +213,8 @@ class PartitionAggregator:
         self._rows_by_key = _added(self._rows_by_key, counts)
         results: dict[str, pa.Array | Ranges] = {}
         for at, aggregate in enumerate(self._aggregates):
-            result = self._aggregators[at].update(*_own(events, at))
+            own = self._looking(events, aggregate) if aggregate.log else _own(events, at)
+            result = self._aggregators[at].update(*own)
             if isinstance(result, Ranges):
                 self._tally_lengths(aggregate, result := result.flattened())
             results[aggregate.name] = result
@@ -208,14 +231,32 @@ class PartitionAggregator:
         # In the order of their hashes, nothing depends on which keys the codebook had.
         order = np.argsort(fingerprints(text_of(keys)), kind="stable")
         for aggregate, aggregator in zip(self._aggregates, self._aggregators, strict=True):
-            if aggregate.is_stored and aggregator.key_state is not None:
-                self._store(task, aggregate, aggregator.key_state, keys, order)
+            if aggregate.is_stored:
+                self._store(task, aggregate, aggregator, keys, order)
         rows = grown(self._rows_by_key, len(keys))
         heaviest = order[np.argsort(-rows[order], kind="stable")[:HEAVIEST_KEYS]]
         return PartitionResult(
             annotations=self._files,
             heaviest=[(keys[at].as_py(), int(rows[at])) for at in heaviest if rows[at]],
             lengths={name: np.trim_zeros(own, "b").tolist() for name, own in self._lengths.items()},
+        )
+
+    def _add_log(self, log: str, partition: Partition) -> None:
+        """Every event is kept, so that they may come in any order, and before any row looks."""
+        tables = (each.read(self._spec.fitted.root) for each in partition.ranges)
+        for table in in_chunks(tables, CHUNK_ROWS):
+            events = self._events(table)
+            events = events.take(grouped(events.codes, events.times).order)
+            for at, aggregate in enumerate(self._aggregates):
+                if aggregate.log == log:
+                    self._aggregators[at].exact_from = BASE
+                    self._aggregators[at].update(*_own(events, at))
+
+    def _looking(self, events: Events, aggregate: Aggregate) -> tuple[Events, Array]:
+        """Events as they look at an aggregate's state without entering it."""
+        count = len(events.codes)
+        return events._replace(values=self._aggregation.blank(aggregate, count)), np.zeros(
+            count, np.bool_
         )
 
     def _codes(self, keys: CodedText) -> Array:
@@ -237,11 +278,12 @@ class PartitionAggregator:
         self._lengths[history.name] = _added(counts, found)
 
     def _stored_state(self, aggregate: Aggregate) -> Events | None:
-        fitted, parts = self._spec.fitted, []
-        for file in state_files.key_state_files(
-            fitted.files, aggregate.name, self._number, self._spec.partitions
+        spec, parts = self._spec, []
+        for table in state_files.read_key_state(
+            spec.fitted, aggregate.name, self._number, spec.partitions, spec.past.cut
         ):
-            table = fitted.table(file.name)
+            if not len(table):
+                continue
             keys = self._codebook.coded(unchunked(table[KEY]))
             rows = np.flatnonzero(self._codebook.partitions_of(keys) == self._number)
             codes = self._codes(CodedText(keys.codes[rows], keys.others.take(column_of(rows))))
@@ -254,15 +296,32 @@ class PartitionAggregator:
         return state.take(grouped(state.codes, state.times).order)
 
     def _store(
-        self, task: TaskContext, aggregate: Aggregate, state: Events, keys: pa.Array, order: Array
+        self,
+        task: TaskContext,
+        aggregate: Aggregate,
+        aggregator: Aggregator,
+        keys: pa.Array,
+        order: Array,
     ) -> None:
-        if self._spec.horizon is not None and aggregate.reach:
-            state = state.take(np.flatnonzero(state.times >= self._spec.horizon - aggregate.reach))
-        if len(self._others):
-            state = state.take(grouped(np.argsort(order)[state.codes]).order)
-        state = state._replace(values=self._aggregation.as_stored(aggregate, state.values))
-        name = state_files.key_state_name(aggregate.name, self._number, self._spec.partitions)
-        state_files.save(task, name, state, keys)
+        plan = self._aggregation.storage[aggregate.name]
+        if plan.folds:
+            aggregator.settle(plan.exact_from, partial(self._aggregation.blank, aggregate))
+        if (whole := aggregator.key_state) is None:
+            # Even a segment with no events ends the one before it.
+            whole = Events(np.zeros(0, np.int32), np.zeros(0, np.int64), pa.table({}))
+        for start, end in plan.written:
+            if plan.written == [(BASE, NEVER)]:
+                state = whole
+            else:
+                state = whole.take(np.flatnonzero((whole.times >= start) & (whole.times < end)))
+            if not len(state.codes):
+                state = state._replace(values=pa.table({}))
+            else:
+                if len(self._others):
+                    state = state.take(grouped(np.argsort(order)[state.codes]).order)
+                state = state._replace(values=self._aggregation.as_stored(aggregate, state.values))
+            place = start, self._number, self._spec.partitions
+            state_files.save(task, state_files.key_state_name(aggregate.name, *place), state, keys)
 
 
 def aggregate_partition(
@@ -272,10 +331,11 @@ def aggregate_partition(
     number: int,
     partition: Partition,
     is_in_order: bool,
+    logs: FromLogs,
 ) -> AggregateResult:
     """Annotate the events that were sent to a partition, on one thread, and store its state."""
     aggregation = task.pool.shared(digest(spec), lambda: Aggregation(spec, task.pool))
-    aggregator = PartitionAggregator(aggregation, stream, number)
+    aggregator = PartitionAggregator(aggregation, stream, number, logs)
     for each in partition.ranges if aggregator.looks_ahead else ():
         aggregator.preview(each.read(task.root))
     size = chunk_rows(spec.streams[stream])

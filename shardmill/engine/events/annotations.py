@@ -16,9 +16,12 @@ from shardmill.core.manifest import StoredFile
 from shardmill.core.table import Block, Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.aggregators import WORD_TYPES, Ranges, lists_of, scatter_column, take_lists
-from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.batch import Batch
+from shardmill.engine.day_shard import DayShard, shift_of
+from shardmill.engine.engine import Engine
 from shardmill.engine.event_names import ROW
 from shardmill.engine.exchange import ByteRange, write_tables
+from shardmill.engine.run_mode import RunMode
 from shardmill.kernels.buffers import Array, allocate, column_of, list_column, unchunked, values_of
 from shardmill.kernels.compact import narrow_floats
 from shardmill.kernels.grouping import places_in, scattered
@@ -220,7 +223,7 @@ def _places_of(sent: Array, numbers: Array) -> Array:
     return np.asarray(places.take(steps))
 
 
-class AnnotatedShard(Shard):
+class AnnotatedShard(DayShard):
     """An input shard, with what the exchanges so far have found out about its rows."""
 
     model_config = Shard.model_config | {"arbitrary_types_allowed": True}
@@ -263,19 +266,33 @@ def block_starts(shards: Sequence[Shard], recipe: Recipe) -> list[int]:
     """The number of the first row that each block of the shards can have."""
     scale = MAX_ITEMS if recipe.explode else 1
     return [
-        scale * (shard.rows_before + block.first_row) for shard in shards for block in shard.blocks
+        scale * (shard.rows_before + shift_of(shard) + block.first_row)
+        for shard in shards
+        for block in shard.blocks
     ]
 
 
 def row_number_bound(shards: Sequence[Shard], recipe: Recipe) -> int:
     """A number above that of every row of the shards, and of every block's start."""
-    ends = (s.rows_before + block.first_row + block.rows for s in shards for block in s.blocks)
+    ends = (s.rows_before + shift_of(s) + b.first_row + b.rows for s in shards for b in s.blocks)
     return (MAX_ITEMS if recipe.explode else 1) * (max(ends, default=0) + 1)
+
+
+def positions_of(numbers: Array, shard: Shard, recipe: Recipe) -> Array:
+    """Some rows' numbers as the exchange knows them: rising through all days, and never twice."""
+    shift = shift_of(shard) * (MAX_ITEMS if recipe.explode else 1)
+    return numbers + shift if shift else numbers
 
 
 def batch_of(engine: Engine, shard: Shard, rows: Rows, mode: RunMode) -> Batch:
     """The batch of one block of a shard, with the shard's annotations if it has any."""
-    if not isinstance(shard, AnnotatedShard):
+    if not isinstance(shard, DayShard):
         return Batch(engine, rows, mode)
-    root, block = engine.fitted.root, rows.raw.block
-    return Batch(engine, rows, mode, lambda numbers: shard.annotations_of(root, block, numbers))
+    fitted, block = engine.fitted, rows.raw.block
+
+    def annotate(numbers: Array) -> dict[str, pa.Array]:
+        if not isinstance(shard, AnnotatedShard):
+            return {}
+        return shard.annotations_of(fitted.root, block, positions_of(numbers, shard, fitted.recipe))
+
+    return Batch(engine.with_side_tables(shard.side_tables), rows, mode, annotate, shard)

@@ -219,7 +219,7 @@ def choose_codebooks(
         return True
 
     for each in aggregates:
-        if isinstance(each, HistoryAggregate) and takes(each.node):
+        if isinstance(each, HistoryAggregate) and not each.log and takes(each.node):
             chosen.items[each.name] = each.node
         # Only the stored aggregates go by their columns' plain text.
         is_plain = each.is_stored and len(each.by) == 1

@@ -14,27 +14,22 @@ from shardmill.engine.aggregators import (
     CountdownAggregator,
     HistoryAggregator,
     SessionAggregator,
-    WindowAggregator,
     WindowBounds,
 )
-from shardmill.engine.batch import Batch, Engine, evaluate
+from shardmill.engine.batch import Batch, evaluate
+from shardmill.engine.engine import Engine
 from shardmill.engine.events.negatives import NegativesAggregator
 from shardmill.engine.exchange import ByteRange
 from shardmill.engine.item_columns import as_one_text
 from shardmill.engine.side_table import key_of
+from shardmill.engine.windows import VALUE, window_aggregator
 from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array, column_of, is_list, items_of, list_column
 from shardmill.kernels.missing import is_present_in
 from shardmill.plan.plan import Node, Plan
+from shardmill.recipe.durations import nanoseconds_in
 from shardmill.recipe.model import Recipe
-from shardmill.recipe.time_rules import (
-    Group,
-    History,
-    LookBack,
-    Negatives,
-    Window,
-    nanoseconds_in,
-)
+from shardmill.recipe.time_rules import Group, History, LookBack, Negatives, Window
 from shardmill.tables.types import Kind
 from shardmill.tables.values import as_text
 
@@ -51,6 +46,11 @@ class KeyBy:
     @property
     def cache_identity(self) -> object:
         return type(self).__name__, vars(self)
+
+    @property
+    def log(self) -> str | None:
+        """The second log whose rows enter the state. The main log's then only look at it."""
+        return None
 
     def keys(self, batch: Batch) -> pa.Array:
         """Each row's key. A row with an empty one takes no part."""
@@ -103,6 +103,15 @@ class Aggregate(KeyBy, ABC):
         """The types of the columns that `take` gives."""
         return {}
 
+    def blank(self, count: int) -> pa.Table:
+        """The values of so many events that enter no state."""
+        types = self.types()
+        columns = [
+            column_of(np.full(count, np.nan)) if kind == pa.float64() else pa.nulls(count, kind)
+            for kind in types.values()
+        ]
+        return pa.Table.from_arrays(columns, list(types))
+
     @abstractmethod
     def aggregator(self, engine: Engine) -> Aggregator:
         """A new aggregator, with no state."""
@@ -127,7 +136,15 @@ class WindowAggregate(Aggregate):
 
     @property
     def reach(self) -> int:
-        return nanoseconds_in(self.rule.over)
+        return self.rule.span
+
+    @property
+    def log(self) -> str | None:
+        return self.rule.log
+
+    @property
+    def items_per_row(self) -> int:
+        return {"std": 48, "decayed_sum": 24}.get(self.rule.take, 6)
 
     def take(self, batch: Batch) -> tuple[Columns, Array]:
         include_mask = _passes(batch, self.rule)
@@ -135,14 +152,18 @@ class WindowAggregate(Aggregate):
             return {}, include_mask
         column = batch.value(self.node)
         include_mask &= is_present_in(column)
+        if self.rule.take == "distinct":
+            column = as_text(column)
         return {name: column.cast(kind) for name, kind in self.types().items()}, include_mask
 
     def types(self) -> dict[str, pa.DataType]:
-        return {} if self.rule.take in ("count", "since_last") else {"value": pa.float64()}
+        if not self.node or self.rule.take in ("count", "since_last"):
+            return {}
+        is_text = self.rule.take == "distinct" or self.node.type.kind is Kind.TEXT
+        return {VALUE: pa.string() if is_text else pa.float64()}
 
     def aggregator(self, engine: Engine) -> Aggregator:
-        bounds = _bounds(engine.fitted.recipe, self.rule, self.rule.over)
-        return WindowAggregator(bounds, self.rule.take)
+        return window_aggregator(self.rule, _bounds(engine.fitted.recipe, self.rule))
 
 
 @dataclass(frozen=True)
@@ -185,7 +206,11 @@ class HistoryAggregate(Aggregate):
 
     @property
     def reach(self) -> int:
-        return nanoseconds_in(self.rule.within) if isinstance(self.rule, History) else 0
+        return self.rule.span if isinstance(self.rule, History) else 0
+
+    @property
+    def log(self) -> str | None:
+        return self.rule.log if isinstance(self.rule, History) else None
 
     def encoded(self, engine: Engine, values: pa.Table) -> pa.Array:
         """The node's value for each of some events."""
@@ -207,8 +232,7 @@ class HistoryAggregate(Aggregate):
 
         if isinstance(self.rule, Group):
             return HistoryAggregator(WindowBounds(ties=2), self.rule.last, encode)
-        bounds = _bounds(engine.fitted.recipe, self.rule, self.rule.within)
-        return HistoryAggregator(bounds, self.rule.last, encode)
+        return HistoryAggregator(_bounds(engine.fitted.recipe, self.rule), self.rule.last, encode)
 
 
 @dataclass(frozen=True)
@@ -221,7 +245,8 @@ class LastRowsAggregate(Aggregate):
     def keys(self, batch: Batch) -> pa.Array:
         import pyarrow.compute as pc
 
-        return pc.if_else(batch.has_enough_past(), super().keys(batch).cast(pa.string()), "")
+        is_written = batch.has_enough_past() & batch.is_mature()
+        return pc.if_else(is_written, super().keys(batch).cast(pa.string()), "")
 
     def aggregator(self, engine: Engine) -> Aggregator:
         return CountdownAggregator(self.too_few)
@@ -236,7 +261,7 @@ class GroupEndAggregate(Aggregate):
     def keys(self, batch: Batch) -> pa.Array:
         import pyarrow.compute as pc
 
-        keys = super().keys(batch).cast(pa.string())
+        keys = pc.if_else(batch.is_mature(), super().keys(batch).cast(pa.string()), "")
         if batch.splits is None:
             return keys
         splits = pa.array(batch.splits).cast(pa.string())
@@ -266,7 +291,7 @@ class NegativesAggregate(Aggregate):
 
     def take(self, batch: Batch) -> tuple[Columns, Array]:
         item = _portable(key_of(batch.rows, [self.rule.column]))
-        labels = next(iter(batch.labels.values()), np.ones(len(batch.rows)))
+        labels = batch.labels.get(batch.plan.recipe.label_name or "", np.ones(len(batch.rows)))
         columns = {"item": item, "row": column_of(batch.rows.row_numbers)}
         for at, node in enumerate(self.listed):
             column = batch.value(node)
@@ -335,9 +360,15 @@ def look_back_aggregates(plan: Plan) -> tuple[list[Aggregate], list[Aggregate]]:
         if isinstance(rule, History) and rule.at_least:
             count = Window(
                 by=rule.by, where=rule.where, delay=rule.delay, over=rule.within, take="count"
-            )
+            ).model_copy(update={"log": rule.log})
             early.append(WindowAggregate(event_names.length_of(name), rule.by, count))
     return early, late
+
+
+def stored_aggregates(plan: Plan) -> list[Aggregate]:
+    """The aggregates that have a stored past, in the order in which they are computed."""
+    early, late = look_back_aggregates(plan)
+    return [*session_aggregates(plan.recipe), *early, *late]
 
 
 def require_no_past_of_drawn_items(plan: Plan, item_columns: Iterable[str] = ()) -> None:
@@ -352,9 +383,9 @@ def require_no_past_of_drawn_items(plan: Plan, item_columns: Iterable[str] = ())
         )
 
 
-def _bounds(recipe: Recipe, rule: LookBack, span: str | None) -> WindowBounds:
-    sees_ties = recipe.time is not None and recipe.time.ties == "input_order"
-    return WindowBounds(nanoseconds_in(rule.delay), nanoseconds_in(span), int(sees_ties))
+def _bounds(recipe: Recipe, rule: LookBack) -> WindowBounds:
+    sees_ties = recipe.time is not None and recipe.time.ties == "input_order" and not rule.log
+    return WindowBounds(nanoseconds_in(rule.delay), rule.span, int(sees_ties))
 
 
 def _passes(batch: Batch, rule: LookBack) -> Array:

@@ -17,14 +17,16 @@ from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine.aggregators import scatter_column
-from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.batch import Batch
 from shardmill.engine.blocks.ids import give_ids
+from shardmill.engine.engine import Engine
 from shardmill.engine.event_names import CODE, KEY, ROW, TIME
-from shardmill.engine.events.annotations import batch_of
+from shardmill.engine.events.annotations import batch_of, positions_of
 from shardmill.engine.events.codebooks import CodebookSpec
 from shardmill.engine.events.keyed_aggregates import HistoryAggregate, KeyBy
 from shardmill.engine.exchange import Scattered, Scatterer
 from shardmill.engine.passes import Pass
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.grouping import places_by_key
@@ -43,6 +45,10 @@ class ShuffleSpec:
     codebooks: CodebookSpec
     # The NumPy type that holds every row's number.
     row_type: str
+    # Rows before this time are in the stored past, and are not sent.
+    cut: int | None = None
+    # The second log that the rows are of. Each log's rows feed its own aggregates alone.
+    log: str | None = None
 
     @property
     def cache_identity(self) -> object:
@@ -58,6 +64,8 @@ class ShuffleSpec:
             self.partitions,
             self.codebooks,
             self.row_type,
+            self.cut,
+            self.log,
         )
 
 
@@ -115,7 +123,7 @@ class EventReader:
         """The events of each block of some shards that share a task, in order."""
         plan, mode = self._spec.fitted.plan, self._spec.mode
         with Pass(task, shards, plan, mode) as rows_pass:
-            if mode.store and self._spec.codebooks.files:
+            if mode.store and self._spec.codebooks.files and not self._spec.log:
                 given = give_ids(mode.store, plan, rows_pass.name, rows_pass.dictionaries)
                 self.codebooks.learn(rows_pass.dictionaries, given)
             for shard in shards:
@@ -124,10 +132,15 @@ class EventReader:
     def _of(self, shard: Shard, rows: Rows) -> BlockEvents:
         spec, last_time = self._spec, self._spec.fitted.last_time
         batch = batch_of(self._engine, shard, rows, replace(spec.mode, events=True))
-        times = times_of(batch, spec.fitted)
+        if spec.cut is not None and batch.times is not None:
+            batch.keep(batch.times >= spec.cut)
+        positions = positions_of(batch.rows.row_numbers, shard, spec.fitted.recipe)
+        # With no `time` in the recipe, rows count on from the stored past.
+        offset = 0 if last_time is None else last_time + 1
+        times = positions + offset if batch.times is None else batch.times
         shared = {
             TIME: column_of(times),
-            ROW: column_of(batch.rows.row_numbers.astype(spec.row_type, copy=False)),
+            ROW: column_of(positions.astype(spec.row_type, copy=False)),
         }
         streams = [self._stream(batch, own, shared) for own in spec.streams]
         batch.require_no_late_refusal()
@@ -145,12 +158,16 @@ class EventReader:
         self, batch: Batch, aggregates: Sequence[KeyBy], shared: dict[str, pa.Array]
     ) -> tuple[pa.Table, Array]:
         first, rows = aggregates[0], batch.rows
+        if self._spec.log and all(each.log != self._spec.log for each in aggregates):
+            return pa.table({}), np.zeros(0, np.int64)
         if codebook := self.codebooks.of_keys(first.by):
             keys = codebook.coded_column(rows, first.by[0])
         else:
             keys = codebook.coded(first.keys(batch))
         columns = {CODE: column_of(keys.codes), KEY: keys.others} | shared
         for at, aggregate in enumerate(aggregates):
+            if aggregate.log != self._spec.log:
+                continue
             if isinstance(aggregate, HistoryAggregate) and (
                 items := self.codebooks.of_items(aggregate)
             ):
@@ -192,15 +209,7 @@ def shuffle_events(task: TaskContext, shards: Sequence[Shard], spec: ShuffleSpec
             rejects.add(block.rejects)
             totals = totals.merge(block.totals)
             for scatterer, part in zip(scatterers, block.streams, strict=True):
-                scatterer.add_grouped(*part)
+                if part[1].any():
+                    scatterer.add_grouped(*part)
     scattered = [scatterer.result() for scatterer in scatterers]
     return ShuffleResult(rows=totals.rows, scattered=scattered, totals=totals)
-
-
-def times_of(batch: Batch, fitted: Fitted) -> Array:
-    """Each row's time. With no `time` in the recipe, rows count on from the stored past."""
-    if batch.times is not None:
-        return batch.times
-    return np.asarray(
-        batch.rows.row_numbers + (0 if fitted.last_time is None else fitted.last_time + 1)
-    )

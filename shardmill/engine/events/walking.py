@@ -19,6 +19,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.engine.events.aggregating import (
     AggregateSpec,
     Aggregation,
+    FromLogs,
     PartitionAggregator,
     PartitionResult,
     chunk_rows,
@@ -44,14 +45,19 @@ class WalkResult(TaskResult):
 
 
 def walk_events(
-    task: TaskContext, groups: Sequence[Sequence[Shard]], shuffle: ShuffleSpec, spec: AggregateSpec
+    task: TaskContext,
+    groups: Sequence[Sequence[Shard]],
+    shuffle: ShuffleSpec,
+    spec: AggregateSpec,
+    logs: Sequence[Sequence[FromLogs]],
 ) -> WalkResult:
     """Annotate all rows, unless they are out of order or their keys' state grows too large.
 
-    `groups` has the shards as the other passes give them to their tasks.
+    `groups` has the shards as the other passes give them to their tasks. `logs` has what second
+    logs have sent, by stream and partition.
     """
     reader, rejects = EventReader(shuffle, task.pool), Rejects(shuffle.mode.max_bad_rows)
-    walk = _Walk(task, spec)
+    walk = _Walk(task, spec, logs)
     totals, blocks_left = EventTotals(), sum(len(shard.blocks) for own in groups for shard in own)
     blocks_read, bytes_read = 0, 0
     with closing(_blocks(task, groups, reader)) as blocks:
@@ -92,8 +98,10 @@ def _blocks(
 class _Walk:
     """Every partition of every stream, with its state and its events of the current round."""
 
-    def __init__(self, task: TaskContext, spec: AggregateSpec) -> None:
-        self._task, self._spec = task, spec
+    def __init__(
+        self, task: TaskContext, spec: AggregateSpec, logs: Sequence[Sequence[FromLogs]]
+    ) -> None:
+        self._task, self._spec, self._logs = task, spec, logs
         self._places = [(s, n) for s in range(len(spec.streams)) for n in range(spec.partitions)]
         self._held: dict[tuple[int, int], list[pa.Table]] = {}
         self._aggregators: dict[tuple[int, int], PartitionAggregator] = {}
@@ -143,7 +151,8 @@ class _Walk:
 
     def _update(self, place: tuple[int, int]) -> PartitionAggregator:
         if place not in self._aggregators:
-            self._aggregators[place] = PartitionAggregator(self._aggregation, *place)
+            logs = self._logs[place[0]][place[1]]
+            self._aggregators[place] = PartitionAggregator(self._aggregation, *place, logs)
         if place in self._held:
             for table in in_chunks(self._held.pop(place), self._chunk_rows):
                 self._aggregators[place].update(self._task, table, self._held_rows)

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from shardmill.core.identity import digest
 from shardmill.core.manifest import StoredFile
-from shardmill.engine.batch import Batch, Engine, evaluate_tokens
+from shardmill.engine.batch import Batch, evaluate_tokens
 from shardmill.engine.blocks.store import Part
+from shardmill.engine.engine import Engine
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, frozen
 from shardmill.kernels.compact import count_codes, picked_strings

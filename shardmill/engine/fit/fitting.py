@@ -16,11 +16,13 @@ from shardmill.core.identity import digest
 from shardmill.core.manifest import TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
-from shardmill.engine.batch import Batch, Engine, RunMode
+from shardmill.engine.batch import Batch
+from shardmill.engine.engine import Engine
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.exchange import ByteRange, Span, write_tables
 from shardmill.engine.fit.code_counts import CodeCounts, places_name
 from shardmill.engine.passes import Pass
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.small_files import together_or_apart
 from shardmill.engine.state import Fitted
 from shardmill.kernels import buffers
@@ -49,7 +51,7 @@ class FitPhase:
     @cached_property
     def statistics(self) -> dict[str, tuple[Step, Statistic]]:
         """What to gather, once each, by its key."""
-        pairs = ((step, step.op.statistic()) for step in self.steps)
+        pairs = ((step, step.op.statistic()) for step in self.steps if step.nodes)
         return {step.statistic_key: (step, statistic) for step, statistic in pairs if statistic}
 
     @cached_property
@@ -85,6 +87,10 @@ class FitResult(TaskResult):
 
     bad_rows: int
     spans: dict[str, Span]
+
+    def has(self, step: Step) -> bool:
+        """Whether anything was gathered for a step. One log's rows may not reach it."""
+        return step.statistic_key in self.spans
 
     def statistic(self, step: Step) -> ByteRange:
         """The table that was gathered for a step."""

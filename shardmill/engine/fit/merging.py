@@ -34,7 +34,7 @@ def merge(
     places = [blocks and blocks.open(places_name(result.file(STATISTICS))) for result in gathered]
 
     def fit(step: Step) -> StoredStep:
-        table, rows, collector = _merged(task, step, gathered)
+        table, rows, collector = _merged(task, step, [each for each in gathered if each.has(step)])
         if growth and isinstance(step.op, GrowingOp):
             task.pool.require_room(phase.fitted.bytes_of([step.name]))
             state, supply = (
@@ -57,10 +57,15 @@ def merge(
         else:
             state = step.op.fit(table)
         task.advance(1 / len(phase.steps))
-        return save_step(task, step.name, state)
+        earlier = phase.fitted.steps.get(step.name) if growth else None
+        stored = save_step(task, step.name, state)
+        return stored.model_copy(update={"publication": earlier.publication}) if earlier else stored
 
     def counted_parts(step: Step) -> list[Callable[[], Part] | None]:
-        return [own.get(step.statistic_key) if own else None for own in places]
+        pairs = zip(gathered, places, strict=True)
+        return [
+            own.get(step.statistic_key) if own else None for each, own in pairs if each.has(step)
+        ]
 
     # The largest first, so that no core waits for it at the end.
     steps = sorted(phase.steps, key=lambda step: statistic_bytes(step, gathered[:1]), reverse=True)
@@ -70,7 +75,7 @@ def merge(
 
 def statistic_bytes(step: Step, gathered: Sequence[FitResult]) -> int:
     """The stored size of what was gathered for a step."""
-    return sum(each.statistic(step).size for each in gathered if step.statistic_key in each.spans)
+    return sum(each.statistic(step).size for each in gathered if each.has(step))
 
 
 def _merged(

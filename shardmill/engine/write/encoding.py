@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.engine.batch import Batch, RunMode
+from shardmill.engine.batch import Batch
 from shardmill.engine.profile import FeatureProfile, Profile
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
 from shardmill.kernels import buffers
@@ -47,7 +48,7 @@ def encode(batch: Batch, fitted: Fitted, mode: RunMode) -> tuple[Features, Profi
             column = finished(batch.value(output.node), output, fitted, counts)
         features.setdefault(name, []).append(column)
     batch.require_no_late_refusal()
-    if recipe.downsample and mode.samples:
+    if recipe.downsample and mode.samples and not mode.events:
         is_negative = batch.labels[recipe.labels[0].output_name] == 0
         is_sampled = is_negative & (True if batch.splits is None else batch.splits == 0)
         weights = np.where(is_sampled, 1 / recipe.downsample.keep_negatives, 1)

@@ -79,7 +79,10 @@ def sample_of_rows(batch: Batch, plan: Plan, features: Collection[str]) -> RowSa
     columns += [] if batch.times is None else [batch.times]
     if not columns:
         return {}
-    labels = [batch.labels.get(label.output_name) for label in plan.recipe.labels]
+    # A label from a second log changes as that log grows.
+    labels = [
+        None if each.log else batch.labels.get(each.output_name) for each in plan.recipe.labels
+    ]
     columns += [each.astype(np.float64) for each in labels if each is not None]
     if plan.recipe.downsample and labels[0] is not None:  # the other rows are drawn by chance
         columns = [column[labels[0] != 0] for column in columns]

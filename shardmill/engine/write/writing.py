@@ -14,10 +14,13 @@ from shardmill.core.identity import digest
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.engine import profile
-from shardmill.engine.batch import Batch, Engine, RunMode, for_each_token
+from shardmill.engine.batch import Batch, for_each_token
 from shardmill.engine.blocks.ids import give_ids
+from shardmill.engine.day_shard import stem_of
+from shardmill.engine.engine import Engine
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.passes import Pass
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.shard_groups import ShardGroup
 from shardmill.engine.small_files import together_or_apart
 from shardmill.engine.state import Fitted
@@ -35,7 +38,7 @@ from shardmill.tables.format import Features
 from shardmill.tables.joined import JoinedShard, NotJoinable
 from shardmill.tables.mergeable import merged, merged_by_name
 from shardmill.tables.rejects import BAD_ROWS, Rejects
-from shardmill.tables.rows import Reject, Rows
+from shardmill.tables.rows import Reject
 from shardmill.tables.scanning import reads_of
 from shardmill.tables.shard_files import Encoded, ShardContents, WriteResult, shard_files
 
@@ -246,7 +249,8 @@ class TransformPass:
         rows_pass, engine = self._pass
         rows_pass = rows_pass.for_task(self._task)
         yield from rows_pass.map(shard, lambda r: function(batch_of(engine, shard, r, job.mode)))
-        if job.group.release(shard) if job.group else shard is job.shards[-1]:
+        is_last = job.group.release(shard) if job.group else shard is job.shards[-1]
+        if is_last and not job.mode.events:
             rows_pass.discard()
 
     def _begin(self, job: TransformTask) -> tuple[Pass, Engine]:
@@ -340,22 +344,6 @@ def _write_each(
     return transform_pass.result(contents)
 
 
-def count_hours(task: TaskContext, job: TransformTask) -> TransformResult:
-    """Count the rows of each input by their hour, and write nothing."""
-    engine = Engine(job.fitted, task.pool, [])
-
-    def hours_of(rows: Rows) -> InputTotals:
-        return InputTotals(rows_by_hour=rows_by_hour(Batch(engine, rows, job.mode).times))
-
-    with Pass(task, job.shards, job.fitted.plan, job.mode) as rows_pass:
-        blocks = (
-            {stem_of(shard): totals}
-            for shard in job.shards
-            for totals in rows_pass.map(shard, hours_of)
-        )
-        return TransformResult(inputs=merged_by_name(blocks))
-
-
 def split_names(fitted: Fitted, mode: RunMode) -> list[str]:
     """The splits that are written, or under `latest` the periods. With none, one empty name."""
     if not (split := fitted.recipe.split) or not mode.samples:
@@ -365,14 +353,18 @@ def split_names(fitted: Fitted, mode: RunMode) -> list[str]:
     return split.names
 
 
-def stem_of(shard: Shard) -> str:
-    """What the shards of an input shard's file are named after."""
-    return shard.name.rpartition("_")[0]
-
-
 def _taken(features: Features, rows: Array) -> Features:
     def taken(column: pa.Array) -> pa.Array:
         is_plain = pa.types.is_primitive(column.type)
         return column_of(picked(values_of(column), rows)) if is_plain else take(column, rows)
 
     return {name: list(map(taken, columns)) for name, columns in features.items()}
+
+
+def profile_shards(task: TaskContext, job: TransformTask) -> TransformResult:
+    """Transform input shards for their profiles and totals alone, and write no row."""
+    transform_pass = TransformPass(task)
+    for shard in job.shards:
+        for _ in transform_pass.blocks(job, shard, lambda features, places: None):
+            task.pool.check()
+    return transform_pass.result(ShardContents())

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shardmill.core.history import KEPT_PUBLICATIONS
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult
-from shardmill.core.workspace import EXPIRED
-from shardmill.dataset.daily.journal import Journal
+from shardmill.dataset.daily.journal import Day, Journal, journal_of
 from shardmill.dataset.daily.new_features import ABSENT
 from shardmill.dataset.daily.records import RECORDS_FOLDER, record_names
 from shardmill.dataset.publications import rows_by_split
@@ -15,7 +15,7 @@ from shardmill.engine import profile
 from shardmill.engine.state import STATE_FILE, Fitted
 from shardmill.plugins.jobs.ctr import report
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS
-from shardmill.plugins.jobs.ctr.days_report import sections_of_days
+from shardmill.plugins.jobs.ctr.days_report import sections_of_days, sections_of_logs
 from shardmill.plugins.jobs.ctr.sidecars import sidecars
 from shardmill.report.model import Section, Table
 from shardmill.stages.publish import publish
@@ -54,24 +54,26 @@ def files_of_days(manifest: Manifest) -> list[StoredFile]:
 def publish_dataset(
     run: Run,
     dataset: RecipeDataset,
-    open_to_readers: Manifest | None,
     sections: Sequence[Section] = (),
     contained: Sequence[InputFile] = (),
+    **history: Any,
 ) -> Manifest:
-    """Publish a dataset. What a reader of `open_to_readers` needs stays until the next one."""
+    """Publish a dataset. `history` has any settings of `publish` for its snapshots."""
     fitted, journal = dataset.fitted, dataset.journal
     records = record_names(journal)
     names = {name for each in journal.publications for name in each.files} | records
     of_days = set(files_of_days(_draft(dataset.files, {})))
     files = [file for file in dataset.files if file.name in names or file not in of_days]
-    files, journal = _with_latest_split(fitted, files, journal)
+    present = run.workspace.published()
+    if not history.get("snapshot"):
+        files, journal = _with_latest_split(fitted, files, journal, present)
     details = _details(run.workspace.root, dataset, files)
     details |= journal.to_details()
-    if open_to_readers and (gone := [f for f in open_to_readers.shards if f.name not in names]):
-        details[EXPIRED] = [file.model_dump(exclude_none=True) for file in gone]
     proposed = [Table("Proposed recipe", dataset.decisions)] if dataset.decisions else []
     is_daily = len(journal.publications) > 1 or dataset.new_records
     over_time = sections_of_days(journal) if is_daily else []
+    has_logs = present and present.job == JOB and present.details.get("recipe", {}).get("logs")
+    earlier = journal_of(present) if present and has_logs else Journal()
     return publish(
         run,
         job=JOB,
@@ -79,33 +81,60 @@ def publish_dataset(
         rows=journal.rows,
         results=[TaskResult(files=(*files, *(file for _, file in sorted(fitted.files.items()))))],
         dropped=journal.dropped,
-        contained=[*contained, *(day.input for day in journal.days if day.status == "expired")],
+        contained=[
+            *contained,
+            *(day.input for day in _of_all_logs(journal) if day.status != "skipped"),
+        ],
         details=details,
-        sections=[*over_time, *proposed, *sections, *report.sections_of(fitted, dataset.profiles)],
+        sections=[
+            *over_time,
+            *sections_of_logs(fitted.recipe, journal),
+            *proposed,
+            *sections,
+            *report.sections_of(fitted, dataset.profiles),
+        ],
         small_files={
             STATE_FILE: fitted.to_json(),
             profile.PROFILE_FILE: profile.to_json(**dataset.profiles),
             **sidecars(fitted, details["schema"], store.name(run.workspace.root), run.note),
             **{name: content for name, content in dataset.new_records.items() if name in records},
         },
-        keeps_readers=open_to_readers is not None,
+        number=journal.number,
+        keeps=journal.kept_publications or KEPT_PUBLICATIONS,
+        earlier_inputs=[day.input for day in earlier.counted if day.log and day.status == "kept"],
+        **history,
     )
 
 
+def _of_all_logs(journal: Journal) -> list[Day]:
+    return [day for each in journal.publications for day in (*each.days, *each.log_days)]
+
+
 def _with_latest_split(
-    fitted: Fitted, files: list[StoredFile], journal: Journal
+    fitted: Fitted, files: list[StoredFile], journal: Journal, present: Manifest | None
 ) -> tuple[list[StoredFile], Journal]:
     """Give each shard the split that `latest` has for its period now, and record the moves."""
     split, hour = fitted.recipe.split, journal.publications[-1].last_hour
     if not split or not split.latest or hour is None:
         return files, journal
     splits = {f.name: split.split_of_shard(f.name, hour) for f in files if f.split}
-    new = set(journal.publications[-1].files)
-    moved = tuple(f.name for f in files if f.split != splits.get(f.name) and f.name not in new)
+    new, was = (
+        set(journal.publications[-1].files),
+        {f.name: f.split for f in (present.shards if present else ())},
+    )
+    moved = tuple(
+        f.name
+        for f in files
+        if f.name not in new and f.name in was and was[f.name] != splits.get(f.name)
+    )
     return (
         [file.model_copy(update={"split": splits.get(file.name)}) for file in files],
         journal.changing(
-            lambda each: {"moved_files": moved} if each.number == journal.number else {}
+            lambda each: (
+                {"moved_files": tuple(dict.fromkeys([*each.moved_files, *moved]))}
+                if each.number == journal.number
+                else {}
+            )
         ),
     )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -11,7 +11,6 @@ from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import Shard
 from shardmill.dataset.daily.journal import Finding
 from shardmill.engine import event_names, item_columns
-from shardmill.engine.batch import RunMode
 from shardmill.engine.clock import time_text
 from shardmill.engine.events import (
     aggregating,
@@ -22,7 +21,7 @@ from shardmill.engine.events import (
     state_files,
     walking,
 )
-from shardmill.engine.events.aggregating import AggregateSpec, PartitionResult
+from shardmill.engine.events.aggregating import AggregateSpec, FromLogs, PartitionResult
 from shardmill.engine.events.annotations import (
     ItemCache,
     annotated,
@@ -31,11 +30,12 @@ from shardmill.engine.events.annotations import (
 )
 from shardmill.engine.events.keyed_aggregates import Aggregate, KeyBy
 from shardmill.engine.events.shuffling import EventTotals, ShuffleSpec
+from shardmill.engine.events.state_files import PastUpdate
 from shardmill.engine.events.summary import EventSummary
 from shardmill.engine.exchange import Partition, gather
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
-from shardmill.recipe.model import looks_across_rows
 from shardmill.recipe.time_rules import Negatives
 from shardmill.report.outcome import counted
 from shardmill.stages.ctr.vocabulary import task_shards
@@ -62,13 +62,18 @@ send_dropped = shard_task("send")(counting.send_dropped)
 
 
 class KeyedStreams:
-    """One run's work across rows. `shards` gain annotations as it goes on."""
+    """The work across some days' rows. `shards` gain annotations as it goes on."""
 
     def __init__(
-        self, run: Run, shards: Sequence[Shard], mode: RunMode, horizon: int | None = None
+        self,
+        run: Run,
+        shards: Sequence[Shard],
+        mode: RunMode,
+        logs: Mapping[str, Sequence[Shard]],
+        past: PastUpdate,
     ) -> None:
-        """With `horizon`, pasts are stored without what no row from that time on could see."""
-        self._horizon = horizon
+        """`logs` has the shards of the second logs."""
+        self._logs, self._past = logs, past
         self.shards = list(shards)
         self.summary = EventSummary()
         # The inputs with rows from before the end of the stored past.
@@ -80,11 +85,7 @@ class KeyedStreams:
     def before_fit(self, fitted: Fitted) -> None:
         """Work out which rows there are, and the windows that ops are fitted on."""
         recipe, samples = fitted.recipe, self._mode.samples
-        if not self.shards or not looks_across_rows(recipe):
-            return
         keyed_aggregates.require_no_past_of_drawn_items(fitted.plan)
-        if recipe.core and samples:
-            self._find_core(fitted)
         self._aggregate(fitted, keyed_aggregates.session_aggregates(recipe))
         self._aggregate(fitted, keyed_aggregates.look_back_aggregates(fitted.plan)[0])
         if (split := recipe.split) and split.last and split.key and samples:
@@ -102,15 +103,17 @@ class KeyedStreams:
 
     def after_fit(self, fitted: Fitted) -> Fitted:
         """Make the histories and the other windows. Gives the state with each key's new past."""
-        if not self.shards or not looks_across_rows(fitted.recipe):
-            return fitted
         self._aggregate(fitted, keyed_aggregates.look_back_aggregates(fitted.plan)[1])
-        others = {
-            n: file for n, file in fitted.files.items() if not n.startswith(state_files.FOLDER)
-        }
-        times = [time for time in (fitted.last_time, self._last_time) if time is not None]
-        files = others | dict(sorted(self._key_states.items()))
-        return replace(fitted, files=files, last_time=max(times, default=None))
+        others = {n: f for n, f in fitted.files.items() if not n.startswith(state_files.FOLDER)}
+        earlier, cut = fitted.last_time, self._past.cut
+        earlier = earlier if earlier is None or cut is None else min(earlier, cut)
+        times = [time for time in (earlier, self._last_time) if time is not None]
+        return replace(
+            fitted,
+            files=others | dict(sorted(self._key_states.items())),
+            last_time=max(times, default=None),
+            exact_from=self._past.exact_from,
+        )
 
     def _draw_negatives(self, fitted: Fitted, rule: Negatives) -> None:
         """Find the items and the columns that describe them, and draw for every positive row."""
@@ -118,7 +121,7 @@ class KeyedStreams:
         columns = item_columns.candidates(plan)
         keys = [(rule.column,), rule.by] if columns and given is None else [(rule.column,)]
         streams = [[keyed_aggregates.TrainingKeys("items", by, columns)] for by in keys]
-        sent, _ = self._shuffle(self._shuffle_spec(fitted, streams))
+        sent, _ = self._shuffle(self._shuffle_spec(fitted, streams), self.shards)
         by_item, *by_key = (
             self._run.all(
                 count_keys.on(f"{', '.join(by)} {at}", partition, len(columns))
@@ -137,11 +140,11 @@ class KeyedStreams:
         items = tuple(result.table for result in by_item)
         self._aggregate(fitted, keyed_aggregates.negatives_aggregates(plan, items, describing))
 
-    def _find_core(self, fitted: Fitted) -> None:
+    def find_core(self, fitted: Fitted) -> None:
         """Drop the rows of rare keys, and again, until no key is rare."""
         run, core = self._run, fitted.recipe.core
         streams = [[KeyBy(event_names.CORE, (column,))] for column in core]
-        by_column, _ = self._shuffle(self._shuffle_spec(fitted, streams))
+        by_column, _ = self._shuffle(self._shuffle_spec(fitted, streams), self.shards)
         dropped = None
         for number in range(1, MAX_CORE_ROUNDS + 1):
             found = run.all(
@@ -184,9 +187,13 @@ class KeyedStreams:
             block_starts(self.shards, fitted.recipe),
             sum(shard.rows for shard in self.shards),
             self._shared_bytes(),
-            self._horizon,
+            self._past,
         )
-        by_stream, totals = self._walk(shuffle, spec) or self._exchange(shuffle, spec)
+        logs = self._send_logs(shuffle)
+        for each in (own for own in wanted if own.is_stored):
+            kept = state_files.storage_plan(fitted.files, each, self._past).kept
+            self._key_states |= {file.name: file for file in kept}
+        by_stream, totals = self._walk(shuffle, spec, logs) or self._exchange(shuffle, spec, logs)
         items = ItemCache(spec.shared_bytes)
         for own, results in zip(streams, by_stream, strict=True):
             files = [file for result in results for file in result.annotations]
@@ -197,25 +204,47 @@ class KeyedStreams:
             self._last_time = totals.span[1] if totals.span else None
             self._find_late_rows(fitted, totals)
 
-    def _walk(self, shuffle: ShuffleSpec, spec: AggregateSpec) -> Aggregated | None:
+    def _send_logs(self, spec: ShuffleSpec) -> list[list[FromLogs]]:
+        """Send the second logs' events to their keys. Gives them by stream and partition."""
+        found = [[dict[str, Partition]() for _ in range(spec.partitions)] for _ in spec.streams]
+        for log, shards in self._logs.items():
+            if shards and any(each.log == log for own in spec.streams for each in own):
+                own = replace(spec, fitted=spec.fitted.of_log(log), log=log, row_type="int64")
+                for stream, partitions in zip(found, self._shuffle(own, shards)[0], strict=True):
+                    for at, partition in enumerate(partitions):
+                        stream[at][log] = partition
+        return [list(stream) for stream in found]
+
+    def _walk(
+        self, shuffle: ShuffleSpec, spec: AggregateSpec, logs: list[list[FromLogs]]
+    ) -> Aggregated | None:
         """Aggregate in one task's memory. None if the events or the run do not allow that."""
         runner, room = self._run.runner, self._room()
         # On a cluster one task has one thread. What looks ahead needs all of a key's rows first.
-        if runner.cluster_size is not None or not spec.streams[0][0].is_stored:
+        is_cramped = runner.cluster_size is not None or (
+            room is not None and room < walking.WALK_MEMORY
+        )
+        if self.shards and (is_cramped or not spec.streams[0][0].is_stored):
             return None
-        if room is not None and room < walking.WALK_MEMORY:
-            return None
-        names = [shard.name for shard in self.shards]
-        result = self._run.one(walk_events.on(names, task_shards(self.shards), shuffle, spec))
+        names = [shard.name for shard in self.shards] or ["past"]
+        result = self._run.one(walk_events.on(names, task_shards(self.shards), shuffle, spec, logs))
         self._keep_states([result])
         return (result.streams, result.totals) if result.streams else None
 
-    def _exchange(self, shuffle: ShuffleSpec, spec: AggregateSpec) -> Aggregated:
+    def _exchange(
+        self, shuffle: ShuffleSpec, spec: AggregateSpec, logs: list[list[FromLogs]]
+    ) -> Aggregated:
         """Send the events to their keys through work files, and aggregate each partition."""
-        by_stream, totals = self._shuffle(shuffle)
+        by_stream, totals = self._shuffle(shuffle, self.shards)
         calls = (
             aggregate_partition.on(
-                f"{', '.join(own[0].by)} {at + 1}", spec, stream, at, partition, totals.is_in_order
+                f"{', '.join(own[0].by)} {at + 1}",
+                spec,
+                stream,
+                at,
+                partition,
+                totals.is_in_order,
+                logs[stream][at],
             )
             for stream, own in enumerate(spec.streams)
             for at, partition in enumerate(by_stream[stream])
@@ -248,19 +277,22 @@ class KeyedStreams:
         aggregates = [each for own in aggregated for each in own]
         stored = (state_files.key_state_files(fitted.files, each.name) for each in aggregates)
         state_rows = max((sum(file.rows or 0 for file in files) for files in stored), default=0)
-        rows = sum(shard.rows for shard in self.shards) + state_rows
+        of_logs = (self._logs.get(log or "", ()) for log in {each.log for each in aggregates})
+        rows = sum(shard.rows for own in (self.shards, *of_logs) for shard in own) + state_rows
         # Well below a chunk, so that only the partitions of the heaviest keys need several.
-        count = math.ceil(rows / (0.75 * min(map(aggregating.chunk_rows, aggregated))))
+        count = math.ceil(rows / (0.75 * min(map(aggregating.chunk_rows, aggregated)))) or 1
         chosen = codebooks.choose_codebooks(fitted, aggregates, count, rows, self._room())
         is_narrow = aggregates and row_number_bound(self.shards, fitted.recipe) <= 2**32
         row_type = "uint32" if is_narrow else "int64"
-        return ShuffleSpec(fitted, self._mode, streams, count, chosen, row_type)
+        return ShuffleSpec(fitted, self._mode, streams, count, chosen, row_type, self._past.cut)
 
-    def _shuffle(self, spec: ShuffleSpec) -> tuple[list[list[Partition]], EventTotals]:
-        """Send all rows to their keys. Gives each stream's partitions."""
+    def _shuffle(
+        self, spec: ShuffleSpec, shards: Sequence[Shard]
+    ) -> tuple[list[list[Partition]], EventTotals]:
+        """Send some shards' rows to their keys. Gives each stream's partitions."""
         sent = self._run.all(
             shuffle_events.on([shard.name for shard in own], own, spec)
-            for own in task_shards(self.shards)
+            for own in task_shards(shards)
         )
         totals = merged(result.totals for result in sent)
         require_few(totals.bad_rows, self._mode.max_bad_rows)
@@ -286,7 +318,7 @@ class KeyedStreams:
             text = (
                 f"it has {counted(rows, 'row')} from before {time_text(fitted.last_time)}, where "
                 "the stored past ends. Histories and windows would miss them or count them twice. "
-                "A run over the whole log, without append or `fitted`, gets those right"
+                "A run over the whole log, without `fitted`, gets those right"
             )
             column = fitted.recipe.time.column if fitted.recipe.time else ""
             self.late[uri] = Finding(check="late", column=column, value=rows, limit=0, text=text)

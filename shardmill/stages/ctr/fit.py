@@ -2,26 +2,28 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import groupby
+from typing import NamedTuple
 
 from shardmill.core.grouping import packed
 from shardmill.core.manifest import StoredFile
-from shardmill.core.table import Shard
+from shardmill.core.table import Layout, Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.dataset.forgetting import rewriting
 from shardmill.engine import side_table
-from shardmill.engine.batch import RunMode
 from shardmill.engine.blocks.store import BlockStore
 from shardmill.engine.fit import fitting, merging
-from shardmill.engine.fit.fitting import FitPhase
+from shardmill.engine.fit.fitting import FitPhase, FitResult
 from shardmill.engine.fit.growth import GrowthPolicy
 from shardmill.engine.forgotten import ForgottenKeys, forgotten_files
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.state import Fitted, StateResult, save_table
 from shardmill.errors import BadInput
 from shardmill.plan.plan import Plan, Step
+from shardmill.recipe.model import needs_labels
 from shardmill.recipe.op import GrowingOp
 from shardmill.recipe.row_rules import Join
 from shardmill.stages.ctr.vocabulary import FitArtifacts, build_large, gather_from
@@ -62,30 +64,28 @@ def store_side_table(
     return StateResult()
 
 
-def fit(
-    run: Run, plan: Plan, shards: Sequence[Shard], mode: RunMode
-) -> tuple[Fitted, FitArtifacts]:
-    """Compile the plan for these shards' files, and fit its state to their rows."""
-    return fit_steps(run, unfitted(run, plan, shards), shards, mode)
+class FitRows(NamedTuple):
+    """The shards that steps learn from: the main log's, and each second log's."""
+
+    shards: Sequence[Shard]
+    logs: Mapping[str, Sequence[Shard]] = {}
 
 
-def unfitted(
-    run: Run, plan: Plan, shards: Sequence[Shard], forgotten: Sequence[StoredFile] = ()
-) -> Fitted:
+def unfitted(run: Run, plan: Plan, rows: FitRows, forgotten: Sequence[StoredFile] = ()) -> Fitted:
     """The plan compiled for these shards' files, with its side tables and no other state yet."""
     files = {file.name: file for file in forgotten}
-    return with_side_tables(run, Fitted(compiled(plan, shards), run.workspace.root, files=files))
+    return with_side_tables(run, Fitted(compiled(plan, rows), run.workspace.root, files=files))
 
 
 def fit_steps(
-    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: RunMode, *, appends: bool = False
+    run: Run, fitted: Fitted, rows: FitRows, mode: RunMode, *, appends: bool = False
 ) -> tuple[Fitted, FitArtifacts]:
     """Fit the steps of a compiled plan that have no state yet, level by level."""
     plan, artifacts = fitted.plan, FitArtifacts()
     for level in range(1, plan.phases + 1):
         steps = [s for s in plan.steps.values() if s.level == level and s.name not in fitted.steps]
         for phase in _phases(fitted, steps, mode, appends):
-            fitted, left = _fit_phase(run, replace(phase, fitted=fitted), shards, None)
+            fitted, left = _fit_phase(run, replace(phase, fitted=fitted), rows, None)
             # What is counted over other rows than are written cannot serve the write.
             artifacts = artifacts.merge(left) if phase.mode == mode else artifacts
     return fitted, artifacts
@@ -101,9 +101,11 @@ def _phases(fitted: Fitted, steps: Sequence[Step], mode: RunMode, appends: bool)
     for step in steps:
         # The steps of histories learn from every event, once.
         on_events = bool(changes_events and (step.name in in_histories or recipe.group))
+        # Rows that wait for their labels are written later, so their tokens need ids.
+        on_events |= bool(recipe.labels_from_logs) and isinstance(step.op, GrowingOp)
         # Rows that `latest` holds out tonight are trained on later, so their tokens need ids.
         # And a feature that is added to a dataset may have no other rows to learn from.
-        turns_over = appends and recipe.split and recipe.split.latest
+        turns_over = appends and recipe.split and recipe.split.latest and not needs_labels(step.op)
         on_all_splits = bool(turns_over) and (isinstance(step.op, GrowingOp) or not mode.in_fit)
         groups.setdefault((on_events, on_all_splits), []).append(step)
     return [
@@ -112,30 +114,41 @@ def _phases(fitted: Fitted, steps: Sequence[Step], mode: RunMode, appends: bool)
     ]
 
 
-def compiled(plan: Plan, shards: Sequence[Shard]) -> Plan:
+def compiled(plan: Plan, rows: FitRows) -> Plan:
     """The plan, typed for the files of these shards and for the recipe's side tables."""
-    layouts = [layout for layout, _ in groupby(shard.layout for shard in shards)]
-    joins = [join for join in plan.recipe.join if store.exists(join.path)]
-    return plan.for_input([*layouts, *map(side_table.layout_of, joins)])
+
+    def layouts(shards: Sequence[Shard]) -> list[Layout]:
+        return [layout for layout, _ in groupby(shard.layout for shard in shards)]
+
+    joins = (side_table.layout_of(join) for join in plan.recipe.join if store.exists(join.path))
+    logs = {name: layouts(shards) for name, shards in rows.logs.items()}
+    return plan.for_input([*layouts(rows.shards), *joins], logs)
 
 
-def grow(
-    run: Run, fitted: Fitted, shards: Sequence[Shard], mode: RunMode, growth: GrowthPolicy
-) -> Fitted:
+def grow(run: Run, fitted: Fitted, rows: FitRows, mode: RunMode, growth: GrowthPolicy) -> Fitted:
     """Give ids to new tokens, and move nothing else."""
-    steps = [fitted.plan.steps[name] for name in growth.steps(fitted)] if shards else []
+    steps = [fitted.plan.steps[name] for name in growth.steps(fitted)]
+    reached = {
+        name for log, own in rows.logs.items() if own for name in fitted.plan.logs[log].steps
+    }
+    steps = [step for step in steps if (step.nodes and rows.shards) or step.name in reached]
     for phase in _phases(fitted, steps, mode, appends=True):
-        fitted = _fit_phase(run, replace(phase, fitted=fitted), shards, growth)[0]
+        fitted = _fit_phase(run, replace(phase, fitted=fitted), rows, growth)[0]
     return fitted
 
 
-def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) -> Fitted:
+def with_side_tables(
+    run: Run, fitted: Fitted, *, copies_serve: bool = False, is_labelled: bool = False
+) -> Fitted:
     """Store each side table as it is now. With `copies_serve`, one that is gone stays as it was."""
     numeric, time = fitted.plan.float_columns, fitted.recipe.time
     time_format = time.format if time else "iso"
     calls: list[Call[StateResult]] = []
     forgotten = forgotten_files(fitted.files.values())
     plain = fitted.plan.schema.plain_values
+    # An old table of labels would give every new row none.
+    read = (fitted.plan.columns[name] for label in fitted.plan.targets for name in label.columns)
+    labels = {source.name for column in read for source in column.sources} if is_labelled else set()
     for index, join in enumerate(fitted.recipe.join):
         if store.exists(join.path):
             name, file = store.name(join.path), store.stat(join.path)
@@ -146,7 +159,11 @@ def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) ->
             else:
                 settings = numeric, time_format, forgotten, plain
                 calls.append(store_side_table.on(name, index, join, file, *settings))
-        elif copies_serve and side_table.side_table_name(index) in fitted.files:
+        elif (
+            copies_serve
+            and side_table.side_table_name(index) in fitted.files
+            and not (labels & {*join.columns})
+        ):
             run.note(f"The side table {join.path} is gone, so its fitted copy was used.")
         else:
             raise BadInput(f"The side table {join.path} does not exist. Check the recipe's `join`.")
@@ -154,14 +171,18 @@ def with_side_tables(run: Run, fitted: Fitted, *, copies_serve: bool = False) ->
 
 
 def _fit_phase(
-    run: Run, phase: FitPhase, shards: Sequence[Shard], growth: GrowthPolicy | None
+    run: Run, phase: FitPhase, rows: FitRows, growth: GrowthPolicy | None
 ) -> tuple[Fitted, FitArtifacts]:
     fitted = phase.fitted
-    gathered = gather_from(run, gather_statistics, shards, phase) if phase.statistics else []
+    gathered = gather_from(run, gather_statistics, rows.shards, phase) if phase.statistics else []
     require_few(sum(each.bad_rows for each in gathered), phase.mode.max_bad_rows)
     if gathered and not growth and not any(each.rows for each in gathered):
         raise BadInput("No rows to fit on: all are bad, filtered out or outside the train split.")
-    large, artifacts = ([], FitArtifacts()) if growth else build_large(run, phase, gathered)
+    own = replace(phase, steps=tuple(step for step in phase.steps if not step.log_nodes))
+    large, artifacts = ([], FitArtifacts()) if growth else build_large(run, own, gathered)
+    gathered += (
+        each for log in rows.logs for each in _gather_from_log(run, phase, log, rows.logs[log])
+    )
     built = {name for result in large for name in result.steps}
     # On threads, one task has every core. A cluster needs several, each worth its overhead.
     limit = sys.maxsize if run.runner.cluster_size is None else MERGE_BYTES
@@ -177,6 +198,24 @@ def _fit_phase(
         part = replace(phase, steps=tuple(steps))
         calls.append(merge_statistics.on(label, part, settings, gathered, growth))
     return reduce(Fitted.with_state, [*large, *run.all(calls)], fitted), artifacts
+
+
+def _gather_from_log(
+    run: Run, phase: FitPhase, log: str, shards: Sequence[Shard]
+) -> list[FitResult]:
+    """A second log's statistics, under the keys that the main plan's steps have for them."""
+    fitted = phase.fitted.of_log(log)
+    pairs = [
+        (step, fitted.plan.steps[step.name])
+        for step in phase.steps
+        if step.name in fitted.plan.steps
+    ]
+    own = FitPhase(fitted, tuple(step for _, step in pairs), replace(phase.mode, events=False))
+    keys = {main.statistic_key: step.statistic_key for main, step in pairs if step.op.statistic()}
+    return [
+        each.model_copy(update={"spans": {main: each.spans[key] for main, key in keys.items()}})
+        for each in (gather_from(run, gather_statistics, shards, own) if keys else ())
+    ]
 
 
 def _given_file(uri: str) -> FileRef:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from shardmill.core.contents import ContentIndex
 from shardmill.core.yaml_file import dump_yaml
 from shardmill.dataset.daily.journal import Day, Finding
-from shardmill.engine.events.keyed_aggregates import look_back_aggregates
 from shardmill.engine.forgotten import ForgottenKeys, is_same_column
 from shardmill.engine.profile import Profile
 from shardmill.engine.state import Fitted
@@ -63,6 +62,13 @@ def require_right_rows(setup: RunSetup, fitted: Fitted, new: NewDays, written: P
         raise BadInput(f"{finding.about(uri)} Mend those times, or leave them out by `filter`.")
     for uri, finding in new.findings:
         raise BadInput(finding.about(uri))
+
+
+def require_kept_values(setup: RunSetup, fitted: Fitted, written: Profile) -> None:
+    """Refuse a new feature that would not hold the numbers of the days kept."""
+    for finding in values_lost(fitted, written, {}):
+        if finding.column in setup.new_features:
+            raise BadInput(f"Column {finding.column}: {finding.text}.")
 
 
 def unmatched_inputs(
@@ -122,7 +128,7 @@ def _require_test_files_apart(setup: RunSetup, tables: Tables) -> None:
 
 def _require_later_data(setup: RunSetup, tables: Tables) -> None:
     """Refuse rows that the fitted dataset's stored past has counted already."""
-    if not any(look_back_aggregates(setup.plan)):
+    if not setup.plan.own_look_backs:
         return
     contents, uris = ContentIndex(setup.fitted_inputs), {file.uri for file in setup.fitted_inputs}
     for file in tables.inputs:
@@ -152,7 +158,7 @@ def _require_one_spelling(setup: RunSetup, fitted: Fitted) -> None:
         warning = fitted.steps[name].warning or ""
         if not warning.startswith(TWO_SPELLINGS) or (name in earlier and earlier[name].warning):
             continue
-        features = (out.feature for out in fitted.plan.outputs if out.node.item in step.nodes)
+        features = (out.feature for out in fitted.plan.outputs if out.node.item in step.all_nodes)
         if not any(op.name == "text" for feature in features for op in feature.ops):
             advice = " Then run without append." if setup.published else ""
             raise BadInput(
@@ -166,6 +172,12 @@ def _require_two_classes(setup: RunSetup, written: Profile) -> None:
         counts = written.get(label.output_name)
         if label.kind != "binary" or not counts or counts.bins[:2].all():
             continue
+        if label.log and counts.rows >= CLASS_ROWS:
+            raise BadInput(
+                f"The label {label.output_name} is {int(counts.bins[1] > 0)} in all "
+                f"{counts.rows:,} rows. Check that both logs spell {', '.join(label.columns)} "
+                "alike, and that their times are on one clock."
+            )
         if counts.rows >= CLASS_ROWS or setup.decisions:
             raise BadInput(
                 f"The label {label.source} is {int(counts.bins[1] > 0)} in all {counts.rows:,} "

@@ -1,119 +1,141 @@
 """The four stages of a recipe's run. Each takes the result of the one before."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardmill.core.manifest import Manifest
-from shardmill.dataset.daily.journal import latest_hour
+from shardmill.core.manifest import Manifest, StoredFile
+from shardmill.dataset.daily.reach import LogName
 from shardmill.engine.state import Fitted
-from shardmill.engine.write.writing import Records
-from shardmill.stages.ctr import write as writing
-from shardmill.stages.ctr.append import remember, split_new_tables, without_skipped
-from shardmill.stages.ctr.events import KeyedStreams
-from shardmill.stages.ctr.fit import block_store
+from shardmill.stages.ctr.across_rows import AcrossRows
+from shardmill.stages.ctr.append import (
+    Arrivals,
+    remember,
+    require_known_days,
+    split_new_tables,
+    without_skipped,
+)
+from shardmill.stages.ctr.day_shards import DayShards
+from shardmill.stages.ctr.fit import FitRows, block_store
 from shardmill.stages.ctr.guards import require_suitable_inputs
+from shardmill.stages.ctr.planning import Agenda, plan_run
 from shardmill.stages.ctr.pruning import prune_partitions
-from shardmill.stages.ctr.publish import needs_publish, publish_recipe
+from shardmill.stages.ctr.publish import has_news, publish_recipe
 from shardmill.stages.ctr.recipe_choice import list_tables
-from shardmill.stages.ctr.repair import repair
+from shardmill.stages.ctr.repair import find_damage
+from shardmill.stages.ctr.second_logs import list_logs, split_logs
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.ctr.state import fit_or_adopt, starting_state, write_fea_map
 from shardmill.stages.ctr.vocabulary import FitArtifacts
+from shardmill.stages.ctr.write import bytes_needed
+from shardmill.stages.ctr.writing_days import Written, write_days
 from shardmill.stages.run import Run
 from shardmill.stages.split import Tables, split_tables
-from shardmill.tables.shard_files import WriteResult
+from shardmill.storage.store import FileRef
 
 
 class SplitInput(NamedTuple):
-    """A run's new inputs, cut into shards."""
+    """A run's new inputs, cut into shards, and the published files that must be written again."""
 
     setup: RunSetup
-    tables: Tables
+    arrivals: Mapping[LogName, Arrivals]
+    damaged: Sequence[StoredFile] = ()
+
+    @property
+    def tables(self) -> Tables:
+        """Those of the main log."""
+        return self.arrivals[None].tables
 
 
 class FittedInput(NamedTuple):
-    """A run's new inputs, with all that their features depend on."""
+    """The rows that a run writes, with all that their features depend on."""
 
-    setup: RunSetup
     tables: Tables
+    agenda: Agenda
     state: Fitted
-    # The shards with their histories and windows.
-    streams: KeyedStreams
+    # The shards with their labels, histories and windows.
+    across: AcrossRows
     artifacts: FitArtifacts | None
 
     @property
     def changes_dataset(self) -> bool:
-        """False for an appending run that has nothing to add or to expire."""
-        return not self.setup.published or needs_publish(self.setup, self.tables, self.state)
+        """False for an appending run that has nothing to add, to mend or to expire."""
+        agenda = self.agenda
+        return not agenda.setup.published or bool(agenda.damaged) or has_news(agenda, self.state)
 
 
 def split(run: Run, setup: RunSetup) -> SplitInput:
     """Find the new inputs, check that they suit the recipe, and cut them into shards."""
-    setup, tables = _new_tables(run, setup)
-    require_suitable_inputs(run, setup, tables)
-    run.require_space(writing.bytes_needed(setup.recipe, tables.rows))
-    return SplitInput(setup, tables)
+    logs, damaged = list_logs(run, setup), list[StoredFile]()
+    files = _main_files(run, setup, [file.shown for own in logs.values() for file in own])
+    if setup.published:
+        published, damaged = find_damage(run, setup.published, setup.journal)
+        setup = replace(setup, published=published)
+    main = split_new_tables(run, files, setup) if setup.published else _split_all(run, files, setup)
+    arrivals: dict[LogName, Arrivals] = {None: main}
+    arrivals.update(split_logs(run, logs, setup, main.tables.stems).items())
+    require_known_days(setup, arrivals.values())
+    require_suitable_inputs(run, setup, main.tables)
+    run.require_space(bytes_needed(setup.recipe, main.tables.rows))
+    return SplitInput(setup, arrivals, damaged)
 
 
 def fit(run: Run, given: SplitInput) -> FittedInput:
-    """Fit, grow or adopt the state, and compute the histories and windows."""
-    setup, tables = given
-    setup = replace(setup, mode=replace(setup.mode, store=block_store(run)))
-    state = starting_state(run, setup, tables.shards)
-    if setup.recipe.split and setup.recipe.split.latest:
-        newest = writing.last_hour_in(run, tables.shards, state, setup.mode)
-        last_hour = latest_hour([setup.journal.last_hour, newest])
-        setup = replace(setup, mode=replace(setup.mode, last_hour=last_hour))
-    streams = KeyedStreams(run, tables.shards, setup.mode, setup.horizon)
-    state, artifacts = fit_or_adopt(run, setup, state, streams)
-    return FittedInput(setup, tables, state, streams, artifacts)
+    """Work out which rows to write, fit or grow the state, and compute what looks across rows."""
+    setup = replace(given.setup, mode=replace(given.setup.mode, store=block_store(run)))
+    days = DayShards(run, setup, given.arrivals)
+    logs = {log: each.tables.shards for log, each in given.arrivals.items() if log}
+    state = starting_state(run, setup, FitRows(given.tables.shards, logs), days)
+    agenda = plan_run(run, setup, given.arrivals, days, given.damaged, state)
+    across = AcrossRows(run, agenda)
+    state, artifacts = fit_or_adopt(run, agenda, state, across)
+    return FittedInput(given.tables, agenda, state, across, artifacts)
 
 
-def write(run: Run, fitted: FittedInput) -> list[WriteResult]:
-    """Encode the new rows, and write their shards."""
+def write(run: Run, fitted: FittedInput) -> Written:
+    """Encode the rows that are new or may have changed, and write their shards."""
     if not fitted.changes_dataset:
-        return []
-    setup, options = fitted.setup, fitted.setup.options
-    written = writing.write(
-        run,
-        fitted.streams.shards,
-        fitted.state,
-        setup.mode,
-        setup.rows_per_shard,
-        numbered_after=setup.journal.numbered,
-        records=Records(options.append, options.reuse_ids, setup.sampled_features),
-        artifacts=fitted.artifacts,
-    )
-    return [*written, write_fea_map(run, fitted.state)] if options.fea_map else written
+        return Written({})
+    written = write_days(run, fitted.agenda, fitted.across, fitted.state, fitted.artifacts)
+    if fitted.agenda.setup.options.fea_map:
+        return written._replace(exports=write_fea_map(run, fitted.state).files)
+    return written
 
 
-def publish(run: Run, fitted: FittedInput, written: Sequence[WriteResult]) -> Manifest:
+def publish(run: Run, fitted: FittedInput, written: Written) -> Manifest:
     """Check the new rows, and make them part of the dataset."""
-    setup, tables, state, streams, _ = fitted
-    if setup.published and not fitted.changes_dataset:
+    tables, agenda, state, across, _ = fitted
+    if agenda.setup.published and not fitted.changes_dataset:
         run.info("Nothing new: every input is already in the output.")
-        return setup.published
-    return publish_recipe(run, setup, tables, state, written, streams)
+        return agenda.setup.published
+    return publish_recipe(run, agenda, across, state, written, tables)
 
 
-def _new_tables(run: Run, setup: RunSetup) -> tuple[RunSetup, Tables]:
-    """The input shards to write, after any damaged shard of earlier days has been written again."""
-    published, recipe = setup.published, setup.recipe
-    files = list(setup.files) or list_tables(run, setup.options, recipe.input)
-    files = prune_partitions(run, files, recipe, setup.wanted, may_be_none=bool(published))
-    files = without_skipped(run, files, setup)
-    if published:
-        published = repair(run, files, setup, published)
-        return replace(setup, published=published), split_new_tables(run, files, setup, published)
+def _main_files(run: Run, setup: RunSetup, of_logs: Sequence[str]) -> list[FileRef]:
+    """The main log's files. Its folder may hold those of the second logs too."""
+    if not setup.has_inputs:
+        return []
+    files, others = (
+        list(setup.files) or list_tables(run, setup.options, setup.recipe.input),
+        {*of_logs},
+    )
+    files = [file for file in files if file.shown not in others] or files
+    files = prune_partitions(
+        run, files, setup.recipe, setup.wanted, may_be_none=bool(setup.published)
+    )
+    return without_skipped(run, files, setup, of_logs)
+
+
+def _split_all(run: Run, files: Sequence[FileRef], setup: RunSetup) -> Arrivals:
+    """The shards of a dataset that replaces any earlier one."""
     tables = split_tables(
         run,
         files,
-        recipe.input,
+        setup.recipe.input,
         setup.wanted,
         setup.rows_per_shard,
         number_rows=setup.numbers_rows,
         rows_per_block=setup.rows_per_block,
     )
     remember(run, files, tables.inputs)
-    return setup, tables
+    return Arrivals(tables)

@@ -1,15 +1,16 @@
 """Inputs from which the user takes the rows of forgotten keys. They stay the days they were."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
-from shardmill.core.contents import ContentIndex
+from shardmill.core.contents import FILE_KEY, TABLE_KEY, ContentIndex, place_of
 from shardmill.core.manifest import InputFile
 from shardmill.core.partitions import partition_of
-from shardmill.dataset.daily.journal import Day, Journal, Publication
+from shardmill.core.table import Shard, TableInput
+from shardmill.dataset.daily.journal import Day, Journal
 from shardmill.dataset.forgetting import scrubbing
 from shardmill.dataset.forgetting.scrubbing import Digested
+from shardmill.engine.day_shard import stem_of
 from shardmill.engine.forgotten import ForgottenKeys
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
@@ -33,7 +34,9 @@ def with_digests(
     An input that is gone, or that has other rows than were published, keeps the digest it had.
     """
     journal = _with_columns(journal, fitted)
-    files = _files_at(run, [day.input.uri for day in journal.days if day.input.rows], fitted)
+    files = files_at(
+        run, (day.input for day in journal.days if day.input.rows), fitted.recipe.input
+    )
     results = _digest(run, files, journal, fitted, [earlier, now])
 
     def of_day(day: Day) -> Day:
@@ -48,20 +51,17 @@ def with_digests(
 
 
 def with_latest_digests(
-    run: Run, journal: Journal, fitted: Fitted, files: Sequence[FileRef]
+    run: Run, journal: Journal, fitted: Fitted, shards: Sequence[Shard]
 ) -> Journal:
     """The journal with the digests of the days that a run has added, if any key is forgotten."""
     if not (forgotten := ForgottenKeys.load(fitted.root, fitted.files.values())).hashes:
         return journal
     journal = _with_columns(journal, fitted)
-    results = _digest(run, files, journal, fitted, [forgotten])
+    results = _digest(run, [shard.file for shard in shards], journal, fitted, [forgotten])
     digests = {uri: found.digests[0] for uri, found in results.items() if found.digests}
 
-    def change(each: Publication) -> dict[str, Any]:
-        days = (d.model_copy(update={"scrubbed": digests.get(d.input.uri)}) for d in each.days)
-        return {"days": tuple(days)} if each.number == journal.number else {}
-
-    return journal.changing(change)
+    by_stem = {stem_of(shard): digests.get(shard.file.shown) for shard in shards}
+    return journal.updating_days({stem: {"scrubbed": own} for stem, own in by_stem.items()})
 
 
 def scrubbed_inputs(
@@ -99,15 +99,16 @@ def _with_columns(journal: Journal, fitted: Fitted) -> Journal:
     return journal.model_copy(update={"digested_columns": columns})
 
 
-def _files_at(run: Run, uris: Sequence[str], fitted: Fitted) -> list[FileRef]:
-    """Those of some earlier inputs that can still be read at their paths."""
+def files_at(run: Run, inputs: Iterable[InputFile], reading: TableInput) -> list[FileRef]:
+    """Those of some earlier inputs that can still be read at their paths, with their partitions."""
     copies, files = InputCopies(run.workspace.work_uri("copies")), []
-    for uri in dict.fromkeys(uris):
+    for uri, file in {file.uri: file for file in inputs}.items():
+        place = (pair for pair in place_of(file).items() if pair[0] not in (TABLE_KEY, FILE_KEY))
+        update = {"constants": tuple(place)}
         with suppress(BadInput, OSError):
             if store.exists(uri):
-                files += table_files(
-                    [uri], fitted.recipe.input, Selection(), copies, settle_seconds=0
-                )[0]
+                found = table_files([uri], reading, Selection(), copies, settle_seconds=0).files
+                files += (each.model_copy(update=update) for each in found)
     return files
 
 

@@ -1,7 +1,7 @@
 """What a click-log run starts from: its recipe, and any state that it must keep to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardmill.core.manifest import (
@@ -12,21 +12,27 @@ from shardmill.core.manifest import (
     read_manifest,
     require_intact,
 )
-from shardmill.dataset.daily.journal import Journal
-from shardmill.dataset.daily.new_features import added_features, without_features
+from shardmill.dataset.daily.journal import Journal, journal_of
+from shardmill.dataset.daily.new_features import (
+    added_features,
+    has_same_rules,
+    needs_earlier_rows,
+    without_features,
+)
+from shardmill.dataset.daily.reach import LogName
 from shardmill.dataset.daily.recording import continued_journal
 from shardmill.dataset.daily.window import RollingWindow
 from shardmill.engine import profile
-from shardmill.engine.batch import RunMode
 from shardmill.engine.forgotten import forgotten_files
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.state import Fitted, load_fitted
 from shardmill.engine.write.tallies import steady_features
 from shardmill.errors import BadInput
 from shardmill.options.ctr import CtrOptions
 from shardmill.plan.plan import Plan
-from shardmill.plugins.jobs.ctr.fea_map import require_script_ops
+from shardmill.plugins.jobs.ctr.built_in import DECISIONS
+from shardmill.plugins.jobs.ctr.fea_map import FEA_MAP, require_script_ops
 from shardmill.plugins.jobs.ctr.loading import load_recipe
-from shardmill.recipe.hours import HOUR, HOURS_A_DAY
 from shardmill.recipe.model import (
     Recipe,
     looks_across_rows,
@@ -69,6 +75,8 @@ class RunSetup:
     files: Sequence[FileRef] = ()
     # The inputs of the dataset named by `fitted`.
     fitted_inputs: Sequence[InputFile] = ()
+    # Those of its second logs, by log.
+    fitted_logs: Mapping[str, Sequence[InputFile]] = field(default_factory=dict)
 
     @property
     def recipe(self) -> Recipe:
@@ -76,17 +84,33 @@ class RunSetup:
 
     @property
     def wanted(self) -> Wanted:
-        return self.plan.wanted(labelled=self.mode.samples, whole=self.mode.samples)
+        return self.wanted_of(None)
+
+    def plan_of(self, log: LogName) -> Plan:
+        """The plan that reads a log's rows."""
+        return self.plan.logs[log] if log else self.plan
+
+    def wanted_of(self, log: LogName) -> Wanted:
+        """The columns that a log's files need."""
+        return self.plan_of(log).wanted(labelled=self.mode.samples, whole=self.mode.samples)
+
+    @property
+    def has_inputs(self) -> bool:
+        """False for a correction of the dataset alone, which looks for no new day or side table."""
+        return bool(self.options.inputs) or not self.published
+
+    @property
+    def backfills(self) -> bool:
+        """Whether there are new features to compute for the days that are published."""
+        return bool(self.new_features) and set(self.new_features).isdisjoint(self.options.accept)
+
+    @property
+    def is_shuffled(self) -> bool:
+        return bool(self.recipe.shuffle) and self.mode.samples
 
     @property
     def window(self) -> RollingWindow | None:
         return RollingWindow.parse(self.options.keep) if self.options.keep else None
-
-    @property
-    def horizon(self) -> int | None:
-        """The time from which stored pasts must serve. Under a window, that is the last day's."""
-        hour = self.journal.last_hour
-        return (hour - HOURS_A_DAY) * HOUR if self.options.keep and hour is not None else None
 
     @property
     def sampled_features(self) -> tuple[str, ...] | None:
@@ -117,11 +141,53 @@ def block_rows(recipe: Recipe, rows_per_shard: int) -> int:
     return min(rows_per_shard, most_block_rows(recipe) or rows_per_shard)
 
 
+def set_up_correction(run: Run, **given: Any) -> RunSetup:
+    """The setup of an append that has no inputs, and takes all else from the dataset itself."""
+    root = run.workspace.root
+    if not (published := run.workspace.published()):
+        raise BadInput(f"{root} holds no dataset. Give the folder that `ctr` wrote to.")
+    earlier, profiles = state_of(root, published)
+    journal = continued_journal(published, earlier, profiles["rows"])
+    has_one_run = sum(bool(each.days) for each in journal.publications) == 1
+    is_adopted = bool(journal.adopted) or (
+        "baseline" in profiles and journal.publications[0].cause is None and has_one_run
+    )
+    if rule := rule_over_all_rows(earlier.recipe):
+        raise BadInput(f"Under `{rule}`, each day depends on all others. Run `ctr` over them all.")
+    options = CtrOptions.model_construct(
+        inputs=[],
+        out=root,
+        append=True,
+        fitted=(journal.adopted or root) if is_adopted else None,
+        fea_map=any(file.name == FEA_MAP for file in published.files),
+        rows_per_shard=next(
+            (each.rows_per_shard for each in reversed(journal.publications) if each.rows_per_shard),
+            None,
+        )
+        or CtrOptions.model_fields["rows_per_shard"].default,
+        **given,
+    )
+    bad_rows = options.skippable(earlier.recipe.input.max_bad_rows)
+    return RunSetup(
+        options,
+        earlier.plan,
+        RunMode(samples=not is_adopted, in_fit=False, max_bad_rows=bad_rows),
+        shard_rows(earlier.recipe, options),
+        published,
+        earlier,
+        profiles,
+        journal,
+        tuple(forgotten_files(published.files)),
+        decisions=published.details.get(DECISIONS, ()),
+    )
+
+
 def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
     """Load the recipe and any earlier state, and refuse them if they disagree."""
     root = run.workspace.root
     earlier = None
     fitted_inputs: Sequence[InputFile] = ()
+    fitted_logs: dict[str, list[InputFile]] = {}
     profiles: dict[str, profile.Profile] = {}
     if options.fitted and not store.exists(options.fitted):
         raise BadInput(
@@ -133,6 +199,9 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
             raise BadInput("`fitted` is the output folder itself. Choose another, or use append.")
         manifest = read_manifest(folder)
         (earlier, profiles), fitted_inputs = state_of(folder, manifest), manifest.inputs
+        for day in journal_of(manifest).counted if earlier.recipe.logs else ():
+            if day.log:
+                fitted_logs.setdefault(day.log, []).append(day.input)
 
     present = run.workspace.published()
     published = present if options.append else None
@@ -158,12 +227,18 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
             "number of inputs, such as --keep 30."
         )
 
+    if options.final and not recipe.labels_from_logs:
+        raise BadInput("--final is for a label `from` a second log, and the recipe has none.")
+    if options.restate and not published:
+        raise BadInput(f"{root} holds no dataset yet, so there is nothing to restate.")
+
     journal, new_features = Journal(), list[str]()
     if published:
         given = earlier
         earlier, profiles = state_of(root, published)
         new_features = _added_to(root, plan.recipe, earlier, given)
         journal = continued_journal(published, earlier, profiles["rows"])
+        _require_backfill_where_needed(plan.recipe, new_features, options.accept)
     mode = RunMode(
         samples=not options.fitted,
         in_fit=not options.fitted and not published,
@@ -173,7 +248,7 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         raise BadInput(f"Under `{rule}`, a new day would change earlier rows. Run without append.")
     if earlier:
         plan = Plan(plan.recipe, earlier.plan.schema)
-        fitted_plan = Plan(without_features(plan.recipe, new_features), plan.schema)
+        fitted_plan = Plan(without_features(plan.recipe, new_features, earlier.recipe), plan.schema)
         earlier = replace(earlier, plan=fitted_plan)
     forgotten = tuple(forgotten_files(present.files if present else ()))
     require_intact(forgotten, root)
@@ -192,6 +267,7 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         is_default,
         files,
         fitted_inputs,
+        fitted_logs,
     )
 
 
@@ -204,6 +280,7 @@ def _with_fitted_features(run: Run, given: Recipe, fitted: Recipe, options: CtrO
         run.note(f"The recipe's `output` was not used: ids are laid out as in {options.fitted}.")
     reading = fitted.input.model_copy(update=given.input.model_dump(exclude_unset=True))
     update = {"input": reading, "output": fitted.output, "join": given.join or fitted.join}
+    update["logs"] = fitted.logs | given.logs
     return given.model_copy(update=update)
 
 
@@ -217,18 +294,29 @@ def state_of(root: str, manifest: Manifest) -> tuple[Fitted, dict[str, profile.P
 
 def _added_to(root: str, recipe: Recipe, published: Fitted, given: Fitted | None) -> list[str]:
     """The features that a recipe adds to a published one. Any other change is refused."""
-    # How files are read, and where side tables lie, may change from day to day.
-    free: Any = {
-        "input": True,
-        "order": True,
-        "features": True,
-        "join": {"__all__": {"path", "input"}},
-    }
-    same_rules = recipe.model_dump(exclude=free) == published.recipe.model_dump(exclude=free)
-    added = added_features(recipe, published.recipe) if same_rules else None
+    added = (
+        added_features(recipe, published.recipe)
+        if has_same_rules(recipe, published.recipe)
+        else None
+    )
+    if added == [] and len(recipe.join) > len(published.recipe.join):
+        added = None
     if added is None or (given and given.steps != published.steps):
         raise BadInput(
             f"{root} was written with another recipe, format or fitted state, and appending can "
             "only add features. Give the same ones, or run without append to start over."
         )
     return added
+
+
+def _require_backfill_where_needed(
+    recipe: Recipe, added: Sequence[str], accept: Sequence[str]
+) -> None:
+    if set(added).isdisjoint(accept):
+        return
+    for name in added:
+        if needs_earlier_rows(recipe, name):
+            raise BadInput(
+                f"The new feature {name} would be wrong without the days before, so it cannot be "
+                "left out of them. Leave the new features out of --accept."
+            )

@@ -8,10 +8,10 @@ from itertools import accumulate
 from shardmill.core import memory
 from shardmill.core.grouping import sharing_tasks
 from shardmill.core.table import Shard
-from shardmill.engine.batch import RunMode
 from shardmill.engine.exchange import ByteRange, Scattered, gather
 from shardmill.engine.fit import fitting, partitions
 from shardmill.engine.fit.fitting import FitPhase, FitResult
+from shardmill.engine.run_mode import RunMode
 from shardmill.engine.shard_groups import ShardGroup, groups_among
 from shardmill.engine.state import Fitted, StateResult
 from shardmill.plan.plan import Step
@@ -147,7 +147,11 @@ def for_each_task(
 def _too_large_to_load(run: Run, fitted: Fitted) -> list[Step]:
     if not (limit := whole_bytes(run)):
         return []
-    steps = [step for step in fitted.plan.steps.values() if isinstance(step.op, VocabularyOp)]
+    steps = [
+        step
+        for step in fitted.plan.steps.values()
+        if isinstance(step.op, VocabularyOp) and step.nodes
+    ]
     steps.sort(key=lambda step: fitted.bytes_of([step.name]))
     totals = accumulate(fitted.bytes_of([step.name]) for step in steps)
     return [step for step, total in zip(steps, totals, strict=True) if total > limit]
