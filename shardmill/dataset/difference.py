@@ -97,7 +97,7 @@ def _hashed(column: pa.Array) -> Array:
         offsets, items = items_of(column)
         places = np.arange(len(items)) - offsets[:-1].repeat(np.diff(offsets))
         mix_in(hashes := scrambled(places, 0, "place"), _hashed(items))
-        return np.diff(np.r_[np.uint64(0), hashes.cumsum()][offsets])
+        return np.asarray(np.diff(np.r_[np.uint64(0), hashes.cumsum()][offsets]))
     if pa.types.is_primitive(column.type):
         values = column.to_numpy(zero_copy_only=False)
         return np.asarray(

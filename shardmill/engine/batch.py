@@ -337,6 +337,9 @@ class Batch:
         if self._day and self._day.after is not None and self.times is not None:
             self.keep(self.times > self._day.after)
         self._drop(self.is_mature(), WAITING)
+        if not len(self.rows):  # a day whose rows all wait may have been given no annotations
+            self.labels |= {label.output_name: np.zeros(0) for label in recipe.labels_from_logs}
+            self.annotations |= {n.aggregate or "": pa.nulls(0) for n in self.plan.look_backs}
         self._drop(self.has_enough_past(), SHORT_HISTORY)
         if event_names.GROUP_END in self.annotations:
             self._drop(self._numbers(event_names.GROUP_END) >= 0, "with no key to group by")

@@ -35,7 +35,8 @@ def together_or_apart(
 def _may_join(shards: Sequence[Shard], recipe: Recipe, mode: RunMode) -> bool:
     # Joins, and the checks of later data, judge each file on its own.
     goes_by_file = recipe.join or not mode.in_fit or (recipe.split and recipe.split.files)
-    goes_by_file = goes_by_file or any(isinstance(shard, DayShard) for shard in shards)
+    if any(isinstance(shard, DayShard) for shard in shards):
+        return False
     if goes_by_file or recipe.explode or looks_across_rows(recipe) or most_block_rows(recipe):
         return False
     starts = ((shard.rows_before + shard.blocks[0].first_row, shard.rows) for shard in shards)

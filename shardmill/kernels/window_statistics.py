@@ -59,8 +59,9 @@ def deviations(running: Array, starts: Array, ends: Array) -> Array:
     count, total = np.empty(2, np.int64), np.empty(DIGITS + 2, np.int64)
     squares, spread = np.empty(SQUARE_DIGITS + 2, np.int64), np.empty(WIDE + 1, np.int64)
     for row in range(len(starts)):
-        high, low = running[ends[row]], running[starts[row]]
-        if (values := high[0] - low[0]) < 2:
+        high, low = running[np.int64(ends[row])], running[np.int64(starts[row])]
+        values = high[0] - low[0]
+        if values < 2:
             continue
         total[:], squares[:], spread[:] = 0, 0, 0
         for at in range(DIGITS):
@@ -95,11 +96,11 @@ def decayed_sums(
         firsts[at] = firsts[at - 1] if epochs[at] == epochs[at - 1] else at
     for row in range(len(now)):
         start, end = np.int64(seen[0][row]), np.int64(seen[1][row])
-        while end > start and (age := now[row] - epochs[end - 1]) < most:
+        while end > start and now[row] - epochs[end - 1] < most:
             first, total = max(firsts[end - 1], start), 0.0
             for at in range(DIGITS):
                 total += (running[end, at] - running[first, at]) * 2.0 ** (BITS * (at - 2))
-            out[row] += total * fading**age
+            out[row] += total * fading ** (now[row] - epochs[end - 1])
             end = first
     return out
 

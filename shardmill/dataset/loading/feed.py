@@ -76,7 +76,7 @@ class Feed:
         self._ranks = (
             environment_ranks() if self._detects_ranks else checked_ranks(rank, world_size)
         )
-        self._read_from(manifest, self._select(manifest))
+        self._read_from(manifest, self._select(manifest=manifest))
         if self._shuffle and not all(file.blocks for file in manifest.shards):
             self._warn_of_few_blocks()
 
@@ -157,7 +157,7 @@ class Feed:
         """Read the publication whose shards a state was saved on, if it is still kept."""
         for number, manifest in self._earlier():
             try:
-                source = self._select(manifest)
+                source = self._select(manifest=manifest)
             except BadInput:  # it lacks the split, or a file
                 continue
             if _digest_of(source) != digest:

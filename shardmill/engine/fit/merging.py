@@ -31,7 +31,9 @@ def merge(
     `settings` is what the result depends on and the gathering does not, for the cache key.
     """
     blocks = phase.mode.store
-    places = [blocks and blocks.open(places_name(result.file(STATISTICS))) for result in gathered]
+    places = [
+        blocks.open(places_name(each.file(STATISTICS))) if blocks else None for each in gathered
+    ]
 
     def fit(step: Step) -> StoredStep:
         table, rows, collector = _merged(task, step, [each for each in gathered if each.has(step)])

@@ -59,8 +59,8 @@ def new_days_of(
         )
         for day in (own for own in each.kept if own.stem in agenda.changed):
             days.append(ProfiledDay(_as_it_arrived(day), found.get(profile.of_day(day.stem), {})))
-            own = agenda.surveys.get(day.stem) or totals.get(day.stem)
-            hours[day.stem] = own.rows_by_hour if own else {}
+            timed = agenda.surveys.get(day.stem) or totals.get(day.stem)
+            hours[day.stem] = timed.rows_by_hour if timed else {}
     names, latest = (
         {label.output_name for label in agenda.setup.recipe.labels_from_logs},
         journal.publications[-1],

@@ -101,7 +101,7 @@ def _with_columns(journal: Journal, fitted: Fitted) -> Journal:
 
 def files_at(run: Run, inputs: Iterable[InputFile], reading: TableInput) -> list[FileRef]:
     """Those of some earlier inputs that can still be read at their paths, with their partitions."""
-    copies, files = InputCopies(run.workspace.work_uri("copies")), []
+    copies, files = InputCopies(run.workspace.work_uri("copies")), list[FileRef]()
     for uri, file in {file.uri: file for file in inputs}.items():
         place = (pair for pair in place_of(file).items() if pair[0] not in (TABLE_KEY, FILE_KEY))
         update = {"constants": tuple(place)}

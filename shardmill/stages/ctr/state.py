@@ -80,7 +80,7 @@ def _with_kept_days(setup: RunSetup, new: FitRows, days: DayShards) -> FitRows:
         raise for_new_features(gone, setup) from None
     found = {
         log: [*(shard for day in counted if day.log == log for shard in days[day.stem]), *own]
-        for log, own in {None: new.shards, **new.logs}.items()
+        for log, own in [(None, new.shards), *new.logs.items()]
     }
     for shards in filter(None, found.values()):
         lacking = (shard.layout.constants.items() for shard in shards)

@@ -105,9 +105,19 @@ def features_of(row, recipe, rows, orders):
     return found
 
 
+def reads_users_of_orders(recipe):
+    """An order can be told to be a forgotten user's only by a recipe that reads that column."""
+    read = [name for label in recipe["label"] for name in label.get("on", ())]
+    for feature in recipe["features"]:
+        if "from" in (rule := feature.get("history") or feature.get("window") or {}):
+            read += [feature["columns"], *as_list(rule["by"])]
+    return "user" in read
+
+
 def fresh_run(recipe, rows, orders, forgotten=(), mature_until=None):
     """By its number `n`, each row that would be published, and the numbers of those that wait."""
-    rows, orders = events_of(rows, recipe, forgotten), events_of(orders, {}, forgotten)
+    rows = events_of(rows, recipe, forgotten)
+    orders = events_of(orders, {}, forgotten if reads_users_of_orders(recipe) else ())
     if "sessions" in recipe:
         with_sessions(rows, seconds(recipe["sessions"]["gap"]))
     labels = [label for label in recipe["label"] if "from" in label]

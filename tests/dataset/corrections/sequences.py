@@ -289,9 +289,9 @@ class Sequence:
             self._restore_inputs()
             after.uncounted = frozenset(self.forgotten)
         for log, name, rows in self.pending:
-            events = reference.events_of(
-                rows, after.recipe if log == "shown" else {}, self.forgotten
-            )
+            is_read = log == "shown" or reference.reads_users_of_orders(after.recipe)
+            rules = after.recipe if log == "shown" else {}
+            events = reference.events_of(rows, rules, self.forgotten if is_read else ())
             after.files[log][name] = rows
             after.ends[log][name] = max((row["time"] for row in events), default=0)
         if given.get("final"):
@@ -336,11 +336,7 @@ class Sequence:
         times = {row["n"]: row["time"] for row in self.state.rows_of("shown")}
         last_day = max(times[n] for n in expected) // DAY
         assert all(times[n] // DAY <= last_day - 3 for n in missing)
-        stems = {
-            Path(day["input"]["uri"]).name for day in self._days() if day.get("status") == "expired"
-        }
         self.state.expired |= missing
-        self.expired_files = stems
 
     def _days(self):
         journal = read_manifest(str(self.out)).details["journal"]
