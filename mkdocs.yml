@@ -27,6 +27,7 @@ nav:
       - events.md
       - encoder.md
       - daily.md
+      - corrections.md
       - training.md
       - serving.md
   - Other jobs:

@@ -27,7 +27,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000_000)
     rows = parser.parse_args(argv).rows
-    log, tenth = _generated(rows), _generated(rows // 10)
+    log, tenth = generated_events(rows), generated_events(rows // 10)
     with running_server():
         run_ours(tenth, *RECIPE)  # compiles the kernels
         small = run_ours(tenth, *RECIPE)
@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> None:
             python, theirs = python_with(name, requirements), DATA / name
             level_the_ground(log, theirs)
             run = measure([python, TOOLS / "event_peers.py", name, log, theirs / "all.parquet"])
-            _require_same_values(name, theirs / "all.parquet")
+            require_same_values(name, theirs / "all.parquet")
             line(
                 name, rows, run, f"the same values; we are {run.wall / ours.wall:.1f} times as fast"
             )
@@ -47,11 +47,13 @@ def main(argv: list[str] | None = None) -> None:
     shutil.rmtree(OUT)
 
 
-def _generated(rows: int) -> Path:
-    folder = DATA / f"events-{rows}"
+def generated_events(rows: int, days: int = 30) -> Path:
+    """A folder with one CSV file for each day."""
+    folder = DATA / (f"events-{rows}" if days == 30 else f"events-{rows}-in-{days}")
     if not folder.exists():
         draft = folder.with_suffix(".part")
-        subprocess.run([sys.executable, TOOLS / "make_events.py", draft, str(rows)], check=True)
+        command = [sys.executable, TOOLS / "make_events.py", draft, str(rows), str(days)]
+        subprocess.run(command, check=True)
         draft.rename(folder)
     return folder
 
@@ -69,7 +71,7 @@ def _in_random_order(log: Path) -> Path:
     return folder
 
 
-def _require_same_values(peer: str, path: Path) -> None:
+def require_same_values(peer: str, path: Path) -> None:
     shards = read_manifest(str(OUT)).shards
     ours = (batch for file in shards for batch in pq.ParquetFile(OUT / file.name).iter_batches())
     theirs = pq.ParquetFile(path).iter_batches()

@@ -85,7 +85,7 @@ def _compare(days: list[int]) -> None:
             runs[day].append(
                 measure(shardmill("ctr", FOLDER / "days", "--out", out, *recipe, *FLAGS))
             )
-            disk[day] = _bytes_in(out)
+            disk[day] = bytes_in(out)
     figures = {
         "seconds": [median(run.wall for run in runs[day]) for day in days],
         "peak MB": [median(run.peak_bytes for run in runs[day]) / 1e6 for day in days],
@@ -99,7 +99,7 @@ def _compare(days: list[int]) -> None:
     print(f"Highest unseen share in {len(record)} days: {max(day['unseen'] for day in record):.4%}")
 
 
-def _bytes_in(folder: Path) -> int:
+def bytes_in(folder: Path) -> int:
     """Hidden files too, and each linked file once."""
     files = (path.stat() for path in folder.rglob("*") if path.is_file())
     return sum({file.st_ino: file.st_size for file in files}.values())

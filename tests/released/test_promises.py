@@ -12,6 +12,7 @@ import shardmill
 from shardmill.cli.main import run
 from shardmill.dataset.membership import read_description, read_membership
 from tests.released.surface import PINNED, surface
+from tests.serverless import rows_in, run_job, run_rollback
 
 RELEASES = sorted(Path(__file__).with_name("outputs").glob("*"))
 
@@ -90,3 +91,25 @@ def test_stored_shards_go_through_the_loader_and_stored_state_serves(release, tm
     assert sorted(shuffled) == sorted(stored["ctr"]["modulo"])
     assert shuffled != stored["ctr"]["modulo"]
     assert plain(dataset.transformer()(requests)) == stored["served"]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("name", ["ctr", "events"])
+def test_a_stored_dataset_can_be_appended_to_and_rolled_back(release, tmp_path, name):
+    name = name if (release / name).exists() else "ctr"
+    out = shutil.copytree(release / name, tmp_path / "out")
+    stored = shardmill.load(out)
+    rows, table = rows_in(out), pd.read_csv(release / "table.csv", dtype=str)
+    later = table.assign(when=table.when.astype(int) + 12 * 10**7)
+    served = plain(stored.transform(later))
+    later.to_csv(tmp_path / "next.csv", index=False)
+    recipe = json.loads((out / "fitted/state.json").read_text())["recipe"]
+    recipe = release / "recipe.yaml" if name == "ctr" else recipe
+
+    assert run_job(tmp_path / "next.csv", out, recipe=recipe, append=True, grow=True).rows == 24
+    assert shardmill.load(out, publication=1).fingerprint == stored.fingerprint
+    run_rollback(out, 1)
+
+    assert (rows_in(out), shardmill.load(out).publication) == (rows, 3)
+    assert plain(shardmill.load(out).transform(later)) == served
+    assert run(["verify", str(out)]) == 0

@@ -1,0 +1,10 @@
+"""A few of the random sequences. The slow suite plays a thousand."""
+
+import pytest
+
+from tests.dataset.corrections.sequences import play
+
+
+@pytest.mark.parametrize("seed", [1, 4, 6, 14])
+def test_each_kept_row_equals_a_fresh_run_after_every_step(tmp_path, seed):
+    assert len(play(tmp_path, seed)) == 5
