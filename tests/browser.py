@@ -48,11 +48,11 @@ def submit(page):
     return saved(page, "Submit", "POST", "/create_flow_run").json()["id"]
 
 
-def quick_run(page):
-    """From a deployment's page. Gives the new run's id."""
+def quick_run(page, shown="The folder to write to."):
+    """From a deployment's page, once its form shows a text. Gives the new run's id."""
     page.get_by_role("button", name="Run", exact=True).first.click()
     page.get_by_role("menuitem", name="Quick run").click()
-    expect(page.get_by_role("dialog").get_by_text("The folder to write to.")).to_be_visible()
+    expect(page.get_by_role("dialog").get_by_text(shown)).to_be_visible()
     run_id = saved(page.get_by_role("dialog"), "Run", "POST", "/create_flow_run").json()["id"]
     expect(page.get_by_role("dialog")).to_have_count(0)
     return run_id

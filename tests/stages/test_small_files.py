@@ -97,3 +97,13 @@ def test_a_bad_row_stops_the_run_with_its_own_file_and_line(tmp_path):
 
     with pytest.raises(BadInput, match="part010.csv, line 5, column y: "):
         run_job(inputs, tmp_path / "out", recipe=RECIPE)
+
+
+def test_shards_are_listed_in_the_order_of_their_inputs_not_of_their_names(tmp_path):
+    (inputs := tmp_path / "in").mkdir()
+    for file in range(FILES):
+        (inputs / f"part{file}.csv").write_text(f"y,n\n{file % 2},{file}\n")
+
+    run_job(inputs, tmp_path / "out", recipe={"label": "y", "features": [{"columns": "n"}]})
+
+    assert [row["n"] for row in rows_in(tmp_path / "out")] == list(range(FILES))

@@ -197,8 +197,8 @@ class Sequence:
             run_forget(**given)
         except shardmill.BadInput as error:
             # A token that only held-out rows have is unseen, and cannot be told from others.
-            assert "split" in self.state.recipe, error
-            assert "--also-unseen" in str(error), error
+            if "split" not in self.state.recipe or "--also-unseen" not in str(error):
+                raise
             return
         self.forgotten.add(key)
         self.holders.pop("user", None)
@@ -305,8 +305,9 @@ class Sequence:
             run_job(**given)
         except shardmill.BadInput as error:
             gone = [str(self.folder / log / name) for log, name in self.deleted]
-            assert may_need_inputs or self._has_long_day(), error
-            assert any(path in str(error) for path in gone), error
+            is_named = any(path in str(error) for path in gone)
+            if not (is_named and (may_need_inputs or self._has_long_day())):
+                raise
             self._check()
             self._restore_inputs()
             run_job(**given)
@@ -411,9 +412,9 @@ class Sequence:
             assert manifest.rows + sum(manifest.dropped.values()) == read, manifest.dropped
         self._check_request()
         number = shardmill.load(self.out).publication
-        if number != self.publication and (before := self.publications.get(number - 1)):
-            if not before.expired:
-                self._compare(before, self._published(publication=number - 1))
+        before = self.publications.get(number - 1)
+        if number != self.publication and before and not before.expired:
+            self._compare(before, self._published(publication=number - 1))
         self.publication, self.publications[number] = number, self.state
 
     def _check_request(self):

@@ -25,7 +25,10 @@ label: {name: bought, from: orders, on: [user, item], within: 7d}
 features:
   - {columns: n, type: int64}
   - {columns: amount, names: spent_30d, window: {from: orders, by: user, over: 30d, take: sum}}
-  - {columns: item, names: bought_before, history: {from: orders, by: user, last: 20}, ops: [categorify]}
+  - columns: item
+    names: bought_before
+    history: {from: orders, by: user, last: 20}
+    ops: [categorify]
 """
 QUERY = """
 WITH credited AS (
