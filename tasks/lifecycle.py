@@ -21,6 +21,7 @@ from prefect.states import Cancelled, Completed, Failed
 from prefect.utilities.urls import url_for
 
 from shardmill.core import tracing
+from shardmill.core.history import history_at
 from shardmill.core.manifest import Manifest
 from shardmill.core.progress import listener
 from shardmill.core.summary import Summary
@@ -58,6 +59,9 @@ WITHHELD = {"withheld": "a URL with a signature or a password"}
 
 def workspace_of(options_type: type[JobOptions], out: str) -> Workspace:
     """The folder that holds a job's output."""
+    if options_type.out_is_any:
+        history = history_at(out)
+        return Workspace(history.root, history.prefix)
     if options_type.out_is_file:
         return Workspace(store.parent(out), f"{store.name(out)}.")
     return Workspace(out, options_type.out_prefix)
@@ -159,8 +163,9 @@ def _withhold_secrets(flow_run: FlowRun, paths: Sequence[str]) -> None:
 
 @contextmanager
 def _started(job: str, options: JobOptions, run_id: str, page: RunPage) -> Iterator[Run]:
-    workspace, pool = workspace_of(type(options), options.out), pool_for(options)
     config = RunConfig(run_id, options.memory_bytes, Credentials(options.credentials, run_id))
+    with config.credentials.in_use() if options.out_is_any else nullcontext():
+        workspace, pool = workspace_of(type(options), options.out), pool_for(options)
     new_folders = _missing_folders(workspace.work_uri())
     with (
         config.credentials.in_use(),

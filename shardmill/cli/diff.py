@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from shardmill.core.history import history_at
 from shardmill.core.manifest import read_manifest
 from shardmill.storage import store
 
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from shardmill.dataset.difference import difference
-    from shardmill.dataset.snapshots import history_at, snapshot_of
+    from shardmill.dataset.snapshots import snapshot_of
 
     location = store.absolute(args.dataset)
     history, current = history_at(location), read_manifest(location)

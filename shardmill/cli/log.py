@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from shardmill.core.history import history_at
 from shardmill.core.manifest import read_manifest
 from shardmill.storage import store
 
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from shardmill.dataset.snapshots import history_at, log_of
+    from shardmill.dataset.snapshots import log_of
 
     location = store.absolute(args.dataset)
     return {"publications": log_of(history_at(location), read_manifest(location))}

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from shardmill.core.base import Model, explain, require_readable
 from shardmill.core.identity import digest
-from shardmill.core.manifest import Manifest, StoredFile
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, manifest_uri
 from shardmill.errors import BadInput
 from shardmill.storage import store
 
@@ -125,3 +125,9 @@ class History:
     def _held(self) -> set[str]:
         folder = store.join(self.folder, "files")
         return {store.join(folder, name) for name in store.children(store.join(self.root, folder))}
+
+
+def history_at(location: str) -> History:
+    """The history of the output at a location."""
+    uri = manifest_uri(location)
+    return History(store.parent(uri), store.name(uri).removesuffix(MANIFEST))

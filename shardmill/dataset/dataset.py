@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from shardmill.core.extras import import_extra
-from shardmill.core.history import History
+from shardmill.core.history import History, history_at
 from shardmill.core.manifest import MANIFEST, Manifest, manifest_uri, read_manifest
 from shardmill.dataset.loading.arrays import one_array
 from shardmill.dataset.loading.feed import Feed, Place
@@ -62,7 +62,7 @@ class Dataset:
         self._root = store.parent(manifest_uri(uri))
         self._since = since
         if publication is not None:
-            from shardmill.dataset.snapshots import history_at, snapshot_of
+            from shardmill.dataset.snapshots import snapshot_of
 
             number = whole_number("publication", publication, least=1)
             self._manifest = snapshot_of(history_at(uri), self._manifest, number).manifest

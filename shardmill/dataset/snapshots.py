@@ -5,19 +5,13 @@ from typing import Any
 
 from shardmill.core.history import History, Snapshot
 from shardmill.core.identity import digest
-from shardmill.core.manifest import MANIFEST, Manifest, manifest_uri
+from shardmill.core.manifest import Manifest
 from shardmill.dataset.daily.journal import JOURNAL, Publication, journal_of
 from shardmill.errors import BadInput
 from shardmill.report.outcome import counted
 from shardmill.storage import store
 
 NAMED_INPUTS = 3
-
-
-def history_at(location: str) -> History:
-    """The history of the output at a location."""
-    uri = manifest_uri(location)
-    return History(store.parent(uri), store.name(uri).removesuffix(MANIFEST))
 
 
 def kept_numbers(history: History, current: Manifest) -> list[int]:

@@ -66,6 +66,8 @@ class JobOptions(Model):
     # The field that the command line takes without a flag.
     positional: ClassVar[str] = "inputs"
     out_is_file: ClassVar[bool] = False
+    # Whether `out` is what any other job has written, be that a folder or a file.
+    out_is_any: ClassVar[bool] = False
     # What the names of the manifest and the report start with.
     out_prefix: ClassVar[str] = ""
     # The fields that most runs set, which come first in the help and the form.

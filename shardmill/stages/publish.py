@@ -90,6 +90,16 @@ def publish(
     return manifest
 
 
+def publish_again(run: Run, current: Manifest, earlier: Manifest) -> Manifest:
+    """Make an earlier publication the current one just as it was, its report too."""
+    replaced = _snapshot_of(run, current, (), earlier.inputs)
+    only_pinned = range(replaced.number + 1, replaced.number + 1)
+    saved = replaced if replaced.is_pinned else None
+    return run.runner.run_uncached(
+        "publish", lambda: run.workspace.publish(earlier, saved, only_pinned)
+    )
+
+
 def _snapshot_of(
     run: Run, old: Manifest, others: Sequence[InputFile], inputs: Sequence[InputFile]
 ) -> Snapshot:
@@ -103,8 +113,8 @@ def _snapshot_of(
         more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
         run.note(
             f"The earlier dataset holds rows that this run's inputs do not, from {lost[0]}{more}. "
-            f"It is kept as publication {number}. If you do not need it, delete "
-            f"{history.uri_of(number)}, and the next run frees its files."
+            f"It is kept as publication {number}, which `shardmill rollback` brings back. If you "
+            f"do not need it, delete {history.uri_of(number)}, and the next run frees its files."
         )
     return Snapshot(number=number, is_pinned=bool(lost), manifest=old)
 

@@ -361,7 +361,7 @@ def test_an_appended_recipe_may_gain_an_expression_and_is_rerun_when_one_changes
     gained = [*features, {"expr": "coalesce(click, 7) + 1", "names": "more"}]
     out = run(tmp_path, rows := log(2, 30), "day2.csv", {"append": True}, features=gained)
 
-    assert from_shards(out)["more"] == [8] * 30 + [row["click"] + 1 for row in rows]
+    assert from_shards(out)["more"] == [row["click"] + 1 for row in [*log(1, 30), *rows]]
     for sql in ("rating + 1", "rating + 2"):
         run(tmp_path, rows, "day2.csv", features=[{"expr": sql, "names": "x", "ops": "min_max"}])
         assert from_transformer(out, {"rating": 5})["x"] == [1]

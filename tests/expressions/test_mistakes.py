@@ -138,8 +138,8 @@ def test_a_recipe_with_an_expression_is_written_as_version_2(tmp_path):
     assert "version: 1" in plain.to_yaml()
     assert "version: 2" in computed.to_yaml()
     assert load_recipe(str(tmp_path / "r.yaml")) == computed
-    with pytest.raises(ValueError, match="up to version 2"):
-        Recipe(version=3, features=[{"columns": "x"}])
+    with pytest.raises(ValueError, match="up to version 3"):
+        Recipe(version=4, features=[{"columns": "x"}])
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from shardmill import BadInput, Recipe
 from shardmill.cli.main import run as command
 from shardmill.core.manifest import read_manifest
 from shardmill.core.workspace import Workspace
+from shardmill.flows.rollback import rollback
 from shardmill.options import JOBS
 from shardmill.storage import store
 from tests.clicks import published, read_all
@@ -64,17 +65,20 @@ def said(summary, text):
 def test_rows_that_cannot_be_rebuilt_are_set_aside(run, days, out):
     first = day(days, 1)
     run(append=True)
-    before = published(out)
+    before = shardmill.load(out).fingerprint
     first.unlink()
     day(days, 2)
 
     summary = run()
 
     assert numbers(out) == [20, 21]
-    assert published(out / ".replaced/1") == before
-    assert numbers(out / ".replaced/1") == [10, 11]
-    assert said(summary, str(out / ".replaced/1"))
-    assert ".replaced/1" in (out / "report.html").read_text()
+    assert shardmill.load(out, publication=1).fingerprint == before
+    assert said(summary, "kept as publication 1")
+    assert "kept as publication 1" in (out / "report.html").read_text()
+    for number in (3, 4):
+        day(days, number)
+        run(append=True, keep_publications=1)
+    assert shardmill.load(out, publication=1).to_pandas()["n"].tolist() == [10, 11]
 
 
 def test_nothing_is_set_aside_while_the_inputs_hold_every_row(run, days, out):
@@ -85,10 +89,10 @@ def test_nothing_is_set_aside_while_the_inputs_hold_every_row(run, days, out):
     run(format="parquet")
     first.with_suffix(".gz").write_bytes(gzip.compress(first.read_bytes()))
     first.unlink()
-    run()
+    run(keep_publications=1)
 
     assert numbers(out) == [10, 11, 12, 20, 21]
-    assert not (out / ".replaced").exists()
+    assert not list(out.glob(".publications/**/*.*"))
 
 
 @pytest.mark.parametrize("job", ["tokenize", "bag", "seqfile", "ood-text"])
@@ -101,12 +105,14 @@ def test_every_job_sets_aside_what_it_cannot_rebuild(server, job, tmp_path):
         return JOBS[job].flow()(**given)
 
     old = run(300).manifest
-    assert not said(run(300), "moved to")
-    [note] = said(run(200), "moved to")
+    assert not said(run(300), "kept as publication")
+    new = run(200)
+    assert said(new, "kept as publication 1")
 
-    kept = note.split("moved to ")[1].split(":")[0]
-    assert read_manifest(kept).shards == old.shards
-    assert command(["verify", kept]) == 0
+    for number, expected in ((1, old), (2, new.manifest)):
+        rollback(out, to=number)
+        assert read_manifest(str(out)).shards == expected.shards
+        assert command(["verify", str(out)]) == 0
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text('{"format_')])

@@ -35,12 +35,12 @@ def rows_of(days):
     return sorted(10 * day + row for day in days for row in range(3 + day % 5))
 
 
-def ids_in(folder):
+def ids_in(folder, publication=None):
     """Each row's number and its token's id, from a dataset whose every file must be intact."""
     if not (folder / "manifest.json").exists():
         return []
     assert not [file for file in read_manifest(str(folder)).files if verify(file, str(folder))]
-    dataset = shardmill.load(folder)
+    dataset = shardmill.load(folder, publication=publication)
     batches = [batch for split in dataset.splits for batch in dataset.batches(split)]
     pairs = sorted(
         pair for b in batches for pair in zip(b["n"].tolist(), b["u"].tolist(), strict=True)
@@ -140,7 +140,8 @@ class History:
         assert not append or set(self.ids) <= set(ids), "a published id moved"
         self.published, self.ids = next(days for days in allowed if rows_of(days) == rows), ids
         self.ever_published |= self.published
-        kept = {row for folder in self.out.glob(".replaced/*") for row, _ in ids_in(folder)}
+        earlier = (int(path.stem) for path in self.out.glob(".publications/*.json"))
+        kept = {row for number in earlier for row, _ in ids_in(self.out, number)}
         assert set(rows_of(self.ever_published)) <= kept | set(rows), "rows were lost"
 
     def _deliver(self, day, path):

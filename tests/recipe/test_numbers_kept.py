@@ -53,7 +53,7 @@ def test_fill_nan_goes_with_windows_and_with_a_feature_that_older_shards_lack(tm
     days = Days(tmp_path, features=[*FEATURES, rate])
     days.add(1)
     days.recipe["features"].append({"columns": "price", "names": "raw", "ops": {"fill": "nan"}})
-    days.add(2)
+    days.add(2, accept="raw")
     rows = days.rows()
 
     assert [n for n, row in rows.items() if math.isnan(row["rate"])] == list(range(1000, 1025))

@@ -37,7 +37,7 @@ features:
         ("min_count: 2", "order: frequent", "line 6, .*Did you mean 'frequency'"),
         ("min_count: 2", "min_count: 0", "line 6, .*greater than 0"),
         ("label", "lable", "line 2, .*Did you mean 'label'"),
-        ("version: 1", "version: 3", "line 1, version: .*Upgrade shardmill"),
+        ("version: 1", "version: 4", "line 1, version: .*Upgrade shardmill"),
         ("[a, b]", "[a, a]", "line 4, .*'a' or its pack's name is taken"),
         ("[a, b]", "[" * 40 + "]" * 40, "past the limit of 32 levels"),
         ("[a, b]", "&x [*x]", "past the limit"),

@@ -15,7 +15,7 @@ from shardmill.storage import store
 from tests.clicks import click_rows, modelled, read_all, stage, write_log
 from tests.direct import encode
 
-FILES = 130
+FILES = 258
 
 
 def test_a_shuffle_into_three_times_the_shards_reads_three_times_the_blocks(tmp_path, monkeypatch):
@@ -55,9 +55,9 @@ def test_small_click_logs_share_tasks_and_keep_their_shards(ctr, tmp_path):
     assert read_all(out) == modelled(rows)
     assert stage(first.ran, "write") == [f"write day{at:03}_01" for at in range(FILES)]
     assert records_in(out) == 7  # two each to split, fit and write, and one to merge
-    (out / "day129_01.tfrecord").unlink()
+    (out / "day257_01.tfrecord").unlink()
     again = ctr(tmp_path / "in")
-    assert again.ran == ["write day128_01", "write day129_01"]
+    assert again.ran == ["write day256_01", "write day257_01"]
     assert sorted(again.ran + again.cached) == sorted(first.ran)
     assert again.manifest == first.manifest
 

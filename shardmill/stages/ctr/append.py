@@ -76,7 +76,7 @@ def split_new_tables(
     scanned = [each for each in scanned if each.input.uri not in known]
     if setup.has_inputs:
         _refuse_rewritten_tables(files, journal, _accounted_for(days, known.values()))
-    offered, contents = [*known.values(), *(each.input for each in scanned)], ContentIndex(settled)
+    offered = [*known.values(), *(each.input for each in scanned)]
     restated = _restated(scanned, replaces, known, days)
     others = [each.input for each in scanned if each.input.uri not in replaces]
     corrected = [each.input for each in restated.values()]
@@ -92,8 +92,9 @@ def split_new_tables(
     _refuse_changes({*added, *back}, offered, journal, restated)
     if setup.has_inputs and not in_memory.holds(run.workspace.root):
         remember(run, files, offered, log)
+    emptied = {*replaces, *(day.input.uri for day in days if day.status == "replaced")}
     for each in scanned:
-        if not each.scan.rows and each.input.uri not in replaces and not contents.find(each.input):
+        if not each.scan.rows and each.input.uri not in emptied:
             run.note(f"{each.source.shown} has no rows. It will be added once it has some.")
     for file in skipped:
         run.note(f"{file.uri} is skipped, now and in later runs, until its content changes.")

@@ -18,9 +18,10 @@ from shardmill.errors import BadInput
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.fea_map import FEA_MAP
 from shardmill.report.outcome import counted
-from shardmill.stages.ctr.dataset import RecipeDataset, files_of_days, publish_dataset
+from shardmill.stages.ctr.dataset import JOB, RecipeDataset, files_of_days, publish_dataset
 from shardmill.stages.ctr.setup import state_of
 from shardmill.stages.ctr.state import write_fea_map
+from shardmill.stages.publish import publish_again
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 
@@ -31,11 +32,22 @@ def roll_back(run: Run, number: int) -> Manifest:
     """Make a publication that is still kept the current one, under a new number."""
     root = run.workspace.root
     if not (current := run.workspace.published()):
-        raise BadInput(f"{root} holds no dataset. Give the folder that `ctr` wrote to.")
+        raise BadInput(f"{root} holds no dataset. Give the output of a run.")
     target = snapshot_of(run.workspace.history, current, number).manifest
+    if target == current:
+        run.info(f"Nothing to do: publication {number} is the current one.")
+        return current
+    if target.job != JOB:
+        _intact(root, list(target.files), number)
+        return publish_again(run, current, target)
+    if target.job != current.job:
+        raise BadInput(
+            f"{root} now holds the output of {current.job}, which has no ids to go on from. "
+            f"Read publication {number} with `shardmill.load(..., publication={number})`."
+        )
     today, today_profiles = state_of(root, current)
     now = continued_journal(current, today, today_profiles["rows"])
-    if number in (now.number, now.publications[-1].rolled_back_to):
+    if number == now.publications[-1].rolled_back_to:
         run.info(f"Nothing to do: publication {number} is the current one.")
         return current
     fitted, profiles = state_of(root, target)

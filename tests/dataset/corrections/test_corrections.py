@@ -218,7 +218,8 @@ def test_a_new_feature_is_computed_for_every_kept_day(tmp_path, rules, output):
             round(raw["price"] * 100),
             raw.get("size", -1),
         )
-        assert row == before.get(n, row)
+        # A test row's item may have been unseen, and have an id by now.
+        assert row == before.get(n, row) | ({"item": row["item"]} if rules else {})
 
 
 def test_a_new_feature_of_a_column_that_no_input_has_is_refused(tmp_path):

@@ -186,7 +186,7 @@ def test_a_name_may_be_used_again_for_a_later_day_once_it_has_expired(tmp_path):
         days.run(keep="1", grow=True)
 
 
-def test_a_late_row_holds_its_day_only_where_a_window_would_miss_it(tmp_path):
+def test_a_late_row_holds_no_day_and_is_seen_by_the_windows_after_it(tmp_path):
     late = [*day_rows(2), day_rows(1)[0] | {"n": 2999}]
     for name in ("plain", "windowed"):
         (tmp_path / name).mkdir()
@@ -199,8 +199,8 @@ def test_a_late_row_holds_its_day_only_where_a_window_would_miss_it(tmp_path):
         days.write(2, late)
 
     assert plain.run().rows == 401
-    with pytest.raises(ShardmillError, match="1 row from before .* without append"):
-        windowed.run()
+    assert windowed.run().rows == 401
+    assert [windowed.rows()[n]["seen"] for n in (1000, 2999, 1025, 2000)] == [0, 0, 2, 9]
 
 
 @pytest.mark.parametrize(
@@ -212,23 +212,24 @@ def test_a_late_row_holds_its_day_only_where_a_window_would_miss_it(tmp_path):
     ],
     ids=lambda feature: feature["names"],
 )
-def test_a_feature_that_cannot_be_right_from_one_day_is_not_added(tmp_path, feature):
+def test_a_feature_that_needs_a_lost_input_is_not_added(tmp_path, feature):
     days = Days(tmp_path)
     days.add(1)
+    (days.inputs / "day01.csv").unlink()
     days.recipe["features"] = [*FEATURES, feature]
 
     with pytest.raises(BadInput, match=f"new feature {feature['names']} .* without append"):
-        days.add(2)
+        days.add(2, accept=feature["names"])
 
 
-def test_a_new_feature_is_fitted_on_a_day_that_is_held_out(tmp_path):
+def test_a_new_feature_is_fitted_on_the_train_split_alone(tmp_path):
     days = Days(tmp_path, split={"latest": {"valid": "1d"}})
     days.write(1)
     days.add(2)
     days.recipe["features"] = [*FEATURES, {"columns": "price", "names": "z", "ops": "min_max"}]
     days.add(3, grow=True)
 
-    scaled = [row["z"] for row in rows_in(days.out, "valid")]
+    scaled = [row["z"] for row in rows_in(days.out, "train")]
     assert (min(scaled), max(scaled)) == (0, 1)
 
 
@@ -274,7 +275,7 @@ class TestLabelsFromASideTable:
     def write(self, labels):
         self.table.write_text("n,bought\n" + "".join(f"{n},{y}\n" for n, y in labels.items()))
 
-    def test_a_table_of_every_label_may_gain_those_of_new_rows_but_not_change(self, tmp_path):
+    def test_a_table_of_every_label_may_gain_those_of_new_rows_and_change(self, tmp_path):
         labels = {row["n"]: row["click"] for day in (1, 2) for row in day_rows(day)}
         days = self.days(tmp_path, "bought", {n: y for n, y in labels.items() if n < 2000})
         self.write(labels)
@@ -282,17 +283,21 @@ class TestLabelsFromASideTable:
         assert {n: row["bought"] for n, row in days.rows().items()} == labels
 
         self.write(labels | {1001: 1})
-        with pytest.raises(BadInput, match=r"orders\.csv has 1 new or changed label"):
-            days.run()
+        days.run()
+        assert {n: row["bought"] for n, row in days.rows().items()} == labels | {1001: 1}
 
     def test_a_new_row_in_a_table_of_positives_may_be_an_old_rows(self, tmp_path):
         label = {"column": "bought", "positive": ["1"], "negative": [""]}
         days = self.days(tmp_path, label, {1000: 1})
-        self.write({1000: 1, 2000: 1})
+        self.write({1000: 1, 1007: 1, 2000: 1})
+        days.add(2)
+        assert [n for n, row in days.rows().items() if row["bought"]] == [1000, 1007, 2000]
 
-        with pytest.raises(BadInput, match="Run without append .* --accept"):
-            days.add(2)
-        assert days.run(accept="orders.csv").rows == 400
+        (days.inputs / "day01.csv").unlink()
+        self.write({1000: 1, 1007: 1, 2000: 1, 3000: 1})
+        with pytest.raises(BadInput, match="day01.csv is gone.* --accept .*orders.csv"):
+            days.add(3, grow=True)
+        assert days.run(accept="orders.csv", grow=True).rows == 600
 
     def test_a_table_that_is_gone_stops_new_days(self, tmp_path):
         days = self.days(tmp_path, "bought", {row["n"]: row["click"] for row in day_rows(1)})

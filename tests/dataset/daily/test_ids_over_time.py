@@ -65,9 +65,8 @@ def test_old_days_expire_and_stay_out_though_their_files_remain(tmp_path, keep):
 
     assert (days.days_kept(), result.rows) == ([4, 5, 6], 600)
     assert "Nothing new" in result.notes[-1]
-    # The day that expired last stays on disk for the readers of the publication before.
-    assert len(list(days.out.glob("day*.tfrecord"))) == 4
-    assert not (days.out / ".replaced").exists()
+    assert len(list(days.out.glob("day*.tfrecord"))) == 3
+    assert '"is_pinned":true' not in (days.out / ".publications/5.json").read_text()
 
 
 def test_a_reader_outlives_the_next_publication(tmp_path):
@@ -120,13 +119,13 @@ def test_the_last_day_is_for_validation_until_the_next_one_comes(tmp_path):
 
 
 @pytest.mark.parametrize("format", ["tfrecord", "parquet", "npy"])
-def test_a_new_feature_is_missing_in_old_days(tmp_path, format):
+def test_a_new_feature_that_is_accepted_is_missing_in_old_days(tmp_path, format):
     days = Days(tmp_path)
     days.add(1, format=format)
     before = days.rows()
     added = [{"columns": "user", "names": "again", "ops": "categorify"}]
     days.recipe = RECIPE | {"features": FEATURES + added}
-    days.add(2, format=format)
+    days.add(2, format=format, accept="again")
 
     missing = as_rows(days.load().transform([days.raw[1000] | {"user": ""}]))[0]["again"]
     rows = days.rows()

@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -96,7 +97,7 @@ def test_the_keys_are_not_admitted_again_and_their_ids_retire(tmp_path):
 
 
 def test_pasts_crosses_sessions_and_other_keys_histories_forget_too(tmp_path):
-    days = Days(tmp_path, **OVER_TIME)
+    days = Days(tmp_path, **OVER_TIME, time={"column": "time", "format": "unix", "lateness": 0})
     days.add(1, 2, grow=True)
     before = days.rows()
     fans = pq.read_table(days.out / "fitted/fans.parquet").to_pydict()
@@ -106,8 +107,10 @@ def test_pasts_crosses_sessions_and_other_keys_histories_forget_too(tmp_path):
     ]
     request = {"user": GONE[0], "item": "item11x"}
     assert as_rows(days.load().transform([request | {"n": 0}]))[0]["seen"]
-    run_forget(days.out, "user", GONE)
+    (days.inputs / "day01.csv").unlink()  # so the histories cannot be computed again
+    result = run_forget(days.out, "user", GONE)
 
+    assert any("go on counting forgotten keys' events" in note for note in result.notes)
     assert any(ids & set(row["fans"]) for row in others(days, before).values())
     assert days.rows() == {
         n: row | {"fans": [unseen if id in ids else id for id in row["fans"]]}
@@ -116,6 +119,29 @@ def test_pasts_crosses_sessions_and_other_keys_histories_forget_too(tmp_path):
     assert traces(days.out, GONE) == []
     assert as_rows(days.load().transform([request | {"n": 0}]))[0]["seen"] == []
     assert days.add(3, grow=True).rows == 552
+
+
+def test_other_keys_histories_become_those_of_a_log_that_never_had_the_keys(tmp_path):
+    days = Days(tmp_path, **OVER_TIME)
+    days.add(1, 2, grow=True)
+    run_forget(days.out, "user", GONE)
+
+    left = [row for row in days.raw.values() if row["user"] not in GONE]
+    tokens = days.load().tokens("fans", range(days.load().embedding_sizes["fans"]))
+    for row, written in zip(left, days.rows().values(), strict=True):
+        fans = [r["user"] for r in left if r["item"] == row["item"] and r["n"] < row["n"]]
+        assert tokens[written["fans"]].tolist() == fans[-3:]
+
+
+def test_a_dataset_that_an_earlier_release_set_aside_forgets_too(tmp_path):
+    days = Days(tmp_path)
+    days.add(1)
+    shutil.copytree(days.out, tmp_path / "old", ignore=shutil.ignore_patterns(".shardmill"))
+    shutil.move(tmp_path / "old", days.out / ".replaced/1")
+    run_forget(days.out, "user", GONE)
+
+    assert traces(days.out, GONE) == []
+    assert len(rows_in(days.out / ".replaced/1")) == 184
 
 
 def test_rejects_side_tables_and_replaced_copies_forget_too(tmp_path):
@@ -127,14 +153,14 @@ def test_rejects_side_tables_and_replaced_copies_forget_too(tmp_path):
     (days.inputs / "day01.csv").unlink()
     days.write(2, price=lambda row: "dear" if row["n"] in (2003, 2004) else row["price"])
     days.run(append=False, on_bad_row="skip")
-    assert {path.split("/")[0] for path in traces(days.out, GONE)} >= {".replaced", "rejects"}
+    assert {path.split("/")[0] for path in traces(days.out, GONE)} >= {".publications", "rejects"}
     run_forget(days.out, "user", GONE)
 
     assert traces(days.out, GONE) == []
     [rejects] = days.out.glob("rejects/*")
     withheld, kept = map(json.loads, rejects.read_text().splitlines())
     assert (withheld["line"], "user04x" in kept["text"]) == (5, True)
-    assert json.loads((days.out / ".replaced/1/manifest.json").read_text())["rows"] == 184
+    assert days.load(publication=1).rows == 184
     days.add(3, on_bad_row="skip", grow=True)
     assert traces(days.out, GONE) == []
 

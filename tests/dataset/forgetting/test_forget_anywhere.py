@@ -169,12 +169,12 @@ class Case:
         return run_job(self.inputs, self.out, recipe=self.recipe, **options)
 
     def rows(self):
-        """The published rows, without the lists in which the key's id must become unseen."""
-        changing = {
-            each["names"]
-            for each in self.recipe["features"]
-            if each.get("history", {}).get("by") == "shop"
-        }
+        """The published rows, without what changes where other keys have seen the key's events."""
+        features = self.recipe["features"][2:]
+        changing = {f["names"] for f in features if f.get("history", {}).get("by") == "shop"}
+        if changing:  # they are written again, with today's ids and target means
+            learnt = ("categorify", ["lower", "categorify"], "target_encode", "count_encode")
+            changing |= {"item", *(f["names"] for f in features if f.get("ops") in learnt)}
         splits = shardmill.load(self.out).splits
         rows = [row for split in splits for row in rows_in(self.out, split)]
         return [{name: row[name] for name in row if name not in changing} for row in rows]

@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill import BadInput, Recipe, ShardmillError
-from tests.clicks import published
+from shardmill import BadInput, Recipe
 from tests.serverless import as_rows, rows_in, run_job
 
 RECBOLE = {
@@ -108,19 +107,13 @@ def test_thirty_appended_days_equal_one_full_run(month, shared, tmp_path):
     assert not [name for name in summary.ran if "day_" in name and "day_30" not in name]
 
 
-def test_late_rows_are_held_and_if_accepted_change_no_published_shard(tmp_path):
+def test_late_rows_reach_the_published_rows_after_them(tmp_path):
     recipe, out = {"time": TIME, "features": [ITEMS]}, tmp_path / "out"
     run_job(log_of(tmp_path / "day1.csv", "u,a,10,0", "u,c,30,0"), out, recipe=recipe, append=True)
-    before = published(out)["day1_01.tfrecord"]
 
-    late = log_of(tmp_path / "day2.csv", "u,b,20,0", "u,d,40,0")
-    message = "day2.csv, column time: it has 1 row from before 1970-01-01 00:00:30 UTC"
-    with pytest.raises(ShardmillError, match=message):
-        run_job(late, out, recipe=recipe, append=True)
-    run_job(late, out, recipe=recipe, append=True, accept="day2.csv")
+    run_job(log_of(tmp_path / "day2.csv", "u,b,20,0", "u,d,40,0"), out, recipe=recipe, append=True)
 
-    assert [row["items"] for row in rows_in(out)] == [[], ["a"], ["a"], ["a", "b", "c"]]
-    assert published(out)["day1_01.tfrecord"] == before
+    assert [row["items"] for row in rows_in(out)] == [[], ["a", "b"], ["a"], ["a", "b", "c"]]
 
 
 def test_later_data_and_requests_go_on_from_the_fitted_past(tmp_path):

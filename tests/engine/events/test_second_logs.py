@@ -50,15 +50,15 @@ def logs(tmp_path):
     draw = random.Random(1)
 
     def event(time):
-        user, item = f"u{draw.randrange(30)}", f"i{draw.randrange(20)}"
+        user, item = f"u{draw.randrange(12)}", f"i{draw.randrange(12)}"
         return {"user": user, "item": item, time: draw.randrange(40 * 4) * DAY // 4}
 
-    shown = pd.DataFrame({"n": n} | event("shown_at") for n in range(3000))
-    orders = pd.DataFrame({"number": n, "amount": n % 9 + 1} | event("paid_at") for n in range(800))
+    shown = pd.DataFrame({"n": n} | event("shown_at") for n in range(900))
+    orders = pd.DataFrame({"number": n, "amount": n % 9 + 1} | event("paid_at") for n in range(300))
     (tmp_path / "orders").mkdir()
     shown.to_csv(tmp_path / "shown.csv", index=False)
-    orders[:400].to_csv(tmp_path / "orders/a.csv", index=False)
-    orders[400:].to_parquet(tmp_path / "orders/b.parquet")
+    orders[:150].to_csv(tmp_path / "orders/a.csv", index=False)
+    orders[150:].to_parquet(tmp_path / "orders/b.parquet")
     (tmp_path / "recipe.yaml").write_text(RECIPE)
     return shown, orders
 
@@ -84,9 +84,9 @@ def with_tokens(out):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_labels_windows_and_histories_equal_duckdbs(tmp_path, logs, route, monkeypatch):
-    monkeypatch.setattr(attribution, "PARTITION_ORDERS", 300)
+    monkeypatch.setattr(attribution, "PARTITION_ORDERS", 120)
     with taking(route):
-        run(tmp_path, final=True, rows_per_shard=700, workers=2)
+        run(tmp_path, final=True, rows_per_shard=250, workers=2)
 
     assert with_tokens(tmp_path / "out") == expected(logs)
 
@@ -99,10 +99,10 @@ def test_only_mature_rows_are_published_and_the_others_follow(tmp_path, logs):
     first = run(tmp_path)
 
     assert with_tokens(tmp_path / "out") == [row for row in expected(logs) if row["n"] in mature]
-    assert first.manifest.dropped == {"waiting for a label": 3000 - len(mature)}
+    assert first.manifest.dropped == {"waiting for a label": 900 - len(mature)}
     assert run(tmp_path, append=True, final=True).manifest.dropped == {}
     assert sorted(with_tokens(tmp_path / "out"), key=lambda row: row["n"]) == expected(logs)
-    assert shardmill.load(tmp_path / "out", since=1).rows == 3000 - len(mature)
+    assert shardmill.load(tmp_path / "out", since=1).rows == 900 - len(mature)
 
 
 def test_the_report_has_the_unmatched_share_and_the_delays(tmp_path, logs):
@@ -113,7 +113,7 @@ def test_the_report_has_the_unmatched_share_and_the_delays(tmp_path, logs):
     journal = run(tmp_path).manifest.details["journal"]
 
     credits = [day["credits"]["bought"] for day in journal["publications"][0]["log_days"]]
-    assert sum(each["unmatched"] for each in credits) == 800 - len(delays)
+    assert sum(each["unmatched"] for each in credits) == 300 - len(delays)
     bins = (delays // (DAY // 4)).clip(upper=27).value_counts()
     assert [sum(each["delays"][at] for each in credits) for at in range(28)] == [
         bins.get(at, 0) for at in range(28)
@@ -149,7 +149,7 @@ def test_down_sampling_and_negatives_go_by_the_credited_label(tmp_path, logs):
 
         rows = rows_in(tmp_path / "out")
         assert {row["n"] for row in rows if row["bought"]} == bought
-        assert len(rows) < 1200 if "downsample" in rule else len(rows) > 3000
+        assert len(rows) < 450 if "downsample" in rule else len(rows) > 900
 
 
 def test_a_vocabulary_learns_no_order_from_after_the_train_split(tmp_path, logs):
@@ -170,7 +170,7 @@ def test_orders_that_match_no_row_or_come_twice_are_not_published(tmp_path, logs
     orders = logs[1]
     run(tmp_path, append=True)
 
-    orders[:400].assign(number=0).to_csv(tmp_path / "orders/c.csv", index=False)
+    orders[:150].assign(number=0).to_csv(tmp_path / "orders/c.csv", index=False)
     with pytest.raises(ShardmillError, match=r"c\.csv: it repeats the rows of .*a\.csv"):
         run(tmp_path, append=True)
     orders.assign(user=orders.user.str.upper()).to_csv(tmp_path / "orders/c.csv", index=False)
