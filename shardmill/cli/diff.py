@@ -5,6 +5,7 @@ from typing import Any
 
 from shardmill.core.history import history_at
 from shardmill.core.manifest import read_manifest
+from shardmill.report.outcome import counted
 from shardmill.storage import store
 
 
@@ -28,7 +29,9 @@ def render(result: dict[str, Any]) -> str:
     rows = [f"{count:,} {how}" for how, count in result["rows"].items() if count]
     lines = [f"Rows: {', '.join(rows) or 'the same'}."]
     features = dict(result["features"])
-    features["changed"] = [f"{name} in {rows:,} rows" for name, rows in features["changed"].items()]
+    features["changed"] = [
+        f"{name} in {counted(n, 'row')}" for name, n in features["changed"].items()
+    ]
     for title, found in (("Features", features), ("Inputs", result["inputs"])):
         lines += [f"{title} {how}: {', '.join(names)}." for how, names in found.items() if names]
     if result["ids"] is None:

@@ -1,5 +1,6 @@
 """What differs between two publications of a dataset: their rows, features, ids and inputs."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -53,9 +54,15 @@ def difference(root: str, old: Snapshot, new: Snapshot) -> dict[str, Any]:
     }
 
 
-def _shards(manifest: Manifest) -> dict[str, PublishedShard]:
+def _shards(manifest: Manifest) -> dict[tuple[str, int], PublishedShard]:
     splits = dict.fromkeys(file.split for file in manifest.shards)
-    return {shard.stem: shard for split in splits for shard in shards_of(manifest, split)}
+    found, seen = {}, Counter[str]()
+    for shard in (each for split in splits for each in shards_of(manifest, split)):
+        # Rows that have waited are named after their publication, which a rollback gives anew.
+        stem = re.sub(r"-p\d+", "", shard.stem)
+        found[stem, seen[stem]] = shard
+        seen[stem] += 1
+    return found
 
 
 def _compare(

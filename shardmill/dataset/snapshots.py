@@ -6,7 +6,7 @@ from typing import Any
 from shardmill.core.history import History, Snapshot
 from shardmill.core.identity import digest
 from shardmill.core.manifest import Manifest
-from shardmill.dataset.daily.journal import JOURNAL, Publication, journal_of
+from shardmill.dataset.daily.journal import JOURNAL, Day, Publication, journal_of
 from shardmill.errors import BadInput
 from shardmill.report.outcome import counted
 from shardmill.storage import store
@@ -84,19 +84,15 @@ def log_of(history: History, current: Manifest) -> list[dict[str, Any]]:
 def _changes(publication: Publication) -> list[str]:
     days = (*publication.days, *publication.log_days)
     by_verb = {
-        "added": [day.input.uri for day in days if not day.is_left_out],
-        "restated": publication.restated,
-        "skipped": [day.input.uri for day in days if day.status == "skipped"],
-        "undid": [day.input.uri for day in days if day.status == "undone"],
+        "added": [_name_of(day) for day in days if not day.is_left_out],
+        "restated": list(map(store.name, publication.restated)),
+        "skipped": [_name_of(day) for day in days if day.status == "skipped"],
+        "undid": [_name_of(day) for day in days if day.status == "undone"],
     }
     changes = [f"went back to {publication.rolled_back_to}"] if publication.rolled_back_to else []
-    for verb, uris in by_verb.items():
-        names = (
-            ", ".join(map(store.name, uris))
-            if len(uris) <= NAMED_INPUTS
-            else counted(len(uris), "input")
-        )
-        changes += [f"{verb} {names}"] if uris else []
+    for verb, names in by_verb.items():
+        shown = ", ".join(names) if len(names) <= NAMED_INPUTS else counted(len(names), "input")
+        changes += [f"{verb} {shown}"] if names else []
     if publication.new_features:
         changes.append(f"added the feature {', '.join(publication.new_features)}")
     if rows := sum(part.rows for part in publication.matured):
@@ -104,3 +100,7 @@ def _changes(publication: Publication) -> list[str]:
     if publication.rewritten_shards:
         changes.append(f"wrote {counted(publication.rewritten_shards, 'shard')} again")
     return changes
+
+
+def _name_of(day: Day) -> str:
+    return store.name(day.input.uri) + (f" of {day.log}" if day.log else "")
