@@ -6,6 +6,7 @@ from shardmill.core.manifest import Manifest
 from shardmill.core.task_context import TaskContext
 from shardmill.dataset.forgetting.exports import outputs_in
 from shardmill.dataset.forgetting.keys import read_keys
+from shardmill.dataset.observing import erase_forgotten_events
 from shardmill.options.forget import ForgetOptions
 from shardmill.stages.ctr.forget import Forgetting, of_copy, without_their_events
 from shardmill.stages.run import Run
@@ -30,6 +31,8 @@ def forget(run: Run, options: ForgetOptions) -> Manifest:
     roots = [each.run.workspace.root for each in (own, *copies)]
     run.page.erase_from_earlier_runs(roots, own.search.found_in)
     manifest = without_their_events(run, manifest)
+    for each in (own, *copies):
+        erase_forgotten_events(each.run.workspace)
     run.remark(
         "The inputs are untouched, and so are copies made elsewhere: erase the keys there "
         "yourself. An input that only loses their rows is not taken for a new day."

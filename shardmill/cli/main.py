@@ -24,6 +24,7 @@ COMMANDS = {
     "verify": ("verify", "check every checksum of a dataset"),
     "log": ("log", "list a dataset's publications and their causes"),
     "diff": ("diff", "compare two publications of a dataset"),
+    "online": ("online", "serve a dataset's features over HTTP, and take in new events"),
     "export": ("export", "write a fitted recipe as an ONNX model"),
     "detokenize": ("detokenize", "token ids back to a table"),
     "serve": ("serve", "serve deployments to the Prefect UI and their schedules"),

@@ -53,6 +53,7 @@ class Dataset:
 
     # A pickle of an earlier release has none of its own.
     _since: int | None = None
+    _is_by_number = False
 
     def __init__(
         self, location: Path, *, since: int | None = None, publication: int | None = None
@@ -60,7 +61,7 @@ class Dataset:
         uri = store.absolute(location)
         self._manifest = read_manifest(uri)
         self._root = store.parent(manifest_uri(uri))
-        self._since = since
+        self._since, self._is_by_number = since, publication is not None
         if publication is not None:
             from shardmill.dataset.snapshots import snapshot_of
 
@@ -385,6 +386,8 @@ class Dataset:
         *,
         on_bad: Literal["error", "missing"] = "error",
         features: Sequence[str] | None = None,
+        store: str | None = None,
+        event_id: str | None = None,
     ) -> "Transformer":
         """Load all that serving needs, so that no request waits for it.
 
@@ -393,6 +396,8 @@ class Dataset:
                 `missing` and report it.
             features: The features or packs to compute. A request then needs only the columns
                 that they come from. Default: all.
+            store: The URL of a Redis database for the events of `observe`. Default: a file.
+            event_id: The column by which `observe` knows an event that it was given before.
 
         Returns:
             A callable from raw rows to their features.
@@ -403,9 +408,10 @@ class Dataset:
             features = transformer([{"item": "boots"}, {"item": "scarf"}], context={"user": "ann"})
             ```
         """
-        from shardmill.dataset.transform import open_transformer
+        from shardmill.dataset.transform import Observing, open_transformer
 
-        return open_transformer(self._root, self._manifest, on_bad, features)
+        observing = Observing(store, event_id) if store or not self._is_by_number else None
+        return open_transformer(self._root, self._manifest, on_bad, features, observing)
 
     def keras_preprocessor(self) -> Any:
         """Build the recipe from TensorFlow's operations, to save it with a model.

@@ -52,7 +52,7 @@ _INPUT_NAME = "[A-Za-z0-9][A-Za-z0-9_]*"
 
 def preprocessor(fitted: Fitted, schema: Schema) -> Any:
     """A Keras model from raw columns, as text, to the features of a fitted recipe."""
-    require_no_key_state(fitted.plan, fitted.plan.nodes, "Keras layers")
+    require_no_key_state(fitted.plan)
     rounding = Rounding(fitted)
     for output in fitted.plan.outputs:
         try:

@@ -7,14 +7,23 @@ from typing import Any, Literal, NamedTuple
 
 from shardmill.core.manifest import Manifest, read_manifest
 from shardmill.dataset.daily.journal import journal_of
+from shardmill.dataset.observing import can_observe, header_of
 from shardmill.engine.state import Fitted, load_fitted
 from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array
+from shardmill.serving.events.observed import MAIN, Observation, Outdated
+from shardmill.serving.events.places import open_store
+from shardmill.serving.events.store import EventStore
 from shardmill.serving.loaded import LoadedPlan, Refused
 from shardmill.serving.request import CONTEXT, EVENTS, ROWS, Request
 
 Part = Literal["rows", "context", "events"]
 _PARTS: dict[str, Part] = {ROWS: "rows", CONTEXT: "context", EVENTS: "events"}
+
+NOTHING_TO_OBSERVE = (
+    "Events can only be observed if the recipe has a `time` and a history, a window or sessions, "
+    "and the dataset was loaded without `publication`."
+)
 
 logger = logging.getLogger("shardmill")
 
@@ -41,6 +50,14 @@ class _Publication(NamedTuple):
     loaded: LoadedPlan
     # None for state that has not been published.
     manifest: Manifest | None
+    number: int
+
+
+class Observing(NamedTuple):
+    """The URL of a transformer's store, unless it is embedded, and the column of events' ids."""
+
+    store: str | None = None
+    event_id: str | None = None
 
 
 class Transformer:
@@ -55,14 +72,23 @@ class Transformer:
         on_bad: str = "error",
         manifest: Manifest | None = None,
         features: Sequence[str] | None = None,
+        observing: Observing | None = None,
     ) -> None:
         if on_bad not in ("error", "missing"):
             raise BadInput(f"`on_bad` must be 'error' or 'missing', not {on_bad!r}.")
         self._on_bad = on_bad
         features = [features] if isinstance(features, str) else features
         self._features = None if features is None else list(features)
+        self._observing = observing
+        self._store: EventStore | None = None
+        if observing and observing.store and not can_observe(fitted):
+            raise BadInput(NOTHING_TO_OBSERVE)
         # One reference, which a request reads once, so that no lock is needed to replace it.
-        self._current = _load(fitted, manifest, self._features)
+        self._current = self._load(fitted, manifest)
+        # A feature that is added later does not make the events of old clients bad.
+        plans = {MAIN: fitted.plan, **fitted.plan.logs}
+        self._event_columns = {log: plan.event_columns for log, plan in plans.items()}
+        self._settle()
 
     def __call__(
         self,
@@ -92,7 +118,58 @@ class Transformer:
             transformer([{"item": "a"}, {"item": "b"}], context={"user": "ann"})
             ```
         """
+        return self.answer(rows, events, context=context, report=report)[0]
+
+    def answer(
+        self,
+        rows: Any,
+        events: Any = None,
+        *,
+        context: Any = None,
+        report: Callable[[BadValue], object] | None = None,
+    ) -> tuple[dict[str, Array], int]:
+        """Compute the features as a call does, and say which publication they come from."""
+        current = self._current
+        try:
+            return self._encoded(current.loaded, rows, events, context, report), current.number
+        except Outdated:
+            if current is self._current:
+                raise
+        return self.answer(rows, events, context=context, report=report)
+
+    def observe(self, events: Any, *, log: str | None = None) -> Observation:
+        """Store events that are newer than the dataset, so that every later request sees them.
+
+        Args:
+            events: Raw rows, in any order and in any form that a request may have.
+            log: The second log that they belong to. Default: the main one.
+
+        Returns:
+            How many were added, and why the others were not.
+
+        Raises:
+            BadInput: If a column is absent or a value cannot be read. No event is then stored.
+
+        Example:
+            ```python
+            transformer.observe({"user": "ann", "item": "a", "time": 350, "click": 1})
+            ```
+        """
         loaded = self._current.loaded
+        if loaded.observed is None or not self._observing:
+            raise BadInput(NOTHING_TO_OBSERVE)
+        request = Request(EVENTS, events, plain_values=loaded.fitted.plan.schema.plain_values)
+        required = self._event_columns.get(log or MAIN, ())
+        return loaded.observed.add(log or MAIN, request, self._observing.event_id, required)
+
+    def _encoded(
+        self,
+        loaded: LoadedPlan,
+        rows: Any,
+        events: Any,
+        context: Any,
+        report: Callable[[BadValue], object] | None,
+    ) -> dict[str, Array]:
         lists, plain = loaded.has_only_lists, loaded.fitted.plan.schema.plain_values
         rows = Request(ROWS, rows, has_only_lists=lists, plain_values=plain)
         if context is not None:
@@ -114,8 +191,7 @@ class Transformer:
     @property
     def publication(self) -> int:
         """The number of the publication that is being served."""
-        manifest = self._current.manifest
-        return journal_of(manifest).number if manifest else 0
+        return self._current.number
 
     def refresh(self, *, allow_refit: bool = False) -> bool:
         """Switch to the dataset's latest publication.
@@ -132,54 +208,77 @@ class Transformer:
         Raises:
             BadInput: If the dataset was fitted anew, without `allow_refit`.
         """
-        loaded, served = self._current
+        return self.switch_to(read_manifest(self.loaded.fitted.root), allow_refit=allow_refit)
+
+    def switch_to(self, latest: Manifest, *, allow_refit: bool = False) -> bool:
+        """`refresh`, to a manifest that the caller has read and checked."""
+        loaded, served, number = self._current
         root = loaded.fitted.root
-        latest = read_manifest(root)
-        if served and _state_of(latest) == _state_of(served):
-            self._current = _Publication(loaded, latest)
-            return journal_of(latest).number != journal_of(served).number
-        if served and not allow_refit and not _goes_on_from(served, latest):
+        if served and state_of(latest) == state_of(served):
+            self._current = _Publication(loaded, latest, journal_of(latest).number)
+            return self.publication != number
+        if served and not allow_refit and not goes_on_from(served, latest):
             raise BadInput(
                 f"{root} has been fitted anew, so its ids are not those of publication "
-                f"{self.publication}. Switch together with a new model, by `allow_refit=True`."
+                f"{number}. Switch together with a new model, by `allow_refit=True`."
             )
-        self._current = _load(
-            load_fitted(root, latest, checks_tables=False), latest, self._features
-        )
+        self._current = self._load(load_fitted(root, latest, checks_tables=False), latest)
+        self._settle()
         return True
 
+    @property
+    def loaded(self) -> LoadedPlan:
+        """The publication that is being served."""
+        return self._current.loaded
+
     def __reduce__(self) -> tuple[Any, ...]:
-        loaded, manifest = self._current
+        (loaded, manifest, _), settings = self._current, (self._on_bad, self._features)
         if not manifest:
             return Transformer, (loaded.fitted, self._on_bad, None, self._features)
-        return open_transformer, (loaded.fitted.root, manifest, self._on_bad, self._features)
+        return open_transformer, (loaded.fitted.root, manifest, *settings, self._observing)
+
+    def _load(self, fitted: Fitted, manifest: Manifest | None) -> _Publication:
+        store = None
+        if manifest and self._observing and can_observe(fitted):
+            self._store = self._store or open_store(fitted.root, self._observing.store)
+            store = (self._store, header_of(fitted, manifest)) if self._store else None
+        loaded = LoadedPlan(fitted, self._features, store)
+        # An empty row loads the kernels, which the first request would otherwise wait for.
+        with suppress(Refused, BadInput, Outdated):
+            loaded.encode(Request(ROWS, [dict.fromkeys(loaded.columns)]), None, None)
+        return _Publication(loaded, manifest, journal_of(manifest).number if manifest else 0)
+
+    def _settle(self) -> None:
+        """If this is the latest publication, remove what only earlier ones needed."""
+        loaded, manifest, _ = self._current
+        try:
+            latest = read_manifest(loaded.fitted.root) if manifest else None
+        except BadInput:  # the output has gone
+            return
+        if manifest and latest and state_of(latest) == state_of(manifest):
+            loaded.indexes.remove_others()
+            if loaded.observed is not None:
+                loaded.observed.hand_over()
 
 
 def open_transformer(
-    root: str, manifest: Manifest, on_bad: str, features: Sequence[str] | None = None
+    root: str,
+    manifest: Manifest,
+    on_bad: str,
+    features: Sequence[str] | None = None,
+    observing: Observing | None = Observing(),  # noqa: B008  (a tuple)
 ) -> Transformer:
     """The transformer of a published dataset."""
-    return Transformer(load_fitted(root, manifest, checks_tables=False), on_bad, manifest, features)
+    fitted = load_fitted(root, manifest, checks_tables=False)
+    return Transformer(fitted, on_bad, manifest, features, observing)
 
 
-def _load(
-    fitted: Fitted, manifest: Manifest | None, features: Sequence[str] | None
-) -> _Publication:
-    loaded = LoadedPlan(fitted, features)
-    # An empty row loads the kernels, which the first request would otherwise wait for.
-    with suppress(Refused, BadInput):
-        loaded.encode(Request(ROWS, [dict.fromkeys(loaded.columns)]), None, None)
-    with suppress(BadInput):  # the output has gone
-        if manifest and _state_of(read_manifest(fitted.root)) == _state_of(manifest):
-            loaded.indexes.remove_others()
-    return _Publication(loaded, manifest)
-
-
-def _state_of(manifest: Manifest) -> dict[str, str]:
+def state_of(manifest: Manifest) -> dict[str, str]:
+    """The checksums of all that serving reads of a publication."""
     return {file.name: file.checksum for file in manifest.files if file.name.startswith("fitted/")}
 
 
-def _goes_on_from(old: Manifest, new: Manifest) -> bool:
+def goes_on_from(old: Manifest, new: Manifest) -> bool:
     """Whether a dataset has only been added to, which leaves the ids that it had."""
     before, after = journal_of(old), journal_of(new)
     # Numbers alone do not tell, since they start again in a folder that was deleted.

@@ -29,6 +29,9 @@ from shardmill.recipe.model import looks_across_rows
 from shardmill.recipe.op import FittedOp, is_built_in, lowered
 from shardmill.recipe.time_rules import Group
 from shardmill.serving.booleans import with_boolean_words
+from shardmill.serving.events.observed import MAIN, ObservedEvents
+from shardmill.serving.events.reader import AS_EVENTS
+from shardmill.serving.events.store import EventStore, Header
 from shardmill.serving.mapped import Indexes
 from shardmill.serving.program import Program, can_stack
 from shardmill.serving.reading import FastPathMiss, serving_notation
@@ -39,7 +42,6 @@ from shardmill.tables.numpy_arrays import array_of
 from shardmill.tables.rows import Reject, Rows
 
 EVERY_ROW = RunMode(filters=False, samples=False, in_fit=False)
-EVENTS = RunMode(samples=False, in_fit=False, events=True)
 # How many sets of context columns keep their compiled routes.
 MOST_ROUTES = 64
 
@@ -115,15 +117,23 @@ class _Route(NamedTuple):
 
 
 class LoadedPlan:
-    """Fitted state, ready for requests. It never changes, so any number of threads may share it."""
+    """Fitted state, ready for requests. Any number of threads may share it."""
 
-    def __init__(self, fitted: Fitted, features: Sequence[str] | None = None) -> None:
-        """With `features`, only those are computed, and only their columns are read."""
+    def __init__(
+        self,
+        fitted: Fitted,
+        features: Sequence[str] | None = None,
+        store: tuple[EventStore, Header] | None = None,
+    ) -> None:
+        """With `features`, only those are computed, and only their columns are read.
+
+        `store` has the observed events, and comes with what it should know of the publication.
+        """
         self.fitted = fitted = with_boolean_words(fitted)
         plan = fitted.plan
         self.indexes = Indexes(fitted.root)
-        self._features = plan.served_features if features is None else _chosen(plan, features)
-        self._outputs = [output for outputs in self._features.values() for output in outputs]
+        self.features = plan.served_features if features is None else _chosen(plan, features)
+        self._outputs = [output for outputs in self.features.values() for output in outputs]
         self.columns, needs = plan.served_columns, self._needs(self._outputs)
         if features is not None:
             self.columns = [name for name in self.columns if name in needs.columns]
@@ -133,11 +143,13 @@ class LoadedPlan:
         self._times = plan.sources_of([plan.recipe.time.column] if plan.recipe.time else [])
         self._steps: dict[str, Expr] = {}
         self._engine = self._load_engine()
-        self._state_store = None
+        self._state_store = self.observed = None
         if looks_across_rows(fitted.recipe):
-            self._state_store = StateStore(self._engine, self.indexes)
             require_intact(forgotten_files(fitted.files.values()), fitted.root)
             self._engine.forgotten  # noqa: B018  (read now: a later publication replaces its files)
+            if store:
+                self.observed = ObservedEvents(store[0], self._engines_by_log(), store[1])
+            self._state_store = StateStore(self._engine, self.indexes, self.observed)
         self._plain = self._compile(frozenset())
         self._routes: dict[tuple[object, ...], _Route] = {}
 
@@ -162,7 +174,7 @@ class LoadedPlan:
                 arrays |= self._computed(share, rows, context, route, recent)
         return {
             name: arrays[name] if name in arrays else _packed([arrays[o.name] for o in outputs])
-            for name, outputs in self._features.items()
+            for name, outputs in self.features.items()
         }
 
     def columns_in(self, part: Request, context: Request | None, *, are_events: bool) -> list[str]:
@@ -181,6 +193,15 @@ class LoadedPlan:
             engine.compute_step_with(name, backend.compiled([self._steps[name]]))
         engine.side_tables = {at: self._side_table(at) for at in range(len(fitted.recipe.join))}
         return engine
+
+    def _engines_by_log(self) -> dict[str, Engine]:
+        """For each log that a history or window sees, the engine that reads its events."""
+        engines = {MAIN: self._engine}
+        for log in filter(None, {node.log for node in self.fitted.plan.look_backs}):
+            fitted = with_boolean_words(self.fitted.of_log(log))
+            engines[log] = Engine(fitted, WorkerPool(), steps=[], joins=False)
+            engines[log].forgotten = self._engine.forgotten
+        return engines
 
     def _indexed(self, name: str, op: FittedOp) -> Expr:
         """A step's expression. Its table is read only if its index has yet to be derived."""
@@ -217,7 +238,7 @@ class LoadedPlan:
         covered = {output.name for output in stacked}
         packs = {
             name: outputs
-            for name, outputs in self._features.items()
+            for name, outputs in self.features.items()
             if len(outputs) > 1 and all(output.name in covered for output in outputs)
         }
         return _Route(
@@ -280,7 +301,7 @@ class LoadedPlan:
     def _events(self, events: Request) -> Batch:
         columns = self.fitted.plan.event_columns
         events.measure(columns)
-        return self._batch(self._engine, columns, events, None, frozenset(), EVENTS)
+        return self._batch(self._engine, columns, events, None, frozenset(), AS_EVENTS)
 
     def _batch(
         self,

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.core.names import positions
 from shardmill.errors import BadInput, nearest_name
-from shardmill.tables.values import Notation, as_text
+from shardmill.tables.values import Notation, as_text, each_item
 
 ROWS, CONTEXT, EVENTS = "The rows to transform", "The context", "The events"
 _EXACT = Notation(trim=False, plain_times=True)
@@ -95,6 +95,21 @@ class Request:
         if len(column) != self.count:
             raise BadInput(f"{self.source} have columns of different lengths.")
         return column
+
+    def text(self, name: str, decimal: str = ".") -> pa.Array:
+        """A column as the text that spells its values, or as lists of such text."""
+        import pyarrow.compute as pc
+
+        def spelt(items: pa.Array) -> pa.Array:
+            text = as_text(items, _BY_VALUE if self.plain_values else _EXACT)
+            if decimal != "." and pa.types.is_floating(items.type):
+                return as_text(pc.replace_substring(text.cast(pa.string()), ".", decimal), _EXACT)
+            return text
+
+        try:
+            return each_item(self.arrow(name), spelt)
+        except (pa.ArrowException, UnicodeError):
+            raise BadInput(f"{self.source}, column {name}: expected text or numbers.") from None
 
     def blank(self, name: str, rows: list[int]) -> list[Any]:
         """Make some values of a column missing, and give what they were."""

@@ -1,6 +1,6 @@
-"""Histories, windows and sessions for a request: from the stored past, and any newer events."""
+"""Histories, windows and sessions for a request: from the stored past, and the newer events."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ from shardmill.kernels.grouping import grouped
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 from shardmill.recipe.time_rules import Group
+from shardmill.serving.events.observed import MAIN, ObservedEvents
 from shardmill.serving.mapped import Arrays, Indexes
 
 
@@ -80,8 +81,8 @@ def _indexed(engine: Engine, aggregate: Aggregate) -> Arrays:
 class StateStore:
     """Annotates requests as the exchanges annotate training rows. Threads may share it."""
 
-    def __init__(self, engine: Engine, indexes: Indexes) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, indexes: Indexes, observed: ObservedEvents | None) -> None:
+        self._engine, self.observed = engine, observed
         # The lengths that `at_least` needs are no feature, and a request is never dropped.
         self._key_states = [
             (each, _StoredState(engine, each, indexes))
@@ -91,17 +92,24 @@ class StateStore:
 
     def annotate(self, requests: Batch, events: Batch | None, aggregates: Collection[str]) -> None:
         """Give each request what some aggregates gave a training row with its key and time."""
-        batches = [events, requests] if events else [requests]
-        times = self._times(requests, events)
-        for aggregate, stored in self._key_states:
-            if aggregate.name not in aggregates:
-                continue
+        wanted = [pair for pair in self._key_states if pair[0].name in aggregates]
+        names = [aggregate.name for aggregate, _ in wanted]
+        by_log = self.observed.seen_by(requests, names) if self.observed is not None else {}
+        earlier = [each for each in (by_log.pop(MAIN, None), events) if each]
+        own_times = self._times(requests, earlier)
+        for aggregate, stored in wanted:
+            batches, times, entering = [*earlier, requests], own_times, earlier
+            if aggregate.log:
+                entering = [by_log[aggregate.log]] if aggregate.log in by_log else []
+                batches, times = [*entering, *batches], np.r_[(*(b.times for b in entering), times)]
+            elif isinstance(aggregate, HistoryAggregate) and isinstance(aggregate.rule, Group):
+                entering = batches
             keys = pa.concat_arrays([aggregate.keys(batch).cast(pa.string()) for batch in batches])
             distinct = TokenTable()
             codes = distinct.add(text_of(keys))
             aggregator = aggregate.aggregator(self._engine)
             aggregator.key_state = stored.of(distinct.tokens())
-            values, include_mask = self._take(aggregate, requests, events)
+            values, include_mask = _taken(aggregate, entering, len(keys))
             has_key = is_present_in(keys)
             include_mask = include_mask & has_key
             result = aggregator.update_unsorted(Events(codes, times, values), include_mask)
@@ -114,14 +122,13 @@ class StateStore:
                 if aggregate.name == event_names.SESSION:
                     batch.name_sessions(batch.annotations[aggregate.name])
 
-    def _times(self, requests: Batch, events: Batch | None) -> Array:
+    def _times(self, requests: Batch, events: Sequence[Batch]) -> Array:
         """The times of the events, then of the requests. One with none is at the present."""
         fitted = self._engine.fitted
         last = fitted.last_time or 0
-        count = len(events.rows) if events else 0
-        earlier = (
-            events.times if events and events.times is not None else last + 1 + np.arange(count)
-        )
+        earlier = last + 1 + np.arange(sum(len(each.rows) for each in events))
+        if events and fitted.recipe.time:
+            earlier = np.concatenate([each.times for each in events if each.times is not None])
         now = int(earlier.max(initial=last)) + 1
         now = max(now, present_time(fitted)) if fitted.recipe.time else now
         asked = np.full(len(requests.rows), now) if requests.times is None else requests.times
@@ -134,19 +141,16 @@ class StateStore:
             )
         return np.asarray(times)
 
-    def _take(
-        self, aggregate: Aggregate, requests: Batch, events: Batch | None
-    ) -> tuple[pa.Table, Array]:
-        """The values of the events and requests, and a mask of those that later rows see."""
-        if isinstance(aggregate, HistoryAggregate) and isinstance(aggregate.rule, Group):
-            parts = [aggregate.take(batch) for batch in (events, requests) if batch]
-        else:  # a request is no event, and so need not have their columns
-            parts = [aggregate.take(events)] if events and not aggregate.log else []
-            count = len(requests.rows) + (len(events.rows) if events and aggregate.log else 0)
-            blank = aggregate.blank(count)
-            missing = {name: unchunked(blank[name]) for name in blank.column_names}
-            parts.append((missing, np.zeros(count, np.bool_)))
-        columns = {
-            name: pa.concat_arrays([part[name] for part, _ in parts]) for name in parts[0][0]
-        }
-        return pa.table(columns), np.concatenate([include_mask for _, include_mask in parts])
+
+def _taken(aggregate: Aggregate, entering: Sequence[Batch], count: int) -> tuple[pa.Table, Array]:
+    """The values of so many rows, and a mask of those that later rows see.
+
+    Only the first enter the state. The others need not have their columns.
+    """
+    parts = list(map(aggregate.take, entering))
+    rest = count - sum(len(each.rows) for each in entering)
+    blank = aggregate.blank(rest)
+    missing = {name: unchunked(blank[name]) for name in blank.column_names}
+    parts.append((missing, np.zeros(rest, np.bool_)))
+    columns = {name: pa.concat_arrays([part[name] for part, _ in parts]) for name in missing}
+    return pa.table(columns), np.concatenate([include_mask for _, include_mask in parts])

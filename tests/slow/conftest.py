@@ -5,6 +5,7 @@ from tests.cluster.conftest import stack  # noqa: F401
 from tests.cluster.test_buckets import disturbed  # noqa: F401
 from tests.deployments.conftest import background  # noqa: F401
 from tests.postgres import postgres  # noqa: F401
+from tests.redis_server import has_redis, store  # noqa: F401
 
 HERE = Path(__file__).resolve().parent
 

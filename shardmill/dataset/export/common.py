@@ -63,10 +63,10 @@ def kinds_taken(node: Node) -> list[Kind]:
     return [node.op.takes] if node.op else []
 
 
-def require_no_key_state(plan: Plan, nodes: Iterable[Node], subject: str) -> None:
-    """Refuse nodes that depend on other rows or on the time. `subject` is a plural noun."""
+def require_no_key_state(plan: Plan) -> None:
+    """Refuse for Keras a plan that depends on other rows or on the time."""
     recipe = plan.recipe
-    for node in nodes:
+    for node in plan.nodes:
         joins = [each.join for each in plan.request_columns[node.column or ""].lineage]
         if node.aggregate:
             rule = node.aggregate.replace(".", " ", 1)
@@ -76,7 +76,7 @@ def require_no_key_state(plan: Plan, nodes: Iterable[Node], subject: str) -> Non
             rule = "`as_of`"
         else:
             continue
-        raise BadInput(f"{subject} keep no past, which the {rule} needs. Use `transform`.")
+        raise BadInput(f"Keras layers keep no past, which the {rule} needs. Use `transform`.")
 
 
 class Rounding:
@@ -107,6 +107,8 @@ class Rounding:
             if column.join is not None or not (stage := plan.request_columns.stage_of(column)):
                 return self._EXACT
             return self._of_node(plan.derivations[stage.place], stage.reads)
+        if node.look_back:  # which is given
+            return self._EXACT
         if steps := thresholds_of(self._fitted, node):
             is_stable = self._of_node(steps.source, reads) < self._INEXACT
             return self._EXACT if is_stable else self._refuse(node)

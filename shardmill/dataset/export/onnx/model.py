@@ -87,7 +87,7 @@ def _built(fitted: Fitted, manifest: Manifest | None, model_uri: str | None) -> 
         raise BadInput(f"The column {min(taken)!r} has the name of an output. Rename either.")
     model.graph.input.extend(
         _value_info(name, TEXT, ["rows", f"{name}.width"] if plan.inputs[name] else ["rows"])
-        for name in fitted.plan.served_columns
+        for name in dict.fromkeys([*fitted.plan.served_columns, *plan.inputs])
         if name in plan.inputs
     )
     theirs = list(model.graph.node)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +21,6 @@ from shardmill.dataset.export.common import (
     described,
     expr_of,
     kinds_taken,
-    require_no_key_state,
     thresholds_of,
 )
 from shardmill.dataset.export.onnx import stored
@@ -31,6 +32,8 @@ from shardmill.plan import lineage as lineage
 from shardmill.plan.plan import Node, OutputFeature
 from shardmill.recipe.model import Derive
 from shardmill.recipe.op import Kind
+from shardmill.recipe.row_rules import Join
+from shardmill.recipe.time_rules import Window
 from shardmill.serving.booleans import with_boolean_words
 from shardmill.serving.reading import serving_notation
 from shardmill.tables.stored import BOOLEAN_DIGITS, number_markers, token_markers
@@ -42,10 +45,10 @@ LENGTHS = ".lengths"
 class PlanGraph:
     """Adds to a graph the features that are asked for, and only what they need."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Fitted, graph: Graph | None = None) -> None:
         fitted = with_boolean_words(fitted)
-        self.graph = Graph()
-        # The raw columns that are read, and whether each holds lists.
+        self.graph = graph or Graph()
+        # The raw columns and the values from the past that are read, and whether each holds lists.
         self.inputs: dict[str, bool] = {}
         self._fitted, self._plan = fitted, fitted.plan
         self._notation = serving_notation(fitted.plan)
@@ -58,7 +61,6 @@ class PlanGraph:
         """The tensors of a feature or pack: one, or for lists their items and their lengths."""
         columns = []
         for output in outputs:
-            require_no_key_state(self._plan, output.node.lineage, "ONNX models")
             try:
                 self._rounding.require_stable(output.node)
                 columns.append(self._finished(output))
@@ -103,7 +105,8 @@ class PlanGraph:
             return Column(flat, rows)
         lists = Column(flat, rows or flat.places())
         lengths = self._lengths(lists)
-        return Column(values.padded(lists, lengths, width, padding, feature.keep, feature.pad_at))
+        keep = "last" if output.node.aggregate else feature.keep
+        return Column(values.padded(lists, lengths, width, padding, keep, feature.pad_at))
 
     def _value(self, node: Node, reads: Mapping[str, lineage.Column]) -> Column:
         """A node's values. For one in a derivation, `reads` has the columns that it finds."""
@@ -114,6 +117,10 @@ class PlanGraph:
     def _computed(self, node: Node, reads: Mapping[str, lineage.Column]) -> Column:
         if node.column:
             return self._read(node, reads.get(node.column) or self._lineage[node.column])
+        if isinstance(node.look_back, Window):
+            return self._window(node, node.look_back)
+        if node.look_back:
+            return self._history(node, node.look_back.last)
         if steps := thresholds_of(self._fitted, node):
             numbers, rows = self._value(steps.source, reads)
             ids = numbers.edges_reached(steps.edges) + steps.lowest
@@ -129,6 +136,38 @@ class PlanGraph:
         except Inexact as error:
             subject = described(self._fitted.recipe, node)
             raise Inexact(f"{subject} cannot be exact in ONNX, since {error}") from None
+
+    def _window(self, node: Node, rule: Window) -> Column:
+        """A window's value before any op, which the caller gives."""
+        text, self.graph.subject = self._input(node.aggregate or "").values, node.aggregate or ""
+        if node.type.kind is Kind.TEXT:
+            return Column(text)
+        numbers = as_numbers(text)
+        return Column(
+            numbers.unless(numbers.is_missing(), 0) if rule.is_zero_when_empty else numbers
+        )
+
+    def _history(self, node: Node, last: int) -> Column:
+        """A history, from the raw values of its events, which the caller gives oldest first."""
+        fitted, name = self._fitted.of_log(node.log), node.aggregate or ""
+        Rounding(fitted).require_stable(node.item)
+        # Only building the items' graph tells which columns it reads.
+        (draft := _Items(fitted, Graph(), {}))._value(node.item, {})
+        names = {
+            column: name if len(draft.inputs) == 1 else f"{name}.{column}"
+            for column in draft.inputs
+        }
+        self.inputs |= dict.fromkeys(names.values(), True)
+        matrices = {column: Tensor(self.graph, own, TEXT) for column, own in names.items()}
+        is_present = reduce(or_, (~each.is_missing() for each in matrices.values()))
+        is_event = is_present.cast(INTEGER).at("CumSum", 1, reverse=1) > 0
+        is_event &= ~(is_event.cast(INTEGER).at("CumSum", 1, reverse=1) > last)
+        lists = {column: values.items_where(own, is_event) for column, own in matrices.items()}
+        given = {column: own.values for column, own in lists.items()}
+        flat, events = _Items(fitted, self.graph, given)._value(node.item, {})
+        rows = next(iter(lists.values())).rows
+        assert rows is not None
+        return Column(flat, rows.at("Gather", events) if events else rows)
 
     def _applied(self, node: Node, operands: list[Column]) -> Column:
         expr = expr_of(self._fitted, node)
@@ -169,6 +208,8 @@ class PlanGraph:
     def _column(self, column: lineage.Column, *, for_numbers: bool = False) -> Column:
         """An input column, or one that a derivation or a join makes."""
         stage = self._lineage.stage_of(column)
+        if stage and isinstance(stage.rule, Join) and stage.rule.as_of:
+            stage = None  # the caller gives the value of the request's time
         kind = None if stage else self._plan.schema.types.get(column.name)
         key = column, for_numbers and bool(kind)
         if key not in self._columns:
@@ -222,6 +263,23 @@ class PlanGraph:
         return _side_values(
             table.column(1 + rule.columns.index(column.name)).combine_chunks(), found
         )
+
+
+class _Items(PlanGraph):
+    """The graph of a history's items. Its rows are the events of all requests."""
+
+    def __init__(self, fitted: Fitted, graph: Graph, given: Mapping[str, Tensor]) -> None:
+        super().__init__(fitted, graph)
+        self._given = given
+
+    def _input(self, name: str) -> Column:
+        if name in self._plan.schema.shapes:
+            raise Inexact(f"a history of the lists in {name} has no form as an input")
+        self.inputs[name] = False
+        return Column(self._given.get(name) or Tensor(self.graph, name, TEXT))
+
+    def _any_input(self) -> Tensor:
+        return self._input(next(iter(self.inputs))).values
 
 
 def _without(flat: Tensor, markers: Sequence[object]) -> Tensor:

@@ -1,0 +1,1 @@
+from tests.redis_server import has_redis, store  # noqa: F401
