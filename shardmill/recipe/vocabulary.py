@@ -6,7 +6,7 @@ that the engine fits it, whole or in partitions, grows it and applies it.
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.compact import picked_strings
 from shardmill.kernels.tokens import find_tokens, hashed_where_absent, index_of
-from shardmill.recipe.op import GrowingOp, IdSpace, State, TakesText
+from shardmill.recipe.op import BaseOp, GrowingOp, IdSpace, State, TakesText, is_built_in
 from shardmill.recipe.statistics.tokens import TokenCounts
 from shardmill.tables.types import Kind
 
@@ -217,3 +217,8 @@ def _same(number: int, rows: int) -> pa.Array:
 
 def _counted(vocabulary: pa.Table) -> int:
     return sum(int(values_of(chunk).sum()) for chunk in vocabulary["count"].chunks)
+
+
+def gives_table_ids(op: BaseOp | None) -> TypeGuard[VocabularyOp]:
+    """Whether an op is sure to give the ids in its table. With its own code, it may give others."""
+    return isinstance(op, VocabularyOp) and is_built_in(op)

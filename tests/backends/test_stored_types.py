@@ -282,8 +282,8 @@ def test_state_of_version_2_keeps_its_tokens_and_buckets(tmp_path, monkeypatch):
     columns = {"shop": pa.array([5, 6], MONEY), "price": pa.array([0.1, 0.3], pa.float32())}
     typed, to_json = Plan.for_input, state.Fitted.to_json
 
-    def as_released(plan, layouts):
-        schema = typed(plan, layouts).schema
+    def as_released(plan, *layouts):
+        schema = typed(plan, *layouts).schema
         return Plan(plan.recipe, schema.model_copy(update={"types": {}, "plain_values": False}))
 
     def in_version_2(fitted):

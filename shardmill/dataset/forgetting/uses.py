@@ -22,7 +22,7 @@ from shardmill.plan.lineage import Column
 from shardmill.plan.plan import CROSS_SEPARATOR, Node, OutputFeature, Plan
 from shardmill.recipe.model import Derive
 from shardmill.recipe.time_rules import Window
-from shardmill.recipe.vocabulary import VocabularyOp
+from shardmill.recipe.vocabulary import VocabularyOp, gives_table_ids
 from shardmill.tables.types import Kind
 
 
@@ -223,7 +223,7 @@ def _key_feature(plan: Plan, column: str) -> tuple[str, OutputFeature]:
     features = {
         name: output
         for output in reversed(plan.outputs)
-        if isinstance(output.node.op, VocabularyOp) and not output.node.type.shape
+        if gives_table_ids(output.node.op) and not output.node.type.shape
         if (name := output.node.inputs[0].column or "") in alike
     }
     if not features:

@@ -25,7 +25,7 @@ from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plan.plan import Node
 from shardmill.recipe.row_rules import single
-from shardmill.recipe.vocabulary import VocabularyOp
+from shardmill.recipe.vocabulary import gives_table_ids
 from shardmill.tables.coded import Dictionary
 from shardmill.tables.parquet_files import read_table
 from shardmill.tables.rows import Rows
@@ -230,7 +230,7 @@ def choose_codebooks(
 
 def _looked_up_column(node: Node) -> str | None:
     """The column of single tokens that a node looks up in a vocabulary as they stand."""
-    if not isinstance(node.op, VocabularyOp):
+    if not gives_table_ids(node.op):
         return None
     source = node.inputs[0]
     return source.column if source.type.kind is Kind.TEXT and not source.type.shape else None

@@ -16,7 +16,7 @@ from shardmill.kernels.buffers import Array
 from shardmill.plan.plan import Step
 from shardmill.recipe.op import Collector, GrowingOp, State
 from shardmill.recipe.statistics.tokens import TokenSums
-from shardmill.recipe.vocabulary import VocabularyOp
+from shardmill.recipe.vocabulary import VocabularyOp, gives_table_ids
 
 
 def merge(
@@ -47,7 +47,7 @@ def merge(
                 state = step.op.take_in(state, table, supply)
             else:
                 state = step.op.grow(state, table, supply.spare)
-        elif blocks and isinstance(step.op, VocabularyOp) and any(counted := counted_parts(step)):
+        elif blocks and gives_table_ids(step.op) and any(counted := counted_parts(step)):
             state, ids = step.op.fit_with_ids(table)
             ids = ids.astype(np.uint32)
             with blocks.create(ids_name(step.name), 4 * sum(map(len, rows or [ids]))) as add:

@@ -16,7 +16,7 @@ from shardmill.engine.shard_groups import ShardGroup, groups_among
 from shardmill.engine.state import Fitted, StateResult
 from shardmill.plan.plan import Step
 from shardmill.recipe.model import Recipe, looks_across_rows
-from shardmill.recipe.vocabulary import VocabularyOp
+from shardmill.recipe.vocabulary import VocabularyOp, gives_table_ids
 from shardmill.stages.run import Run
 from shardmill.stages.task import ShardTask, shard_task
 
@@ -147,11 +147,7 @@ def for_each_task(
 def _too_large_to_load(run: Run, fitted: Fitted) -> list[Step]:
     if not (limit := whole_bytes(run)):
         return []
-    steps = [
-        step
-        for step in fitted.plan.steps.values()
-        if isinstance(step.op, VocabularyOp) and step.nodes
-    ]
+    steps = [step for step in fitted.plan.steps.values() if gives_table_ids(step.op) and step.nodes]
     steps.sort(key=lambda step: fitted.bytes_of([step.name]))
     totals = accumulate(fitted.bytes_of([step.name]) for step in steps)
     return [step for step, total in zip(steps, totals, strict=True) if total > limit]

@@ -219,7 +219,9 @@ def test_a_feature_that_needs_a_lost_input_is_not_added(tmp_path, feature):
     days.recipe["features"] = [*FEATURES, feature]
 
     with pytest.raises(BadInput, match=f"new feature {feature['names']} .* without append"):
-        days.add(2, accept=feature["names"])
+        days.add(2)
+    with pytest.raises(BadInput, match="would be wrong without the days before"):
+        days.run(accept=feature["names"])
 
 
 def test_a_new_feature_is_fitted_on_the_train_split_alone(tmp_path):
