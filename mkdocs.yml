@@ -30,6 +30,7 @@ nav:
       - corrections.md
       - training.md
       - serving.md
+      - online.md
   - Other jobs:
       - ood-text.md
       - tokenize.md

@@ -14,6 +14,7 @@ NAMES = (
     "year",
     "corrections",
     "serving",
+    "online",
     "encoder",
     "loader",
     "side_by_side",

@@ -1,17 +1,13 @@
-"""The transformer beside hand-written dicts and `bisect`: latency, start-up, memory and HTTP."""
+"""The transformer beside hand-written dicts and `bisect`: latency, start-up and memory."""
 
 import argparse
 import gc
 import json
-import re
 import subprocess
 import sys
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -29,7 +25,6 @@ from shardmill.serving.mapped import remove_derived_files
 COUNTS, TOKENS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 # The columns that stand for the user in a ranking request.
 USERS = [*COUNTS[:6], *TOKENS[:13]]
-EXAMPLE = Path(__file__).parents[1] / "examples/scoring_server.py"
 Row = dict[str, str]
 FIRST_ANSWER = (
     "import json,shardmill,sys; shardmill.load(sys.argv[1]).transformer()(json.loads(sys.argv[2]))"
@@ -181,66 +176,10 @@ def memory(large: Path, small: Path, log: Path) -> None:
     )
 
 
-@contextmanager
-def example_server(out: Path, model: Path) -> Iterator[int]:
-    """The example's server in a process of its own. Gives its port."""
-    command = [sys.executable, EXAMPLE, "serve", out, model, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            said = ""
-            while not (address := re.search(r"http://127\.0\.0\.1:(\d+)", said)):
-                said += (line := server.stderr.readline())
-                assert line, said
-            yield int(address[1])
-        finally:
-            server.terminate()
-
-
-def over_http(out: Path, rows: list[Row]) -> None:
-    """A fixed number of requests, each sent when its connection's last has been answered."""
-
-    def send(bodies: Sequence[bytes]) -> list[float]:
-        times = []
-        with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-            for body in bodies:
-                began = time.perf_counter()
-                connection.request("POST", "/score", body)
-                response = connection.getresponse()
-                answer = response.read()
-                times.append((time.perf_counter() - began) * 1000)
-                assert response.status == 200, answer
-        return times
-
-    model = out.with_suffix(".npz")
-    measure.measure([sys.executable, EXAMPLE, "train", out, model])
-    context, items = as_ranking(rows)
-    loads = {
-        "1 row": [{"candidates": [row]} for row in rows[:10_000]],
-        "500 candidates and a context": [
-            {"candidates": items[at : at + 500], "context": context}
-            for at in range(0, len(items) - 500, 50)
-        ],
-    }
-    with example_server(out, model) as port:
-        for name, requests in loads.items():
-            bodies = [json.dumps(request).encode() for request in requests]
-            for connections in (1, 4):
-                began = time.perf_counter()
-                with ThreadPoolExecutor(connections) as threads:
-                    shares = [bodies[at::connections] for at in range(connections)]
-                    times = np.concatenate(list(threads.map(send, shares)))
-                rate = len(times) / (time.perf_counter() - began)
-                middle, tail = np.percentile(times, [50, 99])
-                print(
-                    f"HTTP, {name}, {len(times):,} requests on {connections} connections: "
-                    f"median {middle:.2f} ms, p99 {tail:.2f}, {rate:,.0f} a second"
-                )
-
-
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--only", choices=["latency", "start", "memory", "http"])
+    parser.add_argument("--only", choices=["latency", "start", "memory"])
     args = parser.parse_args(argv)
     whole = generated_log(args.rows + 50_000)
     log = slice_of(whole, args.rows)
@@ -256,5 +195,3 @@ def main(argv: list[str] | None = None) -> None:
         start_up(large, small, rows[0])
     if args.only in (None, "memory"):
         memory(large, small, slice_of(whole, min(args.rows, 500_000)))
-    if args.only in (None, "http"):
-        over_http(large, rows)

@@ -85,7 +85,11 @@ def test_every_built_in_recipe_that_does_not_hash_is_exported(shared, tmp_path, 
     if name.startswith("criteo"):
         log = write_log(tmp_path / "day_0", click_rows(50))
     else:
-        log = next(shared.glob("data/avazu*" if "avazu" in name else "data/ml-100k/u.data"))
+        tables = {
+            "movielens": "movielens_ratings_20k.csv",
+            "movielens-sequences": "ml-100k/ml-100k.inter",
+        }
+        log = shared / "data" / tables.get(name, "avazu_3k.csv")
     recipe = load_recipe(name).to_yaml()
     run_job(log, tmp_path / "out", recipe=name)
 

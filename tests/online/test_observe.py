@@ -69,9 +69,8 @@ def test_random_recipes_with_two_logs_answer_as_plain_loops_do(tmp_path, seed):
         for name, value in as_rows(transformer(request))[0].items():
             expected = rows[request["n"]][name]
             if name in dataset.embedding_sizes:
-                known = set(dataset.tokens(name, range(dataset.embedding_sizes[name])))
-                value = dataset.tokens(name, [value]).tolist()[0]
-                assert value == expected or not known >= {*expected}, name
+                ids, tokens = ([each] if name in request else each for each in (value, expected))
+                assert dataset.tokens(name, ids).tolist() == tokens, name
             else:
                 assert value == pytest.approx(
                     math.nan if expected is None else expected, nan_ok=True
@@ -146,7 +145,7 @@ def test_forget_reaches_the_store_and_turns_later_events_away(days, store):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"time": "noon"}, "line 2, column time"),
+        ({"time": "noon"}, "row 2, column time"),
         ({"time": 4 * 10**9}, "row 2: its time, .* is over a week ahead"),
         ({"n": None}, "row 2, column n: expected the event's id"),
         ({"user": ["a", "b"]}, "column user: expected one value"),
@@ -201,6 +200,7 @@ def test_a_shared_store_knows_its_dataset_its_copies_and_its_password(
     with running_redis(tmp_path, port, "s3cret") as url:
         transformer = days.load().transformer(store=url)
         transformer.observe(day_rows(3))
+        assert rows_seen(transformer) == 16
         copy = shutil.copytree(days.out, tmp_path / "copy")
 
         assert rows_seen(shardmill.load(copy).transformer(store=url)) == 16
