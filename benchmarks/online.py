@@ -114,10 +114,11 @@ def _over_http(python: Path, url: str, requests: Any, events: list[Any], now: in
                             _send, [port] * 4, [posts[n::connections] for n in shares]
                         )
                         times = np.concatenate(list(sent))
+                    rate = len(times) / (time.perf_counter() - began)
                     middle, tail = np.percentile(times, [50, 99])
                     print(
-                        f"{name:9} {size:3} rows, {connections} connections: median {middle:.2f} ms, "
-                        f"p99 {tail:.2f}, {len(times) / (time.perf_counter() - began):,.0f} a second"
+                        f"{name:9} {size:3} rows on {connections}: median {middle:.2f} ms, "
+                        f"p99 {tail:.2f}, {rate:,.0f} a second"
                     )
 
 

@@ -24,6 +24,7 @@ ROWS = pa.table(
         "x": [1.5, 4.0],
         "s": ["ab", "cd"],
         "t": ["2026-01-31", "2026-02-01"],
+        "digits": ["26013100", "26020123"],
         "tags": [["ab"], []],
         "y": [0, 1],
     }
@@ -72,7 +73,11 @@ def examples() -> dict[str, dict[str, Any]]:
         "columns": "s",
         "ops": {"categorify": {"unseen_buckets": 2}},
     }
-    found["`date_part` with a pattern of `%Y %y %m %d %H %M %S`"] = {
+    found["`date_part` with a pattern of digits alone, such as `%y%m%d%H`"] = {
+        "columns": "digits",
+        "ops": {"date_part": {"part": "day", "format": "%y%m%d%H"}},
+    }
+    found["`date_part` with separators and `%Y %y %m %d %H %M %S`"] = {
         "columns": "t",
         "ops": {"date_part": {"part": "day", "format": "%Y-%m-%d"}},
     }

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from decimal import Context
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,11 @@ def _from_unix(text: pa.Array, time_format: str) -> Array:
     times = np.where(is_whole, np.where(is_whole, values, 0).astype(np.int64) * unit, NO_TIME)
     if len(others := np.flatnonzero(is_usable & ~is_whole)):
         spelt = buffers.take(text, others).to_pylist()
-        times[others] = [int(Decimal(each.replace("\N{MINUS SIGN}", "-")) * unit) for each in spelt]
+        # `Decimal` itself refuses an exponent as long as that of 1e-99999999999999999999.
+        exact = Context(prec=60, traps=[]).create_decimal
+        times[others] = [
+            int(exact(each.replace("\N{MINUS SIGN}", "-").strip()) * unit) for each in spelt
+        ]
     return times
 
 

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+import shardmill
 from shardmill import BadInput
 from shardmill.core.manifest import read_manifest
 from shardmill.dataset.export.onnx.model import export
@@ -83,7 +84,10 @@ def test_the_features_of_the_raw_past_are_those_of_the_shards(tmp_path):
 @pytest.mark.parametrize("name", built_in_recipes())
 def test_every_built_in_recipe_that_does_not_hash_is_exported(shared, tmp_path, name):
     if name.startswith("criteo"):
-        log = write_log(tmp_path / "day_0", click_rows(50))
+        log = write_log(
+            tmp_path / "day_0",
+            click_rows(1) * 2 + [["0", *["3"] * 13, *["0a"] * 26]] * 2 + [["1", *["9"] * 39]],
+        )
     else:
         tables = {
             "movielens": "movielens_ratings_20k.csv",
@@ -100,4 +104,27 @@ def test_every_built_in_recipe_that_does_not_hash_is_exported(shared, tmp_path, 
         with pytest.raises(BadInput, match="`hash` cannot be exact"):
             exported()
     else:
-        assert len(exported().graph.output) >= 2
+        features = shardmill.load(tmp_path / "out").transformer().loaded.features
+        assert {f"features.{each}" for each in features} <= {
+            o.name for o in exported().graph.output
+        }
+
+
+@pytest.mark.parametrize("pattern", ["%y%m%d%H", "%Y%m%d%H%M%S", "%d%m"])
+def test_times_of_digits_alone_are_read_as_in_the_shards(tmp_path, pattern):
+    times = pd.date_range("1969-03-01", "2068-12-31", periods=300).drop_duplicates()
+    rows = [{"n": 1, "t": text} for text in ["", *times.strftime(pattern)] if text != "2902"]
+    pd.DataFrame(rows).to_csv(tmp_path / "log.csv", index=False)
+    features = [
+        {
+            "columns": "t",
+            "names": part,
+            "ops": [{"date_part": {"part": part, "format": pattern}}, "fill"],
+        }
+        for part in ("month", "day", "weekday", "hour")
+    ]
+    run_job(tmp_path / "log.csv", tmp_path / "out", recipe={"features": features})
+
+    assert from_onnx(tmp_path / "out", rows) == from_shards(tmp_path / "out")
+    with pytest.raises(Exception, match="expected a time with all digits"):
+        from_onnx(tmp_path / "out", [{"t": rows[1]["t"][1:]}])

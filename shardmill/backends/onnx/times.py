@@ -1,6 +1,8 @@
 """Reading times in ONNX, which has no calendar of its own."""
 
 import math
+import re
+from datetime import datetime
 
 import numpy as np
 
@@ -15,6 +17,10 @@ from shardmill.kernels.times import SECONDS_A_DAY as DAY
 FIRST_YEAR, CYCLE_YEARS, CYCLE_DAYS = 1970, 400, 146_097
 MONTH_STARTS = np.arange(12 * CYCLE_YEARS + 1).astype("datetime64[M]").astype("datetime64[D]")
 MONTH_STARTS = MONTH_STARTS.astype(np.int64)
+FIELDS = {"Y": r"\d{4}", "y": r"\d\d", "m": "0[1-9]|1[0-2]", "d": r"\d\d", "H": r"[01]\d|2[0-3]"}
+FIELDS |= dict.fromkeys("MS", r"[0-5]\d")
+# As `strptime` has them.
+DEFAULTS = {"Y": 1900, "m": 1, "d": 1, "H": 0, "M": 0, "S": 0}
 
 
 def seconds_of(text: Tensor, time_format: str) -> Tensor:
@@ -29,8 +35,14 @@ def seconds_of(text: Tensor, time_format: str) -> Tensor:
         seconds = seconds.requiring((seconds >= EARLIEST) & ~(seconds > LATEST), "expected a time")
     elif time_format == "iso":
         seconds = _from_iso(text.unless(is_missing, "1970-01-01")).cast(NUMBER) / 1e6
+    elif re.fullmatch(r"(%[Yy])?(%[mdHMS]){1,5}", time_format):
+        example = datetime(2000, 1, 1).strftime(time_format)
+        seconds = _from_digits(text.unless(is_missing, example), time_format[1::2]).cast(NUMBER)
     else:
-        raise Inexact(f"only iso, unix, unix_ms and excel are read there, not {time_format!r}")
+        raise Inexact(
+            "only iso, unix, unix_ms, excel and patterns of digits alone are read there, not "
+            f"{time_format!r}"
+        )
     return seconds.unless(is_missing, math.nan)
 
 
@@ -41,12 +53,7 @@ def _from_iso(text: Tensor) -> Tensor:
     date, after_space = parts(before_t, " ", 2)
     clock, east = parts(after_t + after_space, "+", 2)
     clock, west = parts(clock, "-", 2)
-    year, month, day = map(as_integers, parts(date, "-", 3))
-    months = (year - FIRST_YEAR) % CYCLE_YEARS * 12 + month - 1
-    in_cycle = months.picks(MONTH_STARTS, INTEGER) + day - 1
-    exists = (year > 0) & (day > 0) & (in_cycle < (months + 1).picks(MONTH_STARTS, INTEGER))
-    days = in_cycle.requiring(exists, "expected a date that exists")
-    days = days + (year - FIRST_YEAR) // CYCLE_YEARS * CYCLE_DAYS
+    days = _days(*map(as_integers, parts(date, "-", 3)))
     clock, after_point = parts(trimmed(clock), ".", 2)
     clock, after_comma = parts(clock, ",", 2)
     fraction = after_point + after_comma
@@ -56,6 +63,27 @@ def _from_iso(text: Tensor) -> Tensor:
         INTEGER,
     )
     return (days * DAY + _seconds(clock) - _offset(east) + _offset(west)) * 10**6 + micros
+
+
+def _from_digits(text: Tensor, fields: str) -> Tensor:
+    """Seconds since 1970, from fields that have their leading zeros and nothing between them."""
+    pattern = "".join(f"({FIELDS[letter]})" for letter in fields)
+    digits = as_integers(text.requiring(text.matches(pattern), "expected a time with all digits"))
+    found = {letter: digits.spread(value, INTEGER) for letter, value in DEFAULTS.items()}
+    for letter in reversed(fields):
+        found[letter], digits = digits if letter == "Y" else digits % 100, digits // 100
+    year = (found["y"] + 31) % 100 + 1969 if "y" in fields else found["Y"]
+    days = _days(year, found["m"], found["d"])
+    return days * DAY + found["H"] * 3600 + found["M"] * 60 + found["S"]
+
+
+def _days(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
+    """Days since 1970."""
+    months = (year - FIRST_YEAR) % CYCLE_YEARS * 12 + month - 1
+    in_cycle = months.picks(MONTH_STARTS, INTEGER) + day - 1
+    exists = (year > 0) & (day > 0) & (in_cycle < (months + 1).picks(MONTH_STARTS, INTEGER))
+    days = in_cycle.requiring(exists, "expected a date that exists")
+    return days + (year - FIRST_YEAR) // CYCLE_YEARS * CYCLE_DAYS
 
 
 def _offset(zone: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import pytest
 
 import shardmill
 from shardmill import BadInput
+from tests.fuzz.parsers import nanoseconds_of
 from tests.serverless import rows_in, run_job
 
 MARCH = [datetime(2025, 3, day, tzinfo=UTC) for day in (1, 3, 5)]
@@ -123,3 +124,9 @@ def test_times_that_no_feature_reads_are_found_in_any_format(tmp_path, suffix):
 
     with pytest.raises(BadInput, match="`time: seen`"):
         run_job(log, tmp_path / "out", recipe={"features": [window]})
+
+
+def test_a_time_with_an_endless_exponent_is_the_number_that_it_rounds_to():
+    texts = ["1e-" + "9" * 30, "0e" + "9" * 30, "1e" + "9" * 30, "1.5e3"]
+
+    assert nanoseconds_of(texts, "unix") == [0, 0, None, 1500 * 10**9]
