@@ -211,6 +211,8 @@ class Batch:
         if self._annotate:
             self.annotations = self._annotate(rows.row_numbers)
             self._follow_annotations()
+        if not len(rows) and mode.filters and not mode.events:
+            self._annotate_no_rows()
         if recipe.downsample and mode.samples and not mode.events:
             keeps = recipe.downsample.keeps(rows, self.labels[recipe.labels[0].output_name])
             self._drop(keeps if self.splits is None else keeps | (self.splits > 0), DOWN_SAMPLED)
@@ -337,15 +339,20 @@ class Batch:
         if self._day and self._day.after is not None and self.times is not None:
             self.keep(self.times > self._day.after)
         self._drop(self.is_mature(), WAITING)
-        if not len(self.rows):  # a day whose rows all wait may have been given no annotations
-            self.labels |= {label.output_name: np.zeros(0) for label in recipe.labels_from_logs}
-            self.annotations |= {n.aggregate or "": pa.nulls(0) for n in self.plan.look_backs}
         self._drop(self.has_enough_past(), SHORT_HISTORY)
         if event_names.GROUP_END in self.annotations:
             self._drop(self._numbers(event_names.GROUP_END) >= 0, "with no key to group by")
             self._drop(self._numbers(event_names.GROUP_END) == 0, "merged into their key's row")
         if event_names.NEGATIVES in self.annotations:
             self._add_negatives()
+
+    def _annotate_no_rows(self) -> None:
+        """A day whose rows all wait, or are all filtered out, may have been in no replay."""
+        recipe = self.plan.recipe
+        self.labels |= {label.output_name: np.zeros(0) for label in recipe.labels_from_logs}
+        self.annotations |= {node.aggregate or "": pa.nulls(0) for node in self.plan.look_backs}
+        if recipe.sessions:
+            self.name_sessions(pa.nulls(0))
 
     def _numbers(self, annotation: str) -> Array:
         return values_of(self.annotations[annotation].fill_null(-1))

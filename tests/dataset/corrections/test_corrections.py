@@ -319,3 +319,14 @@ def test_exploded_rows_come_back_from_their_copies(tmp_path):
         (logs / f"{name}.jsonl").unlink()
 
     assert shardmill.load(tmp_path / "out").to_pandas()["count"].tolist() == [0, 0, 1, 2, 1]
+
+
+def test_a_day_whose_rows_are_all_filtered_out_changes_no_row(tmp_path):
+    rules = {"filter": [{"expr": "n < 3000"}], "sessions": {"by": "user", "gap": "1h"}}
+    days = logged(tmp_path, 2, SPENT, SEEN, {"columns": "session", "ops": "categorify"}, **rules)
+    before = days.rows()
+
+    days.write(3, day_rows(3, 50))
+
+    assert days.run(accept="day03.csv").manifest.dropped == {"filtered": 50}
+    assert days.rows() == before
