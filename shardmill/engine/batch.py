@@ -211,7 +211,7 @@ class Batch:
         if self._annotate:
             self.annotations = self._annotate(rows.row_numbers)
             self._follow_annotations()
-        if not len(rows) and mode.filters and not mode.events:
+        if not len(rows) and mode.filters:
             self._annotate_no_rows()
         if recipe.downsample and mode.samples and not mode.events:
             keeps = recipe.downsample.keeps(rows, self.labels[recipe.labels[0].output_name])
@@ -350,8 +350,9 @@ class Batch:
         """A day whose rows all wait, or are all filtered out, may have been in no replay."""
         recipe = self.plan.recipe
         self.labels |= {label.output_name: np.zeros(0) for label in recipe.labels_from_logs}
-        self.annotations |= {node.aggregate or "": pa.nulls(0) for node in self.plan.look_backs}
-        if recipe.sessions:
+        for node in self.plan.look_backs:
+            self.annotations.setdefault(node.aggregate or "", pa.nulls(0))
+        if recipe.sessions and recipe.sessions.name not in self.rows.columns:
             self.name_sessions(pa.nulls(0))
 
     def _numbers(self, annotation: str) -> Array:
