@@ -23,6 +23,7 @@ nav:
   - The main job:
       - ctr.md
       - recipes.md
+      - report.md
       - expressions.md
       - events.md
       - encoder.md

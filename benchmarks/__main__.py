@@ -9,6 +9,8 @@ NAMES = (
     "kernels",
     "serial",
     "ctr",
+    "audit",
+    "proposals",
     "events",
     "year",
     "serving",

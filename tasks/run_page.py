@@ -14,6 +14,7 @@ from shardmill.errors import ShardmillError, readable
 from shardmill.report.markdown import as_markdown, has_markup, markdown_table, slug
 from shardmill.report.model import Notes, Section, Table
 from shardmill.report.outcome import counted, losses, totals
+from shardmill.report.plain import plain_sections
 from shardmill.stages.page import Page
 from shardmill.tasks.earlier_runs import erase_from_runs
 from shardmill.tasks.state_messages import without_values
@@ -120,8 +121,9 @@ class RunPage(Page):
 
 
 def _artifacts(job: str, sections: Sequence[Section]) -> list[Artifact]:
-    artifacts = [_table(job, each) for each in sections if isinstance(each, Table) and each.rows]
-    if others := [as_markdown(section) for section in sections if not isinstance(section, Table)]:
+    plain = list(plain_sections(sections))
+    artifacts = [_table(job, each) for each in plain if isinstance(each, Table) and each.rows]
+    if others := [as_markdown(section) for section in plain if not isinstance(section, Table)]:
         plots = "\n\n".join(others)
         artifacts.append(MarkdownArtifact(markdown=plots, key=f"{job}-plots", description="Plots"))
     return artifacts

@@ -36,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help="One or several. Default: guessed.",
     )
+    parser.add_argument(
+        "--past",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="For a log of users and items: propose a split by time, a history and windows.",
+    )
     kinds: dict[str, dict[str, Any]] = {name: {} for name in READING}
     kinds |= {name: {"action": argparse.BooleanOptionalAction} for name in SWITCHES}
     for name, kind in (kinds | {name: {"nargs": "+"} for name in LISTS}).items():
@@ -59,7 +65,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     selection = Selection(args.member, args.snapshot, args.query, args.split)
     with tempfile.TemporaryDirectory() as folder:
         files = table_files(options.inputs, table, selection, InputCopies(folder)).files
-        proposal = propose(files, table, args.label or ())
+        proposal = propose(files, table, args.label or (), looks_back=args.past)
     for doubt in proposal.doubts:
         print(printable(doubt), file=sys.stderr)
     return {"recipe": proposal.text, "decisions": proposal.decisions, "notes": proposal.doubts}

@@ -13,7 +13,7 @@ from shardmill.core.base import explain
 from shardmill.core.extras import import_extra
 from shardmill.core.names import positions
 from shardmill.dataset.tokens import tokens_of
-from shardmill.encoder import fitting, frames
+from shardmill.encoder import fitting, frames, notebook
 from shardmill.encoder.running import EncodedRows, run_in_memory
 from shardmill.encoder.state import EncoderState
 from shardmill.errors import BadInput
@@ -158,6 +158,19 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def embedding_sizes_(self) -> dict[str, int]:
         check_is_fitted(self)
         return self._learnt.state.embedding_sizes()
+
+    @property
+    def _repr_html_(self) -> Any:
+        """In a notebook, a fitted encoder shows the report on its rows."""
+        return self._report if self.__sklearn_is_fitted__() else super()._repr_html_
+
+    def _repr_mimebundle_(self, **given: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**given)
+        return {"text/plain": repr(self), "text/html": self._report()}
+
+    def _report(self) -> str:
+        return notebook.report_for_notebook(self._learnt)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learnt")

@@ -1,7 +1,7 @@
 """Fitting a recipe to a table in memory, and encoding later tables with what it has learnt."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,16 +11,21 @@ from shardmill.core.names import positions
 from shardmill.dataset.daily.journal import Journal
 from shardmill.encoder import running
 from shardmill.encoder.running import TABLE_NAME, EncodedRows, as_input, run_in_memory
-from shardmill.encoder.state import EncoderState
+from shardmill.encoder.state import EncoderState, LazyAudit
 from shardmill.engine.batch import RunMode
 from shardmill.engine.clock import time_text
 from shardmill.engine.events import state_files
+from shardmill.engine.profile import Profile
+from shardmill.engine.sample import Sample
+from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
 from shardmill.options.ctr import CtrOptions
 from shardmill.plan.plan import Plan
+from shardmill.plugins.jobs.ctr.audit.auditing import audit_of, totals_by_split
 from shardmill.plugins.jobs.ctr.ordering import require_known_order
 from shardmill.plugins.jobs.ctr.proposal import propose
 from shardmill.recipe.model import Recipe, looks_across_rows
+from shardmill.report.audit import Audit
 from shardmill.report.outcome import counted
 from shardmill.stages.ctr import pipeline
 from shardmill.stages.ctr.events import KeyedStreams
@@ -54,11 +59,12 @@ def fit(table: pa.Table, recipe: Recipe) -> Fit:
         shards = running.split(setup, as_input(run, table))
         require_known_order(recipe, shards.tables.shards[0])
         fitted = pipeline.fit(run, shards)
-        rows = running.encode(run, fitted)
+        rows = running.encode(run, fitted, draws_sample=True)
         digest = _digest_of(table, fitted.state.plan)
-        return Fit(
-            EncoderState.of(fitted.state, rows.schema, rows.profile, digest), rows, run.warnings
-        )
+        learnt = EncoderState.of(fitted.state, rows.schema, rows.profile, digest)
+        hour = fitted.setup.mode.last_hour
+        audit = LazyAudit(partial(_audit, rows.sample, learnt.state, rows.profile, hour))
+        return Fit(replace(learnt, audit=audit), rows, run.warnings)
 
 
 def transform(table: pa.Table, learnt: EncoderState) -> EncodedRows:
@@ -93,6 +99,13 @@ def transform(table: pa.Table, learnt: EncoderState) -> EncodedRows:
                 "would see the future. Split by time, as `TimeSeriesSplit` does on a sorted table."
             )
         return running.encode(run, pipeline.FittedInput(setup, tables, state, streams, None))
+
+
+def _audit(sample: Sample, fitted: Fitted, profile: Profile, last_hour: int | None) -> Audit:
+    """An encoder keeps no journal, so its totals go by split, and not by period."""
+    audit = audit_of(sample, fitted, profile, last_hour)
+    totals = {TABLE_NAME: totals_by_split(fitted, audit, last_hour)}
+    return audit.model_copy(update={"totals": totals})
 
 
 @lru_cache(maxsize=8)

@@ -13,6 +13,7 @@ from shardmill.core.table import Block, Scan, TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.core.workspace import Workspace
 from shardmill.engine.profile import Profile
+from shardmill.engine.sample import Sample, sampling_step
 from shardmill.engine.write.writing import ALL_ROWS, RowPlaces, TransformPass, TransformTask
 from shardmill.errors import BadInput, explained
 from shardmill.kernels.buffers import Array, column_of
@@ -47,6 +48,7 @@ class EncodedRows(NamedTuple):
     input_rows: Array
     splits: pa.Array | None
     profile: Profile
+    sample: Sample
 
 
 @contextmanager
@@ -91,27 +93,28 @@ class _Part(NamedTuple):
     places: RowPlaces
 
 
-def encode(run: Run, fitted: FittedInput) -> EncodedRows:
+def encode(run: Run, fitted: FittedInput, *, draws_sample: bool = False) -> EncodedRows:
     """Encode the rows, and refuse what a run would refuse to publish."""
     task = TaskContext(run.workspace.root, "encode", run.runner.pool)
     [shard] = fitted.streams.shards
-    job = TransformTask([shard], fitted.state, fitted.setup.mode)
+    step = sampling_step(fitted.state.plan, shard.rows) if draws_sample else 0
+    job = TransformTask([shard], fitted.state, fitted.setup.mode, sampling_step=step)
     transform_pass = TransformPass(task)
     named_parts = list(transform_pass.blocks(job, shard, _part_of))
-    profile = transform_pass.profiles[ALL_ROWS]
+    profile, sample = transform_pass.profiles[ALL_ROWS], transform_pass.sampler.result()
     new = NewRows([transform_pass.totals(ShardContents())], {}, profile)
     checked_new_days(run, fitted.setup, fitted.tables, fitted.state, fitted.streams, new)
     names, parts = zip(*named_parts, strict=True)
     table = pa.Table.from_batches([part.rows for part in parts])
     input_rows = np.concatenate([part.places.input_rows for part in parts])
     if not any(names):
-        return EncodedRows(table, parts[0].schema, input_rows, None, profile)
+        return EncodedRows(table, parts[0].schema, input_rows, None, profile, sample)
     order = np.argsort(np.concatenate([part.places.numbers for part in parts]), kind="stable")
     splits = _split_names(fitted, names).take(
         column_of(np.arange(len(parts)).repeat([len(part.rows) for part in parts])[order])
     )
     ordered = table.take(column_of(order))
-    return EncodedRows(ordered, parts[0].schema, input_rows[order], splits, profile)
+    return EncodedRows(ordered, parts[0].schema, input_rows[order], splits, profile, sample)
 
 
 def _part_of(features: Features, places: RowPlaces) -> _Part:

@@ -1,7 +1,8 @@
 """What an encoder has learnt: as values, in a run's folder, and as bytes for a pickle."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from uuid import uuid4
 
@@ -18,6 +19,7 @@ from shardmill.engine import profile
 from shardmill.engine.profile import Profile
 from shardmill.engine.state import Fitted, fitted_from_json, save_table
 from shardmill.errors import BadInput
+from shardmill.report.audit import Audit
 from shardmill.stages.ctr.dataset import JOB, RecipeDataset, publish_dataset
 from shardmill.stages.run import Run
 from shardmill.stages.runner import InlineRunner
@@ -25,6 +27,19 @@ from shardmill.storage import in_memory, store
 from shardmill.tables.schema import Schema
 
 PICKLE_VERSION = 1
+
+
+class LazyAudit:
+    """An audit that is made when it is first asked for. Most fits, as in a search, never ask."""
+
+    def __init__(self, audit: Audit | Callable[[], Audit]) -> None:
+        self._audit = audit
+
+    def get(self) -> Audit:
+        """The audit. Once it is made, its sample is let go."""
+        if not isinstance(self._audit, Audit):
+            self._audit = self._audit()
+        return self._audit
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class EncoderState:
     profile: Profile
     # A digest of those rows, if the recipe has histories or windows, whose past counts them.
     rows_digest: str | None
+    audit: LazyAudit = field(default_factory=lambda: LazyAudit(Audit()))
 
     @classmethod
     def of(cls, fitted: Fitted, schema: Schema, rows: Profile, rows_digest: str | None) -> Self:
@@ -65,9 +81,9 @@ class EncoderState:
             number = journal_of(old).number + 1 if old else 1
             journal = Journal(publications=(Publication(number=number, **facts_of(fitted)),))
             details = {"format": fitted.recipe.output.format, "schema": self.schema}
-            profiles = {"rows": self.profile}
+            profiles, audit = {"rows": self.profile}, self.audit.get()
             dataset = RecipeDataset(
-                fitted, journal, (), {}, details | {"first_rows": []}, profiles, ()
+                fitted, journal, (), {}, details | {"first_rows": []}, profiles, (), audit
             )
             publish_dataset(run, dataset, None)
 
@@ -80,6 +96,7 @@ class EncoderState:
             "schema": json.dumps(self.schema),
             "profile": profile.to_json(rows=self.profile),
             "rows_digest": self.rows_digest,
+            "audit": self.audit.get().to_json(),
         }
 
     @classmethod
@@ -93,7 +110,8 @@ class EncoderState:
             for name, content in plain["tables"].items()
         }
         rows = profile.from_json(plain["profile"])["rows"]
-        return cls(state, tables, schema, rows, plain["rows_digest"])
+        audit = Audit.from_json(plain["audit"]) if "audit" in plain else Audit()
+        return cls(state, tables, schema, rows, plain["rows_digest"], LazyAudit(audit))
 
 
 def _as_parquet(table: pa.Table) -> bytes:

@@ -15,7 +15,7 @@ SHOWN_CHARACTERS = 300
 
 
 def with_common_sections(manifest: Manifest, root: str, own: Sequence[Section]) -> list[Section]:
-    """A job's own sections, after the rejected rows and the shards and before the inputs."""
+    """A job's own sections, and then the rejected rows, the inputs and the shards."""
     shards = [
         {
             "shard": file.name,
@@ -32,10 +32,10 @@ def with_common_sections(manifest: Manifest, root: str, own: Sequence[Section]) 
     files = [f for f in manifest.files if f.role == "rejects" and f.name.endswith(".jsonl")]
     rejects = list(islice(_rejects(files, root), SHOWN_REJECTS))
     return [
-        Table("Rejected rows", rejects, total=sum(file.rows or 0 for file in files)),
-        Table("Shards", shards),
         *own,
+        Table("Rejected rows", rejects, total=sum(file.rows or 0 for file in files)),
         Table("Inputs", inputs),
+        Table("Shards", shards),
     ]
 
 

@@ -12,11 +12,11 @@ LONGEST_LABEL = 22
 
 def as_svg(bars: Bars) -> str:
     """Draw bars. A histogram stands on an axis; others lie between their names and values."""
-    points = list(zip(map(_printable, bars.labels), bars.values, strict=True))
+    points = list(zip(map(printable, bars.labels), bars.values, strict=True))
     shapes, texts, height = _standing(points) if bars.is_histogram else _lying(points)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" role="img" '
-        f'aria-label="{escape(_printable(bars.title))}"><g fill="#3b82c4">{"".join(shapes)}</g>'
+        f'aria-label="{escape(printable(bars.title))}"><g fill="#3b82c4">{"".join(shapes)}</g>'
         f'<g fill="#777" font-family="sans-serif" font-size="10">{"".join(texts)}</g></svg>'
     )
 
@@ -71,6 +71,6 @@ def _text(x: float, y: float, text: str) -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}">{escape(text)}</text>'
 
 
-def _printable(label: object) -> str:
+def printable(label: object) -> str:
     text = str(label)
     return text if text.isprintable() else ascii(text)[1:-1]

@@ -4,7 +4,9 @@ import re
 
 from shardmill.errors import readable
 from shardmill.report.drawing import as_svg, data_uri
-from shardmill.report.model import Bars, Notes, Section, Table
+from shardmill.report.model import Bars, Notes, Table, Trend
+from shardmill.report.plain import PlainSection
+from shardmill.report.trend_chart import trend_svg
 
 # What Markdown may act on: inline marks, an underscore outside a word, a second line, and what
 # starts a block.
@@ -13,7 +15,7 @@ _MARKUP = re.compile(
 )
 
 
-def as_markdown(section: Section) -> str:
+def as_markdown(section: PlainSection) -> str:
     """A section as Markdown. For a table that is its heading: Prefect shows the rows itself."""
     if isinstance(section, Table):
         return _escaped(section.heading)
@@ -21,6 +23,8 @@ def as_markdown(section: Section) -> str:
         body = "\n".join(f"- {_escaped(line)}" for line in section.lines)
     elif isinstance(section, Bars):
         body = f"![]({data_uri(as_svg(section).encode())})"
+    elif isinstance(section, Trend):
+        body = f"{_escaped(section.about)}\n\n![]({data_uri(trend_svg(section).encode())})"
     else:
         body = "\n".join(
             f"- {_escaped(text)} ![{_escaped(text)}]({data_uri(image)})"

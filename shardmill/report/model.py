@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from shardmill.errors import readable
+from shardmill.report.audit import AuditFinding, FeatureAudit
 
 MAX_TABLE_ROWS = 1000
 
@@ -60,4 +61,72 @@ class Notes:
     lines: Sequence[str]
 
 
-Section = Table | Bars | Pictures | Notes
+class SplitSummary(NamedTuple):
+    """A split's rows, and its mean label as text."""
+
+    name: str
+    rows: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What the page of a recipe's dataset opens with."""
+
+    name: str
+    splits: Sequence[SplitSummary]
+    # The heading of the splits' mean labels, if there is a label.
+    label: str | None
+    findings: Sequence[AuditFinding]
+    # Which rows were audited, as a sentence. Empty if none were.
+    audited: str
+    # Python that loads it, in which `{location}` stands for its folder.
+    code: str
+
+
+class FeatureRow(NamedTuple):
+    """One feature. `figures` are by the names in `Features.terms`."""
+
+    name: str
+    # What it is made from, and how.
+    about: str
+    figures: dict[str, float | None]
+    audit: FeatureAudit | None
+    findings: Sequence[AuditFinding]
+
+
+@dataclass(frozen=True)
+class Features:
+    """The table of features, and a few of their rows before and after encoding."""
+
+    rows: Sequence[FeatureRow]
+    # The name of each figure, with what it means.
+    terms: dict[str, str]
+    # What the charts show.
+    about_values: str
+    is_rate: bool
+    mean_label: float | None
+    examples: dict[str, list[tuple[str, str]]]
+
+
+class TrendPoint(NamedTuple):
+    """One day's figure, what it was compared with, and the limits on either side."""
+
+    name: str
+    value: float | None
+    baseline: float | None = None
+    low: float | None = None
+    high: float | None = None
+    mark: Literal["held", "accepted", "skipped"] | None = None
+
+
+@dataclass(frozen=True)
+class Trend:
+    """One figure from day to day."""
+
+    title: str
+    about: str
+    points: Sequence[TrendPoint]
+
+
+Section = Table | Bars | Pictures | Notes | Overview | Features | Trend

@@ -1,33 +1,55 @@
-"""The report as one HTML file. It holds no time or own path, so equal runs give equal bytes."""
+"""The report as one HTML file. It holds no time or own path, so equal runs give equal bytes.
+
+Its script finds the folder's name and path in the page's own address.
+"""
 
 import re
+from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
-from html import unescape
+from hashlib import sha256
+from html import escape, unescape
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from shardmill.core.manifest import Manifest
 from shardmill.errors import readable
 from shardmill.report.drawing import as_svg, data_uri
-from shardmill.report.model import Notes, Section
+from shardmill.report.feature_chart import feature_svg
+from shardmill.report.markdown import slug
+from shardmill.report.model import Notes, Overview, Section
 from shardmill.report.outcome import losses, totals
+from shardmill.report.trend_chart import trend_svg
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-# A longer cell wraps between its words. A table that is too wide scrolls.
+# A longer cell wraps between its words.
 LONGEST_UNBROKEN = 40
+NOTEBOOK_HEIGHT = 720
 
 
 def as_page(manifest: Manifest, sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:
     """The totals, then all that is wrong, then the sections."""
-    template = _templates().get_template("page.html")
-    page = template.render(
-        job=manifest.job,
-        totals=totals(manifest),
-        warnings=Notes("Warnings", [*losses(manifest), *warnings]),
-        groups=groupby(sections, lambda section: type(section).__name__),
+    title = f"shardmill {manifest.job}"
+    return page_of(title, totals(manifest), sections, [*losses(manifest), *warnings])
+
+
+def page_of(title: str, lead: str, sections: Sequence[Section], warnings: Sequence[str]) -> str:
+    """A page. An `Overview` among the sections opens it, and gives it another title."""
+    templates = _templates()
+    overview = next((each for each in sections if isinstance(each, Overview)), None)
+    script = templates.get_template("script.html").render()
+    others = [each for each in sections if each is not overview]
+    page = templates.get_template("page.html").render(
+        title=overview.name if overview else title,
+        lead=lead,
+        overview=overview,
+        warnings=Notes("Warnings", warnings),
+        groups=[(k, list(own)) for k, own in groupby(others, lambda each: type(each).__name__)],
+        script=script,
+        # No other script may run, whatever a page's text holds.
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )
     return readable(page)
 
@@ -40,6 +62,16 @@ def with_latest_warnings(page: str, warnings: Sequence[str]) -> str:
     macros: Any = _templates().get_template("sections.html").module
     title = "Warnings of the latest run, which added nothing"
     return page.replace("</p>", f"</p>{macros.warnings('warnings latest', Notes(title, new))}", 1)
+
+
+def for_notebook(page: str, location: str | None = None) -> str:
+    """A page in its own frame, which cannot touch the notebook. `location` is its folder."""
+    if location:
+        page = page.replace("<html", f'<html data-location="{escape(readable(location))}"', 1)
+    return (
+        f'<iframe title="shardmill report" sandbox="allow-scripts" srcdoc="{escape(page)}" '
+        f'style="width: 100%; height: {NOTEBOOK_HEIGHT}px; border: 0"></iframe>'
+    )
 
 
 @cache
@@ -58,8 +90,11 @@ def _templates() -> "Environment":
         "cell": _cell,
         "column_names": lambda rows: list({name: None for row in rows for name in row}),
         "data_uri": data_uri,
-        # A chart escapes its own text, since Prefect's artifacts show it too.
+        "slug": slug,
+        # A chart escapes its own text, since Prefect's artifacts show some too.
         "svg": lambda bars: Markup(as_svg(bars)),
+        "trend_svg": lambda trend: Markup(trend_svg(trend)),
+        "feature_svg": lambda *given: Markup(feature_svg(*given)),
     }
     return templates
 

@@ -31,6 +31,8 @@ class Measure(NamedTuple):
     usual_limit: float
     # The day's figure beside that of the days kept.
     text: str
+    # What the days kept have: their unseen share, or their label rate.
+    baseline: float | None = None
 
 
 def measures_of(fitted: Fitted, day: Profile, kept: Profile, fitted_on: Profile) -> list[Measure]:
@@ -87,14 +89,15 @@ def _unseen_shares(
         usual = at_first.get(name, before.get(name, share))
         chance = 2 / math.sqrt(max(day[name].values, 1))
         text = f"{share:.1%} of its values are unseen, against {before.get(name, 0):.1%}"
-        yield Measure("unseen", name, share, usual + USUAL_LIMITS["unseen"] + chance, text)
+        limit = usual + USUAL_LIMITS["unseen"] + chance
+        yield Measure("unseen", name, share, limit, text, before.get(name))
 
 
 def _drifts(fitted: Fitted, day: Profile, kept: Profile) -> Iterator[Measure]:
     # Whether a column's values are compared, or only how often it is missing.
     by_value = {label.output_name: True for label in fitted.recipe.labels if label.kind == "number"}
     for output in fitted.plan.outputs:
-        if not _moves_with_time(fitted, output):
+        if not moves_with_time(fitted, output):
             ids = fitted.ids_of(output.node)
             by_value[output.name] = not ids or ids.unseen is None or ids.size <= MOST_STEADY_IDS
     for name in by_value:
@@ -110,7 +113,7 @@ def _drifts(fitted: Fitted, day: Profile, kept: Profile) -> Iterator[Measure]:
         yield Measure("drift", name, drift, USUAL_LIMITS["drift"] + chance, text)
 
 
-def _moves_with_time(fitted: Fitted, output: OutputFeature) -> bool:
+def moves_with_time(fitted: Fitted, output: OutputFeature) -> bool:
     """Whether a feature differs from day to day by its nature, as a weekday or a history does."""
     recipe = fitted.recipe
     times = {recipe.time and recipe.time.column, recipe.split and recipe.split.time} - {None}
@@ -130,7 +133,8 @@ def _label_changes(fitted: Fitted, day: Profile, kept: Profile) -> Iterator[Meas
         chance = 3 / math.sqrt(usual * min(day[name].rows, kept[name].rows))
         change = abs(rate - before[name]) / usual
         text = f"its rate has changed by {change:.0%}, to {rate:.2%} from {before[name]:.2%}"
-        yield Measure("label_change", name, change, USUAL_LIMITS["label_change"] + chance, text)
+        limit = USUAL_LIMITS["label_change"] + chance
+        yield Measure("label_change", name, change, limit, text, before[name])
 
 
 def _label_rates(fitted: Fitted, profile: Profile) -> dict[str, float]:

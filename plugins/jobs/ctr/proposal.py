@@ -10,11 +10,17 @@ from shardmill.core.table import TableInput
 from shardmill.core.yaml_file import dump_yaml
 from shardmill.errors import BadInput, nearest_name
 from shardmill.plugins.jobs.ctr.guessing import BUCKETS, EMPTY, UNKNOWN, Guess, guess
+from shardmill.plugins.jobs.ctr.guessing_events import (
+    EventLog,
+    PastFeature,
+    find_log,
+    past_features,
+    time_column,
+    with_shared_vocabulary,
+)
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess, guess_label, likely_label
 from shardmill.plugins.jobs.ctr.guessing_leaks import leaks
-from shardmill.plugins.jobs.ctr.guessing_names import words_of
-from shardmill.plugins.jobs.ctr.guessing_splits import propose_split
-from shardmill.plugins.jobs.ctr.guessing_times import EVENT_TIME_NAME
+from shardmill.plugins.jobs.ctr.guessing_splits import propose_split, split_of_log
 from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of
 from shardmill.storage.store import FileRef
 from shardmill.tables import scanning
@@ -23,6 +29,10 @@ from shardmill.tables.format import WRITERS
 DEFAULT_FORMAT = "tfrecord"
 NAMED_COLUMNS = 20
 PADDED_ITEMS, MAX_PADDED_ITEMS = 50, 10_000
+ABOUT_PAST = [
+    "  # The rest look back at rows of an earlier time. If labels come late, give each a `delay`.",
+    "  # ONNX and Keras exports have no past: for those, propose with --no-past.",
+]
 
 
 class Proposal(NamedTuple):
@@ -35,6 +45,8 @@ class Proposal(NamedTuple):
     doubts: list[str]
     # What it does about splits, or could do.
     about_split: str | None = None
+    # That `recipe init` would add histories and windows, if it would.
+    about_past: str | None = None
 
 
 def propose(
@@ -45,10 +57,12 @@ def propose(
     *,
     appends: bool = False,
     guesses_label: bool = True,
+    looks_back: bool = False,
 ) -> Proposal:
     """Propose a recipe from the first rows of the files. Without `labels`, one may be guessed.
 
     With `appends` it names the rows' time too, so that each new day's times can be checked.
+    With `looks_back`, a log of users and items also gets a split by time, a history and windows.
     """
     sample = sample_of(files, options, labels)
     names = _recipe_names([*sample.columns, *sample.unreadable])
@@ -58,6 +72,14 @@ def propose(
     split = propose_split(files, sample, guesses, names)
     if split.column:
         guesses[split.column] = Guess(None, "it says which split a row is in")
+    log = find_log(sample, guesses)
+    about_past = _offer_of(log, names) if log and not looks_back else None
+    past: list[PastFeature] = []
+    if log and looks_back:
+        guesses[log.item] = with_shared_vocabulary(guesses[log.item], names[log.item])
+        label = next(((name, each, sample.columns[name]) for name, each in targets.items()), None)
+        past = past_features(log, names, guesses[log.item].ops, label)
+        split = split if split.rule else split_of_log(files, options, sample, log, names[log.time])
     output_format = output_format or DEFAULT_FORMAT
     needs_padding = WRITERS.find(output_format).fixed_numbers_only
     padded = {
@@ -88,26 +110,38 @@ def propose(
         name: _features(names[name], guessed, taken, padded.get(name))
         for name, guessed in guesses.items()
     }
+    taken |= {feature.get("names") or "" for own in features.values() for feature in own}
+    for each in past:
+        while each.keys["names"] in taken:
+            each.keys["names"] += "_"
     keys: dict[str, Any] = {
         "input": _reading(sample, options, both),
         "label": [{"column": name} | each.settings for name, each in targets_by_name.items()],
         "filter": [{"column": n, "present": True} for n, g in targets_by_name.items() if g.gaps],
-        "time": _time_rule(sample, guesses, names) if appends else None,
+        "time": _time_rule(sample, guesses, names) if appends or past else None,
         "split": split.rule,
-        "features": [feature for own in features.values() for feature in own],
+        "features": [*(each for own in features.values() for each in own), *(p.keys for p in past)],
         "output": {"format": output_format},
     }
     keys = {key: value for key, value in keys.items() if value}
 
     lines = [_comment(f"Proposed from the first {sample.rows:,} rows. Check each guess.")]
-    lines += [*(_comment(f"Check: {doubt}") for doubt in doubts), "version: 1"]
+    lines += [_comment(f"Check: {doubt}") for doubt in doubts]
+    lines += [_comment(about_past)] if about_past else []
+    lines.append(f"version: {2 if any('expr' in each.keys for each in past) else 1}")
     if "input" in keys:
         lines += ["input:", *(f"  {key}: {dump_yaml(each)}" for key, each in keys["input"].items())]
     lines += _label_lines(keys.get("label", []), [each.reason for each in targets.values()])
     lines += [f"{key}: {dump_yaml(keys[key])}" for key in ("filter", "time") if key in keys]
     lines += [*split.lines, "features:"]
     for name, guessed in guesses.items():
-        lines += _feature_lines(names[name], guessed, features[name])
+        reason = (
+            guessed.reason if features[name] else f"{names[name]} is left out: {guessed.reason}."
+        )
+        lines += _feature_lines(reason, features[name])
+    lines += ABOUT_PAST if past else []
+    for each in past:
+        lines += _feature_lines(each.reason, [each.keys])
     lines += ["output:", f"  format: {dump_yaml(output_format)}"]
     if len(targets) == 1:
         [keys["label"]] = keys["label"]
@@ -115,7 +149,16 @@ def propose(
         {"column": names[name], "use": _use_of(each), "why": each.reason}
         for name, each in both.items()
     ]
-    return Proposal("\n".join(lines), keys, decisions, doubts, split.note)
+    decisions += [{"column": p.keys["names"], "use": p.use, "why": p.reason} for p in past]
+    return Proposal("\n".join(lines), keys, decisions, doubts, split.note, about_past)
+
+
+def _offer_of(log: EventLog, names: dict[str, str]) -> str:
+    return (
+        f"This is a log of {names[log.user]} and {names[log.item]} over {names[log.time]}. "
+        "`shardmill recipe init` proposes a richer recipe for it, with a history, counts and label "
+        "rates. Its requests then need the user, the item and any newer events."
+    )
 
 
 def _recipe_names(columns: list[str]) -> dict[str, str]:
@@ -249,11 +292,8 @@ def _label_lines(labels: list[dict[str, Any]], reasons: list[str]) -> list[str]:
 def _time_rule(
     sample: Sample, guesses: dict[str, Guess], names: dict[str, str]
 ) -> dict[str, Any] | None:
-    for name, guessed in guesses.items():
-        is_the_time = guessed.time_format and EVENT_TIME_NAME.fullmatch(words_of(name))
-        if is_the_time and all(v and v not in guessed.missing for v in sample.columns[name]):
-            return {"column": names[name], "format": guessed.time_format}
-    return None
+    name = time_column(sample, guesses)
+    return {"column": names[name], "format": guesses[name].time_format} if name else None
 
 
 def _features(
@@ -275,10 +315,8 @@ def _features(
     return features
 
 
-def _feature_lines(name: str, guessed: Guess, features: list[dict[str, Any]]) -> list[str]:
-    if not features:
-        return ["  " + _comment(f"{name} is left out: {guessed.reason}.")]
-    lines = ["  " + _comment(guessed.reason)]
+def _feature_lines(reason: str, features: list[dict[str, Any]]) -> list[str]:
+    lines = ["  " + _comment(reason)]
     for feature in features:
         for at, (key, value) in enumerate(feature.items()):
             lines.append(f"  {' ' if at else '-'} {key}: {dump_yaml(value)}")

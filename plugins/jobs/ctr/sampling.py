@@ -1,16 +1,20 @@
 """The first rows of a table's files as text, from which a recipe is proposed."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Layout, Shard, TableInput
 from shardmill.core.task_context import TaskContext
 from shardmill.errors import BadInput
+from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.jsonl import NOT_FLAT
 from shardmill.storage.store import FileRef
 from shardmill.tables import scanning
@@ -21,6 +25,8 @@ SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 2_000_000
 # Of more files, this many are sampled at even steps. Each gives at least so many rows.
 MAX_FILES, FEWEST_ROWS = 1000, 50
+# Of inputs up to this size, one column may be read whole.
+WHOLE_BYTES, WHOLE_ROWS = 512 << 20, 20_000_000
 
 
 class Sample(NamedTuple):
@@ -77,6 +83,24 @@ def first_values(
     names = list(dict.fromkeys(filter(None, layout.columns)))
     shard = scanning.first_shard(file, layout, options, rows)
     return _read(shard, options, names, []).columns if shard else {}
+
+
+def whole_column(
+    files: Sequence[FileRef], options: TableInput, name: str, read: Callable[[pa.Array], Array]
+) -> Array | None:
+    """What `read` makes of a column's text in all rows. None if the inputs are too large."""
+    if len(files) > MAX_FILES or sum(file.size for file in files) > WHOLE_BYTES:
+        return None
+    parts, left, task = [], WHOLE_ROWS, TaskContext("", "", WorkerPool())
+    for file in files:
+        layout = _layout_of(file, options, [name])
+        if not positions([name], layout.columns)[name]:
+            continue
+        if shard := scanning.first_shard(file, layout, options, left):
+            if (left := left - shard.rows) <= 0:
+                return None
+            parts += scanning.map_rows(task, shard, options, [name], lambda r: read(r.text(name)))
+    return np.concatenate(parts) if parts else None
 
 
 def _layout_of(file: FileRef, options: TableInput, known_names: Sequence[str]) -> Layout:

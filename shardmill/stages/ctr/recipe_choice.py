@@ -82,8 +82,8 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
     more = len(proposal.decisions) - NAMED_DECISIONS
     listed = "; ".join([*uses, *([f"and {more:,} more"] if more > 0 else [])])
     run.page.log(readable(f"Proposed a recipe, which is saved as {uri}. {listed}."))
-    if proposal.about_split:
-        run.info(proposal.about_split)
+    for remark in filter(None, (proposal.about_split, proposal.about_past)):
+        run.info(remark)
     decisions, written = proposal.decisions, proposal.text
     if (present := run.workspace.published()) and forgotten_files(present.files):
         decisions = [each | {"why": without_examples(each["why"])} for each in decisions]
