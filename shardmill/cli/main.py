@@ -21,6 +21,7 @@ COMMANDS = {
     "recipe": ("recipe", "propose a recipe from a table, or show a built-in one"),
     **{name: ("job", job.summary) for name, job in FLOWS.items()},
     "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
+    "audit": ("audit", "score each feature of a dataset, and find leaks and other faults"),
     "verify": ("verify", "check every checksum of a dataset"),
     "export": ("export", "write a fitted recipe as an ONNX model"),
     "detokenize": ("detokenize", "token ids back to a table"),

@@ -400,6 +400,12 @@ class Dataset:
 
         return preprocessor(load_fitted(self._root, self._manifest), self.schema)
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook, a dataset shows as its report."""
+        from shardmill.dataset.notebook import report_for_notebook
+
+        return report_for_notebook(self._root, self._manifest)
+
     @cached_property
     def _transformer(self) -> "Transformer":
         return self.transformer()

@@ -3,10 +3,9 @@
 from typing import Any
 
 from shardmill.dataset.daily.journal import Journal
-from shardmill.report.model import Bars, Notes, Section, Table
+from shardmill.report.model import Notes, Section, Table
 from shardmill.storage import store
 
-PLOTTED_DAYS = 90
 _SHARES = {"label_rate": "label rate %", "unseen": "unseen %", "drift": "drift %"}
 
 
@@ -28,7 +27,7 @@ def days_of(journal: Journal) -> list[dict[str, Any]]:
 
 
 def sections_of_days(journal: Journal) -> list[Section]:
-    """The findings of accepted days, a table of all days, and a plot of each figure."""
+    """The findings of accepted days, and a table of all days."""
     rows = [
         {
             "day": store.name(day["input"]),
@@ -40,16 +39,9 @@ def sections_of_days(journal: Journal) -> list[Section]:
         }
         for day in days_of(journal)
     ]
-    plotted = [row for row in rows if row["status"] != "skipped"][-PLOTTED_DAYS:]
-    names = [row["day"] for row in plotted]
-    plots = [
-        Bars(f"Days: {title}", names, [row[title] or 0 for row in plotted], is_histogram=True)
-        for title in ("rows", *_SHARES.values(), "vocabulary")
-        if len(plotted) > 1 and any(row[title] is not None for row in plotted)
-    ]
     findings = [each.about(day.input.uri) for day in journal.kept for each in day.findings]
     accepted = [Notes("Accepted days", findings)] if findings else []
-    return [*accepted, Table("Days", rows[::-1]), *plots]
+    return [*accepted, Table("Days", rows[::-1])]
 
 
 def _percent(share: float | None) -> float | None:

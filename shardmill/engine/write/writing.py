@@ -18,12 +18,14 @@ from shardmill.engine.batch import Batch, Engine, RunMode, for_each_token
 from shardmill.engine.blocks.ids import give_ids
 from shardmill.engine.events.annotations import batch_of
 from shardmill.engine.passes import Pass
+from shardmill.engine.sample import SAMPLE_FILE
 from shardmill.engine.shard_groups import ShardGroup
 from shardmill.engine.small_files import together_or_apart
 from shardmill.engine.state import Fitted
 from shardmill.engine.used_ids import USED_IDS, UsedIds
 from shardmill.engine.write.encoding import encode
 from shardmill.engine.write.row_sample import RowSample, merge_samples
+from shardmill.engine.write.sampler import Sampler
 from shardmill.engine.write.spelling import require_fitted_spelling
 from shardmill.engine.write.tallies import sample_of_rows, tally_id_ranges, tally_sizes
 from shardmill.kernels.buffers import Array, column_of, take, values_of
@@ -65,6 +67,8 @@ class TransformTask(NamedTuple):
     records: Records = Records()
     # The shards with which this one was fitted, if there were others.
     group: ShardGroup | None = None
+    # One in so many rows joins the audit's sample. With 0, none does.
+    sampling_step: int = 0
 
 
 class InputTotals(Model):
@@ -134,6 +138,7 @@ class TransformPass:
         self._matches: dict[str, list[int]] = {}
         self.profiles: dict[str, profile.Profile] = {}
         self._used_ids: UsedIds | None = None
+        self.sampler = Sampler()
         self._claimed = 0
         self._unsaved: dict[int, list[Reject]] = {}
 
@@ -142,6 +147,7 @@ class TransformPass:
     ) -> Iterator[tuple[str, Prepared]]:
         """Give each block's part of each split, in order, as `prepare` made it on some core."""
         names = split_names(job.fitted, job.mode)
+        self.sampler.begin(job.fitted.plan, names, job.sampling_step)
         if job.records.used_ids:
             self._used_ids = self._used_ids or UsedIds.none_of(job.fitted)
 
@@ -150,6 +156,7 @@ class TransformPass:
             plan, sampled = job.fitted.plan, job.records.sampled_features
             features, counts = encode(batch, job.fitted, job.mode)
             tally_sizes(batch, plan, counts)
+            self.sampler.add(shard, batch, features)
             if job.records.profile_by_input:
                 tally_id_ranges(batch, plan, counts)
             if not job.mode.in_fit:
@@ -200,6 +207,7 @@ class TransformPass:
     def result(self, contents: ShardContents) -> TransformResult:
         """Write the profiles and the used ids to work files, and give the totals."""
         self._task.write(profile.WORK_FILE, "work", profile.to_bytes(self.profiles))
+        self._task.write(SAMPLE_FILE, "work", self.sampler.result().to_bytes())
         if self._used_ids:
             self._task.write(USED_IDS, "work", self._used_ids.to_bytes())
         return self.totals(contents)
@@ -246,6 +254,8 @@ class TransformPass:
         rows_pass, engine = self._pass
         rows_pass = rows_pass.for_task(self._task)
         yield from rows_pass.map(shard, lambda r: function(batch_of(engine, shard, r, job.mode)))
+        if shard is job.shards[-1]:
+            self.sampler.finish(self._task, engine, shares_dictionaries=bool(job.group))
         if job.group.release(shard) if job.group else shard is job.shards[-1]:
             rows_pass.discard()
 

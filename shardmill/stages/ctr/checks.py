@@ -13,6 +13,7 @@ from shardmill.plugins.jobs.ctr.broken_days import RECENT_DAYS, ProfiledDay, sig
 from shardmill.plugins.jobs.ctr.checks import Measure
 from shardmill.plugins.jobs.ctr.lost_values import values_lost
 from shardmill.stages.ctr.append import is_named
+from shardmill.stages.ctr.audit import show_held_days
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.run import Run
 from shardmill.storage import store
@@ -50,6 +51,7 @@ def checked_days(run: Run, setup: RunSetup, fitted: Fitted, new: NewDays) -> lis
         for uri, finding in doubtful
         if not any(uri == other and finding.column == each.column for other, each in held)
     ]
+    show_held_days(run, setup, fitted, new.days, held)
     _report(run, setup, held, doubtful, [day for day, _ in new.days])
     return [
         day.model_copy(

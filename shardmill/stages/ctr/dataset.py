@@ -13,11 +13,12 @@ from shardmill.dataset.publications import rows_by_split
 from shardmill.dataset.shards import first_rows_of
 from shardmill.engine import profile
 from shardmill.engine.state import STATE_FILE, Fitted
-from shardmill.plugins.jobs.ctr import report
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.days_report import sections_of_days
 from shardmill.plugins.jobs.ctr.sidecars import sidecars
+from shardmill.report.audit import AUDIT_FILE, Audit
 from shardmill.report.model import Section, Table
+from shardmill.stages.ctr.audit import audit_sections, whole_audit
 from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.storage import store
@@ -40,6 +41,8 @@ class RecipeDataset:
     details: dict[str, Any]
     profiles: dict[str, profile.Profile]
     decisions: Sequence[dict[str, str]]
+    # That of the new rows. Without it, the shards are audited.
+    audit: Audit | None = None
 
 
 def files_of_days(manifest: Manifest) -> list[StoredFile]:
@@ -72,6 +75,9 @@ def publish_dataset(
     proposed = [Table("Proposed recipe", dataset.decisions)] if dataset.decisions else []
     is_daily = len(journal.publications) > 1 or dataset.new_records
     over_time = sections_of_days(journal) if is_daily else []
+    profiles, draft = dataset.profiles, _draft(files, details)
+    audit = whole_audit(run, dataset.audit, fitted, journal, draft, profiles["rows"])
+    audited = audit_sections(audit, fitted, journal, details["splits"], profiles, over_time)
     return publish(
         run,
         job=JOB,
@@ -81,9 +87,10 @@ def publish_dataset(
         dropped=journal.dropped,
         contained=[*contained, *(day.input for day in journal.days if day.status == "expired")],
         details=details,
-        sections=[*over_time, *proposed, *sections, *report.sections_of(fitted, dataset.profiles)],
+        sections=[*audited, *proposed, *sections],
         small_files={
             STATE_FILE: fitted.to_json(),
+            AUDIT_FILE: audit.to_json(),
             profile.PROFILE_FILE: profile.to_json(**dataset.profiles),
             **sidecars(fitted, details["schema"], store.name(run.workspace.root), run.note),
             **{name: content for name, content in dataset.new_records.items() if name in records},

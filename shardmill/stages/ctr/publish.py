@@ -20,6 +20,7 @@ from shardmill.plugins.jobs.ctr import doubts
 from shardmill.plugins.jobs.ctr.broken_days import ProfiledDay
 from shardmill.recipe.hours import last_hour_of
 from shardmill.report.outcome import counted
+from shardmill.stages.ctr.audit import audit_new_rows
 from shardmill.stages.ctr.checks import NewDays, checked_days
 from shardmill.stages.ctr.dataset import RecipeDataset, files_of_days, publish_dataset
 from shardmill.stages.ctr.events import KeyedStreams
@@ -108,6 +109,7 @@ def publish_recipe(
         details=_details(setup, fitted, written),
         profiles=_profiles(setup, kept, latest),
         decisions=setup.decisions,
+        audit=audit_new_rows(run, setup, fitted, journal, written, by_day, kept),
     )
     sections = streams.summary.sections()
     return publish_dataset(run, dataset, published, sections, contained=tables.contained)

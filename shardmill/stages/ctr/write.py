@@ -7,6 +7,7 @@ from shardmill.core.table import Shard
 from shardmill.dataset.daily.journal import latest_hour
 from shardmill.engine.batch import RunMode
 from shardmill.engine.exchange import gather
+from shardmill.engine.sample import sampling_step
 from shardmill.engine.state import Fitted
 from shardmill.engine.write import shuffling, writing
 from shardmill.engine.write.writing import Records, TransformTask
@@ -80,6 +81,8 @@ def write(
         TransformTask(own, states[at], mode, records or Records(), fitted_with.get(own[0].name))
         for at, own in enumerate(groups)
     ]
+    step = sampling_step(fitted.plan, sum(shard.rows for shard in shards))
+    jobs = [job._replace(sampling_step=step) for job in jobs]
     if recipe.shuffle and mode.samples and jobs:
         return _shuffle(run, jobs, splits, rows_per_shard, stem)
     stems = map(stems_of, shards, places)
