@@ -35,7 +35,7 @@ LIST_COLUMNS = 30
 
 
 class Table(NamedTuple):
-    files: str
+    file: str
     label: str
     # The values that count as 1.
     positive: tuple[str, ...] = ("1",)
@@ -49,8 +49,9 @@ TABLES = {
     "adult": Table("adult_test.csv", "column_15", (">50K.",)),
     "criteo-10k": Table("criteo_10k.tsv", "column_1"),
     # Its rows are all of one hour, and Taobao's of three seconds, so neither splits by time.
+    # Taobao's test file has the rows of its train file again.
     "avazu": Table("avazu_3k.csv", "click"),
-    "taobao": Table("taobao_ad_t*.csv", "clk"),
+    "taobao": Table("taobao_ad_train.csv", "clk"),
     "criteo-200": Table("criteo_header_200.csv", "label"),
     "criteo-libffm": Table("criteo_libffm.txt", "label"),
     "census": Table("census_income_200.csv", "column_43", ("50000+.",)),
@@ -59,17 +60,18 @@ TABLES = {
 }
 
 
-def read(table: Table, looks_back: bool) -> tuple[pd.DataFrame, dict[str, Any]]:
+def read(table: Table, is_rich: bool) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A table as text, which both sides start from, and the keys of its proposed recipe."""
     options = TableInput()
     with tempfile.TemporaryDirectory() as folder:
-        paths = [str(path) for path in sorted(DATA.glob(table.files))]
-        files = table_files(paths, options, Selection(), InputCopies(folder)).files
-        keys = propose(files, options, [table.label], looks_back=looks_back).keys
-        layouts = [sample_of([file], options, [table.label]).layout for file in files]
-        parts = [first_values(*each, options, 10**7) for each in zip(files, layouts, strict=True)]
-    frame = pd.concat(map(pd.DataFrame, parts), ignore_index=True).rename(columns=bare)
-    return frame, keys
+        files = table_files(
+            [str(DATA / table.file)], options, Selection(), InputCopies(folder)
+        ).files
+        keys = propose(files, options, [table.label], is_rich=is_rich).keys
+        layout = sample_of(files, options, [table.label]).layout
+        frame = pd.DataFrame(first_values(files[0], layout, options, 10**7)).rename(columns=bare)
+    # Avazu's file has each row about six times, and a twin in another fold gives the label away.
+    return frame[~frame.astype(str).duplicated()].reset_index(drop=True), keys
 
 
 def folds(table: Table, frame: pd.DataFrame, y: np.ndarray) -> Iterator[tuple[Any, Any]]:
@@ -80,7 +82,10 @@ def folds(table: Table, frame: pd.DataFrame, y: np.ndarray) -> Iterator[tuple[An
         return
     # One fold of a small table says little.
     repeats = 1 if len(frame) > 1000 else 4
-    yield from RepeatedStratifiedKFold(n_splits=5, n_repeats=repeats, random_state=0).split(y, y)
+    count = min(5, int(y.sum()))
+    yield from RepeatedStratifiedKFold(n_splits=count, n_repeats=repeats, random_state=0).split(
+        y, y
+    )
 
 
 def ours(frame: pd.DataFrame, keys: dict[str, Any], train: Any, test: Any) -> list[pd.DataFrame]:
@@ -127,9 +132,9 @@ def auc(parts: list[pd.DataFrame], y_train: np.ndarray, y_test: np.ndarray) -> f
     return float(roc_auc_score(y_test, model.predict_proba(test)[:, 1]))
 
 
-def scores(table: Table, *, with_skrub: bool = True, looks_back: bool = True) -> np.ndarray:
+def scores(table: Table, *, with_skrub: bool = True, is_rich: bool = True) -> np.ndarray:
     """For each fold, our AUC and then skrub's."""
-    frame, keys = read(table, looks_back)
+    frame, keys = read(table, is_rich)
     y, found = frame[table.label].isin(table.positive).to_numpy(), []
     for train, test in folds(table, frame, y):
         sides = [ours(frame, keys, train, test)]
@@ -141,12 +146,12 @@ def scores(table: Table, *, with_skrub: bool = True, looks_back: bool = True) ->
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--no-past", action="store_true", help="Propose as `--label` does.")
+    parser.add_argument("--plain", action="store_true", help="Propose as `--label` does.")
     args = parser.parse_args(argv)
     warnings.simplefilter("ignore")
     print(f"{'table':16} {'ours':>6} {'skrub':>6}  ahead by")
     for name in args.only:
-        found = scores(TABLES[name], looks_back=not args.no_past)
+        found = scores(TABLES[name], is_rich=not args.plain)
         gaps = found[:, 0] - found[:, 1]
         error = f" ± {gaps.std(ddof=1) / np.sqrt(len(gaps)):.3f}" if len(gaps) > 1 else ""
         verdict = "  BEHIND" if gaps.mean() < -MARGIN else ""

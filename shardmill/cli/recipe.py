@@ -37,10 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="One or several. Default: guessed.",
     )
     parser.add_argument(
-        "--past",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="For a log of users and items: propose a split by time, a history and windows.",
+        "--plain",
+        action="store_true",
+        help="Propose as `ctr --label` does: no split by time, history, counts or label rates.",
     )
     kinds: dict[str, dict[str, Any]] = {name: {} for name in READING}
     kinds |= {name: {"action": argparse.BooleanOptionalAction} for name in SWITCHES}
@@ -65,7 +64,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     selection = Selection(args.member, args.snapshot, args.query, args.split)
     with tempfile.TemporaryDirectory() as folder:
         files = table_files(options.inputs, table, selection, InputCopies(folder)).files
-        proposal = propose(files, table, args.label or (), looks_back=args.past)
+        proposal = propose(files, table, args.label or (), is_rich=not args.plain)
     for doubt in proposal.doubts:
         print(printable(doubt), file=sys.stderr)
     return {"recipe": proposal.text, "decisions": proposal.decisions, "notes": proposal.doubts}

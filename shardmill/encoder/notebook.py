@@ -5,6 +5,7 @@ from dataclasses import replace
 from shardmill.encoder.state import EncoderState
 from shardmill.plugins.jobs.ctr import report
 from shardmill.recipe.splits import TRAIN
+from shardmill.report.model import Section
 from shardmill.report.outcome import counted
 from shardmill.report.page import for_notebook, page_of
 
@@ -17,7 +18,7 @@ def report_for_notebook(learnt: EncoderState) -> str:
     rows = max((each.rows for each in learnt.profile.values()), default=0)
     splits = {name: own[0] for totals in audit.totals.values() for name, own in totals.items()}
     overview = report.overview_of(fitted, audit, splits or {TRAIN: rows})
-    sections = [
+    sections: list[Section] = [
         replace(overview, name="Encoder", code=USE),
         report.features_of(fitted, audit, {"rows": learnt.profile}),
     ]

@@ -135,7 +135,7 @@ def before_encoding(node: Node) -> tuple[Node, bool]:
     """
     are_numbers = False
     while node.op and (node.step or node.op.keeps_order or node.type.kind is Kind.ID):
-        node, are_numbers = node.inputs[0], node.op.takes is Kind.NUMBER
+        are_numbers, node = node.op.takes is Kind.NUMBER, node.inputs[0]
     return node, are_numbers or node.type.kind is Kind.NUMBER
 
 

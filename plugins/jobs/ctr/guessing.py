@@ -56,6 +56,14 @@ class Guess(NamedTuple):
     most_items: int = 0
     # Whether it also gets a feature of buckets, since its ids may be amounts.
     has_buckets_too: bool = False
+    # Whether it also gets features of its tokens' label rates and counts.
+    has_rates_too: bool = False
+
+    @property
+    def holds_tokens(self) -> bool:
+        """Whether each row has one token of its own column, which gets an id."""
+        is_plain = not self.is_list and not self.time_format
+        return bool(self.ops and is_plain and "categorify" in self.ops[-1])
 
 
 EMPTY = Guess(None, "it has no values", "is left out, since it has no values")

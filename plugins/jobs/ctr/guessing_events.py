@@ -2,14 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from shardmill.kernels.times import seconds_of
 from shardmill.plugins.jobs.ctr.guessing import Guess
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess
 from shardmill.plugins.jobs.ctr.guessing_names import words_of
 from shardmill.plugins.jobs.ctr.guessing_times import EVENT_TIME_NAME
 from shardmill.plugins.jobs.ctr.sampling import Sample
 from shardmill.recipe.row_rules import YES
+from shardmill.tables.values import as_text
 
 # What the two columns may be called, before an optional "id". The likeliest come first.
 USER_NAMES = ("user", "u", "customer", "visitor", "member", "reviewer", "buyer", "client", "device")
@@ -19,7 +25,8 @@ ITEM_NAMES = (
 )
 # With fewer times than this, rows have hardly any past.
 FEWEST_TIMES = 5
-FILLED_SHARE = 0.5
+FILLED_SHARE, HELD_OUT_SHARE = 0.5, 0.2
+ROWS_A_USER = 10
 HISTORY_ITEMS = 20
 COUNT_OPS: list[Any] = ["log"]
 # A row with no past is written as 0, which after this op is the mean.
@@ -63,6 +70,29 @@ def find_log(sample: Sample, guesses: Mapping[str, Guess]) -> EventLog | None:
         return None
     user, item = (_key_column(sample, guesses, names) for names in (USER_NAMES, ITEM_NAMES))
     return EventLog(time, guesses[time].time_format or "", user, item) if user and item else None
+
+
+def names_a_user(name: str) -> bool:
+    """Whether a column's name says that it holds people's ids."""
+    return any(_is_named(name, word) for word in USER_NAMES)
+
+
+def without_passing_users(sample: Sample, log: EventLog, user: Guess) -> Guess:
+    """The user's guess, or none if most of the last rows are of users that no earlier row has."""
+    seconds = seconds_of(as_text(pa.array(sample.columns[log.time])), log.time_format)
+    is_late = seconds >= np.quantile(seconds, 1 - HELD_OUT_SHARE, method="higher")
+    users = sample.columns[log.user]
+    known = set(compress(users, ~is_late))
+    share = float(np.mean([each not in known for each in compress(users, is_late)]))
+    # In a few rows of a long log, users look new that are not.
+    if share <= 0.5 or len(known) * ROWS_A_USER > sample.rows:
+        return user
+    reason = f"{share:.0%} of the last rows are of new users, for whom a model has learnt no id"
+    doubt = (
+        f"has no ids, since {reason}. Its history and rates stand for it. To be able to `forget` a "
+        "user, add it with `categorify`"
+    )
+    return Guess(None, reason, doubt, user.missing)
 
 
 def with_shared_vocabulary(item: Guess, name: str) -> Guess:
@@ -111,6 +141,8 @@ def past_features(
     if source:
         reason = f"the user's {rate} in the last hour, since one visit's labels are alike"
         window(f"{user}_{rate}_1h", source, reason, by=user, take="mean", over="1h")
+    reason = "the seconds since the user's last row, which tell a new visit from one under way"
+    window(f"{user}_pause", rows, reason, by=user, take="since_last")
     return found
 
 
@@ -118,18 +150,22 @@ def _key_column(sample: Sample, guesses: Mapping[str, Guess], words: Sequence[st
     """The likeliest column of ids that has one of some names."""
 
     def holds_ids(name: str, guessed: Guess) -> bool:
-        if not guessed.ops or guessed.is_list or "categorify" not in guessed.ops[-1]:
+        if not guessed.holds_tokens:
             return False
         filled = [value for value in sample.columns[name] if value and value not in guessed.missing]
         return len(filled) >= FILLED_SHARE * sample.rows and len(set(filled)) > 1
 
     for word in words:
-        # `u` alone says too little, and `device` is more often its kind.
-        ending = " ?id" if word in ("u", "i", "device", "client", "content") else "( ?id)?"
         for name, guessed in guesses.items():
-            if re.fullmatch(word + ending, words_of(name)) and holds_ids(name, guessed):
+            if _is_named(name, word) and holds_ids(name, guessed):
                 return name
     return None
+
+
+def _is_named(name: str, word: str) -> bool:
+    # `u` alone says too little, and `device` is more often its kind.
+    ending = " ?id" if word in ("u", "i", "device", "client", "content") else "( ?id)?"
+    return bool(re.fullmatch(word + ending, words_of(name)))
 
 
 def _label_source(

@@ -12,13 +12,11 @@ from shardmill.core.yaml_file import dump_yaml
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.times import seconds_of
 from shardmill.plugins.jobs.ctr.guessing import Guess
-from shardmill.plugins.jobs.ctr.guessing_events import EventLog
+from shardmill.plugins.jobs.ctr.guessing_events import HELD_OUT_SHARE, EventLog
 from shardmill.plugins.jobs.ctr.named_splits import file_patterns, names_splits
 from shardmill.plugins.jobs.ctr.sampling import Sample, whole_column
 from shardmill.storage.store import FileRef
 from shardmill.tables.values import as_text
-
-HELD_OUT_SHARE = 0.2
 
 
 class SplitGuess(NamedTuple):

@@ -17,9 +17,11 @@ from shardmill.plugins.jobs.ctr.guessing_events import (
     past_features,
     time_column,
     with_shared_vocabulary,
+    without_passing_users,
 )
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess, guess_label, likely_label
 from shardmill.plugins.jobs.ctr.guessing_leaks import leaks
+from shardmill.plugins.jobs.ctr.guessing_rates import with_rates
 from shardmill.plugins.jobs.ctr.guessing_splits import propose_split, split_of_log
 from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of
 from shardmill.storage.store import FileRef
@@ -31,7 +33,7 @@ NAMED_COLUMNS = 20
 PADDED_ITEMS, MAX_PADDED_ITEMS = 50, 10_000
 ABOUT_PAST = [
     "  # The rest look back at rows of an earlier time. If labels come late, give each a `delay`.",
-    "  # ONNX and Keras exports have no past: for those, propose with --no-past.",
+    "  # ONNX and Keras exports have no past: for those, propose with --plain.",
 ]
 
 
@@ -57,12 +59,13 @@ def propose(
     *,
     appends: bool = False,
     guesses_label: bool = True,
-    looks_back: bool = False,
+    is_rich: bool = False,
 ) -> Proposal:
     """Propose a recipe from the first rows of the files. Without `labels`, one may be guessed.
 
     With `appends` it names the rows' time too, so that each new day's times can be checked.
-    With `looks_back`, a log of users and items also gets a split by time, a history and windows.
+    With `is_rich`, a log of users and items also gets a split by time, a history and windows. Any
+    other table with a label gets rates and counts for its columns of many tokens.
     """
     sample = sample_of(files, options, labels)
     names = _recipe_names([*sample.columns, *sample.unreadable])
@@ -73,13 +76,16 @@ def propose(
     if split.column:
         guesses[split.column] = Guess(None, "it says which split a row is in")
     log = find_log(sample, guesses)
-    about_past = _offer_of(log, names) if log and not looks_back else None
+    about_past = _offer_of(log, names) if log and not is_rich else None
     past: list[PastFeature] = []
-    if log and looks_back:
+    if log and is_rich:
         guesses[log.item] = with_shared_vocabulary(guesses[log.item], names[log.item])
+        guesses[log.user] = without_passing_users(sample, log, guesses[log.user])
         label = next(((name, each, sample.columns[name]) for name, each in targets.items()), None)
         past = past_features(log, names, guesses[log.item].ops, label)
         split = split if split.rule else split_of_log(files, options, sample, log, names[log.time])
+    elif is_rich and targets:
+        guesses = {n: with_rates(n, each, sample.columns.get(n, ())) for n, each in guesses.items()}
     output_format = output_format or DEFAULT_FORMAT
     needs_padding = WRITERS.find(output_format).fixed_numbers_only
     padded = {
@@ -305,6 +311,9 @@ def _features(
     own = {"columns": name, "ops": guessed.ops} | ({"pad_to": pad_to} if pad_to else {})
     features = [] if guessed.time_format else [own]
     further: dict[str, list[Any]] = {"bucket": BUCKETS} if guessed.has_buckets_too else {}
+    if guessed.has_rates_too:
+        further["rate"] = [*guessed.ops[:-1], "target_encode"]
+        further["count"] = [*guessed.ops[:-1], "count_encode", "log"]
     for part in guessed.time_parts:
         further[part] = [{"date_part": {"part": part, "format": guessed.time_format}}, *guessed.ops]
     for suffix, ops in further.items():
@@ -331,6 +340,8 @@ def _use_of(guessed: Guess | LabelGuess) -> str:
     ops = [op if isinstance(op, str) else next(iter(op)) for op in guessed.ops]
     ops = [op for op in ops if op != "whole_number"]  # which only evens out the spelling
     use = ", ".join(guessed.time_parts or ops) or "as it is"
+    if guessed.has_rates_too:
+        return f"{use}, target_encode and count_encode"
     return f"{use} and bucketize" if guessed.has_buckets_too else use
 
 

@@ -171,7 +171,9 @@ def _about(fitted: Fitted, output: OutputFeature, own: FeatureAudit | None) -> s
     elif feature.history:
         source = f"the last {feature.history.last} of {source} by {', '.join(feature.history.by)}"
     ops = ", ".join(step.name for step in feature.ops)
-    made = ": ".join(filter(None, [source and source != output.name and f"From {source}", ops]))
+    made = ": ".join(
+        filter(None, [f"From {source}" if source and source != output.name else "", ops])
+    )
     slot = fitted.slots.get(output.name)
     parts = [
         made or "As it is",

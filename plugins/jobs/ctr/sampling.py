@@ -91,7 +91,8 @@ def whole_column(
     """What `read` makes of a column's text in all rows. None if the inputs are too large."""
     if len(files) > MAX_FILES or sum(file.size for file in files) > WHOLE_BYTES:
         return None
-    parts, left, task = [], WHOLE_ROWS, TaskContext("", "", WorkerPool())
+    parts: list[Array] = []
+    left, task = WHOLE_ROWS, TaskContext("", "", WorkerPool())
     for file in files:
         layout = _layout_of(file, options, [name])
         if not positions([name], layout.columns)[name]:

@@ -238,13 +238,15 @@ def _totals(parts: Sequence[str], batch: Batch, labels: Array | None) -> LabelTo
         if batch.splits is None:
             return {parts[0]: (len(labels), float(labels.sum()))}
         counts, sums = np.bincount(batch.splits), np.bincount(batch.splits, labels)
-    return {parts[at]: (int(counts[at]), float(sums[at])) for at in np.flatnonzero(counts)}
+    return {
+        parts[at]: (int(counts[at]), float(sums[at])) for at in range(len(counts)) if counts[at]
+    }
 
 
 def _written(plan: Plan, features: Features, rows: Array) -> dict[str, list[Any]]:
     """Some rows' values by label and feature, with packs taken apart."""
     found, seen = {}, Counter[str]()
-    if (label := sample.label_name(plan.recipe)) in features and not plan.recipe.group:
+    if (label := sample.label_name(plan.recipe) or "") in features and not plan.recipe.group:
         found[label] = features[label][0]
     for output in plan.outputs:
         if (name := output.feature.pack or output.name) in features:

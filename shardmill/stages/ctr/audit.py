@@ -122,7 +122,9 @@ def _bands(
     setup: RunSetup, fitted: Fitted, days: Sequence[ProfiledDay]
 ) -> dict[str, dict[str, Band]]:
     """The limits that each new day was held to. Those of a first run have none."""
-    given = {check: getattr(setup.options, f"max_{check}") for check in checks.USUAL_LIMITS}
+    given: dict[str, float | None] = {
+        check: getattr(setup.options, f"max_{check}") for check in checks.USUAL_LIMITS
+    }
     return {
         day.stem: bands_of(_measures(setup, fitted, profile), given)
         for day, profile in (days[-PLOTTED_DAYS:] if setup.published else ())

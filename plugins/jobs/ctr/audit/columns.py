@@ -99,7 +99,7 @@ class Column:
             return self.codes
         counts = self.counts[1:]
         groups = ((np.cumsum(counts) - counts / 2) * most / counts.sum()).astype(np.int64)
-        return np.concatenate([[MISSING], groups + 1])[self.codes]  # type: ignore[no-any-return]
+        return np.concatenate([[MISSING], groups + 1])[self.codes]
 
     def value_of(self, codes: Array) -> list[object]:
         """What some codes stand for. Missing is None."""

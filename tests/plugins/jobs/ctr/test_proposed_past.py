@@ -14,6 +14,7 @@ from shardmill.plugins.jobs.ctr import sampling
 from tests.serverless import rows_in, run_job
 
 PAST = ["user_history", "user_count", "user_rate", "item_count", "item_rate", "user_rate_1h"]
+PAST += ["user_pause"]
 
 
 def log_of(count=300, values=(0, 1)):
@@ -89,7 +90,7 @@ def test_the_last_fifth_is_that_of_the_whole_log_and_not_of_its_first_rows(init,
 
 
 def test_a_label_alone_keeps_what_a_request_needs_and_names_the_richer_recipe(init, tmp_path):
-    path, plain = init(log_of(), "--no-past")
+    path, plain = init(log_of(), "--plain")
 
     result = run_job(path, tmp_path / "out", label="click")
 
@@ -112,3 +113,28 @@ def test_a_taken_name_is_avoided_and_a_named_split_is_kept(init, tmp_path):
 @pytest.mark.parametrize("lacking", ["timestamp", "user", "item"])
 def test_a_table_that_is_no_such_log_gets_no_past(init, lacking):
     assert "window" not in init(log_of().drop(columns=lacking))[1]["recipe"]
+
+
+def test_users_who_do_not_come_back_get_no_id_and_that_is_said(init):
+    _, staying = init(log_of())
+    _, passing = init(log_of().assign(user=lambda log: log.index // 20))
+
+    uses = [{d["column"]: d["use"] for d in each["decisions"]} for each in (staying, passing)]
+    assert [each["user"] for each in uses] == ["categorify", "left out"]
+    assert "user_rate" in uses[1]
+    assert "To be able to `forget` a user" in passing["notes"][0]
+
+
+def test_a_column_of_many_tokens_gets_a_rate_and_a_count_and_its_rare_ones_one_id(init, tmp_path):
+    sites = [f"s{at % 2 if at < 940 else at}" for at in range(1000)]
+    table = log_of(1000).drop(columns="timestamp").assign(site=sites, user=sites[::-1])
+    path, _ = init(table)
+
+    run_job(path, tmp_path / "out", recipe=tmp_path / "recipe.yaml")
+
+    rows = pd.DataFrame(rows_in(tmp_path / "out"))
+    assert "item_rate" not in rows
+    assert (rows.site.nunique(), rows.user.nunique()) == (3, 62)
+    assert list(rows.site_count) == pytest.approx(np.log([471] * 940 + [2] * 60))
+    # A token of one row has no other fold to learn from, so its own label cannot show.
+    assert rows.site_rate[940:].to_numpy() == pytest.approx(table.click.mean(), abs=0.05)
