@@ -1,7 +1,8 @@
 """What the audit and the report add to the main job.
 
 Whole runs differ by more than that from one to the next. So this times their own functions inside
-real runs, and adds up every thread's time as if none of it overlapped with other work.
+real runs. Blocks are sampled on every core at once, so that time is divided by the cores. The
+upper bound does not divide it.
 """
 
 import argparse
@@ -17,9 +18,11 @@ from statistics import median
 
 from benchmarks.click_logs import DATA, OUT, generated_log, level_the_ground, run_ours, slice_of
 from benchmarks.measure import measure, running_server
+from shardmill.core.pool import usable_cores
 
+PARALLEL = "sampling the blocks"
 PARTS = {
-    "sampling the blocks": ["shardmill.engine.write.sampler:Sampler.add"],
+    PARALLEL: ["shardmill.engine.write.sampler:Sampler.add"],
     "looking up the sample's tokens": ["shardmill.engine.write.sampler:Sampler.finish"],
     "the audit": [
         "shardmill.stages.ctr.publish:audit_new_rows",
@@ -81,9 +84,13 @@ def main(argv: list[str] | None = None) -> None:
     shutil.rmtree(args.out)
     for part in PARTS:
         print(f"{part:32} {median(seconds[part] for _, seconds in runs):6.3f} s")
-    shares = [(added := sum(seconds.values())) / (wall - added) for wall, seconds in runs]
     print(f"{'a whole run':32} {median(wall for wall, _ in runs):6.1f} s")
-    print(f"{'added':32} {median(shares):8.1%}  ({', '.join(f'{each:.1%}' for each in shares)})")
+    for name, cores in (("added", usable_cores()), ("added, at most", 1)):
+        shares = []
+        for wall, seconds in runs:
+            added = sum(seconds.values()) - seconds[PARALLEL] * (1 - 1 / cores)
+            shares.append(added / (wall - added))
+        print(f"{name:32} {median(shares):8.1%}")
 
 
 if __name__ == "__main__":

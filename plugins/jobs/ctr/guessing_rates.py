@@ -16,7 +16,7 @@ FEWEST_ROWS = 1000
 
 def with_rates(name: str, guessed: Guess, values: Sequence[Any]) -> Guess:
     """A column's guess with an out-of-fold label rate and a count, if it has many tokens."""
-    if not guessed.holds_tokens or guessed.has_buckets_too:
+    if not guessed.holds_tokens:
         return guessed
     counts = Counter(value for value in values if value and value not in guessed.missing)
     if len(counts) <= MANY_TOKENS:

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,11 +20,13 @@ from shardmill.engine.sample import EXAMPLE_ROWS, LabelTotals, Sample, before_en
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.compact import picked_strings
+from shardmill.kernels.fingerprint import uniform_draws
 from shardmill.plan.plan import Node, Plan
 from shardmill.plan.readings import readings_of
 from shardmill.tables.coded import Dictionary
 from shardmill.tables.format import Features
 from shardmill.tables.joined import JoinedShard
+from shardmill.tables.rows import NUMBERS
 from shardmill.tables.types import Kind
 from shardmill.tables.values import as_numbers, as_text, is_numeric
 
@@ -33,7 +36,9 @@ RARE_SHARE = 0.1
 # times its input rows, or else this many rows.
 MOST_GROWTH, SMALL_BLOCK = 4, 2000
 LAST_ITEMS, SHOWN_ITEMS, LONGEST_TOKEN = 16, 5, 80
-_ODD_FACTOR = np.uint32(0x9E3779B1)
+# So many blocks before the end of a long shard, its dictionaries begin to be read.
+BLOCKS_AHEAD, LONG_SHARD = 12, 6
+_STRINGS = "strings"
 
 
 class _Codes(NamedTuple):
@@ -58,7 +63,8 @@ class _Block(NamedTuple):
 class Sampler:
     """The sample of one task's rows. Blocks come in any order, and on any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, task: TaskContext) -> None:
+        self._task, self._keeps_dictionaries = task, False
         self._lock = threading.Lock()
         self._shards: dict[str, int] = {}
         self._blocks: dict[tuple[int, int], _Block] = {}
@@ -71,7 +77,8 @@ class Sampler:
         self._plan, self._parts, self._step = plan, list(parts), step
         if not step or self._sources:
             return
-        self._sources = {output.name: before_encoding(output.node) for output in plan.outputs}
+        outputs = (output for output in plan.outputs if not output.node.item.label)
+        self._sources = {output.name: before_encoding(output.node) for output in outputs}
         self._counted = set(readings_of(plan, whole=True).counted)
 
     def add(self, shard: Shard, batch: Batch, features: Features) -> None:
@@ -91,38 +98,37 @@ class Sampler:
             sample.WEIGHT: column_of(weights),
             sample.PART: column_of(parts.astype(np.int64)),
         }
-        for name, values in ((sample.LABEL, labels), (sample.TIME, batch.times)):
-            if values is not None:
-                columns[name] = column_of(values[rows])
+        if labels is not None:
+            columns[sample.LABEL] = column_of(labels[rows].astype(np.float64))
+        if batch.times is not None:
+            columns[sample.TIME] = column_of(batch.times[rows])
         extremes = {}
-        for output in self._plan.outputs:
-            if output.node.item.label:
-                continue
-            node = self._sources[output.name][0]
-            if (coded := self._coded(batch, node, rows)) is not None:
-                columns[output.name] = coded
-                continue
-            columns[output.name] = _taken(column := batch.value(node), node, rows)
-            if column.type == pa.float64():
-                low, high = (f.reduce(values_of(column)) for f in (np.fmin, np.fmax))
+        for name, (node, _) in self._sources.items():
+            columns[name], numbers = self._sampled(batch, node, rows)
+            if numbers is not None:
+                low, high = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
                 if math.isfinite(low) and math.isfinite(high):
-                    extremes[output.name] = float(low), float(high)
+                    extremes[name] = low, high
+        is_near_end = shard.blocks[-BLOCKS_AHEAD:][0].first_row == place[1]
+        if is_near_end and len(shard.blocks) >= LONG_SHARD and not self._task.pool.memory:
+            self._read_ahead(columns)
         written = _written(self._plan, features, rows[:EXAMPLE_ROWS]) if is_first else {}
         totals = _totals(self._parts, batch, labels)
         self._blocks[place] = _Block(stem, len(rows), columns, extremes, totals, written)
 
-    def finish(self, task: TaskContext, engine: Engine, *, shares_dictionaries: bool) -> None:
+    def finish(self, engine: Engine, *, shares_dictionaries: bool) -> None:
         """Give the blocks' codes their tokens, before the block store lets go of those."""
         blocks = [block for _, block in sorted(self._blocks.items())]
         self._blocks = {}
+        keeps = shares_dictionaries or self._keeps_dictionaries
         filled = [block for block in blocks if block.rows]
 
         def resolved(name: str) -> pa.Array | None:
             pieces = [block.columns.get(name) for block in filled]
-            return self._resolved(engine, name, pieces, shares_dictionaries)
+            return self._resolved(engine, name, pieces, keeps)
 
         names = list(filled[0].columns) if filled else []
-        found = zip(names, task.map(resolved, names), strict=True)
+        found = zip(names, self._task.map(resolved, names), strict=True)
         columns = {name: column for name, column in found if column is not None}
         whole = sample.merge_samples(
             Sample({}, self._parts, [each.stem], {}, each.extremes, {each.stem: each.totals})
@@ -141,8 +147,7 @@ class Sampler:
 
     def _labels(self, batch: Batch) -> Array | None:
         recipe = self._plan.recipe
-        labels = None if recipe.group else batch.labels.get(sample.label_name(recipe) or "")
-        return None if labels is None else labels.astype(np.float64, copy=False)
+        return None if recipe.group else batch.labels.get(sample.label_name(recipe) or "")
 
     def _draw(self, stem: str, batch: Batch, labels: Array | None) -> tuple[Array, Array]:
         """The sampled rows of a block, and how many rows each stands for."""
@@ -150,18 +155,43 @@ class Sampler:
         wanted = given / self._step if self._step > 1 else max(MOST_GROWTH * given, SMALL_BLOCK)
         if (rate := wanted / count) >= 1:
             return np.arange(count), np.ones(count)
-        draws = _draws(batch.rows.row_numbers, xxhash.xxh32_intdigest(ascii(stem).encode()))
-        rare_rate, rare = rate, 1
-        if labels is not None and sample.has_binary_label(self._plan.recipe):
-            ones = int(np.count_nonzero(labels))
-            rare, fewer = (1, ones) if 2 * ones <= count else (0, count - ones)
-            rare_rate = min(rate * max(RARE_SHARE * count / max(fewer, 1), 1), 1)
-        rows = np.flatnonzero(draws <= np.uint32(rare_rate * (2**32 - 1)))
-        rates = np.full(len(rows), rate)
-        if labels is not None:
-            rates[labels[rows] == rare] = rare_rate
-        is_drawn = draws[rows] <= rates * 2**32
-        return rows[is_drawn], 1 / rates[is_drawn]
+        seed = xxhash.xxh3_64_intdigest(ascii((stem, batch.rows.raw.block.first_row)).encode())
+        rows = _drawn(count, rate, seed)
+        weights = np.full(len(rows), 1 / rate)
+        if labels is None or not sample.has_binary_label(self._plan.recipe):
+            return rows, weights
+        ones = int(np.count_nonzero(labels))
+        rare, fewer = (1, ones) if 2 * ones <= count else (0, count - ones)
+        if not 0 < fewer < RARE_SHARE * count:
+            return rows, weights
+        rare_rate = min(rate * RARE_SHARE * count / fewer, 1)
+        of_rare = np.flatnonzero(labels == rare)[_drawn(fewer, rare_rate, seed + 1)]
+        rows = np.sort(np.concatenate([rows[labels[rows] != rare], of_rare]))
+        return rows, np.where(labels[rows] == rare, 1 / rare_rate, 1 / rate)
+
+    def _read_ahead(self, columns: dict[str, Any]) -> None:
+        """Begin to read the dictionaries, so that `finish` does not wait for the disk."""
+        dictionaries = [each.dictionary for each in columns.values() if isinstance(each, _Codes)]
+
+        def read() -> None:
+            with suppress(OSError):  # `finish` meets it again
+                for each in dictionaries:
+                    each.cached(_STRINGS, each.strings)
+
+        self._keeps_dictionaries = True
+        threading.Thread(target=read, daemon=True).start()
+
+    def _sampled(self, batch: Batch, node: Node, rows: Array) -> tuple[Any, Array | None]:
+        """A node's values in some rows, in the cheapest form, and all its values if numbers."""
+        if (coded := self._coded(batch, node, rows)) is not None:
+            return coded, None
+        is_number = node.type.kind is Kind.NUMBER and not node.type.shape
+        if is_number and node.column and batch.rows.has_parsed(node.column, NUMBERS):
+            numbers = batch.rows.parsed(node.column, NUMBERS)
+            return numbers[rows], numbers
+        column = batch.value(node)
+        own = sampled_values(column, rows, are_ids=node.type.kind is Kind.ID)
+        return own, values_of(column) if column.type == pa.float64() else None
 
     def _coded(self, batch: Batch, node: Node, rows: Array) -> _Codes | None:
         """The codes of the one column that a node is computed from, token by token."""
@@ -170,13 +200,13 @@ class Sampler:
             return None
         codes, dictionary, _ = batch.rows.coded(name)
         if name in self._counted:
-            return _Codes(codes.take(rows), dictionary)
+            return _Codes(codes[rows], dictionary)
         # This dictionary is the block's own, and would keep the whole block in memory.
         tokens = picked_strings(dictionary.strings(), codes.take(rows))
         return _Codes(np.arange(len(rows)), Dictionary(lambda: tokens))
 
     def _resolved(
-        self, engine: Engine, name: str, pieces: list[Any], is_shared: bool
+        self, engine: Engine, name: str, pieces: list[Any], keeps: bool
     ) -> pa.Array | None:
         """One column from each block's piece of it. None if they differ in type."""
         node, are_numbers = self._sources.get(name, (None, False))
@@ -187,9 +217,13 @@ class Sampler:
                 own = column.dictionary
                 while stop < len(pieces) and getattr(pieces[stop], "dictionary", None) is own:
                     stop += 1
-                strings = own.cached("strings", own.strings) if is_shared else own.strings()
+                strings = own.cached(_STRINGS, own.strings) if keeps else own.strings()
                 codes = np.concatenate([each.codes for each in pieces[start:stop]])
                 column = _short(evaluate_tokens(engine, node, picked_strings(strings, codes)))
+            elif isinstance(column, np.ndarray):
+                while stop < len(pieces) and isinstance(pieces[stop], np.ndarray):
+                    stop += 1
+                column = column_of(np.concatenate(pieces[start:stop], dtype=np.float64))
             if are_numbers and column is not None and column.type == pa.large_string():
                 column = column_of(as_numbers(as_text(column))[0])
             columns.append({name: column})
@@ -221,23 +255,22 @@ def cell_text(value: Any) -> str:
     return text if len(text) <= LONGEST_TOKEN // 2 else f"{text[: LONGEST_TOKEN // 2 - 1]}…"
 
 
-def _draws(row_numbers: Array, salt: int) -> Array:
-    """A 32-bit hash of each row's number. It runs on every row, so it is kept short."""
-    words = row_numbers.astype(np.uint32)
-    words += np.uint32(salt)
-    for _ in range(2):
-        words *= _ODD_FACTOR
-        words ^= words >> np.uint32(15)
-    words *= _ODD_FACTOR
-    return words
+def _drawn(count: int, rate: float, seed: int) -> Array:
+    """Places below `count`, each drawn by that chance. Drawing the gaps costs nothing per row."""
+    if rate >= 1:
+        return np.arange(count)
+    enough = math.ceil(count * rate + 8 * math.sqrt(count * rate) + 8)
+    draws = uniform_draws(np.arange(enough), seed, "audit")
+    places = np.cumsum(np.floor(np.log1p(-draws) / math.log1p(-rate)) + 1) - 1
+    return places[places < count].astype(np.int64)
 
 
 def _totals(parts: Sequence[str], batch: Batch, labels: Array | None) -> LabelTotals:
-    labels = np.zeros(len(batch.rows)) if labels is None else labels
-    with np.errstate(over="ignore", invalid="ignore"):
-        if batch.splits is None:
-            return {parts[0]: (len(labels), float(labels.sum()))}
-        counts, sums = np.bincount(batch.splits), np.bincount(batch.splits, labels)
+    if batch.splits is None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return {parts[0]: (len(batch.rows), 0.0 if labels is None else float(labels.sum()))}
+    counts = np.bincount(batch.splits)
+    sums = np.zeros(len(counts)) if labels is None else np.bincount(batch.splits, labels)
     return {
         parts[at]: (int(counts[at]), float(sums[at])) for at in range(len(counts)) if counts[at]
     }
@@ -253,10 +286,6 @@ def _written(plan: Plan, features: Features, rows: Array) -> dict[str, list[Any]
             found[output.name] = features[name][seen[name]]
             seen[name] += 1
     return {name: [column[row].as_py() for row in rows.tolist()] for name, column in found.items()}
-
-
-def _taken(column: pa.Array, node: Node, rows: Array) -> pa.Array:
-    return sampled_values(column, rows, are_ids=node.type.kind is Kind.ID)
 
 
 def sampled_values(column: pa.Array, rows: Array, *, are_ids: bool) -> pa.Array:

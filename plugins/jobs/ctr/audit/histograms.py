@@ -61,9 +61,8 @@ def _shown_codes(column: Column, weights: Array) -> Array:
     totals = np.bincount(column.codes, column.for_each_value(weights), column.size)[1:]
     # One token more takes the line that `other` would.
     count = column.distinct if column.distinct <= TOP_VALUES + 1 else TOP_VALUES
-    if not count:
-        return np.zeros(0, np.int64)
-    likely = np.flatnonzero(totals >= np.partition(totals, -count)[-count])
+    likely = np.flatnonzero(column.counts[1:] > 1)
+    likely = likely if len(likely) >= count else np.flatnonzero(totals)
     return likely[np.argsort(-totals[likely], kind="stable")[:count]] + 1
 
 

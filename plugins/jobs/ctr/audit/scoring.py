@@ -15,12 +15,15 @@ MOST_GROUPS, ROWS_A_GROUP = 64, 15
 
 
 class Classes(NamedTuple):
-    """The rows' two classes and their weights, and the rows of each fold."""
+    """The rows' two classes and their weights, and the fold of each."""
 
     is_positive: Array
     weights: Array
     folds: Array
-    rows_of_folds: list[Array]
+    # The weights of the positive rows and of the negative ones, with 0 for the others.
+    weights_by_class: tuple[Array, Array]
+    # The share of positive rows.
+    rate: float
 
     @classmethod
     def of(cls, is_positive: Array, weights: Array) -> "Classes | None":
@@ -30,13 +33,9 @@ class Classes(NamedTuple):
         order = np.lexsort((scrambled(np.arange(len(weights)), 0, "folds"), is_positive))
         folds = np.empty(len(order), np.int64)
         folds[order] = np.arange(len(order)) % FOLDS
-        rows = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
-        return cls(is_positive, weights / weights.mean(), folds, rows)
-
-    @property
-    def rate(self) -> float:
-        """The share of positive rows."""
-        return float(np.average(self.is_positive, weights=self.weights))
+        weights = weights / weights.mean()
+        by_class = weights * is_positive, weights * ~is_positive
+        return cls(is_positive, weights, folds, by_class, float(by_class[0].mean()))
 
     @property
     def is_rare(self) -> Array:
@@ -58,26 +57,31 @@ def auc_of(column: Column, classes: Classes) -> float:
     A value that no other fold has scores 0, as all such do, so a row id gives exactly 0.5.
     """
     groups = column.grouped(min(max(len(column.codes) // ROWS_A_GROUP, 4), MOST_GROUPS))
-    size, weights = int(groups.max()) + 1, column.for_each_value(classes.weights)
+    # Most ids occur once. They go into one group, 0, which is then quick to rank.
+    repeats = np.bincount(groups) > 1
+    groups, size = (np.cumsum(repeats) * repeats)[groups], int(np.count_nonzero(repeats)) + 1
     cells = column.for_each_value(classes.folds) * size + groups
-    excess = weights * (column.for_each_value(classes.is_positive) - classes.rate)
-    sums, rows = (
-        np.bincount(groups, each, size)[groups] - np.bincount(cells, each, FOLDS * size)[cells]
-        for each in (excess, weights)
+    ones, zeros = (
+        np.bincount(cells, column.for_each_value(each), FOLDS * size).reshape(FOLDS, size)
+        for each in classes.weights_by_class
     )
+    other_ones, other_zeros = (each.sum(axis=0) - each for each in (ones, zeros))
+    rows = other_ones + other_zeros
     # Rounded, since what is left of a sum that should be 0 would rank the rows.
-    scores = np.round(sums / (rows + SMOOTHING), 9)
-    if column.owners is not None:
-        scores = np.bincount(column.owners, scores) / np.bincount(column.owners)
+    scores = np.round((other_ones - rows * classes.rate) / (rows + SMOOTHING), 9)
+    scores[:, 0] = 0
     # Fold by fold: scores of different folds lean against their own rows, and do not compare.
-    aucs = [
-        _auc(scores[own], classes.is_positive[own], classes.weights[own])
-        for own in classes.rows_of_folds
-    ]
-    return float(np.mean(aucs))
+    folds = list(zip(scores, ones, zeros, strict=True))
+    if column.owners is not None:
+        of_rows = np.bincount(column.owners, scores.ravel()[cells]) / np.bincount(column.owners)
+        masks = (classes.folds == fold for fold in range(FOLDS))
+        positive, negative = classes.weights_by_class
+        folds = [(of_rows[own], positive[own], negative[own]) for own in masks]
+    return float(np.mean([_auc(*each) for each in folds]))
 
 
-def _auc(scores: Array, is_positive: Array, weights: Array) -> float:
+def _auc(scores: Array, ones: Array, zeros: Array) -> float:
+    """The AUC of some scores, each of which so many positive and negative rows have."""
     ranks = np.unique(scores, return_inverse=True)[1]
-    ones, zeros = (np.bincount(ranks, weights * each) for each in (is_positive, ~is_positive))
+    ones, zeros = np.bincount(ranks, ones), np.bincount(ranks, zeros)
     return float((ones * (np.cumsum(zeros) - zeros / 2)).sum() / (ones.sum() * zeros.sum()))
