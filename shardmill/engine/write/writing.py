@@ -138,7 +138,7 @@ class TransformPass:
         self._matches: dict[str, list[int]] = {}
         self.profiles: dict[str, profile.Profile] = {}
         self._used_ids: UsedIds | None = None
-        self.sampler = Sampler()
+        self.sampler = Sampler(task)
         self._claimed = 0
         self._unsaved: dict[int, list[Reject]] = {}
 
@@ -255,7 +255,7 @@ class TransformPass:
         rows_pass = rows_pass.for_task(self._task)
         yield from rows_pass.map(shard, lambda r: function(batch_of(engine, shard, r, job.mode)))
         if shard is job.shards[-1]:
-            self.sampler.finish(self._task, engine, shares_dictionaries=bool(job.group))
+            self.sampler.finish(engine, shares_dictionaries=bool(job.group))
         if job.group.release(shard) if job.group else shard is job.shards[-1]:
             rows_pass.discard()
 
