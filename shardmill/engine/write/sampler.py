@@ -51,11 +51,11 @@ class _Codes(NamedTuple):
 class _Block(NamedTuple):
     """What one block gives."""
 
-    stem: str
     rows: int
     columns: dict[str, Any]
     extremes: dict[str, tuple[float, float]]
-    totals: LabelTotals
+    # By input's stem.
+    totals: list[tuple[str, LabelTotals]]
     # By feature, the first rows as they are written.
     written: dict[str, list[Any]]
 
@@ -67,6 +67,7 @@ class Sampler:
         self._task, self._keeps_dictionaries = task, False
         self._lock = threading.Lock()
         self._shards: dict[str, int] = {}
+        self._stems: dict[str, int] = {}
         self._blocks: dict[tuple[int, int], _Block] = {}
         self._first: tuple[int, int] | None = None
         self._samples: list[Sample] = []
@@ -85,10 +86,10 @@ class Sampler:
         """Sample a block. The blocks of one shard all come before those of the next."""
         if not self._step or not len(batch.rows):
             return
-        own = shard.parts[0] if isinstance(shard, JoinedShard) else shard
-        stem, labels = own.name.rpartition("_")[0], self._labels(batch)
-        rows, weights = self._draw(stem, batch, labels)
+        (stems, inputs), labels = _inputs_of(shard, batch), self._labels(batch)
+        rows, weights = self._draw(stems[0], batch, labels)
         with self._lock:
+            places = np.array([self._stems.setdefault(stem, len(self._stems)) for stem in stems])
             number = self._shards.setdefault(shard.name, len(self._shards))
             place = number, batch.rows.raw.block.first_row
             if is_first := bool(len(rows)) and (self._first is None or place < self._first):
@@ -96,6 +97,9 @@ class Sampler:
         parts = np.zeros(len(rows)) if batch.splits is None else batch.splits[rows]
         columns: dict[str, Any] = {
             sample.WEIGHT: column_of(weights),
+            sample.STEM: column_of(
+                places.repeat(len(rows)) if inputs is None else places[inputs[rows]]
+            ),
             sample.PART: column_of(parts.astype(np.int64)),
         }
         if labels is not None:
@@ -113,8 +117,8 @@ class Sampler:
         if is_near_end and len(shard.blocks) >= LONG_SHARD and not self._task.pool.memory:
             self._read_ahead(columns)
         written = _written(self._plan, features, rows[:EXAMPLE_ROWS]) if is_first else {}
-        totals = _totals(self._parts, batch, labels)
-        self._blocks[place] = _Block(stem, len(rows), columns, extremes, totals, written)
+        totals = _totals(stems, inputs, self._parts, batch, labels)
+        self._blocks[place] = _Block(len(rows), columns, extremes, totals, written)
 
     def finish(self, engine: Engine, *, shares_dictionaries: bool) -> None:
         """Give the blocks' codes their tokens, before the block store lets go of those."""
@@ -130,14 +134,12 @@ class Sampler:
         names = list(filled[0].columns) if filled else []
         found = zip(names, self._task.map(resolved, names), strict=True)
         columns = {name: column for name, column in found if column is not None}
-        whole = sample.merge_samples(
-            Sample({}, self._parts, [each.stem], {}, each.extremes, {each.stem: each.totals})
-            for each in blocks
-        )
+        whole = Sample(parts=self._parts, stems=list(self._stems))
+        whole.extremes = sample.merge_samples(Sample(extremes=b.extremes) for b in blocks).extremes
+        for stem, totals in (pair for block in blocks for pair in block.totals):
+            whole.totals[stem] = sample.add_totals([whole.totals.get(stem, {}), totals])
         if filled:
-            places = {stem: at for at, stem in enumerate(whole.stems)}
-            stems = np.repeat([places[each.stem] for each in filled], [b.rows for b in filled])
-            whole.columns = columns | {sample.STEM: column_of(stems)}
+            whole.columns = columns
             whole.examples = self._examples(columns, filled[0].written)
         self._samples.append(whole)
 
@@ -265,15 +267,30 @@ def _drawn(count: int, rate: float, seed: int) -> Array:
     return places[places < count].astype(np.int64)
 
 
-def _totals(parts: Sequence[str], batch: Batch, labels: Array | None) -> LabelTotals:
-    if batch.splits is None:
+def _inputs_of(shard: Shard, batch: Batch) -> tuple[list[str], Array | None]:
+    """The stems of a block's inputs, and if there are several, each row's place among them."""
+    if not isinstance(shard, JoinedShard):
+        return [shard.name.rpartition("_")[0]], None
+    stems = [part.name.rpartition("_")[0] for part in shard.parts]
+    return stems, shard.ends.searchsorted(batch.rows.indices, "right")
+
+
+def _totals(
+    stems: Sequence[str], inputs: Array | None, parts: Sequence[str], batch: Batch, labels: Any
+) -> list[tuple[str, LabelTotals]]:
+    """The totals of each input's rows in each split."""
+    if batch.splits is None and inputs is None:
         with np.errstate(over="ignore", invalid="ignore"):
-            return {parts[0]: (len(batch.rows), 0.0 if labels is None else float(labels.sum()))}
-    counts = np.bincount(batch.splits)
-    sums = np.zeros(len(counts)) if labels is None else np.bincount(batch.splits, labels)
-    return {
-        parts[at]: (int(counts[at]), float(sums[at])) for at in range(len(counts)) if counts[at]
-    }
+            total = 0.0 if labels is None else float(labels.sum())
+        return [(stems[0], {parts[0]: (len(batch.rows), total)})]
+    cells: Any = 0 if batch.splits is None else batch.splits
+    cells = cells if inputs is None else cells + inputs * len(parts)
+    counts = np.bincount(cells)
+    sums = np.zeros(len(counts)) if labels is None else np.bincount(cells, labels)
+    return [
+        (stems[at // len(parts)], {parts[at % len(parts)]: (int(counts[at]), float(sums[at]))})
+        for at in np.flatnonzero(counts).tolist()
+    ]
 
 
 def _written(plan: Plan, features: Features, rows: Array) -> dict[str, list[Any]]:

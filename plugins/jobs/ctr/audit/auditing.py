@@ -38,7 +38,8 @@ from shardmill.tables.types import Kind
 def audit_of(sample: Sample, fitted: Fitted, profile: Profile, last_hour: int | None) -> Audit:
     """Describe and test each feature. `profile` is that of all the dataset's rows."""
     totals = {
-        stem: own
+        # Rounded, so that they do not depend on how the rows were cut into blocks.
+        stem: {part: (n, float(f"{labels:.12g}")) for part, (n, labels) in sorted(own.items())}
         for stem, own in sample.totals.items()
         if all(math.isfinite(labels) for _, labels in own.values())
     }
