@@ -14,6 +14,8 @@ from shardmill.tables.types import Kind
 
 SAMPLE_FILE = "sample.arrows"
 SAMPLE_CELLS = 1_200_000
+# A wide table gets more cells than that, to have enough rows.
+MOST_CELLS = 6_000_000
 FEWEST_ROWS, MOST_ROWS = 4_000, 100_000
 EXAMPLE_ROWS = 3
 # The columns beside the features. No feature's name has a NUL.
@@ -84,7 +86,8 @@ def merge_samples(samples: Iterable[Sample]) -> Sample:
     stems: dict[str, int] = {}
     for sample in samples:
         whole.parts = whole.parts or sample.parts
-        whole.examples = whole.examples or sample.examples
+        for name, cells in sample.examples.items():
+            whole.examples[name] = [*whole.examples.get(name, ()), *cells][:EXAMPLE_ROWS]
         for name, (low, high) in sample.extremes.items():
             before = whole.extremes.get(name, (low, high))
             whole.extremes[name] = min(low, before[0]), max(high, before[1])
@@ -119,7 +122,8 @@ def add_totals(parts: Iterable[LabelTotals]) -> LabelTotals:
 
 def sample_rows_for(plan: Plan) -> int:
     """About the most rows to sample. A wide table gets fewer."""
-    return min(max(SAMPLE_CELLS // len(plan.outputs), FEWEST_ROWS), MOST_ROWS)
+    width = len(plan.outputs)
+    return min(max(SAMPLE_CELLS // width, FEWEST_ROWS), MOST_ROWS, MOST_CELLS // width)
 
 
 def sampling_step(plan: Plan, rows: int) -> int:

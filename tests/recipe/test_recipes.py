@@ -79,9 +79,10 @@ def test_real_tables_go_from_init_to_tensorflow(
     ctr(table, recipe=tmp_path / "recipe.yaml")
 
     dataset = shardmill.load(tmp_path / "out")
-    [batch] = dataset.tf_dataset(batch_size=10**6)
-    assert len(batch[label]) == rows
-    assert batch[label].numpy().sum() == (total or pd.read_csv(table)[label].sum())
+    batch, *others = [each for s in dataset.splits for each in dataset.tf_dataset(s, 10**6)]
+    labels = [value for each in (batch, *others) for value in each[label].numpy().tolist()]
+    assert len(labels) == rows
+    assert sum(labels) == (total or pd.read_csv(table)[label].sum())
     assert dataset.embedding_sizes
     for name, size in dataset.embedding_sizes.items():
         assert getattr(batch[name], "flat_values", batch[name]).numpy().max() < size

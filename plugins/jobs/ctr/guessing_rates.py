@@ -22,9 +22,12 @@ def with_rates(name: str, guessed: Guess, values: Sequence[Any]) -> Guess:
     if len(counts) <= MANY_TOKENS:
         return guessed
     assert guessed.ops is not None
-    reason, ops = f"{guessed.reason}. Rare ones tell more by their rate and count", guessed.ops
+    reason, ops = (
+        f"{guessed.reason}. Also its rate and count, since rare ones tell little",
+        guessed.ops,
+    )
     # `forget` finds a user's rows by an id of their own.
     if len(values) >= FEWEST_ROWS and not names_a_user(name):
         ops = [*ops[:-1], {"categorify": {"order": "frequency", "min_count": ROWS_FOR_AN_ID}}]
-        reason += ", and share one id"
+        reason += " and share an id"
     return guessed._replace(ops=ops, reason=reason, has_rates_too=True)

@@ -340,7 +340,6 @@ def _use_of(guessed: Guess | LabelGuess) -> str:
     ops = [op if isinstance(op, str) else next(iter(op)) for op in guessed.ops]
     ops = [op for op in ops if op != "whole_number"]  # which only evens out the spelling
     use = ", ".join(guessed.time_parts or ops) or "as it is"
-    use += ", target_encode, count_encode" if guessed.has_rates_too else ""
     return f"{use} and bucketize" if guessed.has_buckets_too else use
 
 

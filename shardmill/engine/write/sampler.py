@@ -69,7 +69,8 @@ class Sampler:
         self._shards: dict[str, int] = {}
         self._stems: dict[str, int] = {}
         self._blocks: dict[tuple[int, int], _Block] = {}
-        self._first: tuple[int, int] | None = None
+        # The sampled rows of each block that may have some of the examples.
+        self._first: dict[tuple[int, int], int] = {}
         self._samples: list[Sample] = []
         self._sources: dict[str, tuple[Node, bool]] = {}
 
@@ -92,8 +93,9 @@ class Sampler:
             places = np.array([self._stems.setdefault(stem, len(self._stems)) for stem in stems])
             number = self._shards.setdefault(shard.name, len(self._shards))
             place = number, batch.rows.raw.block.first_row
-            if is_first := bool(len(rows)) and (self._first is None or place < self._first):
-                self._first = place
+            before = sum(count for other, count in self._first.items() if other < place)
+            if is_first := bool(len(rows)) and before < EXAMPLE_ROWS:
+                self._first[place] = len(rows)
         parts = np.zeros(len(rows)) if batch.splits is None else batch.splits[rows]
         columns: dict[str, Any] = {
             sample.WEIGHT: column_of(weights),
@@ -140,7 +142,7 @@ class Sampler:
             whole.totals[stem] = sample.add_totals([whole.totals.get(stem, {}), totals])
         if filled:
             whole.columns = columns
-            whole.examples = self._examples(columns, filled[0].written)
+            whole.examples = self._examples(columns, filled[:EXAMPLE_ROWS])
         self._samples.append(whole)
 
     def result(self) -> Sample:
@@ -234,10 +236,11 @@ class Sampler:
         return sample.concatenated(columns).get(name) if is_whole else None
 
     def _examples(
-        self, columns: dict[str, pa.Array], written: dict[str, list[Any]]
+        self, columns: dict[str, pa.Array], blocks: Sequence[_Block]
     ) -> dict[str, list[tuple[str, str]]]:
         examples = {}
-        for name, values in written.items():
+        for name in blocks[0].written:
+            values = [v for block in blocks for v in block.written.get(name, ())][:EXAMPLE_ROWS]
             column = columns.get(name)
             is_summary = name in self._sources and sample.is_summarized(self._sources[name][0])
             raw = values if column is None or is_summary else column[: len(values)].to_pylist()

@@ -34,6 +34,9 @@ from shardmill.report.audit import BY_HARM, Audit, AuditFinding, FeatureAudit, F
 from shardmill.report.numbers import number_text, percent_text
 from shardmill.tables.types import Kind
 
+# Out of fold, a useless feature tends to score below this. That says no more than it does.
+CHANCE = 0.5
+
 
 def audit_of(sample: Sample, fitted: Fitted, profile: Profile, last_hour: int | None) -> Audit:
     """Describe and test each feature. `profile` is that of all the dataset's rows."""
@@ -127,7 +130,7 @@ class _Rows:
         column, ends = self.columns[name], self._extremes(name)
         return FeatureAudit.model_construct(
             values=column.values,
-            auc=self._classes and round(auc_of(column, self._classes), 4),
+            auc=self._classes and max(round(auc_of(column, self._classes), 4), CHANCE),
             distinct=column.distinct,
             low=ends and ends[0],
             high=ends and ends[1],

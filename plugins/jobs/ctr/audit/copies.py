@@ -14,6 +14,8 @@ FEWEST_ROWS = 10
 AGREEMENT = 0.99
 # Near copies are looked for in so many rows first, and the likeliest few are then compared whole.
 PROBED_ROWS, MOST_CANDIDATES = 100, 3
+# Among so many features before each, which bounds the work on a very wide table.
+NEIGHBOURS = 1000
 
 
 def copies(
@@ -33,9 +35,10 @@ def copies(
             continue
         seen_sources.add(sources[name])
         alike = [first_with.setdefault(key, name) for key in _patterns(columns[name])]
-        agreeing = (probes[:at] == probes[at]).mean(axis=1)
+        first = max(at - NEIGHBOURS, 0)
+        agreeing = (probes[first:at] == probes[at]).mean(axis=1)
         likeliest = np.argsort(-agreeing, kind="stable")[:MOST_CANDIDATES]
-        near = (names[other] for other in likeliest if agreeing[other] >= 0.95)
+        near = (names[first + other] for other in likeliest if agreeing[other] >= 0.95)
         original = next((other for other in alike if other != name), None) or next(
             (other for other in near if _are_nearly_equal(columns[other], columns[name])), None
         )
