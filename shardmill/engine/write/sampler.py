@@ -267,7 +267,7 @@ def _drawn(count: int, rate: float, seed: int) -> Array:
     enough = math.ceil(count * rate + 8 * math.sqrt(count * rate) + 8)
     draws = uniform_draws(np.arange(enough), seed, "audit")
     places = np.cumsum(np.floor(np.log1p(-draws) / math.log1p(-rate)) + 1) - 1
-    return places[places < count].astype(np.int64)
+    return np.asarray(places[places < count], np.int64)
 
 
 def _inputs_of(shard: Shard, batch: Batch) -> tuple[list[str], Array | None]:
