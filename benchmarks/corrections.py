@@ -33,13 +33,13 @@ def main(argv: list[str] | None = None) -> None:
             if day == days[1]:
                 _run(recipe, out="warm-up")
         level_the_ground(inputs, FOLDER / "out")
-        full, one = _run(recipe), bytes_in(FOLDER / "out")
+        full, one = _run(recipe), _published_bytes()
         _show("a full run", full, full)
         for day in days[DAYS:]:
             (inputs / day.name).symlink_to(day)
             night = _run(recipe)
         _show("a new day", night, full)
-        seven = bytes_in(FOLDER / "out")
+        seven = _published_bytes()
         print(f"{PUBLICATIONS} publications: {seven / 1e9:.2f} GB, {seven / one:.2f} times one")
         _correct(mended := inputs / days[RESTATED - 1].name)
         _show("a restated day", _run(recipe, "--restate", mended), full)
@@ -52,6 +52,11 @@ def _run(recipe: str, *flags: object, out: str = "out") -> Measured:
     flags = (*flags, "--append", "--keep", DAYS, "--grow", "--settle-seconds", 0)
     command = shardmill("ctr", FOLDER / "days", "--out", FOLDER / out, "--recipe", path, *flags)
     return measure(command)
+
+
+def _published_bytes() -> int:
+    """Without the cache, which is large after a full run and may be deleted."""
+    return bytes_in(FOLDER / "out", with_cache=False)
 
 
 def _correct(day: Path) -> None:

@@ -99,7 +99,8 @@ def _compare(days: list[int]) -> None:
     print(f"Highest unseen share in {len(record)} days: {max(day['unseen'] for day in record):.4%}")
 
 
-def bytes_in(folder: Path) -> int:
+def bytes_in(folder: Path, *, with_cache: bool = True) -> int:
     """Hidden files too, and each linked file once."""
-    files = (path.stat() for path in folder.rglob("*") if path.is_file())
+    paths = (path for path in folder.rglob("*") if with_cache or ".shardmill" not in path.parts)
+    files = (path.stat() for path in paths if path.is_file())
     return sum({file.st_ino: file.st_size for file in files}.values())

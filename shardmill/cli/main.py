@@ -21,6 +21,7 @@ COMMANDS = {
     "recipe": ("recipe", "propose a recipe from a table, or show a built-in one"),
     **{name: ("job", job.summary) for name, job in FLOWS.items()},
     "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
+    "audit": ("audit", "score each feature of a dataset, and find leaks and other faults"),
     "verify": ("verify", "check every checksum of a dataset"),
     "log": ("log", "list a dataset's publications and their causes"),
     "diff": ("diff", "compare two publications of a dataset"),

@@ -433,6 +433,12 @@ class Dataset:
 
         return preprocessor(load_fitted(self._root, self._manifest), self.schema)
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook, a dataset shows as its report."""
+        from shardmill.dataset.notebook import report_for_notebook
+
+        return report_for_notebook(self._root, self._manifest)
+
     @property
     def _earlier(self) -> Callable[[], Iterator[tuple[int, Manifest]]]:
         return partial(_earlier_manifests, self._root, self._since)

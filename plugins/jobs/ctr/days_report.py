@@ -12,7 +12,6 @@ from shardmill.storage import store
 from shardmill.tables.mergeable import merged
 from shardmill.tables.rejects import BAD_ROWS
 
-PLOTTED_DAYS = 90
 _SHARES = {"label_rate": "label rate %", "unseen": "unseen %", "drift": "drift %"}
 
 
@@ -37,7 +36,7 @@ def days_of(journal: Journal) -> list[dict[str, Any]]:
 
 
 def sections_of_days(journal: Journal) -> list[Section]:
-    """The findings of accepted days, a table of all days, and a plot of each figure."""
+    """The findings of accepted days, and a table of all days."""
     rows = [
         {
             "day": store.name(day["input"]),
@@ -49,21 +48,10 @@ def sections_of_days(journal: Journal) -> list[Section]:
         }
         for day in days_of(journal)
     ]
-    plotted = [row for row in rows if row["status"] in ("kept", "expired")][-PLOTTED_DAYS:]
-    names = [row["day"] for row in plotted]
-    plots = [
-        Bars(f"Days: {title}", names, [row[title] or 0 for row in plotted], is_histogram=True)
-        for title in ("rows", *_SHARES.values(), "vocabulary")
-        if len(plotted) > 1 and any(row[title] is not None for row in plotted)
-    ]
-    findings = [
-        each.about(day.input.uri)
-        for day in journal.counted
-        if day.status == "kept"
-        for each in day.findings
-    ]
+    kept = (day for day in journal.counted if day.status == "kept")
+    findings = [each.about(day.input.uri) for day in kept for each in day.findings]
     accepted = [Notes("Accepted days", findings)] if findings else []
-    return [*accepted, Table("Days", rows[::-1]), *plots]
+    return [*accepted, Table("Days", rows[::-1])]
 
 
 def labels_of(recipe: Recipe, journal: Journal) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ from shardmill.plugins.jobs.ctr.checks import Measure
 from shardmill.plugins.jobs.ctr.lost_values import values_lost
 from shardmill.recipe.model import looks_across_rows
 from shardmill.stages.ctr.append import is_named
+from shardmill.stages.ctr.audit import show_held_days
 from shardmill.stages.ctr.planning import Agenda
 from shardmill.stages.ctr.setup import RunSetup
 from shardmill.stages.ctr.tallying import Profiles, totals_of
@@ -149,6 +150,7 @@ def checked_days(
         for uri, finding in doubtful
         if not any(uri == other and finding.column == each.column for other, each in held)
     ]
+    show_held_days(run, setup, fitted, new.days, held)
     _report(run, setup, held, doubtful, journal.counted)
     fields: dict[str, dict[str, Any]] = {
         day.stem: {"figures": checks.figures_of(fitted, found, own), "findings": ()}

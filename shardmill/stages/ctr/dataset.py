@@ -13,11 +13,12 @@ from shardmill.dataset.publications import rows_by_split
 from shardmill.dataset.shards import first_rows_of
 from shardmill.engine import profile
 from shardmill.engine.state import STATE_FILE, Fitted
-from shardmill.plugins.jobs.ctr import report
 from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.days_report import sections_of_days, sections_of_logs
 from shardmill.plugins.jobs.ctr.sidecars import sidecars
+from shardmill.report.audit import AUDIT_FILE, Audit
 from shardmill.report.model import Section, Table
+from shardmill.stages.ctr.audit import audit_sections, whole_audit
 from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.storage import store
@@ -40,6 +41,10 @@ class RecipeDataset:
     details: dict[str, Any]
     profiles: dict[str, profile.Profile]
     decisions: Sequence[dict[str, str]]
+    # That of the new rows. Without it, the shards are audited.
+    audit: Audit | None = None
+    # The publication whose audit has the earlier days' totals. Default: the current one.
+    made_from: Manifest | None = None
 
 
 def files_of_days(manifest: Manifest) -> list[StoredFile]:
@@ -74,6 +79,11 @@ def publish_dataset(
     over_time = sections_of_days(journal) if is_daily else []
     has_logs = present and present.job == JOB and present.details.get("recipe", {}).get("logs")
     earlier = journal_of(present) if present and has_logs else Journal()
+    profiles, draft = dataset.profiles, _draft(files, details)
+    audit = whole_audit(
+        run, dataset.audit, fitted, journal, draft, profiles["rows"], dataset.made_from or present
+    )
+    audited = audit_sections(audit, fitted, journal, details["splits"], profiles, over_time)
     return publish(
         run,
         job=JOB,
@@ -86,15 +96,10 @@ def publish_dataset(
             *(day.input for day in _of_all_logs(journal) if day.status != "skipped"),
         ],
         details=details,
-        sections=[
-            *over_time,
-            *sections_of_logs(fitted.recipe, journal),
-            *proposed,
-            *sections,
-            *report.sections_of(fitted, dataset.profiles),
-        ],
+        sections=[*audited, *sections_of_logs(fitted.recipe, journal), *proposed, *sections],
         small_files={
             STATE_FILE: fitted.to_json(),
+            AUDIT_FILE: audit.to_json(),
             profile.PROFILE_FILE: profile.to_json(**dataset.profiles),
             **sidecars(fitted, details["schema"], store.name(run.workspace.root), run.note),
             **{name: content for name, content in dataset.new_records.items() if name in records},

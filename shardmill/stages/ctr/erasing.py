@@ -97,6 +97,7 @@ class PublicationErasure:
                 each | {"why": without_examples(each["why"])}
                 for each in manifest.details.get(DECISIONS, ())
             ],
+            made_from=manifest,
         )
 
     def _shards(self) -> Iterator[tuple[Any, Schema, list[Ids]]]:

@@ -18,6 +18,7 @@ from shardmill.plugins.jobs.ctr import doubts
 from shardmill.report.outcome import counted
 from shardmill.stages.ctr import tallying
 from shardmill.stages.ctr.across_rows import AcrossRows
+from shardmill.stages.ctr.audit import audit_new_rows
 from shardmill.stages.ctr.checks import checked_days, checked_logs, new_days_of
 from shardmill.stages.ctr.dataset import RecipeDataset, files_of_days, publish_dataset
 from shardmill.stages.ctr.guards import require_kept_values, require_right_rows, unmatched_inputs
@@ -114,6 +115,7 @@ def publish_recipe(
         kept = records.profile_of_kept(root, files, new_records, journal)
     else:
         kept = merged_by_name(deepcopy([setup.profiles["rows"] if published else {}, latest]))
+    by_day = {name: own for each in profiles.values() for name, own in each.items()} | arrived
     dataset = RecipeDataset(
         fitted=fitted,
         journal=journal,
@@ -122,6 +124,7 @@ def publish_recipe(
         details=_details(setup, fitted, written, changed),
         profiles=_profiles(setup, kept, latest),
         decisions=setup.decisions,
+        audit=audit_new_rows(run, agenda, fitted, journal, written, by_day, kept),
     )
     for file in agenda.damaged:
         run.remark(f"{file.name} was missing or damaged, and was written again.")

@@ -73,7 +73,7 @@ def roll_back(run: Run, number: int) -> Manifest:
     details |= {"first_rows": [], ABSENT: target.details.get(ABSENT, {})}
     decisions = target.details.get(DECISIONS, ())
     return publish_dataset(
-        run, RecipeDataset(fitted, journal, files, {}, details, profiles, decisions)
+        run, RecipeDataset(fitted, journal, files, {}, details, profiles, decisions, None, target)
     )
 
 

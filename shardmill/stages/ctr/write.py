@@ -11,6 +11,7 @@ from shardmill.core.table import Shard
 from shardmill.engine.day_shard import DayShard, stem_of
 from shardmill.engine.exchange import gather
 from shardmill.engine.run_mode import RunMode
+from shardmill.engine.sample import sampling_step
 from shardmill.engine.state import Fitted
 from shardmill.engine.write import shuffling, writing
 from shardmill.engine.write.writing import Records, TransformResult, TransformTask
@@ -94,6 +95,8 @@ def write(
         _jobs(run, group, fitted, records or Records(), artifacts or FitArtifacts())
         for group in groups
     ]
+    step = sampling_step(fitted.plan, sum(s.rows for group in groups for s in group.shards))
+    jobs = [[job._replace(sampling_step=step) for job in own] for own in jobs]
     if recipe.shuffle and groups and groups[0].mode.samples:
         return [
             _shuffle(run, own, group, numbers) if own else []

@@ -104,13 +104,17 @@ class State:
     def rows_of(self, log):
         return [row for rows in self.files[log].values() for row in rows]
 
+    @property
+    def until(self):
+        """The time up to which rows are published."""
+        if "from" not in (label := self.recipe["label"][0]):
+            return max(self.ends["shown"].values())
+        reached = min(max(ends.values(), default=0) for ends in self.ends.values())
+        return max(reached - seconds(label["within"]), self.final_until)
+
     def expected(self, forgotten):
-        until, labels = None, [label for label in self.recipe["label"] if "from" in label]
-        if labels:
-            reached = min(max(ends.values(), default=0) for ends in self.ends.values())
-            until = max(reached - seconds(labels[0]["within"]), self.final_until)
         rows, orders = self.rows_of("shown"), self.rows_of("orders")
-        found, waiting = reference.fresh_run(self.recipe, rows, orders, self.uncounted, until)
+        found, waiting = reference.fresh_run(self.recipe, rows, orders, self.uncounted, self.until)
         gone = self.expired | {row["n"] for row in rows if row["user"] in forgotten}
         return {n: row for n, row in found.items() if n not in gone}, waiting - gone
 
@@ -135,12 +139,20 @@ class Sequence:
     def play(self, steps):
         for _ in range(4):
             self._deliver_day()
+        if "from" in self.state.recipe["label"][0] and not self._has_a_conversion():
+            self._deliver("orders", "sure.csv", self.pending[0][2])  # one class would be refused
         self._run()
         actions = [self.append] * 3 + [self.late_rows, self.restate] * 2
         actions += [self.new_feature, self.expire, self.forget, self.roll_back, self.finish]
         for _ in range(steps):
             self.steps.append((action := self.draw.choice(actions)).__name__)
             action()
+
+    def _has_a_conversion(self):
+        state = copy.deepcopy(self.state)
+        for log, name, rows in self.pending:
+            state.files[log][name], state.ends[log][name] = rows, START + 3 * DAY
+        return any(row["bought"] for row in state.expected(set())[0].values())
 
     def append(self):
         self._deliver_day(overlap=self.draw.choice([0, 0, 5]))
@@ -335,7 +347,7 @@ class Sequence:
         expected, _ = self.state.expected(self.forgotten)
         missing = expected.keys() - self._published().keys()
         times = {row["n"]: row["time"] for row in self.state.rows_of("shown")}
-        last_day = max(times[n] for n in expected) // DAY
+        last_day = self.state.until // DAY
         assert all(times[n] // DAY <= last_day - 3 for n in missing)
         self.state.expired |= missing
 
