@@ -33,7 +33,7 @@ NAMED_COLUMNS = 20
 PADDED_ITEMS, MAX_PADDED_ITEMS = 50, 10_000
 ABOUT_PAST = [
     "  # The rest look back at rows of an earlier time. If labels come late, give each a `delay`.",
-    "  # ONNX and Keras exports have no past: for those, propose with --plain.",
+    "  # An ONNX export takes them as inputs, and Keras refuses them. --plain leaves them out.",
 ]
 
 
@@ -122,6 +122,7 @@ def propose(
             each.keys["names"] += "_"
     keys: dict[str, Any] = {
         "input": _reading(sample, options, both),
+        "derive": _own_markers(sample, both, names),
         "label": [{"column": name} | each.settings for name, each in targets_by_name.items()],
         "filter": [{"column": n, "present": True} for n, g in targets_by_name.items() if g.gaps],
         "time": _time_rule(sample, guesses, names) if appends or past else None,
@@ -134,9 +135,13 @@ def propose(
     lines = [_comment(f"Proposed from the first {sample.rows:,} rows. Check each guess.")]
     lines += [_comment(f"Check: {doubt}") for doubt in doubts]
     lines += [_comment(about_past)] if about_past else []
-    lines.append(f"version: {2 if any('expr' in each.keys for each in past) else 1}")
+    has_sql = "derive" in keys or any("expr" in each.keys for each in past)
+    lines.append(f"version: {2 if has_sql else 1}")
     if "input" in keys:
         lines += ["input:", *(f"  {key}: {dump_yaml(each)}" for key, each in keys["input"].items())]
+    if "derive" in keys:
+        lines += ["derive:", "  # These words are values in other columns, and missing only here."]
+        lines += [f"  - {dump_yaml(each)}" for each in keys["derive"]]
     lines += _label_lines(keys.get("label", []), [each.reason for each in targets.values()])
     lines += [f"{key}: {dump_yaml(keys[key])}" for key in ("filter", "time") if key in keys]
     lines += [*split.lines, "features:"]
@@ -250,22 +255,41 @@ def _doubts_about_files(sample: Sample) -> list[str]:
 def _doubts_about_columns(
     sample: Sample, guesses: dict[str, Guess | LabelGuess], names: dict[str, str]
 ) -> list[str]:
-    markers = sorted({marker for each in guesses.values() for marker in each.missing})
     by_doubt, gaps = defaultdict(list), []
     for name, each in guesses.items():
         if each.doubt:
             by_doubt[each.doubt].append(names[name])
-        # A marker holds for the whole table, also where it may be a value.
-        for marker in markers:
-            if marker not in each.missing and marker in sample.columns.get(name, ()):
-                doubt = f"has {marker[:30]!r} read as missing, which it means in another column"
-                by_doubt[doubt].append(names[name])
         if isinstance(each, LabelGuess) and each.gaps:
             gaps.append(
                 f"{each.gaps:,} of the first {sample.rows:,} rows have no {names[name]}. "
                 "The recipe's `filter` drops such rows."
             )
     return [*(f"{_columns(columns)} {doubt}." for doubt, columns in by_doubt.items()), *gaps]
+
+
+def _common_markers(sample: Sample, guesses: dict[str, Guess | LabelGuess]) -> set[str]:
+    """The words for a missing value that are a value in no column, as `NA` is among countries."""
+    markers = {marker for each in guesses.values() for marker in each.missing}
+    for name, each in guesses.items() if markers else ():
+        if isinstance(each, LabelGuess) or each.ops is not None:
+            markers -= (markers - each.missing).intersection(sample.columns.get(name, ()))
+    return markers
+
+
+def _own_markers(
+    sample: Sample, guesses: dict[str, Guess | LabelGuess], names: dict[str, str]
+) -> list[dict[str, str]]:
+    """A derivation for each column that has other words for a missing value than all have."""
+    common, derivations = _common_markers(sample, guesses), []
+    for name, each in guesses.items():
+        if (own := each.missing - common) and (
+            isinstance(each, LabelGuess) or each.ops is not None
+        ):
+            sql = '"' + names[name].replace('"', '""') + '"'
+            for marker in sorted(own):
+                sql = f"nullif({sql}, '{marker}')"
+            derivations.append({"name": names[name], "expr": sql})
+    return derivations
 
 
 def _reading(
@@ -276,7 +300,7 @@ def _reading(
     if sample.layout.is_positional:
         width = len(sample.layout.columns) - len(sample.layout.constants)
         reading |= {"columns": f"column_1..column_{width}", "header": False}
-    if markers := {marker for each in guesses.values() for marker in each.missing}:
+    if markers := _common_markers(sample, guesses):
         reading["missing"] = sorted({*options.missing, *markers})
     if marks := [g.thousands for g in guesses.values() if isinstance(g, Guess) and g.thousands]:
         reading["thousands"] = marks[0]

@@ -262,3 +262,18 @@ def test_criteos_recipe_is_the_default_under_its_own_headers_alone(tmp_path):
     assert run("click", *(f"int_{n}" for n in range(13)), *(f"cat_{n}" for n in range(26))) == 3
     with pytest.raises(BadInput, match="--label"):
         run("label", *(f"x{n}" for n in range(39)))
+
+
+@pytest.mark.parametrize("click", [CLICKS, [*CLICKS[:-1], "NA"]], ids=["labelled", "with a gap"])
+def test_a_word_for_missing_among_numbers_stays_a_value_among_countries(encoded, click):
+    countries, prices = (
+        drawn(["NA", "DE", "", "null"]),
+        drawn(["NA", "1.5", "20.25", "", "null"], seed=3),
+    )
+
+    found = encoded(click=click, country=countries, **{"net price": prices})
+
+    count = len(found["click"])
+    assert count == 300 - click.count("NA")
+    assert same_groups(found["country"], [each.replace("null", "") for each in countries[:count]])
+    assert same_groups(found["net price"], [each.strip("NAnul") for each in prices[:count]])
