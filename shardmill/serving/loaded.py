@@ -168,6 +168,8 @@ class LoadedPlan:
             except FastPathMiss as unusual:
                 if unusual.args:  # a few columns are quicker to explain than all
                     self._batch(self._with_joins(()), unusual.args, rows, context, route.context)
+        if self.observed is not None and any(share.needs.aggregates for share in shares):
+            self.observed.catch_up()
         if shares:
             recent = None if events is None else self._events(events)
             for share in shares:

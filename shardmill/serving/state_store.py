@@ -23,6 +23,7 @@ from shardmill.kernels.grouping import grouped
 from shardmill.kernels.missing import is_present_in
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 from shardmill.recipe.time_rules import Group
+from shardmill.serving.events.index import Taken
 from shardmill.serving.events.observed import MAIN, ObservedEvents
 from shardmill.serving.mapped import Arrays, Indexes
 
@@ -94,9 +95,11 @@ class StateStore:
         """Give each request what some aggregates gave a training row with its key and time."""
         wanted = [pair for pair in self._key_states if pair[0].name in aggregates]
         names = [aggregate.name for aggregate, _ in wanted]
-        by_log = self.observed.seen_by(requests, names) if self.observed is not None else {}
+        observed = self.observed if self.observed is not None and len(self.observed) else None
+        is_plain = observed is not None and observed.are_plain(names)
+        by_log = observed.seen_by(requests, names) if observed and not is_plain else {}
         earlier = [each for each in (by_log.pop(MAIN, None), events) if each]
-        own_times = self._times(requests, earlier)
+        own_times = self._times(requests, earlier, events)
         for aggregate, stored in wanted:
             batches, times, entering = [*earlier, requests], own_times, earlier
             if aggregate.log:
@@ -105,15 +108,17 @@ class StateStore:
             elif isinstance(aggregate, HistoryAggregate) and isinstance(aggregate.rule, Group):
                 entering = batches
             keys = pa.concat_arrays([aggregate.keys(batch).cast(pa.string()) for batch in batches])
-            distinct = TokenTable()
-            codes = distinct.add(text_of(keys))
+            table = TokenTable()
+            codes, distinct = table.add(text_of(keys)), table.tokens()
             aggregator = aggregate.aggregator(self._engine)
-            aggregator.key_state = stored.of(distinct.tokens())
-            values, include_mask = _taken(aggregate, entering, len(keys))
-            has_key = is_present_in(keys)
-            include_mask = include_mask & has_key
-            result = aggregator.update_unsorted(Events(codes, times, values), include_mask)
-            result = result.take(pa.array(np.arange(len(keys)), mask=~has_key))
+            aggregator.key_state = stored.of(distinct)
+            has_key, before = is_present_in(keys), []
+            if observed and is_plain and len(times):
+                before = observed.taken(aggregate, distinct, int(times.min()))
+            new, include_mask = _events_of(aggregate, before, entering, codes, times)
+            include_mask[(first := len(new.codes) - len(keys)) :] &= has_key
+            result = aggregator.update_unsorted(new, include_mask)
+            result = result.take(pa.array(first + np.arange(len(keys)), mask=~has_key))
             for batch in batches:
                 batch.annotations[aggregate.name], result = (
                     result[: len(batch.rows)],
@@ -122,14 +127,18 @@ class StateStore:
                 if aggregate.name == event_names.SESSION:
                     batch.name_sessions(batch.annotations[aggregate.name])
 
-    def _times(self, requests: Batch, events: Sequence[Batch]) -> Array:
-        """The times of the events, then of the requests. One with none is at the present."""
+    def _times(self, requests: Batch, events: Sequence[Batch], given: Batch | None) -> Array:
+        """The times of the events, then of the requests. One with none is at the present.
+
+        That is after the events that are `given` with it, which come last.
+        """
         fitted = self._engine.fitted
         last = fitted.last_time or 0
         earlier = last + 1 + np.arange(sum(len(each.rows) for each in events))
         if events and fitted.recipe.time:
             earlier = np.concatenate([each.times for each in events if each.times is not None])
-        now = int(earlier.max(initial=last)) + 1
+        now = int(earlier[-len(given.rows) :].max() if given and len(given.rows) else last) + 1
+        now = max(now, last + 1, self.observed.present if self.observed is not None else now)
         now = max(now, present_time(fitted)) if fitted.recipe.time else now
         asked = np.full(len(requests.rows), now) if requests.times is None else requests.times
         times = np.r_[earlier, np.where(asked == LATEST, now, asked)].astype(np.int64)
@@ -142,15 +151,26 @@ class StateStore:
         return np.asarray(times)
 
 
-def _taken(aggregate: Aggregate, entering: Sequence[Batch], count: int) -> tuple[pa.Table, Array]:
-    """The values of so many rows, and a mask of those that later rows see.
+def _events_of(
+    aggregate: Aggregate,
+    before: Sequence[Taken],
+    entering: Sequence[Batch],
+    codes: Array,
+    times: Array,
+) -> tuple[Events, Array]:
+    """Some observed events and then some rows, with a mask of those that later rows see.
 
-    Only the first enter the state. The others need not have their columns.
+    Of the rows, only the first batches enter the state. The others need not have their columns.
     """
-    parts = list(map(aggregate.take, entering))
-    rest = count - sum(len(each.rows) for each in entering)
+    parts = [(each.values, np.ones(len(each.codes), np.bool_)) for each in before]
+    parts += map(aggregate.take, entering)
+    rest = len(codes) - sum(len(each.rows) for each in entering)
     blank = aggregate.blank(rest)
     missing = {name: unchunked(blank[name]) for name in blank.column_names}
     parts.append((missing, np.zeros(rest, np.bool_)))
-    columns = {name: pa.concat_arrays([part[name] for part, _ in parts]) for name in missing}
-    return pa.table(columns), np.concatenate([include_mask for _, include_mask in parts])
+    events = Events(
+        np.concatenate([*(each.codes for each in before), codes]),
+        np.concatenate([*(each.times for each in before), times]),
+        pa.table({name: pa.concat_arrays([own[name] for own, _ in parts]) for name in missing}),
+    )
+    return events, np.concatenate([include_mask for _, include_mask in parts])

@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -218,3 +219,15 @@ def test_a_shared_store_knows_its_dataset_its_copies_and_its_password(
     with running_redis(tmp_path, port, "s3cret"):
         transformer.observe(day_rows(4))
         assert rows_seen(transformer, user="user04x") == 24
+
+
+def test_an_event_from_tomorrow_does_not_empty_the_windows_of_the_present(tmp_path):
+    days = Days(
+        tmp_path, features=[*FEATURES, COUNT | {"window": COUNT["window"] | {"over": "1h"}}]
+    )
+    days.add(1)
+    transformer, now = days.load().transformer(), int(time.time())
+
+    transformer.observe([day_rows(1)[3] | {"time": now + ahead} for ahead in (-9, 9, DAY)])
+
+    assert rows_seen(transformer) == 2

@@ -1,12 +1,14 @@
 """One log's observed events in memory, by key."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.engine.aggregators import take_column
 from shardmill.engine.batch import Batch
+from shardmill.engine.events.keyed_aggregates import Aggregate, Columns
 from shardmill.engine.side_table import key_of
 from shardmill.kernels.buffers import Array, text_of
 from shardmill.kernels.missing import is_present_in
@@ -19,34 +21,72 @@ By = tuple[str, ...]
 GROWTH = 8
 
 
+class Taken(NamedTuple):
+    """Some events as an aggregate takes them. A code is a place among the keys asked for."""
+
+    codes: Array
+    times: Array
+    values: Columns
+
+
 class _RowsByKey:
-    """For each key, the rows of a table that have it."""
+    """For each key, the rows of a batch that have it, in order."""
 
     def __init__(self, batch: Batch, by: By) -> None:
         keys, self._keys = key_of(batch.rows, by, whole_only=True), TokenTable()
-        has_key = is_present_in(keys)
-        codes = self._keys.add(text_of(keys))[has_key]
-        self._rows = batch.rows.input_row_numbers[has_key][np.argsort(codes)]
-        self._bounds = np.r_[0, np.cumsum(np.bincount(codes, minlength=len(self._keys)))]
+        rows = np.flatnonzero(is_present_in(keys))
+        codes = self._keys.add(text_of(keys))[rows]
+        self._rows = rows[np.argsort(codes, kind="stable")]
+        self._counts = np.r_[np.bincount(codes, minlength=len(self._keys)), 0]
+        self._ends = self._counts.cumsum()
 
-    def find(self, keys: pa.Array) -> Array:
-        found = np.unique(self._keys.find(text_of(keys)))
-        found = found[found >= 0]
-        starts, counts = self._bounds[found], self._bounds[found + 1] - self._bounds[found]
-        places = np.arange(counts.sum()) + (starts - np.cumsum(counts) + counts).repeat(counts)
-        return np.asarray(self._rows[places])
+    def find(self, keys: pa.Array) -> tuple[Array, Array]:
+        """The rows of some distinct keys, each with its key's place among them."""
+        found = self._keys.find(text_of(keys))
+        counts = self._counts[found]
+        codes = np.arange(len(found)).repeat(counts)
+        return codes, self._rows[
+            np.arange(len(codes)) + (self._ends[found] - counts.cumsum())[codes]
+        ]
 
 
-class _Segment(NamedTuple):
-    table: pa.Table
-    by_key: dict[By, _RowsByKey]
+class _Segment:
+    """Some events that came one after another."""
+
+    def __init__(
+        self, table: pa.Table, batch: Batch, keys: Collection[By], plain: Sequence[Aggregate]
+    ) -> None:
+        assert batch.times is not None
+        self.table, self._times = table, batch.times
+        # With `explode`, one event is several rows.
+        self._events = batch.rows.input_row_numbers
+        self._by_key = {by: _RowsByKey(batch, by) for by in keys}
+        self._taken = {aggregate.name: aggregate.take(batch) for aggregate in plain}
+
+    def with_keys(self, keys: Mapping[By, pa.Array]) -> pa.Table:
+        rows = np.concatenate([self._by_key[by].find(own)[1] for by, own in keys.items()])
+        return self.table.take(np.unique(self._events[rows]))
+
+    def taken(self, aggregate: Aggregate, keys: pa.Array, since: int) -> Taken | None:
+        values, enters = self._taken[aggregate.name]
+        codes, rows = self._by_key[aggregate.by].find(keys)
+        is_seen = enters[rows] & (self._times[rows] >= since)
+        if not len(rows := rows[is_seen]):
+            return None
+        columns = {name: take_column(column, rows) for name, column in values.items()}
+        return Taken(codes[is_seen], self._times[rows], columns)
 
 
 class EventIndex:
-    """Segments never change, so threads may search while one other adds."""
+    """Segments never change, so threads may search while one other adds.
 
-    def __init__(self, reader: EventReader, keys: Collection[By]) -> None:
-        self._reader, self._keys = reader, keys
+    What the `plain` aggregates take from an event depends on no other, and so is computed once.
+    """
+
+    def __init__(
+        self, reader: EventReader, keys: Collection[By], plain: Sequence[Aggregate]
+    ) -> None:
+        self._reader, self._keys, self._plain = reader, keys, plain
         self._segments: tuple[_Segment, ...] = ()
 
     def __len__(self) -> int:
@@ -58,15 +98,14 @@ class EventIndex:
         while segments and len(segments[-1].table) < GROWTH * len(table):
             table, batch = pa.concat_tables([segments.pop().table, table]).combine_chunks(), None
         batch = batch or self._reader.batch(table)
-        segments.append(_Segment(table, {by: _RowsByKey(batch, by) for by in self._keys}))
-        self._segments = tuple(segments)
+        self._segments = (*segments, _Segment(table, batch, self._keys, self._plain))
+
+    def taken(self, aggregate: Aggregate, keys: pa.Array, since: int) -> list[Taken]:
+        """What a plain aggregate takes from the events of some distinct keys, from a time on."""
+        found = (segment.taken(aggregate, keys, since) for segment in self._segments)
+        return list(filter(None, found))
 
     def find(self, keys: Mapping[By, pa.Array] | None) -> Batch | None:
         """In their order of arrival, the events that have any of some keys. None stands for all."""
-        tables = []
-        for table, by_key in self._segments:
-            if keys is None:
-                tables.append(table)
-            elif len(rows := np.concatenate([by_key[by].find(own) for by, own in keys.items()])):
-                tables.append(table.take(np.unique(rows)))
-        return self._reader.batch(pa.concat_tables(tables)) if tables else None
+        tables = [each.table if keys is None else each.with_keys(keys) for each in self._segments]
+        return self._reader.batch(pa.concat_tables(tables)) if any(map(len, tables)) else None

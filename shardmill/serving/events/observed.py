@@ -22,7 +22,7 @@ from shardmill.errors import BadInput, ShardmillError, nearest_name
 from shardmill.kernels.buffers import Array
 from shardmill.plan.plan import Plan
 from shardmill.recipe.durations import nanoseconds_in
-from shardmill.serving.events.index import By, EventIndex
+from shardmill.serving.events.index import By, EventIndex, Taken
 from shardmill.serving.events.reader import EventReader
 from shardmill.serving.events.store import PAGE, STORE_VERSION, EventStore, Header, StoredEvent
 from shardmill.serving.request import EVENTS, Request
@@ -30,6 +30,7 @@ from shardmill.serving.request import EVENTS, Request
 MAIN = ""
 # An event that is further ahead has a wrong clock, and no publication would take it over.
 FURTHEST_AHEAD = nanoseconds_in("7d")
+CLOCK_SKEW = nanoseconds_in("1m")
 # Stands for the time of an event that the recipe does not admit.
 NO_TIME = np.iinfo(np.int64).min
 
@@ -64,11 +65,18 @@ class ObservedEvents:
         self._store, self._own, self._plan = store, own, engines[MAIN].fitted.plan
         self.readers = {log: EventReader(engine) for log, engine in engines.items()}
         self._aggregates = {each.name: each for each in stored_aggregates(self._plan)}
+        inner = {name: _inner_keys(self._plan, own) for name, own in self._aggregates.items()}
+        self._plain = {name for name, keys in inner.items() if not keys}
+        self._need_all = {n for n, keys in inner.items() if keys - self._keys_of(MAIN, [n])}
+        plain = [own for name, own in self._aggregates.items() if name in self._plain]
         self._indexes = {
-            log: EventIndex(reader, self._keys_of(log, self._aggregates))
+            log: EventIndex(
+                reader,
+                self._keys_of(log, self._aggregates),
+                [each for each in plain if (each.log or MAIN) == log],
+            )
             for log, reader in self.readers.items()
         }
-        self._need_all = {n for n, own in self._aggregates.items() if _mixes_keys(self._plan, own)}
         self._lock, self._last, self._header = threading.Lock(), 0, Header()
         self._header_text: str | None = None
         # The events that the store no longer needs, by id, with their numbers.
@@ -78,6 +86,13 @@ class ObservedEvents:
 
     def __len__(self) -> int:
         return sum(map(len, self._indexes.values()))
+
+    @property
+    def present(self) -> int:
+        """A time just after the newest event. One with a wrong clock must not empty all windows."""
+        now = time.time_ns()
+        is_simulated = any(end > now for end in self._own.ends.values())
+        return (self.newest if is_simulated else min(self.newest, now + CLOCK_SKEW)) + 1
 
     def add(
         self, log: str, events: Request, event_id: str | None, required: Collection[str]
@@ -103,9 +118,17 @@ class ObservedEvents:
         added = self._store.add(contents) if contents else 0
         return Observation(added, len(new) - added, admitted - len(new), len(ids) - admitted)
 
+    def are_plain(self, aggregates: Collection[str]) -> bool:
+        """Whether what some aggregates take from an event depends on no other event."""
+        return self._plain.issuperset(aggregates)
+
+    def taken(self, aggregate: Aggregate, keys: pa.Array, earliest: int) -> list[Taken]:
+        """The events of some distinct keys that a plain aggregate may show rows from a time on."""
+        since = max(earliest - aggregate.reach, NO_TIME) if aggregate.reach else NO_TIME
+        return self._indexes[aggregate.log or MAIN].taken(aggregate, keys, since)
+
     def seen_by(self, requests: Batch, aggregates: Collection[str]) -> dict[str, Batch]:
-        """By log, the events that some aggregates need for some requests."""
-        self.catch_up()
+        """By log, the events that any aggregates need for some requests."""
         found, needs_all = {}, not self._need_all.isdisjoint(aggregates)
         for log, index in self._indexes.items():
             if len(index) and (own := self._keys_of(log, aggregates)):
@@ -219,14 +242,12 @@ def _ids_of(events: Request, log: str, column: str | None) -> list[str]:
     return [xxhash.xxh3_128_hexdigest(f"{log} {own}".encode()) for own in given]
 
 
-def _mixes_keys(plan: Plan, aggregate: Aggregate) -> bool:
-    """Whether an aggregate's events have values that depend on the pasts of other keys."""
+def _inner_keys(plan: Plan, aggregate: Aggregate) -> set[By]:
+    """The keys of the sessions, histories and windows that an aggregate's events depend on."""
     node = next((each for each in plan.own_look_backs if each.aggregate == aggregate.name), None)
     if not node or not node.look_back:
-        return False
-    inner, sessions = node.inputs[0].lineage, plan.recipe.sessions
-    keys = {each.look_back.by for each in inner if each.look_back}
+        return set()
+    keys = {each.look_back.by for each in node.inputs[0].lineage if each.look_back}
     tests = (name for test in getattr(node.look_back, "where", ()) for name in test.columns)
-    if sessions and sessions.name in {*node.inputs[0].columns_as(), *tests}:
-        keys |= set() if sessions.name in aggregate.by else {sessions.by}
-    return bool(keys - {aggregate.by})
+    read, sessions = {*aggregate.by, *node.inputs[0].columns_as(), *tests}, plan.recipe.sessions
+    return keys | {sessions.by} if sessions and sessions.name in read else keys
