@@ -66,6 +66,8 @@ def _dask(options: JobOptions, pool: WorkerPool, run_id: str) -> Iterator[Execut
     with ExitStack() as stack:
         # Dask has its workers give back every freed page, which makes ours twice as slow.
         stack.enter_context(config.set({f"{WORKER_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": None}))
+        # Its profiler calls `sys._current_frames`, which can deadlock Python 3.11 (gh-106883).
+        stack.enter_context(config.set({"distributed.worker.profile.enabled": False}))
         runner = stack.enter_context(prefect_dask.DaskTaskRunner(**_cluster(options)))
         try:
             client = runner.client

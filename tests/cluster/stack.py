@@ -66,6 +66,7 @@ class Stack:
         foreign = ("AWS_", "FSSPEC_", "PREFECT_", "SHARDMILL_")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         self._environment = inherited | {"DO_NOT_TRACK": "1", "no_proxy": HOST}
+        self._environment["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"  # see scaling.md
 
     def start_s3(self):
         if not (weed := shutil.which("weed")):

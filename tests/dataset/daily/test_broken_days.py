@@ -218,7 +218,7 @@ def test_a_feature_that_needs_a_lost_input_is_not_added(tmp_path, feature):
     (days.inputs / "day01.csv").unlink()
     days.recipe["features"] = [*FEATURES, feature]
 
-    with pytest.raises(BadInput, match=f"new feature {feature['names']} .* without append"):
+    with pytest.raises(BadInput, match=f"new feature {feature['names']}\\. .* without append"):
         days.add(2)
     with pytest.raises(BadInput, match="would be wrong without the days before"):
         days.run(accept=feature["names"])

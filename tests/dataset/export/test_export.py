@@ -107,7 +107,7 @@ def test_a_model_that_does_not_fit_is_refused(tmp_path, export):
     [
         ({"ops": {"hash": 5}}, "Feature item: the op `hash` cannot be exact in ONNX"),
         ({"ops": {"categorify": {"unseen_buckets": 2}}}, "`unseen_buckets` needs a hash"),
-        ({"ops": "categorify", "history": {"by": "day", "last": 2}}, "the history item needs"),
+        ({"ops": {"hash": 5}, "history": {"by": "day", "last": 2}}, "the op `hash` cannot be"),
     ],
 )
 def test_what_cannot_be_exact_is_refused_by_name(tmp_path, export, feature, message):
