@@ -210,8 +210,8 @@ class Transformer:
         """
         return self.switch_to(read_manifest(self.loaded.fitted.root), allow_refit=allow_refit)
 
+    # For the server, which checks a manifest first. With no docstring, the manual leaves it out.
     def switch_to(self, latest: Manifest, *, allow_refit: bool = False) -> bool:
-        """`refresh`, to a manifest that the caller has read and checked."""
         loaded, served, number = self._current
         root = loaded.fitted.root
         if served and state_of(latest) == state_of(served):
@@ -228,7 +228,6 @@ class Transformer:
 
     @property
     def loaded(self) -> LoadedPlan:
-        """The publication that is being served."""
         return self._current.loaded
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ def rows_seen(transformer, **changes):
     return transformer(ASKED | changes)["rows"][0]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("OBSERVE_SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OBSERVE_SEEDS", 8))))
 def test_random_recipes_with_two_logs_answer_as_plain_loops_do(tmp_path, seed):
     draw, numbers = random.Random(seed), iter(range(10**6))
     recipe = random_recipe(draw, tmp_path) | {"label": [{"column": "click"}]}

@@ -30,8 +30,9 @@ def days(tmp_path):
     return days
 
 
-def test_a_day_with_repeats_disorder_a_kill_and_a_publication(tmp_path, store):
-    replay(tmp_path, store, count=2000, step=3600)
+def test_a_day_with_repeats_disorder_a_kill_and_a_publication(tmp_path):
+    """The slow suite plays a whole day, on Redis too."""
+    replay(tmp_path, None, count=2000, step=3600)
 
 
 def test_json_arrow_a_token_and_bad_requests(days):

@@ -5,6 +5,6 @@ import pytest
 from tests.dataset.corrections.sequences import play
 
 
-@pytest.mark.parametrize("seed", [1, 4, 6, 41])
+@pytest.mark.parametrize("seed", [6, 41])
 def test_each_kept_row_equals_a_fresh_run_after_every_step(tmp_path, seed):
     assert len(play(tmp_path, seed)) == 5

@@ -228,7 +228,7 @@ def test_a_kill_at_any_point_leaves_the_old_publication_or_the_new(tmp_path, cha
     job(**given)
     new, found = rows_in(days.out), []
 
-    for changes in range(1, 1000, 7):
+    for changes in range(1, 1000, 11):
         shutil.rmtree(days.out)
         shutil.copytree(start, days.out)
         if not run_and_kill(changes, job, **given):

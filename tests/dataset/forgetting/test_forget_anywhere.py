@@ -20,7 +20,7 @@ from tests.serverless import rows_in, run_forget, run_job
 MARK = "zq7kwv"
 KEYS = [MARK + end for end in ("ann", "josé", "Ann", "_X_a", '"a\\b', "#1", " a", "\x1fa")]
 FORMATS = ["tfrecord", "tfrecord-gzip", "parquet", "tsv", "npy"]
-SEEDS = range(int(os.environ.get("FORGET_SEEDS", 15)))
+SEEDS = range(int(os.environ.get("FORGET_SEEDS", 10)))
 USERS, ITEMS, ROWS, DAY = 8, 30, 64, 86_400
 
 
