@@ -208,7 +208,7 @@ class Transformer:
         Raises:
             BadInput: If the dataset was fitted anew, without `allow_refit`.
         """
-        return self.switch_to(read_manifest(self.loaded.fitted.root), allow_refit=allow_refit)
+        return self.switch_to(read_manifest(self.loaded_plan.fitted.root), allow_refit=allow_refit)
 
     # For the server, which checks a manifest first. With no docstring, the manual leaves it out.
     def switch_to(self, latest: Manifest, *, allow_refit: bool = False) -> bool:
@@ -227,7 +227,7 @@ class Transformer:
         return True
 
     @property
-    def loaded(self) -> LoadedPlan:
+    def loaded_plan(self) -> LoadedPlan:
         return self._current.loaded
 
     def __reduce__(self) -> tuple[Any, ...]:

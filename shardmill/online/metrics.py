@@ -37,14 +37,14 @@ class Metrics:
             ("publication", "The one being served.", lambda: transformer.publication),
         ):
             Gauge(name, meaning, **own).set_function(value)
-        self._unseen_ids = transformer.loaded, _unseen_ids(transformer.loaded)
+        self._unseen_ids = transformer.loaded_plan, _unseen_ids(transformer.loaded_plan)
 
     def count_events(self, observation: Observation) -> None:
         for outcome, count in observation._asdict().items():
             self._events.labels(outcome).inc(count)
 
     def count_ids(self, features: Mapping[str, Array]) -> None:
-        if (loaded := self._transformer.loaded) is not self._unseen_ids[0]:
+        if (loaded := self._transformer.loaded_plan) is not self._unseen_ids[0]:
             self._unseen_ids = loaded, _unseen_ids(loaded)
         for name, (places, first, end) in self._unseen_ids[1].items():
             if len(values := features[name]):
@@ -61,11 +61,11 @@ class Metrics:
         return self._totals[1] / max(self._totals[0], 1)
 
     def _age(self) -> float:
-        observed = self._transformer.loaded.observed
+        observed = self._transformer.loaded_plan.observed
         return float("nan") if observed is None else time.time() - observed.newest / SECOND
 
     def _observed(self) -> float:
-        return len(self._transformer.loaded.observed or ())
+        return len(self._transformer.loaded_plan.observed or ())
 
 
 def _unseen_ids(loaded: LoadedPlan) -> dict[str, Array]:

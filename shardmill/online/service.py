@@ -60,7 +60,7 @@ class Service:
             self.metrics.is_behind.set(bool(self.why_behind))
 
     def _catch_up(self) -> None:
-        if (observed := self.transformer.loaded.observed) is not None:
+        if (observed := self.transformer.loaded_plan.observed) is not None:
             observed.catch_up()
 
     def _switch(self) -> None:

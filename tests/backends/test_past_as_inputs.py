@@ -104,7 +104,7 @@ def test_every_built_in_recipe_that_does_not_hash_is_exported(shared, tmp_path, 
         with pytest.raises(BadInput, match="`hash` cannot be exact"):
             exported()
     else:
-        features = shardmill.load(tmp_path / "out").transformer().loaded.features
+        features = shardmill.load(tmp_path / "out").transformer().loaded_plan.features
         assert {f"features.{each}" for each in features} <= {
             o.name for o in exported().graph.output
         }
