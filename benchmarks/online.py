@@ -100,6 +100,7 @@ def _over_http(python: Path, url: str, requests: Any, events: list[Any], now: in
 
     ours = measure.shardmill("online", FOLDER / "out", "--store", url)
     feast = [python.with_name("feast"), "--chdir", FOLDER, "serve", "--no-access-log"]
+    feast += ["--max-requests", 0]  # or it restarts its worker after each thousand
     for name, command, as_request, as_events in (
         ("shardmill", ours, our_request, lambda own: ("/events", {"events": own})),
         ("Feast", feast, their_request, their_events),

@@ -32,18 +32,21 @@ class Service:
         self.transformer = open_transformer(root, manifest, "error", names, observing)
         self._sizes, self._number = fitted.embedding_sizes(), self.transformer.publication
         self.metrics = Metrics(self.transformer)
+        # One request at a time: several would only hand the GIL to and fro at every small kernel.
+        self._answering = threading.Lock()
         self._following, self._version = threading.Lock(), ""
         # Why the latest publication is not the one served, and why the store cannot be read.
         self.why_behind = self.store_problem = ""
 
     def features(self, rows: Any, context: Any) -> tuple[dict[str, Array], int]:
         """A request's features, and the publication that they come from."""
-        try:
-            features, number = self.transformer.answer(rows, context=context)
-        except Outdated:  # another server has been quicker
-            self.follow()
-            features, number = self.transformer.answer(rows, context=context)
-        self.metrics.count_ids(features)
+        with self._answering:
+            try:
+                features, number = self.transformer.answer(rows, context=context)
+            except Outdated:  # another server has been quicker
+                self.follow()
+                features, number = self.transformer.answer(rows, context=context)
+            self.metrics.count_ids(features)
         return features, number
 
     def observe(self, events: Any, log: str | None) -> Observation:

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
@@ -12,6 +13,7 @@ _UNITS |= {"d": 24 * _UNITS["h"], "w": 168 * _UNITS["h"]}
 MAX_DURATION = 36_500 * _UNITS["d"]
 
 
+@lru_cache(maxsize=256)
 def nanoseconds_in(duration: str | None) -> int:
     """The length of a duration such as `90s` or `1.5h`. None is no time at all."""
     if duration is None:

@@ -114,6 +114,7 @@ class _Route(NamedTuple):
     # What the program leaves to the batch engine, and the same for when it cannot be used.
     rest: list[_Share]
     everything: list[_Share]
+    at_once: list[_Share]
 
 
 class LoadedPlan:
@@ -170,6 +171,8 @@ class LoadedPlan:
                     self._batch(self._with_joins(()), unusual.args, rows, context, route.context)
         if self.observed is not None and any(share.needs.aggregates for share in shares):
             self.observed.catch_up()
+        if shares and rows.count == 1 and not arrays:  # for one row, the context is no saving
+            shares = route.at_once
         if shares:
             recent = None if events is None else self._events(events)
             for share in shares:
@@ -249,6 +252,7 @@ class LoadedPlan:
             Program(self.fitted, self._steps, stacked, packs, context) if stacked else None,
             self._shares([o for o in self._outputs if o.name not in covered], context),
             self._shares(self._outputs, context),
+            self._shares(self._outputs, frozenset()),
         )
 
     def _shares(self, outputs: list[OutputFeature], context: frozenset[str]) -> list[_Share]:
