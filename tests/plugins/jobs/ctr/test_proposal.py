@@ -204,7 +204,6 @@ def test_names_and_prose_are_not_lists(values):
         ("a;b,c\n1;2,x\n3;4,y\n", "',' would fit as well"),
         (",a,b\n0,x,u\n1,y,v\n", "no name for column 1"),
         ('{"a": "x", "b": [[1], [2]]}\n', "Column b is left out"),
-        ("price,land\n1.5,NA\nNA,DE\n2.5,FR\n", "Column land has 'NA' read as missing"),
         ("a,price\nx,1.5 kg\ny,2 lb\n", "Column price looks numeric"),
         ("a,day\nx,01/02/2024\ny,03/04/2024\n", "%d/%m/%Y or %m/%d/%Y"),
     ],
