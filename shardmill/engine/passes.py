@@ -21,11 +21,10 @@ from shardmill.kernels import buffers
 from shardmill.kernels.token_table import TokenTable
 from shardmill.plan.plan import Plan
 from shardmill.plan.readings import readings_of
-from shardmill.storage import store
 from shardmill.tables import scanning
 from shardmill.tables.coded import Dictionary
 from shardmill.tables.format import RawRows
-from shardmill.tables.row_copies import is_copy
+from shardmill.tables.row_copies import is_copy, require_unchanged_input
 from shardmill.tables.rows import Rows
 
 Result = TypeVar("Result")
@@ -128,7 +127,7 @@ class Pass:
 
         if not (stored := self._stored):
             yield from self._in_turn(shard, from_input, self._reads(shard))
-            store.require_unchanged(shard.file)
+            require_unchanged_input(shard)
             return
         # Threads of their own wait for the disk, so that the cores do not.
         with closing(WorkerPool(min(len(shard.blocks), 2))) as readers:
@@ -151,7 +150,7 @@ class Pass:
 
     def _read_again(self, shard: Shard, block: Block) -> RawRows:
         raw = next(self._reads(shard.model_copy(update={"blocks": (block,)})))()
-        store.require_unchanged(shard.file)
+        require_unchanged_input(shard)
         return raw
 
     def _tables(self) -> dict[str, TokenTable]:

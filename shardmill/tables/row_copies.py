@@ -113,3 +113,12 @@ def _read(uri: str, start: int, end: int) -> pa.Buffer:
     content = pa.allocate_buffer(end - start)
     store.read_into(uri, start, memoryview(content))
     return content
+
+
+def require_unchanged_input(shard: Shard) -> None:
+    """Refuse a shard whose file changed while it was read.
+
+    A copy is our own and has been verified. Its change time moves with each link to it.
+    """
+    if not is_copy(shard):
+        store.require_unchanged(shard.file)

@@ -15,7 +15,7 @@ from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables.file_reader import FileReader, named_by_origin
 from shardmill.tables.format import READERS, RawRows, Wanted, shapes_of
-from shardmill.tables.row_copies import is_copy, reads_of_copy
+from shardmill.tables.row_copies import is_copy, reads_of_copy, require_unchanged_input
 from shardmill.tables.rows import Rows
 from shardmill.tables.stored import stored_types
 from shardmill.tables.values import Notation
@@ -198,7 +198,7 @@ def map_rows(
     for result in task.map(apply, reads):
         yield result
         task.advance(1 / len(shard.blocks))
-    store.require_unchanged(shard.file)
+    require_unchanged_input(shard)
 
 
 def reads_of(

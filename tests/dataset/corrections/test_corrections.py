@@ -1,13 +1,16 @@
 """Restated days, late rows and new features: what is written again, and what that needs."""
 
 import json
+import os
 from itertools import pairwise
+from uuid import uuid4
 
 import pandas as pd
 import pytest
 
 import shardmill
 from shardmill import BadInput, ShardmillError
+from shardmill.stages.ctr import erasing
 from tests.days import DAY, FEATURES, START, Days, day_rows
 from tests.serverless import rows_in, run_forget, run_job, run_restate
 
@@ -330,3 +333,16 @@ def test_a_day_whose_rows_are_all_filtered_out_changes_no_row(tmp_path):
 
     assert days.run(accept="day03.csv").manifest.dropped == {"filtered": 50}
     assert days.rows() == before
+
+
+def test_a_copy_of_rows_may_gain_a_link_while_it_is_read(tmp_path, monkeypatch):
+    days, real = logged(tmp_path, 3, SPENT), erasing.copied_shard
+
+    def linked(root, file, *args):
+        shard = real(root, file, *args)
+        os.link(shard.file.uri, tmp_path / uuid4().hex)
+        return shard
+
+    monkeypatch.setattr(erasing, "copied_shard", linked)
+
+    assert run_forget(days.out, "user", ["user07x"]).rows == 144
