@@ -38,6 +38,10 @@ class InProcess:
     """Runs a task as Prefect does: from its record if the cache policy keeps that, else afresh."""
 
     def submit(self, task, inputs):
+        if not isinstance(task.result_storage, os.PathLike | str):  # a bucket's are not kept
+            with restoring_values():
+                result = json.loads(json.dumps(task.fn(**inputs)))
+            return SimpleNamespace(result=lambda: result, state=SimpleNamespace(name="Completed"))
         key = task.cache_policy.compute_key(None, inputs, {})
         record, state = Path(task.result_storage, key), SimpleNamespace(name="Cached")
         if not record.exists():

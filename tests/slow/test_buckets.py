@@ -32,7 +32,12 @@ def test_histories_and_windows_go_on_from_a_bucket(stack, ctr, shared, tmp_path)
         summary = ctr(url, out, rows_per_shard=100, executor=stack.address, **settings)
 
     assert summary.rows == 600
-    assert data_of(in_bucket(stack, out)) == data_of(published(tmp_path / "out"))
+    # A snapshot, like the manifest, has the inputs' addresses.
+    remote, local = (
+        {name: own for name, own in data_of(each).items() if not name.startswith(".publications")}
+        for each in (in_bucket(stack, out), published(tmp_path / "out"))
+    )
+    assert remote == local
 
 
 def test_ten_seconds_without_the_s3_server_change_nothing(stack, disturbed):

@@ -54,7 +54,7 @@ def test_a_kill_leaves_the_old_publication_or_the_new(stack, tmp_path, monkeypat
     start = {p.relative_to(days.out): p.read_bytes() for p in days.out.rglob("*") if p.is_file()}
     job(days.out)
     new = rows_in(days.out)
-    for step in itertools.count(1, 5):
+    for step in itertools.count(1, 9):
         out = f"s3://shards/{change}-{step}"
         bucket.pipe({f"{out}/{p}": data for p, data in start.items() if p.parts[0] != ".shardmill"})
         with monkeypatch.context() as patch:

@@ -135,12 +135,18 @@ class Sequence:
         self.pending, self.deleted = [], {}
         # By feature, the token that each id has stood for.
         self.holders = {}
+        # The items that only expired rows had, which a feature that is added then cannot learn.
+        self.unlearnt = set()
 
     def play(self, steps):
         for _ in range(4):
             self._deliver_day()
-        if "from" in self.state.recipe["label"][0] and not self._has_a_conversion():
-            self._deliver("orders", "sure.csv", self.pending[0][2])  # one class would be refused
+        if "from" in self.state.recipe["label"][0]:  # a first run with one class is refused
+            if not any(self._first_labels()):
+                self._deliver("orders", "sure.csv", self.pending[0][2])
+            if all(self._first_labels()):
+                row = self._rows(1, START, START)[0] | {"user": "", "item": "none"}
+                self._deliver("shown", "none.csv", [row])
         self._run()
         actions = [self.append] * 3 + [self.late_rows, self.restate] * 2
         actions += [self.new_feature, self.expire, self.forget, self.roll_back, self.finish]
@@ -148,11 +154,11 @@ class Sequence:
             self.steps.append((action := self.draw.choice(actions)).__name__)
             action()
 
-    def _has_a_conversion(self):
+    def _first_labels(self):
         state = copy.deepcopy(self.state)
         for log, name, rows in self.pending:
             state.files[log][name], state.ends[log][name] = rows, START + 3 * DAY
-        return any(row["bought"] for row in state.expected(set())[0].values())
+        return [row["bought"] for row in state.expected(set())[0].values()]
 
     def append(self):
         self._deliver_day(overlap=self.draw.choice([0, 0, 5]))
@@ -392,24 +398,32 @@ class Sequence:
             old = {row["n"] for name in gone for row in state.files["shown"].get(name, ())}
             state.expired |= (expected.keys() & old) - found.keys()
             expected, waiting = state.expected(self.forgotten)
+            rows = state.rows_of("shown") + state.rows_of("orders")
+            self.unlearnt |= {row["item"] for row in rows} - {r["item"] for r in expected.values()}
         assert found.keys() == expected.keys(), found.keys() ^ expected.keys()
         for number, row in expected.items():
             assert found[number].keys() == row.keys()
             for name, value in row.items():
-                assert self._is_same(found[number][name], value), (number, name, found[number], row)
+                assert self._is_same(found[number][name], value, name), (
+                    number,
+                    name,
+                    found[number],
+                    row,
+                )
         return waiting
 
-    def _is_same(self, found, expected):
+    def _is_same(self, found, expected, name):
         if isinstance(expected, list):
-            return len(found) == len(expected) and all(map(self._is_same, found, expected))
+            same = map(self._is_same, found, expected, [name] * len(found))
+            return len(found) == len(expected) and all(same)
         if isinstance(found, float):
             if expected in (None, ""):
                 return math.isnan(found)
             return math.isclose(found, expected, rel_tol=1e-6, abs_tol=1e-6)
         # Under a split, a token has no id until a row of train has it.
-        return found == expected or (
-            found is None and (not expected or "split" in self.state.recipe)
-        )
+        may_be_unseen = not expected or "split" in self.state.recipe
+        may_be_unseen |= name.startswith("g") and expected in self.unlearnt
+        return found == expected or (found is None and may_be_unseen)
 
     def _check(self):
         manifest = read_manifest(str(self.out))
@@ -452,7 +466,7 @@ class Sequence:
         for name, value in as_rows(dataset.transform(request))[0].items():
             if name in dataset.embedding_sizes:
                 value = dataset.tokens(name, [value]).tolist()[0]
-            assert self._is_same(value, expected[0][name]), (name, value, expected[0])
+            assert self._is_same(value, expected[0][name], name), (name, value, expected[0])
 
 
 def play(folder, seed, steps=5):
