@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from shardmill.core.contents import ContentIndex
 from shardmill.core.manifest import Manifest, StoredFile, verify
-from shardmill.dataset.daily.journal import Day, Journal, Publication
+from shardmill.dataset.daily.journal import JOURNAL, Day, Journal, Publication, journal_of
 from shardmill.dataset.daily.new_features import ABSENT
 from shardmill.dataset.daily.recording import continued_journal, facts_of
 from shardmill.dataset.forgetting import rewriting
@@ -33,10 +33,13 @@ def roll_back(run: Run, number: int) -> Manifest:
     root = run.workspace.root
     if not (current := run.workspace.published()):
         raise BadInput(f"{root} holds no dataset. Give the output of a run.")
-    target = snapshot_of(run.workspace.history, current, number).manifest
-    if target == current:
+    history = run.workspace.history
+    # Asked first, since the rollback itself may have pushed that publication out of those kept.
+    latest = journal_of(current).publications[-1] if JOURNAL in current.details else None
+    if number in (history.number_of(current), latest and latest.rolled_back_to):
         run.info(f"Nothing to do: publication {number} is the current one.")
         return current
+    target = snapshot_of(history, current, number).manifest
     if target.job != JOB:
         _intact(root, list(target.files), number)
         return publish_again(run, current, target)
@@ -47,9 +50,6 @@ def roll_back(run: Run, number: int) -> Manifest:
         )
     today, today_profiles = state_of(root, current)
     now = continued_journal(current, today, today_profiles["rows"])
-    if number == now.publications[-1].rolled_back_to:
-        run.info(f"Nothing to do: publication {number} is the current one.")
-        return current
     fitted, profiles = state_of(root, target)
     then = continued_journal(target, fitted, profiles["rows"])
     files = _intact(root, files_of_days(target), number)

@@ -242,3 +242,13 @@ def test_a_kill_at_any_point_leaves_the_old_publication_or_the_new(tmp_path, cha
         }
 
     assert set(found) == {0, 1}
+
+
+def test_a_rollback_to_the_oldest_publication_can_be_run_again(tmp_path):
+    days = Days(tmp_path)
+    days.add(1, 2, keep_publications=2)
+    run_rollback(days.out, 1)
+
+    assert "Nothing to do" in run_rollback(days.out, 1).notes[0]
+    assert "Nothing to do" in run_rollback(days.out, 3).notes[0]
+    assert (days.days_kept(), days.load().publication) == ([1], 3)
