@@ -7,9 +7,10 @@ from shardmill.engine.events.keyed_aggregates import stored_aggregates
 from shardmill.engine.state import Fitted, load_fitted
 from shardmill.errors import ShardmillError
 from shardmill.serving.events.observed import MAIN
-from shardmill.serving.events.places import place_of, stores_of
+from shardmill.serving.events.places import stores_of
 from shardmill.serving.events.store import Header
 from shardmill.serving.loaded import LoadedPlan
+from shardmill.serving.mapped import place_of
 
 
 def can_observe(fitted: Fitted) -> bool:

@@ -154,6 +154,12 @@ class Fitted:
         )
         return digest(parts)
 
+    @property
+    def reading_identity(self) -> tuple[object, ...]:
+        """All that decides which rows there are and what they hold, before any fitted op."""
+        reading = self.recipe.model_dump(exclude={"name", "output", "shuffle"})
+        return reading, self.plan.schema, self.row_tables
+
     def of_log(self, name: str | None) -> "Fitted":
         """This state as a second log's plan sees it. None stands for the main log."""
         if name is None:

@@ -87,13 +87,16 @@ class Indexes:
                         _remove_all_but(folder, self._used)
 
 
+def place_of(root: str) -> str:
+    """One spelling of a dataset's location."""
+    return os.path.realpath(root) if store.is_local(root) else root.rstrip("/")
+
+
 def _folders_of(root: str) -> list[str]:
     """Where an output's indexes may lie, in order of preference."""
-    is_local = store.is_local(root)
-    folders = [Workspace(root).work_uri("serving")] if is_local else []
+    folders = [Workspace(root).work_uri("serving")] if store.is_local(root) else []
     with suppress(ShardmillError):  # the user has no home
-        place = os.path.realpath(root) if is_local else root.rstrip("/")
-        folders.append(str(home() / "serving" / digest(place)))
+        folders.append(str(home() / "serving" / digest(place_of(root))))
     return folders
 
 

@@ -392,3 +392,8 @@ def _rows_in(files: Sequence[StoredFile]) -> int:
         if file.role == "shard":
             rows[match[1] if match else file.name.partition(".")[0]] = file.rows or 0
     return sum(rows.values())
+
+
+def days_of_all_logs(publications: Iterable[Publication]) -> list[Day]:
+    """The days of the main log and the second ones, those that are left out too."""
+    return [day for each in publications for day in (*each.days, *each.log_days)]

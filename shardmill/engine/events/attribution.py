@@ -65,16 +65,7 @@ class CreditSpec:
 
     @property
     def cache_identity(self) -> object:
-        fitted = self.fitted
-        reading = fitted.recipe.model_dump(exclude={"name", "output", "shuffle"})
-        return (
-            reading,
-            fitted.plan.schema,
-            fitted.row_tables,
-            self.mode,
-            self.partitions,
-            self.labels,
-        )
+        return *self.fitted.reading_identity, self.mode, self.partitions, self.labels
 
 
 class Credits(Model):

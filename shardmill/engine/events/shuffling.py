@@ -52,13 +52,9 @@ class ShuffleSpec:
 
     @property
     def cache_identity(self) -> object:
-        fitted = self.fitted
-        reading = fitted.recipe.model_dump(exclude={"name", "output", "shuffle"})
         return (
-            reading,
-            fitted.plan.schema,
-            fitted.row_tables,
-            fitted.last_time,
+            *self.fitted.reading_identity,
+            self.fitted.last_time,
             self.mode,
             self.streams,
             self.partitions,

@@ -9,14 +9,10 @@ from shardmill.errors import ShardmillError
 from shardmill.serving.events.embedded import EmbeddedStore
 from shardmill.serving.events.redis import RedisStore
 from shardmill.serving.events.store import EventStore
+from shardmill.serving.mapped import place_of
 from shardmill.storage import store
 
 FOLDER, EMBEDDED, ADDRESS = ".online", "events.sqlite", ".url"
-
-
-def place_of(root: str) -> str:
-    """One spelling of a dataset's location."""
-    return os.path.realpath(root) if store.is_local(root) else root.rstrip("/")
 
 
 def open_store(root: str, url: str | None) -> EventStore | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardmill.core.history import KEPT_PUBLICATIONS
 from shardmill.core.manifest import InputFile, Manifest, StoredFile, TaskResult
-from shardmill.dataset.daily.journal import Day, Journal, journal_of
+from shardmill.dataset.daily.journal import Journal, days_of_all_logs, journal_of
 from shardmill.dataset.daily.new_features import ABSENT
 from shardmill.dataset.daily.records import RECORDS_FOLDER, record_names
 from shardmill.dataset.publications import rows_by_split
@@ -93,7 +93,11 @@ def publish_dataset(
         dropped=journal.dropped,
         contained=[
             *contained,
-            *(day.input for day in _of_all_logs(journal) if day.status != "skipped"),
+            *(
+                day.input
+                for day in days_of_all_logs(journal.publications)
+                if day.status != "skipped"
+            ),
         ],
         details=details,
         sections=[*audited, *sections_of_logs(fitted.recipe, journal), *proposed, *sections],
@@ -109,10 +113,6 @@ def publish_dataset(
         earlier_inputs=[day.input for day in earlier.counted if day.log and day.status == "kept"],
         **history,
     )
-
-
-def _of_all_logs(journal: Journal) -> list[Day]:
-    return [day for each in journal.publications for day in (*each.days, *each.log_days)]
 
 
 def _with_latest_split(

@@ -1,11 +1,17 @@
 """Publishing the rows of an earlier publication again, with the ids that the dataset has today."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from shardmill.core.contents import ContentIndex
 from shardmill.core.manifest import Manifest, StoredFile, verify
-from shardmill.dataset.daily.journal import JOURNAL, Day, Journal, Publication, journal_of
+from shardmill.dataset.daily.journal import (
+    JOURNAL,
+    Day,
+    Journal,
+    Publication,
+    days_of_all_logs,
+    journal_of,
+)
 from shardmill.dataset.daily.new_features import ABSENT
 from shardmill.dataset.daily.recording import continued_journal, facts_of
 from shardmill.dataset.forgetting import rewriting
@@ -54,8 +60,9 @@ def roll_back(run: Run, number: int) -> Manifest:
     then = continued_journal(target, fitted, profiles["rows"])
     files = _intact(root, files_of_days(target), number)
     if then.origin == now.origin:
-        files, then = _without_reused_ids(run, target, files, fitted, today, then)
-        fitted = _with_todays_ids(fitted, today)
+        grown = _with_todays_ids(fitted, today)
+        files, then = _without_reused_ids(run, target, files, fitted, grown, then)
+        fitted = grown
     else:
         run.note(
             f"Publication {number} had another fit, so its ids are back, and mean nothing to a "
@@ -67,7 +74,9 @@ def roll_back(run: Run, number: int) -> Manifest:
     if any(file.name == FEA_MAP for file in target.files):
         files += write_fea_map(run, fitted).files
     journal = _undoing(then, now, Publication(number=now.number + 1, **facts_of(fitted)), number)
-    if undone := [day for day in _days_of(journal.publications[-1:]) if day.status == "undone"]:
+    if undone := [
+        day for day in days_of_all_logs(journal.publications[-1:]) if day.status == "undone"
+    ]:
         run.info(f"Undone, and left out until they change: {counted(len(undone), 'input')}.")
     details = {name: target.details[name] for name in ("format", "schema")}
     details |= {"first_rows": [], ABSENT: target.details.get(ABSENT, {})}
@@ -119,11 +128,11 @@ def _without_reused_ids(
     target: Manifest,
     files: list[StoredFile],
     then: Fitted,
-    today: Fitted,
+    grown: Fitted,
     journal: Journal,
 ) -> tuple[list[StoredFile], Journal]:
     """The shards that come back, where a token whose id has passed to another is unseen."""
-    if not (reused := reused_ids(then, _with_todays_ids(then, today), journal.number)):
+    if not (reused := reused_ids(then, grown, journal.number)):
         return files, journal
     format_name, schema = target.details["format"], target.details["schema"]
     splits = dict.fromkeys(file.split for file in target.shards)
@@ -155,14 +164,14 @@ def _without_reused_ids(
 
 def _undoing(then: Journal, now: Journal, latest: Publication, number: int) -> Journal:
     """An earlier journal, followed by a publication that leaves out the inputs taken in since."""
-    known = {day.log for day in _days_of(then.publications)}
+    known = {day.log for day in days_of_all_logs(then.publications)}
     kept = {
-        log: ContentIndex(d.input for d in _days_of(then.publications) if d.log == log)
+        log: ContentIndex(d.input for d in days_of_all_logs(then.publications) if d.log == log)
         for log in known
     }
     undone = [
         Day(input=day.input, log=day.log, status="skipped" if day.status == "skipped" else "undone")
-        for day in _days_of(now.publications)
+        for day in days_of_all_logs(now.publications)
         if day.log in kept and not kept[day.log].find(day.input)
     ]
     # What the publications in between did to the ids stays on record.
@@ -186,7 +195,3 @@ def _undoing(then: Journal, now: Journal, latest: Publication, number: int) -> J
             "kept_publications": now.kept_publications,
         }
     )
-
-
-def _days_of(publications: Sequence[Publication]) -> list[Day]:
-    return [day for each in publications for day in (*each.days, *each.log_days)]
