@@ -2,17 +2,16 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from itertools import islice
 from pathlib import Path
 
+from benchmarks.logs import write_clicks
 from benchmarks.measure import Measured, measure, shardmill
 
 # Logs and the peers' environments are kept here between runs.
 DATA = Path(os.environ.get("BENCHMARK_DATA") or Path(tempfile.gettempdir(), "shardmill-benchmarks"))
-GENERATOR = Path(__file__).resolve().parents[2] / "shared/tools/make_criteo.py"
+PROGRAMS = Path(__file__).with_name("peers")
 OUT = DATA / "out"
 
 
@@ -20,9 +19,7 @@ def generated_log(rows: int) -> Path:
     path = DATA / f"log-{rows}/train.txt"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(
-            [sys.executable, GENERATOR, path.with_suffix(".part"), str(rows)], check=True
-        )
+        write_clicks(path.with_suffix(".part"), rows)
         path.with_suffix(".part").rename(path)
     return path
 

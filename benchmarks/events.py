@@ -1,9 +1,7 @@
-"""Histories and windows beside DuckDB and Polars, at two sizes, and on a log in random order."""
+"""Histories and windows beside DuckDB, at two sizes, and on a log in random order."""
 
 import argparse
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +9,28 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.click_logs import DATA, GENERATOR, OUT, level_the_ground, line, run_ours
+from benchmarks.click_logs import DATA, OUT, PROGRAMS, level_the_ground, line, run_ours
+from benchmarks.logs import write_events
 from benchmarks.measure import measure, running_server
 from benchmarks.rivals import python_with
 from shardmill.core.manifest import read_manifest
 from shardmill.tables.rebatch import rebatch
 
-TOOLS = GENERATOR.parent
-RECIPE = "--recipe", TOOLS.parent / "events/click-features.yaml"
-PEERS = {"duckdb": ("duckdb==2.0.1",), "polars": ("polars==2.2.0", "numpy")}
+RECIPE = """
+label: click
+time: {column: time, format: unix}
+features:
+  - {columns: user, ops: categorify}
+  - {columns: item, ops: {categorify: {shared: item}}}
+  - columns: item
+    names: history
+    history: {by: user, last: 20}
+    ops: {categorify: {shared: item}}
+  - {columns: click, names: rows_7d, window: {by: user, over: 7d, take: count}}
+  - {columns: click, names: rate_1d, window: {by: item, over: 1d, take: mean}}
+output: {format: parquet, id_type: int32}
+"""
+DUCKDB = ("duckdb==2.0.1",)
 BATCH_ROWS = 1 << 17
 
 
@@ -28,22 +39,20 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=20_000_000)
     rows = parser.parse_args(argv).rows
     log, tenth = generated_events(rows), generated_events(rows // 10)
+    (recipe := DATA / "events.yaml").write_text(RECIPE)
+    flags, python = ("--recipe", recipe), python_with("duckdb", DUCKDB)
     with running_server():
-        run_ours(tenth, *RECIPE)  # compiles the kernels
-        small = run_ours(tenth, *RECIPE)
+        run_ours(tenth, *flags)  # compiles the kernels
+        small = run_ours(tenth, *flags)
         line("shardmill", rows // 10, small)
-        line("shardmill, random order", rows, run_ours(_in_random_order(log), *RECIPE))
-        ours = run_ours(log, *RECIPE)
+        line("shardmill, random order", rows, run_ours(_in_random_order(log), *flags))
+        ours = run_ours(log, *flags)
         line("shardmill", rows, ours, f"{ours.wall / small.wall:.1f} times as long as a tenth")
-        for name, requirements in PEERS.items():
-            python, theirs = python_with(name, requirements), DATA / name
-            level_the_ground(log, theirs)
-            run = measure([python, TOOLS / "event_peers.py", name, log, theirs / "all.parquet"])
-            require_same_values(name, theirs / "all.parquet")
-            line(
-                name, rows, run, f"the same values; we are {run.wall / ours.wall:.1f} times as fast"
-            )
-            shutil.rmtree(theirs)
+    level_the_ground(log, theirs := DATA / "duckdb")
+    run = measure([python, PROGRAMS / "events_with_duckdb.py", log, theirs / "all.parquet"])
+    require_same_values("duckdb", theirs / "all.parquet")
+    line("duckdb", rows, run, f"the same values; we are {run.wall / ours.wall:.1f} times as fast")
+    shutil.rmtree(theirs)
     shutil.rmtree(OUT)
 
 
@@ -51,9 +60,7 @@ def generated_events(rows: int, days: int = 30) -> Path:
     """A folder with one CSV file for each day."""
     folder = DATA / (f"events-{rows}" if days == 30 else f"events-{rows}-in-{days}")
     if not folder.exists():
-        draft = folder.with_suffix(".part")
-        command = [sys.executable, TOOLS / "make_events.py", draft, str(rows), str(days)]
-        subprocess.run(command, check=True)
+        write_events(draft := folder.with_suffix(".part"), rows, days)
         draft.rename(folder)
     return folder
 

@@ -1,9 +1,7 @@
-"""The main job beside the fastest Polars program that we know, and beside hand-written C."""
+"""The main job beside the fastest Polars program that we know."""
 
 import argparse
 import shutil
-import subprocess
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -12,24 +10,21 @@ import pyarrow.parquet as pq
 import shardmill
 from benchmarks.click_logs import (
     DATA,
-    GENERATOR,
     OUT,
+    PROGRAMS,
     generated_log,
     level_the_ground,
     line,
     run_ours,
     slice_of,
 )
-from benchmarks.measure import Measured, measure, running_server
+from benchmarks.measure import measure, running_server
 from benchmarks.rivals import python_with
 
-PROGRAM = GENERATOR.with_name("click_peers.py")
+PROGRAM = PROGRAMS / "with_polars.py"
 REQUIREMENTS = ("polars==2.2.0", "numpy")
 THEIRS = DATA / "polars"
 BATCH_ROWS = 1 << 18
-C_PROGRAM = GENERATOR.with_name("click_limit.c")
-# It keeps every row in memory.
-MOST_ROWS_IN_C = 10_000_000
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -45,7 +40,7 @@ def main(argv: list[str] | None = None) -> None:
             # Polars runs between our runs, so that a slow spell is likely to hit both.
             ours = [run_ours(log, "--format", "parquet")]
             level_the_ground(log, THEIRS)
-            theirs = measure([python, PROGRAM, "polars", log, THEIRS / "train.parquet"])
+            theirs = measure([python, PROGRAM, log, THEIRS])
             ours += [run_ours(log, "--format", "parquet") for _ in range(2)]
             _require_same_ids(rows)
             line("Polars", rows, theirs, "gives the same ids")
@@ -54,20 +49,8 @@ def main(argv: list[str] | None = None) -> None:
             print(
                 f"{theirs.wall / median(run.wall for run in ours):.1f} times as fast, by the median"
             )
-            if rows <= MOST_ROWS_IN_C:
-                in_c = median(_run_c(log).user for _ in range(3))
-                own = median(run.user for run in ours)
-                print(f"User CPU: {own:.1f} s, {own / in_c:.2f} times the C program's {in_c:.1f} s")
     for folder in (OUT, THEIRS):
         shutil.rmtree(folder)
-
-
-def _run_c(log: Path) -> Measured:
-    level_the_ground(log, THEIRS)
-    program = THEIRS / "click_limit"
-    flags = "-O3", "-march=native", "-fopenmp"
-    subprocess.run(["gcc", *flags, C_PROGRAM, "-o", program], check=True)
-    return measure([program, log, THEIRS / "ids"])
 
 
 def _require_same_ids(rows: int) -> None:

@@ -1,7 +1,8 @@
 """One LightGBM on the recipe that `recipe init` proposes, and on skrub's `TableVectorizer`.
 
-It runs on each real labelled table in ../shared/data. A table with a time is trained on its first
-four fifths and scored on the last. The others give the mean of repeated five-fold cross-validation.
+It runs on two generated logs, or with --data on the public samples that `SAMPLES` names. A table
+with a time is trained on its first four fifths and scored on the last. The others give the mean of
+repeated five-fold cross-validation.
 """
 
 import argparse
@@ -20,6 +21,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import RepeatedStratifiedKFold
 
 import shardmill
+from benchmarks.click_logs import generated_log
+from benchmarks.events import generated_events
 from shardmill.core.names import bare
 from shardmill.core.table import TableInput
 from shardmill.plugins.jobs.ctr.proposal import propose
@@ -28,7 +31,6 @@ from shardmill.plugins.sources.table_files import table_files
 from shardmill.tables.copies import InputCopies
 from shardmill.tables.source import Selection
 
-DATA = Path(__file__).resolve().parents[2] / "shared/data"
 MARGIN = 0.005
 # A list becomes its length and a column for each of its commonest items. skrub gives text as many.
 LIST_COLUMNS = 30
@@ -43,7 +45,7 @@ class Table(NamedTuple):
 
 
 LIKED = ("4", "4.0", "4.5", "5", "5.0")
-TABLES = {
+SAMPLES = {
     "movielens-100k": Table("ml-100k/ml-100k.inter", "rating", LIKED, "timestamp"),
     "movielens-20k": Table("movielens_ratings_20k.csv", "rating", LIKED, "timestamp"),
     "adult": Table("adult_test.csv", "column_15", (">50K.",)),
@@ -60,13 +62,24 @@ TABLES = {
 }
 
 
+def samples_in(folder: Path) -> dict[str, Table]:
+    """Those of the public samples that a folder has."""
+    paths = {name: folder.resolve() / table.file for name, table in SAMPLES.items()}
+    return {name: SAMPLES[name]._replace(file=str(p)) for name, p in paths.items() if p.exists()}
+
+
+def generated_tables() -> dict[str, Table]:
+    return {
+        "events": Table(str(generated_events(50_000, days=1) / "day_01.csv"), "click", time="time"),
+        "clicks": Table(str(generated_log(10_000)), "column_1"),
+    }
+
+
 def read(table: Table, is_rich: bool) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A table as text, which both sides start from, and the keys of its proposed recipe."""
     options = TableInput()
     with tempfile.TemporaryDirectory() as folder:
-        files = table_files(
-            [str(DATA / table.file)], options, Selection(), InputCopies(folder)
-        ).files
+        files = table_files([table.file], options, Selection(), InputCopies(folder)).files
         keys = propose(files, options, [table.label], is_rich=is_rich).keys
         layout = sample_of(files, options, [table.label]).layout
         frame = pd.DataFrame(first_values(files[0], layout, options, 10**7)).rename(columns=bare)
@@ -145,13 +158,13 @@ def scores(table: Table, *, with_skrub: bool = True, is_rich: bool = True) -> np
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--data", type=Path, help="A folder with some of the public samples.")
     parser.add_argument("--plain", action="store_true", help="Propose as `--label` does.")
     args = parser.parse_args(argv)
     warnings.simplefilter("ignore")
     print(f"{'table':16} {'ours':>6} {'skrub':>6}  ahead by")
-    for name in args.only:
-        found = scores(TABLES[name], is_rich=not args.plain)
+    for name, table in (samples_in(args.data) if args.data else generated_tables()).items():
+        found = scores(table, is_rich=not args.plain)
         gaps = found[:, 0] - found[:, 1]
         error = f" ± {gaps.std(ddof=1) / np.sqrt(len(gaps)):.3f}" if len(gaps) > 1 else ""
         verdict = "  BEHIND" if gaps.mean() < -MARGIN else ""

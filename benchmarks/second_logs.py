@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from benchmarks.click_logs import DATA, OUT, level_the_ground, line, run_ours
-from benchmarks.events import PEERS, generated_events, require_same_values
+from benchmarks.click_logs import DATA, OUT, PROGRAMS, level_the_ground, line, run_ours
+from benchmarks.events import DUCKDB, generated_events, require_same_values
 from benchmarks.measure import measure, running_server
 from benchmarks.rivals import python_with
 
@@ -35,13 +35,13 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=20_000_000)
     rows = parser.parse_args(argv).rows
     log, small = generated_events(rows), generated_events(rows // 10)
-    recipe, python = _with_orders(log), python_with("duckdb", PEERS["duckdb"])
+    recipe, python = _with_orders(log), python_with("duckdb", DUCKDB)
     with running_server():
         run_ours(small, "--recipe", _with_orders(small), "--final")  # compiles the kernels
         ours = run_ours(log, "--recipe", recipe, "--final")
     line("shardmill", rows, ours)
     level_the_ground(log, theirs := DATA / "duckdb")
-    program = Path(__file__).parent / "peers/labels_with_duckdb.py"
+    program = PROGRAMS / "labels_with_duckdb.py"
     run = measure([python, program, log, recipe.with_name("orders"), theirs / "all.parquet"])
     require_same_values("duckdb", theirs / "all.parquet")
     line("duckdb", rows, run, f"the same values; we take {ours.wall / run.wall:.2f} of its time")

@@ -3,12 +3,11 @@
 import argparse
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from statistics import median
 
-from benchmarks.click_logs import DATA, GENERATOR
+from benchmarks.click_logs import DATA
+from benchmarks.logs import write_events
 from benchmarks.measure import Measured, measure, running_server, shardmill
 
 RECIPE = """
@@ -49,9 +48,8 @@ def _append_all(rows_per_day: int, compared: list[int]) -> None:
     from shardmill.flows.ctr import ctr
 
     shutil.rmtree(FOLDER, ignore_errors=True)
-    generator, days = GENERATOR.with_name("make_events.py"), compared[-1]
-    sizes = str(rows_per_day * days), str(days)
-    subprocess.run([sys.executable, generator, FOLDER / "year", *sizes], check=True)
+    days = compared[-1]
+    write_events(FOLDER / "year", rows_per_day * days, days)
     (FOLDER / "recipe.yaml").write_text(RECIPE)
     for day in range(1, days + 1):
         if day in compared:
