@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             spelling = name if name == positional else _flag(name)
             group.add_argument(spelling, **_settings(name, fields[name], name == positional))
     implied = ", ".join(f"{name}={value}" for name, value in options.script_parameters.items())
-    script = parser.add_argument_group(f"the replaced script's flags, which imply {implied}")
+    script = parser.add_argument_group(
+        "the pandas script's flags", implied and f"Either implies {implied}."
+    )
     for flag, name in options.script_flags.items():
         script.add_argument(f"--{flag}", metavar=_metavar(name))
 

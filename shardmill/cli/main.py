@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from shardmill.cli.importing import without_collecting
+from shardmill.cli.short_help import ShortHelp
 from shardmill.cli.text import as_text, printable
 from shardmill.errors import BadInput, ShardmillError, Stopped, explained, nearest_name
 from shardmill.options import FLOWS
@@ -18,7 +19,7 @@ FAILED, MISTAKE, STOPPED = 1, 2, 130
 # Each has a module with `add_arguments(parser)`, `run(args)`, and perhaps `render(result)`.
 COMMANDS = {
     "demo": ("demo", "run a job on generated data"),
-    "recipe": ("recipe", "propose a recipe from a table, or show a built-in one"),
+    "recipe": ("recipe", "propose a recipe for a table, or show the built-in ones"),
     **{name: ("job", job.summary) for name, job in FLOWS.items()},
     "inspect": ("inspect", "show a dataset's or file's schema, counts and first rows"),
     "audit": ("audit", "score each feature of a dataset, and find leaks and other faults"),
@@ -125,7 +126,8 @@ def parser_of(name: str) -> Parser:
     import_module(f"shardmill.cli.{module}").add_arguments(parser)
     general = parser.add_argument_group("every command")
     general.add_argument("--json", action="store_true", help="Print the result as JSON.")
-    general.add_argument("-h", "--help", action="help", help="Show this help.")
+    general.add_argument("-h", action=ShortHelp, nargs=0, help="Show the common options.")
+    general.add_argument("--help", action="help", help="Describe every option.")
     return parser
 
 

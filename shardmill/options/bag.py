@@ -19,6 +19,7 @@ class BagOptions(TableOptions):
     common: ClassVar[tuple[str, ...]] = ("bags", "fraction", "seed", "group", "write_files")
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
         "other kinds of bags": ("stratify", "replace", "folds"),
+        "written files": ("strip_qid",),
     }
 
     fraction: float = Field(

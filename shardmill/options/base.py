@@ -187,10 +187,12 @@ class FileOptions(JobOptions):
 
     inputs: Locations = Field(min_length=1, description="Files, folders, globs or URLs.")
     on_bad_row: Literal["stop", "skip"] = Field(
-        "stop", description="Stop at a malformed row, or set such rows aside and count them."
+        "stop", description="Stop at a malformed row, or set such rows aside in rejects/."
     )
     settle_seconds: float = Field(
-        2, ge=0, description="How long a file must be unchanged before it counts as complete."
+        2,
+        ge=0,
+        description="A file that changed within this many seconds counts as still being written.",
     )
 
     def skippable(self, max_bad_rows: int) -> int:
@@ -202,6 +204,7 @@ class TableOptions(FileOptions):
     """The options of a job that reads tables."""
 
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
+        "shards": ("rows_per_shard",),
         "finding the input": (
             "input_format", "input_options", "member", "snapshot", "query", "split",
         ),
@@ -209,11 +212,14 @@ class TableOptions(FileOptions):
             "delimiter", "header", "quoted", "escape", "encoding", "missing", "decimal",
             "thousands",
         ),
-        "bad rows": ("max_bad_rows",),
+        "bad rows": ("on_bad_row", "max_bad_rows"),
     }  # fmt: skip
 
     rows_per_shard: int = Field(
-        4_600_000, ge=1, le=1 << 60, description="The most rows in one shard."
+        4_600_000,
+        ge=1,
+        le=1 << 60,
+        description="The most rows in one shard. Each shard is cached and retried alone.",
     )
     input_format: Annotated[str, AfterValidator(READERS.checked)] | None = Field(
         None,
@@ -257,16 +263,18 @@ class TableOptions(FileOptions):
         None, description="The input's text encoding, such as cp1252 or utf-16. Default: utf-8."
     )
     missing: Annotated[list[str], BeforeValidator(as_list)] = Field(
-        [], description="Values that mean missing, besides an empty field."
+        [], description="Values that mean missing, such as NA, besides an empty field."
     )
     decimal: Literal[".", ","] | None = Field(
-        None, description="The decimal mark. Default: detected."
+        None, description="The mark before a fraction, as in 1.5 or 1,5. Default: detected."
     )
     thousands: Literal[",", ".", " ", "'"] | None = Field(
-        None, description="The mark between groups of digits. Default: none."
+        None,
+        description="The mark between groups of digits, as in 1,234. Default: any that cannot be "
+        "a decimal mark.",
     )
     max_bad_rows: Annotated[int, Field(ge=1)] | None = Field(
-        None, description="The most bad rows that may be set aside. Default: 100,000."
+        None, description="Stop after all if more rows than this are skipped. Default: 100,000."
     )
 
     def table_input(self, defaults: TableInput | None = None) -> TableInput:

@@ -17,7 +17,7 @@ from shardmill.core.names import names_a_file
 from shardmill.core.registries import WRITERS
 from shardmill.options.base import TableOptions
 from shardmill.options.locations import Location, anchored, as_list, as_text
-from shardmill.plugins.jobs.ctr.built_in import built_in_recipe, built_in_recipes
+from shardmill.plugins.jobs.ctr.built_in import built_in_recipe
 
 Format = Annotated[
     str,
@@ -60,12 +60,12 @@ class CtrOptions(TableOptions):
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.ctr.demo:write_click_log"
     warm_up: ClassVar[str] = "shardmill.plugins.jobs.ctr.warm_up:warm_up"
     head_start: ClassVar[str] = "shardmill.stages.ctr.head_start:head_start"
-    common: ClassVar[tuple[str, ...]] = ("label", "recipe", "format", "append", "rows_per_shard")
+    common: ClassVar[tuple[str, ...]] = ("label", "recipe", "format", "append")
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
-        "vocabularies": ("fitted", "fea_map"),
-        "appending": ("spare_share", "grow", "keep", "reuse_ids", "final"),
+        "appending": ("grow", "keep", "reuse_ids", "spare_share", "final"),
+        "checking each new day": ("accept", "skip", "max_unseen", "max_drift", "max_label_change"),
         "correcting the past": ("restate", "keep_publications"),
-        "checking each new day": ("max_unseen", "max_drift", "max_label_change", "accept", "skip"),
+        "vocabularies": ("fitted", "fea_map"),
     }
     paths: ClassVar[tuple[str, ...]] = ("inputs", "out", "recipe", "fitted", "trace")
     script_flags: ClassVar[dict[str, str]] = {"data_path": "inputs", "output_path": "out"}
@@ -73,14 +73,16 @@ class CtrOptions(TableOptions):
 
     label: Annotated[list[str], BeforeValidator(as_list)] = Field(
         [],
-        description="The column to predict, or several. A recipe is then proposed from the first "
-        "rows, run, and saved in the output as recipe.yaml to edit.",
+        description="The column to predict, or several. shardmill then chooses the features, and "
+        "saves its choices in the output as recipe.yaml, which you can edit.",
     )
     recipe: Annotated[str, BeforeValidator(as_text), AfterValidator(_name_or_location)] | None = (
         Field(
             None,
-            description="Which columns to read and how to encode them: a YAML file, or one of "
-            f"{', '.join(built_in_recipes())}. Default: criteo, unless a label is given.",
+            description="A YAML file that says which columns become which features. Or a built-in "
+            "recipe for a public dataset: criteo, avazu, movielens, or one in a trainer's layout, "
+            "such as criteo-torchrec. `shardmill recipe list` describes them. Default: the one "
+            "that `label` proposes, or with append the dataset's own, or else criteo.",
         )
     )
     format: Format | None = Field(
@@ -90,43 +92,46 @@ class CtrOptions(TableOptions):
     )
     fitted: Location | None = Field(
         None,
-        description="An earlier output folder, or a fea_map.pkl, whose vocabularies and statistics "
-        "encode these rows, as for a test set. Default: fit new ones.",
+        description="Encode these rows with the vocabularies and statistics of an earlier output "
+        "folder or a fea_map.pkl, as for a test set. Default: fit new ones.",
     )
     append: bool = Field(
         False,
-        description="Add only new files to the output. Published ids never change.",
+        description="Add the input files that are new to the output, and keep its shards and ids. "
+        "Each file counts as one day.",
     )
     spare_share: float = Field(
         0.25,
         ge=0,
         le=100,
-        description="With append: room in each vocabulary for values that first appear in later "
-        "files. 0.25 adds a quarter to its ids.",
+        description="With append: how many ids to set aside for values that first appear on later "
+        "days. With 0.25, a column of 1,000 values gets 250 spare ids.",
     )
     grow: bool = Field(
         False,
-        description="With append: enlarge a vocabulary whose spare ids have run out. No published "
-        "id moves, and the embedding table gets larger.",
+        description="With append: when a column's spare ids have run out, add more. No value "
+        "changes its id, but the model's embedding table must grow.",
     )
     keep: Annotated[str, AfterValidator(_window)] | None = Field(
         None,
-        description="With append: keep only the last inputs, as in 30, or those of the last days "
-        "by the recipe's time, as in 30d. Older shards leave the dataset. Default: keep all.",
+        description="With append: keep only the last 30 input files with 30, or the last 30 days "
+        "by the recipe's time with 30d. Older shards leave the dataset. Default: keep all.",
     )
     reuse_ids: bool = Field(
         False,
-        description="With keep: once spare ids have run out, give new tokens the ids of tokens "
-        "that occur in none of the days kept.",
+        description="With keep: give a new value the id of an old one that no kept day has, such "
+        "as a discontinued item, so that the embedding table need not grow. The model must then "
+        "reset that row of the table.",
     )
     final: bool = Field(
         False,
-        description="For a label from a second log: both logs are complete, so no row need wait.",
+        description="If labels come from a second log, such as orders, the newest rows wait for "
+        "theirs. This says that no more will come, and publishes every row.",
     )
     restate: Annotated[list[str], BeforeValidator(as_list)] = Field(
         [],
-        description="With append: corrected inputs, which replace the published ones of the same "
-        "name. Later rows that saw them are written again.",
+        description="With append: corrected files, which replace the published ones of the same "
+        "name. Later rows whose histories, windows or labels used them are written again.",
     )
     keep_publications: Annotated[int, Field(ge=1, le=1000)] | None = Field(
         None,
@@ -135,25 +140,28 @@ class CtrOptions(TableOptions):
     )
     max_unseen: Share | None = Field(
         None,
-        description="With append: hold back a day in which more than this share of a column's "
-        "values get the unseen id, as in 0.1. Default: hold it if the spare ids run out.",
+        description="With append: a value that has no id of its own is written as unseen. With "
+        "0.1, the run stops if that happens to over 10% of a column on a new day. Default: it "
+        "stops when the spare ids run out.",
     )
     max_drift: Share | None = Field(
         None,
-        description="With append: hold back a day in which more than this share of a column's "
-        "values lie elsewhere than in the days kept, as in 0.25. Default: only a broken day.",
+        description="With append: drift compares a column's histogram on a new day with that of "
+        "earlier days, where 0 means the same and 1 no overlap. The run stops at a drift above "
+        "this. Default: it warns above 0.25.",
     )
     max_label_change: Annotated[float, Field(ge=0)] | None = Field(
         None,
-        description="With append: hold back a day whose label rate differs from that of the days "
-        "kept by more than this share of it, as in 0.5. Default: if its odds change threefold.",
+        description="With append: how far a new day's label rate may move before the run stops. "
+        "With 0.5, a usual rate of 4% may go from 2% to 6%. Default: about threefold.",
     )
     accept: Annotated[list[str], BeforeValidator(as_list)] = Field(
-        [], description="With append: inputs to publish though they fail a check, by file name."
+        [],
+        description="With append: the names of input files to publish though a check stopped them.",
     )
     skip: Annotated[list[str], BeforeValidator(as_list)] = Field(
         [],
-        description="With append: inputs to leave out, by file name. Later runs leave them out "
+        description="With append: the names of input files to leave out. Later runs leave them out "
         "too, until their content changes.",
     )
     fea_map: bool = Field(

@@ -28,5 +28,6 @@ class ForgetOptions(JobOptions):
     encoding: str = Field("utf-8", description="That file's text encoding, such as utf-16.")
     also_unseen: bool = Field(
         False,
-        description="Where a key may have been written as unseen, erase every row with that id.",
+        description="A key that had no id of its own cannot be told from other rows with the "
+        "unseen id. This erases all such rows from the shards in doubt.",
     )

@@ -84,7 +84,9 @@ class OodTextOptions(JobOptions):
         "inputs", description="The column to sample: WordPiece tokens, phonemes or plain text."
     )
     pieces_from: str | None = Field(
-        None, description="A parallel column whose ## marks say which items join without a space."
+        None,
+        description="The column of WordPiece tokens beside a column of phonemes. Where a token "
+        "starts with ##, the phonemes in its place are joined without a space.",
     )
     speaker: Annotated[str, AfterValidator(_one_field)] = Field(
         "anything", description="What follows the | on every line."
@@ -123,9 +125,13 @@ class OodTextOptions(JobOptions):
         None, description="The most sentences to take from one row, such as an article."
     )
     drop_duplicates: bool = Field(False, description="Keep only the first of equal texts.")
-    exclude: Locations = Field([], description="Training lists, whose texts are dropped.")
+    exclude: Locations = Field(
+        [], description="The model's training lists. A text that is in one of them is dropped."
+    )
     symbol_map: BuiltInOrFile | None = Field(
-        None, description="Respell phonemes: styletts2, or a JSON file from symbols to others."
+        None,
+        description="Respell phonemes that the model lacks: styletts2, or a JSON file that maps "
+        "symbols to others.",
     )
     symbols: BuiltInOrFile | None = Field(
         None, description="The allowed characters: styletts2, a text file or a JSON list."

@@ -18,10 +18,10 @@ class SeqfileOptions(FileOptions):
 
     demo_data: ClassVar[str] = "shardmill.plugins.jobs.seqfile.demo:write_demo"
     demo_parameters: ClassVar[dict[str, Any]] = {"inputs": "demo:2000"}
-    common: ClassVar[tuple[str, ...]] = ("format", "columns", "decode", "quality", "on_bad_row")
+    common: ClassVar[tuple[str, ...]] = ("format", "columns", "decode", "on_bad_row")
     groups: ClassVar[dict[str, tuple[str, ...]]] = {
         "finding the input": ("split",),
-        "columns": ("classes", "text_as"),
+        "columns": ("classes", "text_as", "quality"),
         "sizes": ("bytes_per_shard", "max_record_bytes"),
         "bad rows": ("max_bad_rows",),
     }

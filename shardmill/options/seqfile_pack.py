@@ -35,7 +35,8 @@ class SeqfilePackOptions(JobOptions):
     resize: str | None = Field(
         None,
         description="The length of each image's shorter side, such as 256, or its width and "
-        "height, such as 224x224. Default: as it is.",
+        "height, such as 224x224. With values file, a JPEG stays one and any other file becomes a "
+        "PNG. Default: as it is.",
     )
     classes: Location | None = Field(
         None, description=f"{CLASSES_HELP} Default: the folders' names, in string order."
@@ -47,7 +48,7 @@ class SeqfilePackOptions(JobOptions):
     )
     quality: int = Field(95, ge=1, le=100, description="The quality of resized JPEG files.")
     layout: Literal["record", "block", "plain"] = Field(
-        "record", description="What is compressed as one stream."
+        "record", description="Compress each value as BigDL does, many records at once, or nothing."
     )
     codec: Literal["zlib", "gzip", "bzip2", "snappy", "lz4", "zstd"] = Field(
         "zlib", description="The compression."

@@ -32,19 +32,24 @@ class TokenizeOptions(TableOptions):
     )
     document_by: str | None = Field(
         None,
-        description="The rows with one value in this column form a document. "
-        "Default: each row is one.",
+        description="The rows with one value in this column, such as a card's payments, form a "
+        "document. Default: each row is one.",
     )
     gather: bool | None = Field(
         None,
-        description="Whether all rows with one value make one document, wherever they lie. "
-        "Default: yes, if they are not adjacent.",
+        description="Whether all rows with one value make one document, wherever they lie. Such "
+        "documents come in a seeded order. Otherwise each run of adjacent rows is one. "
+        "Default: yes, if a value returns later.",
     )
     sort_by: str | None = Field(
-        None, description="Gather each document's rows, in the order of these numbers or times."
+        None,
+        description="Sort each document's rows by this column of numbers or times. Ties keep "
+        "their order, and missing values come last. Default: the input's order.",
     )
     validation: Annotated[float, Field(gt=0, lt=1)] | None = Field(
-        None, description="The share of the documents to hold out for validation."
+        None,
+        description="The share of the documents to hold out as the split validation, such as 0.1. "
+        "The coder is fitted on both splits.",
     )
     floats: Literal["scaled", "exact"] = Field(
         "exact",
@@ -52,16 +57,16 @@ class TokenizeOptions(TableOptions):
     )
     min_count: Annotated[int, Field(ge=1)] | None = Field(
         None,
-        description="Labels that occur less often share one id, as do those that are new later. "
-        "Default: no such id.",
+        description="Categories that occur less often share the id of <|other|>, as do those that "
+        "are new later. 1 only reserves that id. Default: no such id.",
     )
     format: Literal["megatron", "tfrecord", "tfrecord-gzip", "parquet"] = Field(
         "megatron", description="How the ids are stored."
     )
     on_bad_value: Literal["refuse", "missing", "nearest"] = Field(
         "refuse",
-        description="Whether a value that has no ids makes its row bad, is encoded as missing, "
-        "or is clipped or cut short where NeMo would do that.",
+        description="What to do with a value that the coder has no ids for, such as a number out "
+        "of range: count its row as bad, encode it as missing, or clip or cut it as NeMo does.",
     )
     seed: int = Field(
         0,

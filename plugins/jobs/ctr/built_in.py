@@ -22,3 +22,8 @@ def built_in_recipe(name: str) -> Path:
     if name.lower() not in paths:
         raise BadInput(f"Unknown recipe {name!r}. {nearest_name(name, paths)} Or give a YAML file.")
     return paths[name.lower()]
+
+
+def purpose_of(name: str) -> str:
+    """What a built-in recipe is for, which the first line of its file says."""
+    return built_in_recipe(name).read_text().partition("\n")[0].removeprefix("# ")

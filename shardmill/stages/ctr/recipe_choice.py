@@ -59,8 +59,7 @@ def choose_recipe(run: Run, options: CtrOptions, published: Manifest | None) -> 
     uri = saved_recipe_uri(run)
     saved = store.read_bytes(uri) if store.exists(uri) else None
     is_criteo = not published or published.details.get("recipe", {}).get("name") == "criteo"
-    has_own = published and not is_criteo and (DECISIONS in published.details or saved)
-    if not options.label and not has_own:
+    if not options.label and is_criteo:
         return Choice(load_recipe("criteo"), is_default=True)
     if saved is not None and not _is_unedited(saved):
         run.info(f"Using {uri} as you have edited it. For a new proposal, delete it.")

@@ -1,5 +1,5 @@
-# For FuxiCTR, after the Avazu_x4_001 benchmark: train, valid and test Parquet with feature_map.json.
-# The split has the benchmark's shares, but not its rows.
+# Avazu's log for FuxiCTR: Parquet in three splits, and feature_map.json.
+# It follows the Avazu_x4_001 benchmark. The split has the benchmark's shares, but not its rows.
 version: 1
 name: avazu-fuxictr
 input:

@@ -1,4 +1,5 @@
-# Avazu's click log as TFRecord: 23 ids in one range, for one embedding table.
+# Avazu's log as TFRecord, for one embedding table.
+# All 23 columns share one range of ids.
 version: 1
 name: avazu
 input:

@@ -1,6 +1,6 @@
-# For FuxiCTR, after the Criteo_x4_001 benchmark: train, valid and test Parquet with feature_map.json.
+# Criteo's log for FuxiCTR: Parquet in three splits, and feature_map.json.
+# It follows the Criteo_x4_001 benchmark. The split has the benchmark's shares, but not its rows.
 # Ids: 0 pads, tokens follow by falling count, and unseen, rare and missing tokens come last.
-# The split has the benchmark's shares, but not its rows.
 version: 1
 name: criteo-fuxictr
 input:

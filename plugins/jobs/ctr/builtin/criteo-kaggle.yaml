@@ -1,5 +1,6 @@
-# The recipe `criteo` with the slot sizes of the 45.8M-row Kaggle file pinned, so that ids match
-# those of the usual pandas script on any part of it. A column that overflows its slot is refused.
+# Criteo's log with the ids of the usual pandas script.
+# It is the recipe `criteo` with the slot sizes of the 45.8M-row Kaggle file pinned, so that ids
+# match on any part of that file. A column that overflows its slot is refused.
 version: 1
 name: criteo-kaggle
 input:

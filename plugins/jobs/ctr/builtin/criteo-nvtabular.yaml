@@ -1,4 +1,5 @@
-# For Merlin, as NVTabular's Criteo example prepares it: Parquet with a column per feature.
+# Criteo's log for Merlin: Parquet, and schema.pbtxt.
+# It follows NVTabular's Criteo example, with a column per feature.
 # Ids: 0 pads, 1 is missing, 2 is unseen or rare, and tokens follow by falling count.
 # Fit on the training days, then encode the last day with --fitted.
 version: 1

@@ -1,6 +1,6 @@
-# For TensorFlow Model Garden's ranking trainer: TSV with the label, 13 floats and 26 ids.
-# Take its `vocab_sizes` from the manifest's slots. An unseen token gets the id after the last,
-# where the original's -1 is read as the commonest token.
+# Criteo's log for TensorFlow Model Garden's ranking trainer: TSV.
+# Each row has the label, 13 floats and 26 ids. Take `vocab_sizes` from the manifest's slots. An
+# unseen token gets the id after the last, where the original's -1 is read as the commonest token.
 version: 1
 name: criteo-tf-ranking
 input:

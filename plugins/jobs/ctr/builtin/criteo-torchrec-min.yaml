@@ -1,5 +1,5 @@
-# `criteo-torchrec` with the counts as TorchRec now computes them: ln(x - min + 2), where min is the
-# lowest value in all 13 columns.
+# Criteo's log for TorchRec, with counts as it computes them today.
+# This is `criteo-torchrec` with ln(x - min + 2), where min is the lowest value in all 13 columns.
 version: 1
 name: criteo-torchrec-min
 input:

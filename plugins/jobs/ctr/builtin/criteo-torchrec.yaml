@@ -1,5 +1,6 @@
-# For TorchRec and MLPerf's DLRM: day_0_dense.npy, day_0_sparse.npy and day_0_labels.npy for each
-# input file. Tokens take ids from 2, rare ones take 1, and 0 is unused.
+# Criteo's log for TorchRec and MLPerf's DLRM: NumPy files.
+# Each input, such as day_0, gives day_0_dense.npy, day_0_sparse.npy and day_0_labels.npy. Counts
+# become ln(x + 3). Tokens take ids from 2, rare ones take 1, and 0 is unused.
 version: 1
 name: criteo-torchrec
 input:

@@ -1,5 +1,9 @@
-# Criteo's click log as TFRecord: 1,000 equal-width buckets for each count, ids in order of first
-# appearance for each token, and one range of ids for all 39 columns.
+# Criteo's log as TFRecord, for one embedding table.
+# Each count gets 1,000 equal-width buckets in a slot of 1,001 ids, and missing counts as 0. Tokens
+# get ids in order of first appearance, then one for missing and one for unseen. Each of the 39
+# columns' ids start where the previous column's end.
+# Equal-width buckets suit counts badly, and cannot tell a missing count from 0. They are here for
+# models that were trained on the pandas script's ids. For a new model, use quantiles: 100.
 version: 1
 name: criteo
 input:

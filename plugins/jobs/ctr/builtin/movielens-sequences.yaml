@@ -1,5 +1,6 @@
-# MovieLens for next-item models: each rating with the 20 films that its user rated before it.
+# MovieLens for next-item models: Parquet, with each user's last 20 films.
 # As in the SASRec and BERT4Rec papers, it keeps the 5-core and leaves each user's last film out.
+# People rate several films in one second, and the papers take those in the file's order.
 version: 1
 name: movielens-sequences
 input: {columns: [user_id, item_id, rating, timestamp]}

@@ -1,4 +1,4 @@
-# MovieLens ratings, with each film's genres, as TFRecord. A rating of 4 or more counts as a like.
+# MovieLens ratings and genres as TFRecord. 4 stars or more is a like.
 version: 1
 name: movielens
 label: {column: rating, name: label, at_least: 4}
