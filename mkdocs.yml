@@ -4,6 +4,7 @@ site_dir: build/site
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
+  recipe_reference.py
   support_table.py
   __pycache__/
 not_in_nav: /source/
@@ -18,39 +19,21 @@ nav:
   - Start:
       - Overview: index.md
       - Tutorial: tutorial.md
-      - terms.md
-      - migrating.md
-  - The main job:
-      - ctr.md
-      - recipes.md
-      - report.md
-      - expressions.md
-      - events.md
-      - encoder.md
-      - daily.md
-      - corrections.md
-      - training.md
-      - serving.md
-      - online.md
-  - Other jobs:
-      - ood-text.md
-      - tokenize.md
-      - seqfile.md
-      - bagging.md
-  - Running it:
-      - deployments.md
-      - scaling.md
-      - performance.md
+  - Making features: [ctr.md, inputs.md, recipes.md, expressions.md, events.md, report.md, encoder.md]
+  - Keeping them current: [daily.md, corrections.md, forgetting.md]
+  - Using them: [training.md, serving.md, online.md]
+  - In production: [deployments.md, scaling.md]
+  - Other jobs: [ood-text.md, tokenize.md, seqfile.md, bagging.md]
   - Reference:
-      - inputs.md
-      - formats.md
       - commands.md
+      - recipe-reference.md
       - api.md
+      - formats.md
+      - terms.md
+      - performance.md
+      - migrating.md
       - changes.md
-  - Extending it:
-      - plugins.md
-      - contributing.md
-      - architecture.md
+  - Extending it: [plugins.md, contributing.md, architecture.md]
 
 # With --strict, each of these fails the build.
 validation:

@@ -17,7 +17,7 @@ OUTSIDE_LINK = re.compile(r"\]\(\.\./([^)#]+)")
 def on_files(files, config):
     pages = {"commands.md": commands_page()}
     for name, page in TOP_PAGES.items():
-        text = (ROOT / name).read_text().replace("](docs/", "](")
+        text = (ROOT / name).read_text().replace("](docs/", "](").replace('"docs/', '"')
         pages[page] = text.replace("](CHANGELOG.md", "](changes.md")
     for page in files.documentation_pages():
         for path in OUTSIDE_LINK.findall(page.content_string):

@@ -19,10 +19,18 @@ WARNINGS = {0: EMPTY, 1: CONSTANT}
 
 
 class Bucketize(FittedOp):
-    """A value's id is the number of edges that it reaches. Missing has the id after the last.
+    """Give a number the id of its bucket, which is how many edges are at or below it.
 
-    `uniform: N` puts N edges at equal steps above the minimum, the last at the maximum.
-    `quantiles: N` makes up to N buckets of equal share. `edges` gives them outright.
+    Example: `bucketize: {quantiles: 32}`.
+
+    Missing gets the id after the last bucket, or counts as `missing_as`. Give one of:
+
+    - `quantiles: N`, for up to N buckets of equal share. A value that fills a bucket has it to
+      itself. Edges are exact up to 65,536 distinct values, and past that `fitted/state.json` bounds
+      their `relative_error`.
+    - `uniform: N`, for N edges at equal steps above the minimum. x is first raised by 1e-8 +
+      1e-5·|x|, so that rounding does not put a value below its edge.
+    - `edges`, which lists them.
     """
 
     shorthand: ClassVar[str] = "uniform"

@@ -23,10 +23,19 @@ Part = Literal["padding", "missing", "unseen", "tokens"]
 
 
 class Categorify(VocabularyOp):
-    """Give each token an id. Tokens that are too rare, or new, get an unseen id.
+    """Give each token an id. Tokens that are new, or rarer than `min_count`, get an unseen id.
 
-    `layout` orders the parts of the id range. Without `missing` in it, missing counts as unseen.
-    `max_size` bounds the whole range and keeps the commonest tokens. Equal counts go by `ties`.
+    Example: `categorify: {order: frequency, min_count: 2}`.
+
+    - `max_size` bounds all ids, reserved ones included, and keeps the commonest tokens. Equal
+      counts go by `ties`, where `text_descending` is TensorFlow's rule.
+    - Unseen tokens are hashed into `unseen_buckets` ids.
+    - `layout` says which ids come first. Add `padding` to keep an id for it, or leave out `missing`
+      to give missing values the unseen id.
+    - Ops with one `shared` name share a vocabulary and a slot.
+    - `vocabulary` gives your own tokens in the order of their ids, as a list or a text file.
+
+    Counts are cached apart from these settings, so changing `min_count` reads no rows to fit.
     """
 
     order: Literal["first_seen", "frequency"] = "first_seen"

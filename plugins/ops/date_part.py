@@ -13,7 +13,14 @@ ERA_DAYS, DAYS_BEFORE_1970 = 146_097, 719_468
 
 
 class DatePart(TakesText, Op):
-    """One part of a time, in UTC, as a number. Sunday is weekday 0."""
+    """One part of a time, in UTC, as a number. Sunday is weekday 0.
+
+    Example: `date_part: hour`.
+
+    `format` is `iso`, `unix`, `unix_ms`, `excel` or a `strptime` pattern. `iso` also takes any
+    spelling that reads in only one way, such as `25 Dec 2026`, and refuses `03/04/2026`. A zone is
+    an offset, `UTC` or `GMT`.
+    """
 
     shorthand: ClassVar[str] = "part"
     part: Part

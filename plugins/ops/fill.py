@@ -13,7 +13,11 @@ from shardmill.tables.values import as_text
 
 
 class Fill(Op):
-    """Replace missing values. Text in quotes makes this an op on text: `fill: "0"`."""
+    """Replace missing values. As the last op, `fill: nan` writes them as NaN.
+
+    With a number, the column must hold numbers. Text in quotes, as in `fill: "0"`, makes this an op
+    on text.
+    """
 
     shorthand: ClassVar[str] = "value"
     keeps_order: ClassVar[bool] = True

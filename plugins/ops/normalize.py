@@ -31,7 +31,10 @@ def _state(shift: float, scale: float, has_values: bool) -> State:
 
 
 class Standardize(Affine):
-    """(x - mean) / deviation. `ddof: 1` takes the sample deviation, as pandas does."""
+    """(x - mean) / deviation. A constant column is only shifted.
+
+    `ddof: 1` takes the sample deviation, as pandas does.
+    """
 
     ddof: Literal[0, 1] = 0
 
@@ -46,7 +49,10 @@ class Standardize(Affine):
 
 
 class MinMax(Affine):
-    """(x - min) / (max - min). Later values may fall outside 0 to 1."""
+    """(x - min) / (max - min). A constant column is only shifted.
+
+    Later values may fall outside 0 to 1.
+    """
 
     def statistic(self) -> Range:
         return Range()

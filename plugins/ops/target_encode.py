@@ -17,8 +17,9 @@ from shardmill.tables.types import Kind
 class TargetEncode(TakesText, FittedOp):
     """A token's mean label, drawn toward the mean of all rows by `smoothing` imaginary rows.
 
-    A training row is encoded from the other folds alone, so its own label cannot leak into it.
-    Labels count to six decimal places, and may be up to 1e12 in size.
+    A training row is encoded from the other `folds` alone, so its own label cannot leak into it. A
+    request uses all folds. `target` names another label or a column of numbers. Values count to six
+    decimal places, and may be up to 1e12 in size.
     """
 
     gives: ClassVar[Kind] = Kind.NUMBER

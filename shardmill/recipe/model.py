@@ -101,7 +101,19 @@ WrittenOp = Annotated[NamedOp, PlainValidator(_parse_op), PlainSerializer(NamedO
 
 
 class Feature(Model):
-    """Ops to apply to each of `columns`, to the text that joins those in `cross`, or to `expr`."""
+    """Features made by `ops` from each of `columns`, from a `cross`, or from an SQL `expr`.
+
+    Example: `{columns: genres, ops: [split, categorify], pad_to: 8}`.
+
+    - `columns` names input columns, or earlier features that have `names`. `C1..C26` stands for 26.
+      Letter case, spaces and hyphens need not match. With no op, a column is kept as a number.
+    - `cross` joins its columns' values as text with `_X_`, as `tf.sparse.cross` does.
+    - `names` are the features' names, by default the columns'. Features with one `pack` name are
+      written side by side, as one list.
+    - `pad_to` pads a list at `pad_at`, or cuts it to the items that `keep` says. A history keeps
+      its latest. The schema gives the padding's value.
+    - Numbers are float32 unless `type` says otherwise.
+    """
 
     columns: Names = ()
     cross: Names = ()
@@ -111,11 +123,9 @@ class Feature(Model):
     pack: str | None = None
     pad_to: Annotated[int, Field(ge=1, le=10_000)] | None = None
     pad_at: Literal["start", "end"] = "end"
-    # Which items a longer list keeps. A history always keeps its latest.
     keep: Literal["first", "last"] = "first"
     history: History | None = None
     window: Window | None = None
-    # How numbers are written. Without it they are float32, which must not change a whole one.
     type: Literal["int64", "float64", "float32"] | None = None
 
     _one_or_many = field_validator("ops", mode="before")(_as_list)
@@ -153,11 +163,16 @@ class Feature(Model):
 
 
 class Derive(Model):
-    """A column made from others by `expr`, or by ops that learn nothing, or by both in turn."""
+    """A column made from a `column` or an SQL `expr`, by `ops` that learn nothing.
+
+    Example: `{column: country, ops: lower}`.
+
+    Without a `name`, it takes its column's place. One that reads a joined column is made after that
+    join.
+    """
 
     column: str | None = None
     expr: Sql | None = None
-    # Without a name, the result takes the column's place.
     name: str | None = None
     ops: tuple[WrittenOp, ...] = Field((), max_length=32)
 
@@ -184,14 +199,20 @@ class Derive(Model):
 
 
 class Log(Model):
-    """A second log, such as orders beside impressions. `path` is any input that a run accepts."""
+    """A second log, such as orders beside impressions, which others name in `from`.
+
+    Example: `orders: {path: orders/, time: paid_at}`.
+
+    `path` is any input that a run accepts, or a list of them, and is appended to like the main one.
+    `derive` can give a key the name that it has in the main log. `member`, `snapshot`, `query` and
+    `split` are as the flags of those names.
+    """
 
     path: Annotated[tuple[RecipePath, ...], BeforeValidator(_as_list)] = Field(min_length=1)
     time: Time
     input: TableInput = TableInput()
     derive: tuple[Derive, ...] = ()
     filter: tuple[Filter, ...] = ()
-    # As the flags of these names, for an archive, a table with snapshots, a database or a dataset.
     member: str | None = None
     snapshot: str | None = None
     query: str | None = None
@@ -202,14 +223,25 @@ LogName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]\w{0,39}$")]
 
 
 class Output(Model):
-    """How the shards are written."""
+    """How the shards are written.
+
+    Example: `{format: parquet, id_type: int32}`.
+
+    - With `shared_ids`, all features count in one range of ids, for one embedding table. Each
+      feature's slot starts where the previous one ends.
+    - `slot_sizes` pins the sizes of slots by feature. A feature that needs more ids is refused.
+    - `whole_files` writes one shard for each input file, under that file's name.
+    - `sidecar: merlin` writes `schema.pbtxt`, with each feature's type, ids and tags.
+    - `sidecar: fuxictr` writes `feature_map.json`, whose `dataset_id` is the output folder's name.
+      It leaves out text, packs of ids and lists without `pad_to`, with a warning, and refuses a
+      list whose padding id is not 0. The weight is `meta`, since it gives away the label. Sequences
+      have no `feature_encoder`, which suits DIN: to pool them, add one.
+    """
 
     format: str = "tfrecord"
     id_type: Literal["int32", "int64"] = "int64"
-    # All features count in one range of ids: each adds the sizes of the slots before it.
     shared_ids: bool = False
     slot_sizes: dict[str, PositiveInt] = {}
-    # One shard for each input file, under that file's name.
     whole_files: bool = False
     sidecar: Literal["fuxictr", "merlin"] | None = None
 
@@ -222,7 +254,7 @@ class Output(Model):
 class Recipe(Model):
     """Which columns become which features.
 
-    Its arguments are the keys of a YAML recipe, which docs/recipes.md describes.
+    Its arguments are the keys of a YAML recipe, which docs/recipe-reference.md describes.
 
     Example:
         ```python
@@ -242,10 +274,14 @@ class Recipe(Model):
     join: tuple[Join, ...] = ()
     filter: tuple[Filter, ...] = ()
     time: Time | None = None
-    # In place of `time`: the rows come oldest first.
-    order: Literal["input"] | None = None
-    # The fewest rows that each value of a column must have.
-    core: dict[str, PositiveInt] = {}
+    order: Literal["input"] | None = Field(
+        None, description="`order: input` stands in place of `time`: the rows come oldest first."
+    )
+    core: dict[str, PositiveInt] = Field(
+        {},
+        description="`{user: 5, item: 5}` drops the rows of users and items that have fewer than "
+        "five, until none is left. It gives up after 200 rounds.",
+    )
     sessions: Sessions | None = None
     split: Split | None = None
     group: Group | None = None

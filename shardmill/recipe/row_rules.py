@@ -85,9 +85,20 @@ def by_token(column: pa.Array, value_of: Any) -> Array:
 
 
 class Label(Model):
-    """0 or 1 as written, by lists of values, or by a threshold; or with `kind`, any number.
+    """What the model is to predict. With a list of labels, the other rules go by the first.
 
-    With `from`, it says what became of the row in a second log.
+    Example: `click`, or `{column: rating, name: liked, at_least: 4}`.
+
+    It is a `column` or an SQL `expr`. By default it must be 0 or 1, also spelt `true`, `false`,
+    `yes` or `no`, and anything else is a bad row. `positive` and `negative` list other values, and
+    `at_least` is a threshold. With `kind: number` it is any number, of a `type` as for a feature.
+
+    With `from`, it is 1 if an event of that second log is credited to the row. That takes the same
+    keys `on`, and a time at most `within` after the row's.
+
+    - Of several such rows, `credit` picks the last by default, or the first, or all.
+    - `take: sum` gives the sum of `column` over the row's events instead. `take: delay` gives the
+      seconds to the first, or `within` if there is none.
     """
 
     model_config = ConfigDict(serialize_by_alias=True)
@@ -99,15 +110,11 @@ class Label(Model):
     positive: Texts = ()
     negative: Texts = ()
     at_least: float | None = None
-    # For `kind: number`, as for a feature.
     type: Literal["int64", "float64", "float32"] | None = None
-    # An event of this log is credited to a row with its keys `on`, at most `within` before it.
     log: str | None = Field(None, alias="from")
     on: Names | None = None
     within: Duration | None = None
-    # Which of several such rows. Default: the last.
     credit: Literal["last", "first", "all"] | None = None
-    # In place of whether a row has any event: their sum of `column`, or the seconds to the first.
     take: Literal["sum", "delay"] | None = None
 
     @model_validator(mode="before")
@@ -201,10 +208,15 @@ class Label(Model):
 
 
 class Explode(Model):
-    """Make a row of each item in a row's list. Several columns' items are paired in order."""
+    """Make a row of each item in a row's list.
+
+    Example: `impressions`.
+
+    Several columns' items are paired in order, and unequal lengths make a bad row. Text is cut at
+    `separator`. The rows from one list stay in one split, and a request gives one item in each row.
+    """
 
     columns: Names = Field(min_length=1)
-    # For a column of text: what stands between its items.
     separator: Annotated[str, Field(min_length=1)] = " "
 
     @model_validator(mode="before")
@@ -214,18 +226,24 @@ class Explode(Model):
 
 
 class Join(Model):
-    """Add columns from a side table. A row whose key is not there gets missing values."""
+    """Add `columns` from a side table. A row whose key is not there gets missing values.
+
+    Example: `{path: movies.csv, on: movie, columns: [genres]}`.
+
+    `path` is relative to the recipe. `right_on` names the key's columns in the side table, if they
+    differ, and its keys must be distinct.
+
+    With `as_of`, which names the side table's column of times, a row gets the latest side row that
+    is not after it. Those times are typed, ISO 8601, or in the log's format or `time_format`. With
+    `within`, an older value has expired and is missing.
+    """
 
     path: RecipePath
     on: str | tuple[str, ...]
-    # The key's columns in the side table, if they have other names there.
     right_on: Names = ()
     columns: Names = Field(min_length=1)
-    # The side table's column of times. A row gets the latest side row that is not after it.
     as_of: str | None = None
-    # The format of those times. Default: that of the recipe's `time`, or else `iso`.
     time_format: str | None = None
-    # How long a side row holds after its time. Default: until the next.
     within: Duration | None = None
     input: TableInput = TableInput()
 
@@ -248,7 +266,9 @@ class Join(Model):
 
 
 class Filter(Model):
-    """Keep the rows for which `expr` is true, or whose `column` passes every test given.
+    """Keep the rows for which the SQL `expr` is true, or whose `column` passes every test given.
+
+    Example: `{column: country, one_of: [de, fr]}`.
 
     A missing value passes only `not_in`.
     """
@@ -286,7 +306,10 @@ class Filter(Model):
 
 
 class Downsample(Model):
-    """Keep a share of the training rows whose label is 0, and weigh them up to match."""
+    """Keep a share of the training rows whose label is 0, and add a `weight` to match.
+
+    Example: `{keep_negatives: 0.1}`.
+    """
 
     keep_negatives: Annotated[float, Field(gt=0, le=1)]
     seed: int = 0
@@ -298,6 +321,11 @@ class Downsample(Model):
 
 
 class Shuffle(Model):
-    """Put each split's rows in a seeded random order."""
+    """Put each split's rows in a seeded random order.
+
+    Example: `{seed: 0}`.
+
+    It spills a copy of the features to the cache, and sorts 200,000 rows at a time.
+    """
 
     seed: int = 0

@@ -30,7 +30,19 @@ USUAL_NAMES = {
 
 
 class Split(Model):
-    """Divide rows by `fractions`, `time`, a `column`, `files`, a key's `last` or the `latest`."""
+    """Divide the rows into `train` and other splits, in one of six ways.
+
+    - `fractions: {train: 0.9, test: 0.1}` draws rows. With a `key`, it draws that column's values,
+      which then never span splits.
+    - `time`, with `starts: {test: 2026-03-01}`, says when each split after `train` starts.
+    - `column` names one that says `train`, `validation` (or `valid`, `val`, `dev`) or `test`, or
+      the `values` given for each split.
+    - `files: {test: "test*"}` goes by file names. Other files are train.
+    - `last: {validation: 1, test: 1}` takes the last rows of each `key`. A key with no more rows
+      than those stays whole in train.
+    - `latest: {valid: 1d}` takes the end of the data by the recipe's `time`, and moves on with each
+      append.
+    """
 
     fractions: dict[SplitName, PositiveFloat] = {}
     key: str | None = None
@@ -39,13 +51,9 @@ class Split(Model):
     time_format: str = "iso"
     starts: dict[SplitName, str | int] = {}
     column: str | None = None
-    # What the column calls each split. Default: the usual names.
     values: dict[SplitName, Texts] = {}
-    # Patterns for each split's files. All others are train.
     files: dict[SplitName, Texts] = {}
-    # How many of each key's last rows go to each split.
     last: dict[SplitName, PositiveInt] = {}
-    # How much of the end of the data, by the recipe's `time`, goes to each split.
     latest: dict[SplitName, Duration] = {}
 
     @model_validator(mode="after")

@@ -25,13 +25,20 @@ Length = Annotated[int, Field(ge=1, le=10_000)]
 
 
 class Time(Model):
-    """The column that orders the rows. Rows of one time keep the order of the input."""
+    """The column that orders the rows. Rows of one time keep the order of the input.
+
+    Example: `timestamp`, or `{column: ts, format: unix}`.
+
+    - `format` is as for `date_part`, and stored timestamps need none. Times are exact to the
+      nanosecond. One that is missing, or outside the years 1800 to 2199, makes a bad row.
+    - With `ties: input_order`, a row also sees the rows of its own time that come before it, as in
+      academic benchmarks.
+    - `lateness` says how late a row may come without needing old inputs: by default `2d`.
+    """
 
     column: str
     format: str = "iso"
-    # Whether a row sees those of its own time that come before it.
     ties: Literal["hidden", "input_order"] = "hidden"
-    # How late rows may come without needing old inputs. Default: `LATENESS`.
     lateness: Literal[0] | Duration | None = None
 
     @model_validator(mode="before")
@@ -59,11 +66,20 @@ class LookBack(Model):
 
 
 class History(LookBack):
-    """A column's values in the last rows of the same key, oldest first."""
+    """A column's values in the `last` rows of the same key, up to 10,000, oldest first.
+
+    Example: `{by: user, last: 50, within: 30d}`.
+
+    - `by` is the key: one column or several. `from` names a second log to look at.
+    - An earlier row is seen only if it passes the filters in `where`, and is older than `delay`,
+      which suits labels that arrive late. `within` leaves out older rows.
+    - `at_least` drops and counts the rows with a shorter history.
+
+    Histories with the same settings line up item by item. A vocabulary counts each event once.
+    """
 
     last: Length
     within: Duration | None = None
-    # Rows with a shorter history are dropped.
     at_least: NonNegativeInt = 0
 
     @model_validator(mode="after")
@@ -78,7 +94,22 @@ class History(LookBack):
 
 
 class Window(LookBack):
-    """One number about a column's values in the earlier rows of the same key."""
+    """One number about a column's values in the earlier rows of the same key.
+
+    Example: `{by: item, over: 1d, take: mean}`.
+
+    `by`, `from`, `where` and `delay` are as for a history. Without `over` it covers all the past.
+    Missing values are left out. `take` and `over` may be lists, which give a feature for each pair,
+    such as `NAME_sum_1h`.
+
+    - `count`, `sum`, `distinct` and `decayed_sum` of an empty window are 0, and the others missing.
+    - `decayed_sum` halves each value for every `half_life` of its age, and may leave out those past
+      96 half-lives.
+    - `std` is the sample's deviation, and `since_last` the seconds since the latest value.
+
+    Sums are kept in steps of 2^-62, so rounding errors do not build up or depend on shards. A value
+    of 4e18 or more is a bad row.
+    """
 
     take: Literal[
         "count", "sum", "mean", "min", "max", "since_last", "last", "distinct", "std", "decayed_sum"
@@ -135,7 +166,10 @@ def _listed(given: Any) -> list[Any]:
 
 
 class Sessions(Model):
-    """A new column that names each visit of a key. A pause longer than `gap` starts the next."""
+    """A new column that names each visit of a key. A pause longer than `gap` starts the next.
+
+    Example: `{by: user, gap: 30m}`.
+    """
 
     by: Names = Field(min_length=1)
     gap: Duration
@@ -143,19 +177,33 @@ class Sessions(Model):
 
 
 class Group(Model):
-    """Write one row for each key and split, with its features as lists in time order."""
+    """Write one row for each key and split, with its features as lists in time order.
+
+    Example: `{by: user, last: 50}`.
+    """
 
     by: Names = Field(min_length=1)
     last: Length
 
 
 class Negatives(Model):
-    """After each positive row, add rows with the label 0 and items that its key has never met."""
+    """After each positive row, add up to 1,000 with the label 0 and items new to its key.
+
+    Example: `{column: item, by: user, count: 4}`.
+
+    Items are drawn from the train split. One row's negatives all differ, and are in none of its
+    lists that share the item's vocabulary. A recipe with no label gets one named `label`.
+
+    The columns that describe the item change with it: those joined by it or derived from it, and
+    those that it decides in 99% of the rows, such as a category. One that only mostly goes with it,
+    such as a changing price, is refused: join it with `as_of`, or list under `item_columns` those
+    that take the value of the item's first row. A history or window by such a column is refused,
+    since a negative would keep the true item's value.
+    """
 
     column: str
     by: Names = Field(min_length=1)
     count: Annotated[int, Field(ge=1, le=MAX_NEGATIVES)] = 1
     draw: Literal["uniform", "popularity"] = "uniform"
     seed: int = 0
-    # The columns that describe the item, and so change with it. Default: as the rows show.
     item_columns: Names | None = None

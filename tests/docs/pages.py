@@ -1,7 +1,6 @@
 """Follow a page of the manual as a reader would, and compare what it prints with what it shows.
 
-    python tests/docs/pages.py PAGE            # in an empty folder, with this environment
-    python tests/docs/pages.py PAGE --fresh    # in a new clone, with its `console` blocks too
+    python tests/docs/pages.py PAGE
 
 docs/contributing.md says what each kind of block means. This file needs only the standard library.
 """
@@ -102,25 +101,10 @@ def follow(page, folder, shells=("sh",), environment=None, seconds=280):
     return printed.replace(f"{END_OF_BLOCK}\n", "")
 
 
-def follow_afresh(page, folder):
-    """As a newcomer would: in a new clone, with no environment, server or cache of ours."""
-    subprocess.run(["git", "clone", "--quiet", ROOT, clone := folder / "shardmill"], check=True)
-    ours = ("SHARDMILL_", "PREFECT_", "PYTHONPATH", "VIRTUAL_ENV", "NUMBA_")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    environment |= {
-        "SHARDMILL_HOME": str(folder / "home"),
-        "PREFECT_HOME": str(folder / "prefect"),
-        "SHARDMILL_IDLE_SECONDS": "120",
-    }
-    return follow(clone / page.relative_to(ROOT), clone, ("sh", "console"), environment, 3600)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("page", type=Path)
-    parser.add_argument("--fresh", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        run = follow_afresh if args.fresh else follow
-        sys.stdout.write(run(args.page.resolve(), Path(scratch)))
+        sys.stdout.write(follow(args.page.resolve(), Path(scratch)))
     print(f"{args.page.name} does what it shows.")

@@ -1,15 +1,18 @@
 """The manual's commands and programs run, and print what it says."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
-from shardmill.plugins.jobs.ctr.loading import load_recipe
-from tests.docs.pages import PAGES, agrees, blocks_of, follow, steps_of
+from shardmill.cli.main import COMMANDS, parser_of
+from tests.docs.pages import FENCE, PAGES, agrees, blocks_of, follow, steps_of
 
 RUNNABLE = [page for page in PAGES if any(steps_of(page))]
+# Of NeMo, the fuzzer and the benchmarks.
+OTHERS_FLAGS = {"--append-eod", "--first-seed", "--data", "--peers"}
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
@@ -21,13 +24,23 @@ def test_a_page_does_what_it_shows(server, tmp_path, page):
     follow(page, tmp_path, environment=os.environ | {"PATH": path})
 
 
-def test_every_block_is_of_a_known_kind_and_whole_recipes_are_valid(tmp_path):
-    for block in (block for page in PAGES for block in blocks_of(page)):
-        assert block.language in {"sh", "python", "console", "text", "yaml", "toml", "json", "csv"}
-        # A recipe that is saved as a file is run, and may need the page's plugins.
-        if block.language == "yaml" and not block.file and "\nfeatures:" in block.code:
-            (file := tmp_path / "recipe.yaml").write_text(block.code)
-            load_recipe(str(file))
+def test_every_block_is_run_or_saved():
+    for page in PAGES:
+        blocks = blocks_of(page)
+        commands = "".join(block.code for block in blocks if not block.file)
+
+        assert {b.language for b in blocks if not b.file} <= {"sh", "python", "console", "text"}
+        assert all(b.file in commands for b in blocks if b.language in ("yaml", "csv")), page
+
+
+def test_commands_and_flags_in_the_text_exist():
+    flags = {name: parser_of(name)._option_string_actions.keys() for name in COMMANDS}
+    for page in PAGES:
+        for code in re.findall(r"`((?:shardmill |--)[^`]+)`", FENCE.sub("", page.read_text())):
+            first, *rest = code.split()
+            known = flags[rest[0]] if first == "shardmill" else OTHERS_FLAGS.union(*flags.values())
+
+            assert set(re.findall(r"--[\w-]+", code)) <= known, (page.name, code)
 
 
 @pytest.mark.parametrize(
