@@ -1,0 +1,1 @@
+{"time": {"column": "time", "format": "unix"}, "label": "click", "join": [{"path": "items.csv", "on": "item", "columns": ["price"]}], "features": [{"columns": ["user", "item"], "ops": "categorify"}, {"columns": ["time", "price"], "type": "int64"}, {"columns": "click", "names": "clicks", "window": {"by": "user", "take": "sum"}}]}
