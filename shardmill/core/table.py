@@ -103,10 +103,10 @@ def require_width(uri: str, columns: int) -> None:
         raise BadInput(f"{uri} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
-def require_few_shards(shards: int) -> None:
-    """Refuse a run with too many shards."""
+def require_few_shards(shards: int, setting: str = "the rows per shard") -> None:
+    """Refuse a run with too many shards. `setting` is what makes them larger."""
     if shards > MAX_SHARDS:
-        raise BadInput(f"That makes over {MAX_SHARDS:,} shards. Raise the rows per shard.")
+        raise BadInput(f"That makes over {MAX_SHARDS:,} shards. Raise {setting}.")
 
 
 def require_few_cuts(cuts: int) -> None:

@@ -32,7 +32,7 @@ from shardmill.stages.runner import InlineRunner
 from shardmill.stages.split import Tables
 from shardmill.storage import in_memory, store
 from shardmill.storage.store import FileRef
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.format import Features
 from shardmill.tables.rejects import SKIPPING_ADVICE
 from shardmill.tables.schema import Schema, schema_of
@@ -82,7 +82,7 @@ def split(run: Run, setup: RunSetup, file: FileRef) -> SplitInput:
     layout = scanning.describe(file, READING, setup.wanted)
     ranges = ((start, min(start + step, rows)) for start in range(0, rows, step))
     blocks = tuple(Block(start, end, start, end - start, 0) for start, end in ranges)
-    shards = scanning.cut_into_shards(
+    shards = sharding.cut_into_shards(
         "table", file, layout, Scan(checksum="", blocks=blocks), rows, 0
     )
     inputs = [InputFile(uri=file.shown, rows=rows)]

@@ -23,7 +23,7 @@ from shardmill.recipe.durations import nanoseconds_in
 from shardmill.recipe.row_rules import Join, for_each_row, single
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.format import Wanted
 from shardmill.tables.numerals import TRIED_TOKENS, other_spellings
 from shardmill.tables.rows import Rows
@@ -74,7 +74,7 @@ def read_side_table(
         raise BadInput(
             f"{file.uri} has {found.rows:,} rows; a side table needs 1 to {MAX_SIDE_ROWS:,}."
         )
-    [shard] = scanning.cut_into_shards("side", file, layout, found, MAX_SIDE_ROWS, 0)
+    [shard] = sharding.cut_into_shards("side", file, layout, found, MAX_SIDE_ROWS, 0)
     keys, batches, own_format = TokenTable(), [], join.time_format
     for rows in scanning.map_rows(task, shard, join.input, names, lambda rows: rows):
         rows.notation = rows.notation._replace(plain_values=plain_values)

@@ -14,7 +14,6 @@ from shardmill.plugins.jobs.seqfile import packed, report
 from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_classes
 from shardmill.plugins.jobs.seqfile.convert import ConvertResult, ConvertSettings, convert_range
 from shardmill.plugins.jobs.seqfile.images import pillow
-from shardmill.plugins.jobs.seqfile.ranges import FileRange, cut_into_ranges
 from shardmill.plugins.jobs.seqfile.survey import (
     Survey,
     check_pairs,
@@ -29,6 +28,7 @@ from shardmill.stages.task import shard_task
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables.shard_files import shard_details
+from shardmill.tables.sharding import FileRange, cut_into_ranges
 from shardmill.tables.totals import require_good_rows
 
 write_range = shard_task("write")(convert_range)

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardmill.core.manifest import InputFile, Manifest
 from shardmill.core.pool import WorkerPool
+from shardmill.core.table import require_few_shards
 from shardmill.core.workspace import REQUESTS_AT_ONCE
 from shardmill.errors import BadInput
 from shardmill.options.seqfile_pack import SeqfilePackOptions
@@ -48,6 +49,7 @@ def pack_files(run: Run, tree: Tree, options: SeqfilePackOptions) -> list[PackRe
         skip_bad=options.on_bad_row == "skip",
     )
     groups = list(groups_of(options.folder, tree, options.rows_per_shard))
+    require_few_shards(len(groups))
     run.workspace.require_ours(group.name for group in groups)
     with closing(WorkerPool(1 if store.is_local(options.folder) else REQUESTS_AT_ONCE)) as pool:
         versions = list(pool.map(version_of, groups))

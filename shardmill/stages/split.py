@@ -18,7 +18,7 @@ from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.format import Wanted
 
 # A small file's scan is all Python. Two at once would hand the GIL over at each system call.
@@ -140,11 +140,9 @@ def cut_tables(
     Rows are numbered on from `rows_before`. With None, each file's are numbered from 0, so that
     its shards stay cached when other files change.
     """
-    uris, taken = (
-        [scanning.naming_uri(each.source) for each in scanned],
-        [s.removeprefix(prefix) for s in taken if s.startswith(prefix)],
-    )
-    stems = [prefix + stem for stem in scanning.distinct_stems(uris, taken)]
+    uris = [sharding.naming_uri(each.source) for each in scanned]
+    taken = [stem.removeprefix(prefix) for stem in taken if stem.startswith(prefix)]
+    stems = [prefix + stem for stem in sharding.distinct_stems(uris, taken)]
     shards, dropped = [], Counter[str]()
     for each, stem in zip(scanned, stems, strict=True):
         file, layout, scan = each.source, each.layout, each.scan
@@ -152,7 +150,7 @@ def cut_tables(
             run.note(note)
         if not scan.rows and len(scanned) > 1:
             run.note(f"{file.shown} has no rows.")
-        shards += scanning.cut_into_shards(
+        shards += sharding.cut_into_shards(
             stem, file, layout, scan, rows_per_shard, rows_before or 0
         )
         dropped += scan.dropped

@@ -18,8 +18,8 @@ from shardmill.plugins.jobs.tokenize.shard_ids import EncodeResult
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 from shardmill.stages.tokenize_coder import Coder
-from shardmill.tables.scanning import numbered
 from shardmill.tables.shard_files import shard_details
+from shardmill.tables.sharding import numbered
 from shardmill.tables.totals import bad_rows_in, require_good_rows
 
 MEGATRON = "megatron"

@@ -1,12 +1,9 @@
-"""Reading tables in any format: from files to shards, and from a shard to its rows."""
+"""Reading tables in any format: a file's layout and blocks, and a shard's rows."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
-from urllib.parse import quote
 
-from shardmill.core.names import positions, shortened
+from shardmill.core.names import positions
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import Layout, Scan, Shard, TableInput, require_width
 from shardmill.core.task_context import TaskContext
@@ -17,13 +14,11 @@ from shardmill.tables.file_reader import FileReader, named_by_origin
 from shardmill.tables.format import READERS, RawRows, Wanted, shapes_of
 from shardmill.tables.row_copies import is_copy, reads_of_copy, require_unchanged_input
 from shardmill.tables.rows import Rows
+from shardmill.tables.sharding import cut_into_shards
 from shardmill.tables.stored import stored_types
 from shardmill.tables.values import Notation
 
 Result = TypeVar("Result")
-# Leaves room in a file name for the number and the suffix of a shard.
-MAX_STEM_BYTES = 230
-COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4", ".xz")
 HEAD_BYTES = 4096
 FIRST_BLOCK_ROWS = 32_768
 
@@ -120,58 +115,6 @@ def checksum_of_start(
         return reader_of(layout.format, options).scan(start, layout, 1 << 60, pool).checksum
     except BadInput:  # the cut lies inside a quote, so that was never the whole file
         return None
-
-
-def cut_into_shards(
-    stem: str, file: FileRef, layout: Layout, found: Scan, rows_per_shard: int, rows_before: int
-) -> list[Shard]:
-    """A file's blocks, grouped into shards that are named after `stem`."""
-    runs = groupby(found.blocks, lambda block: block.first_row // rows_per_shard)
-    groups = [tuple(blocks) for _, blocks in runs]
-    return [
-        Shard(
-            name=numbered(stem, number, len(groups)),
-            file=file,
-            checksum=found.checksum,
-            layout=layout,
-            blocks=blocks,
-            rows_before=rows_before,
-        )
-        for number, blocks in enumerate(groups, 1)
-    ]
-
-
-def numbered(stem: str, number: int, count: int) -> str:
-    """A shard's name, padded so that one input's shards sort in their order."""
-    return f"{stem}_{number:0{max(2, len(str(count)))}}"
-
-
-def naming_uri(file: FileRef) -> str:
-    """What a file's shards are named after: its name, behind its partition so that they sort."""
-    partition = [(key, value) for key, value in file.constants if value is not None]
-    if not partition:
-        return file.shown
-    folders = [f"{quote(key, safe='')}={quote(value, safe='')}" for key, value in partition]
-    return store.join(store.parent(file.shown), "-".join([*folders, store.name(file.shown)]))
-
-
-def distinct_stems(uris: Sequence[str], taken: Collection[str] = ()) -> list[str]:
-    """Each file's name without its suffixes, after its folder's name where that is needed."""
-    used = {stem.casefold() for stem in taken}
-    stems = []
-    for uri in uris:
-        name = store.name(uri)
-        name = name.rpartition(".")[0] if name.lower().endswith(COMPRESSED_SUFFIXES) else name
-        stem = re.sub(r"(?<=.)\.[A-Za-z]\w*$", "", name).lstrip(".") or "input"
-        folder = store.name(store.parent(uri))
-        choices = [stem] if folder.startswith(".") else [stem, f"{folder}-{stem}"]
-        choices = [shortened(choice, MAX_STEM_BYTES) for choice in choices]
-        if all(choice.casefold() in used for choice in choices):
-            stem = choices[0]
-            choices += [f"{stem}-{number}" for number in range(2, len(used) + 3)]
-        stems.append(next(choice for choice in choices if choice.casefold() not in used))
-        used.add(stems[-1].casefold())
-    return stems
 
 
 def notation_of(options: TableInput, layout: Layout | None = None) -> Notation:

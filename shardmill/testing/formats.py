@@ -17,8 +17,9 @@ from shardmill.errors import BadInput
 from shardmill.kernels.matrices import packed
 from shardmill.storage import store
 from shardmill.tables.format import Features, RawRows, Reader, Wanted, Writer, shapes_of
-from shardmill.tables.scanning import HEAD_BYTES, cut_into_shards
+from shardmill.tables.scanning import HEAD_BYTES
 from shardmill.tables.schema import arrow_schema, schema_of
+from shardmill.tables.sharding import cut_into_shards
 from shardmill.tables.values import as_text, each_item
 from shardmill.testing.promise import require_equal
 

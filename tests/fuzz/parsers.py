@@ -28,7 +28,7 @@ from shardmill.kernels.buffers import text_column
 from shardmill.plugins.formats.tfrecord import TFRecord
 from shardmill.plugins.sources.table_files import table_files
 from shardmill.storage import store
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.copies import InputCopies
 from shardmill.tables.format import RawRows, Wanted
 from shardmill.tables.rows import Rows
@@ -88,7 +88,7 @@ def read(file, options, rows_per_shard):
         return []
     scan = scanning.scan(file, layout, options, rows_per_shard, WorkerPool())
     places, rows = {name: at for at, name in enumerate(layout.columns)}, []
-    for shard in scanning.cut_into_shards("case", file, layout, scan, rows_per_shard, 0):
+    for shard in sharding.cut_into_shards("case", file, layout, scan, rows_per_shard, 0):
         for call in scanning.reader_of(layout.format, options).read(shard, places):
             raw = call()
             assert {len(column) for column in raw.columns.values()} == {raw.block.rows}

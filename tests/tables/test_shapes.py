@@ -11,7 +11,7 @@ from shardmill import BadInput
 from shardmill.core.pool import WorkerPool
 from shardmill.core.table import TableInput
 from shardmill.storage import store
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.format import Wanted
 
 OPTIONS = TableInput()
@@ -48,7 +48,7 @@ def test_json_lines_are_searched_to_the_end(tmp_path, pack):
     scan = scanning.scan(file, layout, OPTIONS, 1000, WorkerPool())
     types = {
         read().columns["tags"].type
-        for shard in scanning.cut_into_shards("t", file, layout, scan, 1000, 0)
+        for shard in sharding.cut_into_shards("t", file, layout, scan, 1000, 0)
         for read in scanning.reader_of("jsonl", OPTIONS).read(shard, {"tags": 2})
     }
     assert types == {pa.list_(pa.string())}

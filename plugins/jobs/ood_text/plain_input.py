@@ -15,7 +15,8 @@ from shardmill.plugins.formats.streams import TextSource
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables.rows import Rows
-from shardmill.tables.scanning import COMPRESSED_SUFFIXES, map_rows
+from shardmill.tables.scanning import map_rows
+from shardmill.tables.sharding import COMPRESSED_SUFFIXES
 from shardmill.tables.values import each_item
 
 ROWS_FILE = "rows.arrow"

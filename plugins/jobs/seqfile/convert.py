@@ -16,13 +16,13 @@ from shardmill.plugins.jobs.seqfile import features
 from shardmill.plugins.jobs.seqfile.features import Records
 from shardmill.plugins.jobs.seqfile.image_parquet import ImageParquet
 from shardmill.plugins.jobs.seqfile.label_summary import THUMBNAILS, LabelSummary, thumbnails_of
-from shardmill.plugins.jobs.seqfile.ranges import FileRange
 from shardmill.plugins.jobs.seqfile.survey import Columns
 from shardmill.storage import store
 from shardmill.tables.format import features_of
 from shardmill.tables.rejects import BAD_ROWS, Rejects
 from shardmill.tables.rows import Reject
 from shardmill.tables.shard_files import Encoded, ShardFiles, WriteResult, shard_files
+from shardmill.tables.sharding import FileRange
 
 DAMAGED = "damaged stretches"
 

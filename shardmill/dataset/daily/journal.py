@@ -18,7 +18,7 @@ from shardmill.dataset.daily.spans import Spans
 from shardmill.engine.events.attribution import Credits
 from shardmill.engine.forgotten import FORGOTTEN
 from shardmill.recipe.hours import HOUR
-from shardmill.tables.scanning import distinct_stems
+from shardmill.tables.sharding import distinct_stems
 
 JOURNAL = "journal"
 # Version 3 brought second logs, rows that wait for labels, and what corrections need of each day.

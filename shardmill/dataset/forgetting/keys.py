@@ -15,7 +15,7 @@ from shardmill.engine.side_table import key_of
 from shardmill.errors import BadInput
 from shardmill.plan.plan import Plan
 from shardmill.storage.store import FileRef
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.format import RawRows, Wanted
 from shardmill.tables.rows import Rows
 from shardmill.tables.values import PLAIN, as_text
@@ -55,7 +55,7 @@ def _keys_in(
     if found.rows > MAX_KEYS:
         raise BadInput(f"{file.uri} has over {MAX_KEYS:,} keys. Forget them in several runs.")
     parts = [pa.array([], pa.string())]
-    for shard in scanning.cut_into_shards("keys", file, layout, found, MAX_KEYS, 0):
+    for shard in sharding.cut_into_shards("keys", file, layout, found, MAX_KEYS, 0):
         for rows in scanning.map_rows(task, shard, reading, [column], lambda rows: rows):
             parts.append(key_of(rows, [column]).cast(pa.string()))
             if rejects := rows.checked()[1]:

@@ -18,7 +18,7 @@ from shardmill.kernels.fingerprint import fingerprints, scrambled
 from shardmill.plan.plan import Plan
 from shardmill.recipe.model import Recipe, most_block_rows
 from shardmill.storage.store import FileRef
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.format import Wanted
 from shardmill.tables.rows import Rows
 from shardmill.tables.values import as_numbers
@@ -47,7 +47,7 @@ def digest_rows(
         found = scanning.scan(file, layout, recipe.input, size, task.pool)
         blocks = [
             block
-            for shard in scanning.cut_into_shards("rows", file, layout, found, size, 0)
+            for shard in sharding.cut_into_shards("rows", file, layout, found, size, 0)
             for block in scanning.map_rows(
                 task,
                 shard,

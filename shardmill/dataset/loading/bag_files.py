@@ -14,7 +14,7 @@ from shardmill.dataset.loading.sources import Source
 from shardmill.dataset.loading.text_files import letor_rows
 from shardmill.kernels import buffers
 from shardmill.storage import store
-from shardmill.tables import scanning as tables
+from shardmill.tables import scanning, sharding
 from shardmill.tables.evidence import LONG_NUMBER, TypeEvidence, numbers_in
 from shardmill.tables.format import Wanted, features_of
 from shardmill.tables.rows import Rows
@@ -49,9 +49,9 @@ class TableFile(Source):
     def __init__(self, root: str, stored: StoredFile, options: TableInput) -> None:
         require_intact([stored], root)
         file, self._options = store.stat(stored.uri(root)), options
-        layout = tables.describe(file, options, Wanted())
-        scan = tables.scan(file, layout, options, _BLOCK_ROWS, WorkerPool())
-        whole = tables.cut_into_shards("side", file, layout, scan, _BLOCK_ROWS, 0)
+        layout = scanning.describe(file, options, Wanted())
+        scan = scanning.scan(file, layout, options, _BLOCK_ROWS, WorkerPool())
+        whole = sharding.cut_into_shards("side", file, layout, scan, _BLOCK_ROWS, 0)
         self._shards, self.identity = whole, stored.checksum
         sizes = np.array([shard.rows for shard in whole], np.int64)
         row_bytes = np.full(len(sizes), 8 * len(layout.columns) + file.size // (scan.rows or 1))
@@ -69,8 +69,8 @@ class TableFile(Source):
     def _rows(self, block: int) -> Iterator[Rows]:
         shard, layout = self._shards[block], self._shards[block].layout
         places = {name: at for at, name in enumerate(layout.columns)}
-        for read in tables.reader_of(layout.format, self._options).read(shard, places):
-            yield Rows(shard.file.uri, read(), tables.notation_of(self._options, layout))
+        for read in scanning.reader_of(layout.format, self._options).read(shard, places):
+            yield Rows(shard.file.uri, read(), scanning.notation_of(self._options, layout))
 
     def _typed(self, rows: Rows) -> pa.RecordBatch:
         def as_string(items: pa.Array) -> pa.Array:

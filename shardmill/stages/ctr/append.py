@@ -21,7 +21,7 @@ from shardmill.stages.run import Run
 from shardmill.stages.split import Scanned, Tables, cut_tables, scan_tables
 from shardmill.storage import in_memory, store
 from shardmill.storage.store import FileRef
-from shardmill.tables.scanning import cut_into_shards
+from shardmill.tables.sharding import cut_into_shards
 
 # Each input's size, fingerprint and checksum when it was last read. They vary by machine, so the
 # manifest lacks them.

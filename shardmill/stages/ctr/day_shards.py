@@ -15,7 +15,7 @@ from shardmill.stages.ctr.setup import RunSetup, block_rows
 from shardmill.stages.run import Run
 from shardmill.stages.split import scan_tables
 from shardmill.tables.row_copies import copied_shard
-from shardmill.tables.scanning import cut_into_shards
+from shardmill.tables.sharding import cut_into_shards
 
 
 class InputsGone(BadInput):

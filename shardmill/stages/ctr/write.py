@@ -22,8 +22,8 @@ from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 from shardmill.tables.format import WRITERS
 from shardmill.tables.mergeable import merged
-from shardmill.tables.scanning import numbered
 from shardmill.tables.shard_files import WriteResult
+from shardmill.tables.sharding import numbered
 
 write_shards = shard_task("write")(writing.write_shards)
 profile_shards = shard_task("check")(writing.profile_shards)

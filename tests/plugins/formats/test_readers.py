@@ -12,7 +12,7 @@ from shardmill.core.table import Block, Layout, Scan, TableInput
 from shardmill.formats import RawRows, Reader, Wanted
 from shardmill.options.bag import BagOptions
 from shardmill.storage import store
-from shardmill.tables import scanning
+from shardmill.tables import scanning, sharding
 from shardmill.tables.format import READERS
 from tests.direct import encode
 
@@ -120,7 +120,7 @@ def test_blocks_of_long_lists_are_bounded_in_bytes(tmp_path, write):
 
     blocks = [
         read().columns
-        for shard in scanning.cut_into_shards("t", file, layout, scan, 5000, 0)
+        for shard in sharding.cut_into_shards("t", file, layout, scan, 5000, 0)
         for read in scanning.reader_of(layout.format, options).read(shard, {"n": 0, "items": 1})
     ]
 

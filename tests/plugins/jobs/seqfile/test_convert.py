@@ -18,10 +18,10 @@ from shardmill.core.task_context import TaskContext
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile import report
 from shardmill.plugins.jobs.seqfile.convert import ConvertSettings
-from shardmill.plugins.jobs.seqfile.ranges import cut_into_ranges
 from shardmill.plugins.jobs.seqfile.survey import survey_file
 from shardmill.stages.seqfile import write_range
 from shardmill.storage import store
+from shardmill.tables.sharding import cut_into_ranges
 from tests.fuzz.sequencefile import MARKER, write_file
 
 RECORDS = [(f"{n}.jpg\n{n % 3}", b"\xff\xfe" * n) for n in range(60)]
