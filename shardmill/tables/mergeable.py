@@ -1,7 +1,8 @@
 """The protocol of what jobs sum up over blocks and shards.
 
 A mergeable value is stored as the JSON of its declared class: in its task's result, or if it is
-large, in a work file. Arrays take part as `StoredArray`.
+large, in a work file. Arrays take part as `StoredArray`. A recipe's statistics of numbers are such
+values too, which one `Collector` feeds with columns and stores as a table.
 """
 
 from base64 import b64decode, b64encode

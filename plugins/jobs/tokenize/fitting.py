@@ -33,6 +33,7 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.fitting import (
     fit_int,
     revised,
 )
+from shardmill.recipe.statistics.numbers import Extremes
 from shardmill.tables.mergeable import merged, merged_by_name
 
 MAX_LABELS = 1_000_000
@@ -45,7 +46,7 @@ class Statistics(Model):
     """All that each column's coder depends on: labels, extremes, or a summary of floats."""
 
     labels: dict[str, Counter[str]] = {}
-    extremes: dict[str, list[int]] = {}
+    extremes: dict[str, Extremes] = {}
     floats: dict[str, FloatSummary] = {}
     # The categories that a format with types stores as text.
     typed_as_text: _Names = set()
@@ -62,9 +63,7 @@ class Statistics(Model):
                     f"Column {name} has more than {MAX_LABELS:,} different values, too many for a "
                     "category. Leave it out with --columns, or give it another code_type there."
                 )
-        for name, ends in later.extremes.items():
-            ends = ends + self.extremes.get(name, [])
-            self.extremes[name] = [min(ends), max(ends)]
+        self.extremes.update(merged_by_name([self.extremes, later.extremes]))
         self.floats.update(merged_by_name([self.floats, later.floats]))
         return self
 
@@ -116,7 +115,7 @@ def observe_shard(
             elif (counts := numbers[name].present & is_good).any():
                 values = numbers[name].values[counts]
                 if kind != "float":
-                    found.extremes[name] = [int(values.min()), int(values.max())]
+                    found.extremes[name] = Extremes.of(values)
                 else:
                     found.floats[name] = FloatSummary.of(
                         values, cells.rows.row_numbers[counts], seed
@@ -202,7 +201,7 @@ def _fit(config: ColumnConfig, total: Statistics) -> Code:
         is_boolean = config.name in total.booleans and set(counts) <= {"true", "false", MISSING}
         return revised(code, is_boolean=True) if is_boolean else code
     if config.name in total.extremes:
-        return fit_int(config, *total.extremes[config.name])
+        return fit_int(config, *total.extremes[config.name].bounds.tolist())
     if config.name in total.floats:
         return fit_float(config, total.floats[config.name].to_fit())
     raise BadInput(
