@@ -1,9 +1,11 @@
-"""What numbers look like in text, for guesses about a file. `values.as_numbers` reads them."""
+"""What numbers look like in text, for guesses and exact decimals. `as_numbers` reads floats."""
 
 import re
 from collections.abc import Iterable
 
 _EXPONENT = r"([eE][-+]?\d+)?"
+# The digits before the first mark that groups thousands.
+_FIRST_GROUP = r"[1-9]\d{0,2}"
 # With any marks, in any places.
 NUMBER = re.compile(rf"[-+]?[\d.,]+{_EXPONENT}")
 NUMBER_OR_TIME = re.compile(rf"[-+]?[\d.,]*\d[\d.,:/ TZ-]*{_EXPONENT}")
@@ -11,14 +13,23 @@ NUMBER_OR_TIME = re.compile(rf"[-+]?[\d.,]*\d[\d.,:/ TZ-]*{_EXPONENT}")
 NUMBER_LIST = rb"[-+.\d][-+.,\deE]*"
 # Such as $1,200, 1.200,50, 1'200, (4.5), 12 % or 3.5 kg, but not the date 26.12.2026.
 DECORATED = re.compile(r"\W*\d([\d,'\u2019\s]|\.\d{3})*(\.\d+)?(\W*|\s[A-Za-z]{1,3})")
-BELOW_A_THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}")
+BELOW_A_THOUSAND = re.compile(rf"[-+]?{_FIRST_GROUP}")
 GROUPED = re.compile(
-    r"[-+]?[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?P<more>(?P=mark)\d{3})*(?P<fraction>[.,]\d+)?"
+    rf"[-+]?{_FIRST_GROUP}(?P<mark>[,.'\s])\d{{3}}(?P<more>(?P=mark)\d{{3}})*(?P<fraction>[.,]\d+)?"
 )
 # By decimal mark. These leave out 1,234 and 1.234, in which the mark may as well group thousands.
 FRACTION = {
     mark: re.compile(rf"[-+]?(\d*[{mark}](\d{{1,2}}|\d{{4,}})|(0?|\d{{4,}})[{mark}]\d+){_EXPONENT}")
     for mark in ",."
+}
+# By decimal mark: digits with at most a sign and that mark, as a pattern that Arrow takes too.
+PLAIN_DECIMAL = {mark: rf"-?[0-9]{{1,31}}([{mark}][0-9]{{1,30}})?" for mark in ",."}
+# By decimal mark: the two parts of a number with no sign, whose thousands may be grouped.
+DECIMAL_PARTS = {
+    mark: re.compile(
+        rf"(?P<whole>\d*|{_FIRST_GROUP}(?:[{other}'\u2019\s]\d{{3}})+)(?:[{mark}](?P<fraction>\d*))?"
+    )
+    for mark, other in ((",", "."), (".", ","))
 }
 WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0)?")
 # A file spells a whole column one way, so this many of its unknown tokens tell which.

@@ -35,10 +35,12 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.fitting import (
 )
 from shardmill.recipe.statistics.numbers import Extremes
 from shardmill.tables.mergeable import merged, merged_by_name
+from shardmill.tables.numerals import PLAIN_DECIMAL
 
 MAX_LABELS = 1_000_000
 STATISTICS_FILE = "statistics.json"
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
+# A leading zero makes a label a code, which is ordered as text.
+_PLAIN_NUMBER = re.compile(f"(?!-?0[0-9]){PLAIN_DECIMAL['.']}")
 _Names = Annotated[set[str], PlainSerializer(sorted)]
 
 

@@ -12,6 +12,7 @@ from shardmill.plugins.jobs.tokenize.encode import Mask, distinct
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, Mark
 from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import Units, amounts_in_units, is_missing
+from shardmill.tables.numerals import PLAIN_DECIMAL
 
 # Below this, a float's error is under a quarter of the last decimal place.
 _EXACT_UNITS = 1e15
@@ -56,7 +57,7 @@ def column_in_units(text: pa.Array, places: int, symbol: str, mark: Mark) -> Uni
 
 def _plain(text: pa.Array, mark: Mark) -> _Plain:
     text = text.cast(pa.large_string()).fill_null("")
-    matches = pc.match_substring_regex(text, rf"^-?[0-9]{{1,30}}([{mark}][0-9]{{1,30}})?$")
+    matches = pc.match_substring_regex(text, f"^{PLAIN_DECIMAL[mark]}$")
     at, length = np.asarray(pc.find_substring(text, mark)), np.asarray(pc.binary_length(text))
     return _Plain(np.asarray(matches), np.where(at < 0, 0, length - at - 1))
 

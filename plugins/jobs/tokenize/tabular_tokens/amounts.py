@@ -5,6 +5,8 @@ import unicodedata
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
+from shardmill.tables.numerals import DECIMAL_PARTS
+
 Mark = Literal[".", ","]
 MARKS: tuple[Mark, ...] = (".", ",")
 MAX_PLACES = 18
@@ -15,12 +17,6 @@ _AMOUNT = re.compile(
     rf"(?P<number>[\d.,](?:[\d.,'\u2019\s]*\d)?\.?)(?P<exponent>[eE][-+]?\d{{1,2}})?"
     rf"\s?(?P<after>{_SYMBOL})?"
 )
-_NUMBER = {
-    mark: re.compile(
-        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{other}'\u2019\s]\d{{3}})+)(?:[{mark}](?P<fraction>\d*))?"
-    )
-    for mark, other in (MARKS, MARKS[::-1])
-}
 # Any other three capitals before a number are likelier to make a product's code.
 _CURRENCY_CODES = ("AUD", "BRL", "CAD", "CHF", "CNY", "EUR", "GBP", "INR", "JPY", "SEK", "USD")
 
@@ -49,7 +45,10 @@ def parse_amount(text: str, mark: Mark = ".") -> Amount | None:
         text = f"-{text[1:-1]}"
     if len(text) > _MAX_CHARACTERS or not (parts := _AMOUNT.fullmatch(text)):
         return None
-    sign, number = parts["sign"] + parts["late_sign"], _NUMBER[mark].fullmatch(parts["number"])
+    sign, number = (
+        parts["sign"] + parts["late_sign"],
+        DECIMAL_PARTS[mark].fullmatch(parts["number"]),
+    )
     if not number or len(sign) > 1 or (parts["before"] and parts["after"]):
         return None
     whole, fraction = re.sub(r"\D", "", number["whole"]), number["fraction"] or ""
