@@ -11,4 +11,5 @@ from shardmill.tasks.job_flow import job_flow
 def seqfile_pack(run: Run, options: SeqfilePackOptions) -> Manifest:
     """List and shuffle the images, write each file whose images have changed, and publish."""
     tree = list_images(run, options)
-    return publish_images(run, options.folder, tree, pack_files(run, tree, options))
+    written = pack_files(run, tree, options)
+    return publish_images(run, options.folder, tree, written)

@@ -3,10 +3,9 @@
 from shardmill.core.manifest import Manifest
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.stages.inputs import list_inputs
-from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.stages.split import split_tables
-from shardmill.stages.tokenize import encode, write_documents
+from shardmill.stages.tokenize import encode, publish_tokens, write_documents
 from shardmill.stages.tokenize_coder import adopt, fit, plan_columns
 from shardmill.tasks.job_flow import job_flow
 
@@ -20,13 +19,4 @@ def tokenize(run: Run, options: TokenizeOptions) -> Manifest:
     coder = adopt(run, plan.given) if plan.given else fit(run, tables.shards, plan, options)
     encoded, report = encode(run, tables.shards, plan.reading, coder, options)
     written, stored_as = write_documents(run, tables.shards, encoded, coder, options)
-    return publish(
-        run,
-        inputs=tables.inputs,
-        rows=sum(each.rows for each in encoded),
-        results=[coder.result, *encoded, *written],
-        dropped=tables.dropped,
-        contained=tables.contained,
-        details=stored_as | report.details(),
-        sections=report.sections(),
-    )
+    return publish_tokens(run, tables, coder, encoded, written, stored_as, report)

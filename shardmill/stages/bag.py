@@ -4,7 +4,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from shardmill.core.grouping import packed
-from shardmill.core.manifest import StoredFile, TaskResult
+from shardmill.core.manifest import Manifest, StoredFile, TaskResult
 from shardmill.dataset.membership import SIDES, VERSION, Bags, Side
 from shardmill.engine.exchange import gather
 from shardmill.engine.key_runs import continuing
@@ -14,8 +14,9 @@ from shardmill.plugins.jobs.bag.counting import CountResult
 from shardmill.plugins.jobs.bag.draws import DrawResult, Units
 from shardmill.plugins.jobs.bag.published import DatasetShard, Part
 from shardmill.plugins.jobs.bag.queries import ShardRepeats
-from shardmill.plugins.jobs.bag.report import bag_notes
+from shardmill.plugins.jobs.bag.report import bag_notes, bag_sections
 from shardmill.stages.bag_source import Source
+from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 from shardmill.tables.totals import bad_rows_in, require_good_rows
@@ -106,10 +107,12 @@ def draw(run: Run, counted: Counted) -> DrawResult:
 
 
 def write_sides(
-    run: Run, source: Source, counted: Counted, drawn: DrawResult, *, bare: bool
+    run: Run, source: Source, counted: Counted, drawn: DrawResult, options: BagOptions
 ) -> list[TaskResult]:
-    """Write the rows of both sides of every bag."""
-    bags, _, counts = counted
+    """Write the rows of both sides of every bag, if that was asked for."""
+    if not options.write_files:
+        return []
+    (bags, _, counts), bare = counted, options.strip_qid
     memberships = [drawn.membership(bags, bag) for bag in range(bags.bags)]
     *starts, _ = accumulate((each.rows for each in counts), initial=0)
     dealt = run.all(
@@ -127,6 +130,23 @@ def write_sides(
     return run.all(
         join_bag.on(f"bag-{bag}", bag, files_of(bag), like, encoding, bags, membership, sizes)
         for bag, membership in enumerate(memberships)
+    )
+
+
+def publish_bags(
+    run: Run, source: Source, counted: Counted, drawn: DrawResult, sides: list[TaskResult]
+) -> Manifest:
+    """Publish the memberships, and any sides that were written."""
+    details = counted.bags.model_dump(exclude={"format_version", "rows"}, exclude_none=True)
+    return publish(
+        run,
+        inputs=source.inputs,
+        rows=counted.bags.rows,
+        results=[*counted.results, drawn, *sides],
+        dropped=source.dropped,
+        contained=source.contained,
+        details=details | (source.written_as() if sides else {}),
+        sections=bag_sections(counted.bags, drawn),
     )
 
 

@@ -40,29 +40,32 @@ class Source(NamedTuple):
 
     shards: list[ArrowFile]
     inputs: list[InputFile]
+    # The published inputs that one of these begins with, since it has grown.
+    contained: Sequence[InputFile] = ()
 
     @property
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards)
 
 
-def pin_dataset(run: Run, options: OodTextOptions, rules: Rules) -> Source:
+def split_source(run: Run, options: OodTextOptions, rules: Rules) -> Source:
     """Find the dataset's files, and the rows that each holds."""
     is_own = is_published(options.dataset) or not is_for_datasets(options.dataset)
-    files, counts, inputs = (_copied if is_own else _located)(run, options, rules)
-    *starts, total = accumulate(counts, initial=0)
-    if not total:
+    source = (_copied if is_own else _located)(run, options, rules)
+    if not source.rows:
         raise BadInput(f"No rows in {options.dataset}.")
-    shards = [
+    return source
+
+
+def _as_shards(files: Sequence[FileRef], counts: Sequence[int]) -> list[ArrowFile]:
+    *starts, _ = accumulate(counts, initial=0)
+    return [
         ArrowFile(file=file, first_row=start, rows=rows)
         for file, start, rows in zip(files, starts, counts, strict=True)
     ]
-    return Source(shards, inputs)
 
 
-def _located(
-    run: Run, options: OodTextOptions, rules: Rules
-) -> tuple[list[FileRef], list[int], list[InputFile]]:
+def _located(run: Run, options: OodTextOptions, rules: Rules) -> Source:
     """The Arrow streams of a saved dataset, or those that `datasets` makes."""
     choice = options.model_dump(include={"config", "split", "revision"})
     found = locate(options.dataset, note=run.note, **choice)
@@ -76,12 +79,10 @@ def _located(
         for group in groups
     )
     counts = [rows for result in counted for rows in result.counts]
-    return found, counts, _as_inputs(found, counts)
+    return Source(_as_shards(found, counts), _as_inputs(found, counts))
 
 
-def _copied(
-    run: Run, options: OodTextOptions, rules: Rules
-) -> tuple[list[FileRef], list[int], list[InputFile]]:
+def _copied(run: Run, options: OodTextOptions, rules: Rules) -> Source:
     """Copies of plain text, or of a table's text columns."""
     # A saved dataset needs none of the table readers, which take a tenth of a second to import.
     from shardmill.stages.inputs import list_inputs
@@ -96,17 +97,17 @@ def _copied(
     results: Sequence[TaskResult]
     if all(map(plain_input.is_plain_text, files)) and not options.delimiter:
         results = _copy_texts(run, files, table.encoding, options)
-        inputs = _as_inputs(files, [each.rows for each in results])
+        inputs, contained = _as_inputs(files, [each.rows for each in results]), list[InputFile]()
     else:
         columns = list(dict.fromkeys(filter(None, (rules.column, rules.pieces_from))))
         tables = split_tables(run, files, table, Wanted(columns), reading.rows_per_shard)
         results = run.all(copy_columns.on(s.name, s, table, columns) for s in tables.shards)
-        inputs = tables.inputs
+        inputs, contained = tables.inputs, tables.contained
     filled = [each for each in results if each.rows]
     copies = [store.stat(each.files[0].uri(run.workspace.root)) for each in filled]
     for copy in copies[:1]:
         sample.count_rows(options.dataset, copy.uri, rules.columns)  # checks the columns
-    return copies, [each.rows for each in filled], inputs
+    return Source(_as_shards(copies, [each.rows for each in filled]), inputs, contained)
 
 
 def _copy_texts(

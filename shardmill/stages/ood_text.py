@@ -7,6 +7,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.errors import BadInput
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.jobs.ood_text import report, sample
+from shardmill.plugins.jobs.ood_text.diphones import pool_size
 from shardmill.plugins.jobs.ood_text.report import SampleResult
 from shardmill.plugins.jobs.ood_text.rules import Rules, rules_from
 from shardmill.plugins.jobs.ood_text.sample import ArrowFile
@@ -70,6 +71,31 @@ def write_lines(
     return summary
 
 
+def sample_rows(
+    run: Run, source: Source, rules: Rules, options: OodTextOptions
+) -> list[StoredFile]:
+    """Draw rows and store their candidate lines: once, or with filters until enough have passed."""
+    wanted = pool_size(options.limit) if options.pick == "diphones" else options.limit
+    shards, total, parts = source.shards, source.rows, list[StoredFile]()
+    stop = lines = 0
+    while window := sample.next_window(stop, lines, limit=wanted, total=total, rules=rules):
+        start, stop = window.start, window.stop
+        (rows,) = run.one(draw_rows.on(f"{start}-{stop}", start, stop, total, options.seed)).files
+        fetched = run.all(fetch_texts.on(shard.name, shard, rows, start, rules) for shard in shards)
+        parts += (result.file("texts") for result in fetched)
+        lines = run.one(count_kept.on(f"0-{stop}", parts, rules)).rows
+    return parts
+
+
+def write_sample(
+    run: Run, parts: Sequence[StoredFile], rules: Rules, options: OodTextOptions
+) -> SampleResult:
+    """Write the candidates that are picked as the text file."""
+    name, by_diphones = store.name(options.out), options.pick == "diphones"
+    call = write_lines.on(name, name, parts, rules, options.limit, options.speaker, by_diphones)
+    return run.one(call)
+
+
 def publish_lines(
     run: Run, options: OodTextOptions, source: Source, summary: SampleResult
 ) -> Manifest:
@@ -82,6 +108,7 @@ def publish_lines(
         inputs=source.inputs,
         rows=summary.findings.lines,
         results=[summary],
+        contained=source.contained,
         details={
             "format": "text",
             **options.model_dump(include={"dataset", "seed", "limit"}),

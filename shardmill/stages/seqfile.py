@@ -46,14 +46,8 @@ class Source(NamedTuple):
 
     inputs: dict[FileRef, InputFile]
     surveys: dict[str, Survey]
-    # The files of each split. With fewer than two splits, all are under None.
-    splits: dict[str | None, list[FileRef]]
+    ranges: list[FileRange]
     classes: tuple[str, ...]
-
-    def ranges(self, bytes_per_shard: int) -> list[FileRange]:
-        """The byte ranges that become shards."""
-        cut = (cut_into_ranges(files, bytes_per_shard, s) for s, files in self.splits.items())
-        return [part for parts in cut for part in parts]
 
 
 @shard_task("split")
@@ -69,8 +63,8 @@ def check_file(
     return CheckResult(checksum=marked(checksum, file), survey=survey)
 
 
-def check_source(run: Run, options: SeqfileOptions) -> Source:
-    """List and check the files, and leave out those that repeat another's content."""
+def split_source(run: Run, options: SeqfileOptions) -> Source:
+    """List and check the files, leave out those that repeat another's content, and cut the rest."""
     if options.decode or options.columns == "image":
         pillow()
     given = read_classes(options.classes) if options.classes else ()
@@ -94,12 +88,14 @@ def check_source(run: Run, options: SeqfileOptions) -> Source:
     packed.require_same_classes([origins[file] for file in inputs])
     if None in splits and len(splits) > 1:
         run.note("Some inputs are in no split, so the output has none and holds all their records.")
-    return Source(
-        inputs,
-        {file.uri: result.survey for file, result in zip(origins, checked, strict=True)},
-        splits if len(splits) > 1 and None not in splits else {None: list(inputs)},
-        given or packed.shared_classes([origins[file] for file in inputs], run.note),
-    )
+    classes = given or packed.shared_classes([origins[file] for file in inputs], run.note)
+    if len(splits) < 2 or None in splits:
+        splits = {None: list(inputs)}
+    size = options.bytes_per_shard
+    ranges = [part for split, own in splits.items() for part in cut_into_ranges(own, size, split)]
+    run.require_space(sum(file.size for file in inputs))
+    surveys = {file.uri: result.survey for file, result in zip(origins, checked, strict=True)}
+    return Source(inputs, surveys, ranges, classes)
 
 
 def _sequence_files(run: Run, options: SeqfileOptions) -> dict[FileRef, packed.Origin]:
@@ -144,11 +140,11 @@ def conversion_of(run: Run, source: Source, options: SeqfileOptions) -> ConvertS
 
 
 def convert(
-    run: Run, source: Source, ranges: Sequence[FileRange], options: SeqfileOptions
+    run: Run, source: Source, options: SeqfileOptions
 ) -> tuple[list[ConvertResult], ConvertSettings]:
     """Write each range as a shard. Keys that turn out too large for labels are kept as keys."""
     conversion = conversion_of(run, source, options)
-    written = run.all(write_range.on(part.name, part, conversion) for part in ranges)
+    written = run.all(write_range.on(part.name, part, conversion) for part in source.ranges)
     if not (large := sum(result.large_labels for result in written)):
         if not options.columns and not options.needs_labels and conversion.columns == "labelled":
             note_numbers_as_labels(source.surveys, run.remark)
@@ -157,19 +153,15 @@ def convert(
     if options.columns or options.needs_labels:
         raise BadInput(f"{cause}. Use --columns pairs, which keeps them exact.")
     run.info(f"{cause}, so the records were written as pairs. --columns pairs saves a pass.")
-    return convert(run, source, ranges, options.model_copy(update={"columns": "pairs"}))
+    return convert(run, source, options.model_copy(update={"columns": "pairs"}))
 
 
 def publish_records(
-    run: Run,
-    source: Source,
-    ranges: Sequence[FileRange],
-    written: Sequence[ConvertResult],
-    conversion: ConvertSettings,
+    run: Run, source: Source, written: Sequence[ConvertResult], conversion: ConvertSettings
 ) -> Manifest:
     """Publish the output shards, with each input's records."""
-    read = dict.fromkeys((part.file for part in ranges), 0)
-    for part, result in zip(ranges, written, strict=True):
+    read = dict.fromkeys((part.file for part in source.ranges), 0)
+    for part, result in zip(source.ranges, written, strict=True):
         read[part.file] += result.rows
     faults = sum(sum(result.dropped.values()) for result in written)
     rows = sum(file.rows or 0 for each in written for file in each.files if file.role == "shard")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from shardmill.core.manifest import TaskResult
+from shardmill.core.manifest import Manifest, TaskResult
 from shardmill.core.table import Shard
 from shardmill.engine.exchange import gather
 from shardmill.errors import BadInput
@@ -15,7 +15,9 @@ from shardmill.plugins.jobs.tokenize.cells import Reading
 from shardmill.plugins.jobs.tokenize.documents import Segment
 from shardmill.plugins.jobs.tokenize.report import ColumnReport
 from shardmill.plugins.jobs.tokenize.shard_ids import EncodeResult
+from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
+from shardmill.stages.split import Tables
 from shardmill.stages.task import shard_task
 from shardmill.stages.tokenize_coder import Coder
 from shardmill.tables.shard_files import shard_details
@@ -97,6 +99,28 @@ def write_documents(
     if options.validation:
         details["splits"] = _documents_by_split(written)
     return written, details | {"documents": _document_count(segments)}
+
+
+def publish_tokens(
+    run: Run,
+    tables: Tables,
+    coder: Coder,
+    encoded: Sequence[EncodeResult],
+    written: Sequence[TaskResult],
+    stored_as: dict[str, Any],
+    report: ColumnReport,
+) -> Manifest:
+    """Publish the ids with their coder."""
+    return publish(
+        run,
+        inputs=tables.inputs,
+        rows=sum(each.rows for each in encoded),
+        results=[coder.result, *encoded, *written],
+        dropped=tables.dropped,
+        contained=tables.contained,
+        details=stored_as | report.details(),
+        sections=report.sections(),
+    )
 
 
 def _write(

@@ -39,9 +39,8 @@ def bag(*inputs, workers=1, **given):
     options = BagOptions.parse(given | {"settle_seconds": 0})
     source = split_source(run, options)
     counted = count(run, source, options)
-    drawn, written = draw(run, counted), []
-    if options.write_files:
-        written = write_sides(run, source, counted, drawn, bare=options.strip_qid)
+    drawn = draw(run, counted)
+    written = write_sides(run, source, counted, drawn, options)
     return run.paths([*counted.results, drawn, *written])
 
 
