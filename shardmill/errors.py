@@ -22,6 +22,13 @@ class Stopped(ShardmillError):
     """The run was interrupted or cancelled."""
 
 
+class FastPathMiss(Exception):
+    """A fast path leaves its input to the general one, which alone decides what is bad.
+
+    The fast path's caller catches it. Its arguments may name the columns that have a bad value.
+    """
+
+
 def readable(text: str) -> str:
     r"""Text that JSON, UTF-8 and any database can hold: an undecodable byte becomes `\xe9`."""
 

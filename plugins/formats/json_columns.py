@@ -5,19 +5,19 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import FastPathMiss
 from shardmill.kernels import json_values
 from shardmill.kernels.buffers import Array, allocate, frozen
 from shardmill.kernels.json_values import OPEN_LIST, OPEN_OBJECT, UNUSUAL
 
 
-class FastPathMiss(Exception):
-    """Text that is left to Python's parser: a fault, deep nesting, or a name through a list."""
-
-
 def columns_of(
     data: Array, objects: Array, names: Collection[str], lists: Collection[str]
 ) -> dict[str, pa.Array]:
-    """By name, the values of some objects as text, or as lists of text."""
+    """By name, the values of some objects as text, or as lists of text.
+
+    A fault, deep nesting or a name through a list raises `FastPathMiss`, for Python's parser.
+    """
     found = _members(data, objects, names)
     return {name: (_lists if name in lists else _texts)(data, found[name]) for name in names}
 

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from shardmill.core.names import positions
 from shardmill.core.table import Block, Layout, Shape, Shard, TableInput, require_width
-from shardmill.errors import BadInput
+from shardmill.errors import BadInput, FastPathMiss
 from shardmill.kernels.json_values import LINE_FEED, find_lines
 from shardmill.plugins.formats.dialect import Dialect, newline_of
-from shardmill.plugins.formats.json_columns import FastPathMiss, columns_of
+from shardmill.plugins.formats.json_columns import columns_of
 from shardmill.plugins.formats.json_paths import ABSENT_VALUE, column_names, value_at
 from shardmill.plugins.formats.lines import LineReader, terminated
 from shardmill.plugins.formats.streams import Chunk, TextSource

@@ -10,9 +10,10 @@ import pyarrow as pa
 from shardmill.core.blocks import BlockRecorder
 from shardmill.core.output_file import OutputFile
 from shardmill.core.table import Block, Shard, TableInput
+from shardmill.errors import FastPathMiss
 from shardmill.kernels.matrices import packed
 from shardmill.plugins.formats.columnar import BLOCK_BYTES, BLOCK_ROWS, BatchReader, skipping
-from shardmill.plugins.formats.parquet_columns import Unusual, decodable_columns
+from shardmill.plugins.formats.parquet_columns import decodable_columns
 from shardmill.plugins.formats.parquet_numbers import (
     MAGIC,
     Pages,
@@ -69,7 +70,7 @@ class ParquetReader(BatchReader, ViewReader):
         reads = {name: column.reads(skip, sizes) for name, column in decodable.items()}
         rest = {name: at for name, at in columns.items() if name not in decodable}
         others = self.read(shard, rest)
-        with suppress(Unusual):
+        with suppress(FastPathMiss):
             for block in shard.blocks if decodable else ():
                 calls = {name: next(each) for name, each in reads.items()}
                 given = next(others)().columns if rest else {}
@@ -102,7 +103,7 @@ class ParquetReader(BatchReader, ViewReader):
 
         try:
             arrays = {name: calls[name]() if name in calls else given[name] for name in columns}
-        except Unusual:
+        except FastPathMiss:
             return as_stored()
         return RawRows(block, arrays, source_text=row_text, is_trimmed=True)
 

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.table import Shard
+from shardmill.errors import FastPathMiss
 from shardmill.kernels import parquet_pages as kernels
 from shardmill.kernels import snappy
 from shardmill.kernels.buffers import (
@@ -44,10 +45,6 @@ _NUMBERS = {
 }
 _STRINGS = pa.string(), pa.large_string(), pa.string_view()
 _NO_DICTIONARY = np.zeros(0, np.uint8)
-
-
-class Unusual(Exception):
-    """A page is damaged, or is written in a way that only Arrow reads."""
 
 
 class Column(NamedTuple):
@@ -87,7 +84,7 @@ class Column(NamedTuple):
             while lacking:
                 while not page or left <= 0:
                     if not (page := next(pages, None)):
-                        raise Unusual
+                        raise FastPathMiss
                     left, skip = page.rows - skip, max(skip - page.rows, 0)
                 pieces.append((page, page.rows - left, taken := min(left, lacking)))
                 left, lacking = left - taken, lacking - taken
@@ -152,17 +149,17 @@ class _Page:
         if self.kind == DATA_PAGE_V2:  # whose levels are never compressed
             _, _, self.encoding, level_bytes, repetition_bytes, is_compressed = details
             if repetition_bytes or not 0 <= level_bytes <= len(stored):
-                raise Unusual
+                raise FastPathMiss
             if bool(level_bytes) != is_optional:
-                raise Unusual
+                raise FastPathMiss
             self._levels, stored = stored[:level_bytes], stored[level_bytes:]
             size, codec = size - level_bytes, codec if is_compressed else None
         elif self.kind == DICTIONARY_PAGE or not is_optional:
             self._levels = NO_BYTES
         elif details[1] != RLE:
-            raise Unusual
+            raise FastPathMiss
         if self.rows < 0 or not 0 <= size <= MAX_HEAP_BYTES:
-            raise Unusual
+            raise FastPathMiss
         self._stored, self._size, self._codec = stored, size, codec
         # Two threads may work either out at once, which is only wasteful.
         self._content: tuple[Array, Array] | None = None
@@ -178,7 +175,7 @@ class _Page:
         elif 4 < (end := 4 + int.from_bytes(data[:4].tobytes(), "little")) <= len(data):
             content = data[4:end], data[end:]
         else:
-            raise Unusual
+            raise FastPathMiss
         if keeps:
             self._content = content
         return content
@@ -188,7 +185,7 @@ class _Page:
         if not self._table:
             _, values = self.content(keeps=False)
             if 4 * self.rows > len(values):
-                raise Unusual
+                raise FastPathMiss
             table = np.zeros((self.rows + 1) * width, np.uint8)
             outputs = np.empty(self.rows, np.uint8), table[:-width]
             has_heap = self.rows and _decode(NO_BYTES, values, _NO_DICTIONARY, 0, trim, 0, *outputs)
@@ -205,18 +202,18 @@ def _data_pages(column: Column, chunk: Any, rows: int) -> Iterator[_Page]:
         page = _Page(facts, stored, codec, column.is_optional)
         if page.kind == DICTIONARY_PAGE and page.encoding in (PLAIN, PLAIN_DICTIONARY):
             if dictionary:
-                raise Unusual
+                raise FastPathMiss
             dictionary = page
             continue
         if page.encoding in (PLAIN_DICTIONARY, RLE_DICTIONARY):
             page.dictionary = dictionary
         is_known = page.dictionary or page.encoding == PLAIN
         if page.kind not in (DATA_PAGE, DATA_PAGE_V2) or not is_known or page.rows > rows:
-            raise Unusual
+            raise FastPathMiss
         yield page
         if not (rows := rows - page.rows):
             return
-    raise Unusual
+    raise FastPathMiss
 
 
 def _stored_pages(uri: str, start: int, end: int) -> Iterator[tuple[list[int], Array]]:
@@ -225,14 +222,14 @@ def _stored_pages(uri: str, start: int, end: int) -> Iterator[tuple[list[int], A
     while 0 <= start < end:
         window = allocate(min(size, end - start), np.uint8)
         if store.read_into(uri, start, window.data) < len(window):
-            raise Unusual
+            raise FastPathMiss
         if not (count := kernels.find_pages(frozen(window), found)):
-            raise Unusual
+            raise FastPathMiss
         used = 0
         for facts in found[:count].tolist():
             stop = facts[kernels.START] + facts[kernels.STORED_SIZE]
             if start + stop > end:
-                raise Unusual
+                raise FastPathMiss
             if stop <= len(window):
                 yield facts, window[facts[kernels.START] : stop]
                 used = stop
@@ -245,18 +242,18 @@ def _decompressed(stored: Array, size: int, codec: str | None) -> Array:
         return stored[:size]
     if codec == "snappy":
         if (content := snappy.decompressed(stored, size)) is None:
-            raise Unusual
+            raise FastPathMiss
         return content
     try:
         return frozen(np.frombuffer(pa.Codec(codec).decompress(stored, size), np.uint8))
     except (OSError, pa.ArrowException):
-        raise Unusual from None
+        raise FastPathMiss from None
 
 
 def _decode(*arguments: Any) -> bool:
     """Call `decode_page`. Gives whether it made views that point into the page's values."""
     if (outcome := kernels.decode_page(*arguments)) == kernels.UNUSUAL:
-        raise Unusual
+        raise FastPathMiss
     return outcome == kernels.HAS_LONG_TEXT
 
 
@@ -281,7 +278,7 @@ def _decoded(
             bases[source] = heap_bytes
             heaps.append(heap)
             if (heap_bytes := heap_bytes + len(heap)) > MAX_HEAP_BYTES:
-                raise Unusual
+                raise FastPathMiss
         row += count
     if width == kernels.VIEW_BYTES:
         heap = np.concatenate(heaps) if len(heaps) > 1 else next(iter(heaps), NO_BYTES)

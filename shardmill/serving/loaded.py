@@ -20,7 +20,7 @@ from shardmill.engine.run_mode import RunMode
 from shardmill.engine.side_table import SideTable, indexed, side_table_name
 from shardmill.engine.state import Fitted
 from shardmill.engine.write.encoding import finished
-from shardmill.errors import BadInput, nearest_name
+from shardmill.errors import BadInput, FastPathMiss, nearest_name
 from shardmill.expressions.expr import Expr
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
@@ -34,7 +34,7 @@ from shardmill.serving.events.reader import AS_EVENTS
 from shardmill.serving.events.store import EventStore, Header
 from shardmill.serving.mapped import Indexes
 from shardmill.serving.program import Program, can_stack
-from shardmill.serving.reading import FastPathMiss, serving_notation
+from shardmill.serving.reading import serving_notation
 from shardmill.serving.request import Request
 from shardmill.serving.state_store import StateStore
 from shardmill.tables.format import RawRows
@@ -166,9 +166,9 @@ class LoadedPlan:
         if route.program and rows.count:
             try:
                 arrays, shares = route.program(rows, context), route.rest
-            except FastPathMiss as unusual:
-                if unusual.args:  # a few columns are quicker to explain than all
-                    self._batch(self._with_joins(()), unusual.args, rows, context, route.context)
+            except FastPathMiss as miss:
+                if miss.args:  # a few columns are quicker to explain than all
+                    self._batch(self._with_joins(()), miss.args, rows, context, route.context)
         if self.observed is not None and any(share.needs.aggregates for share in shares):
             self.observed.catch_up()
         if shares and rows.count == 1 and not arrays:  # for one row, the context is no saving

@@ -22,6 +22,7 @@ from shardmill.engine.preparing import converted
 from shardmill.engine.profile import FeatureProfile
 from shardmill.engine.state import Fitted
 from shardmill.engine.write.encoding import finished
+from shardmill.errors import FastPathMiss
 from shardmill.expressions.expr import Expr
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import (
@@ -34,7 +35,7 @@ from shardmill.kernels.buffers import (
 from shardmill.kernels.requests import finite_floats
 from shardmill.plan.plan import Node, OutputFeature, Plan
 from shardmill.recipe.op import Context, Kind, Op, is_built_in, lowered
-from shardmill.serving.reading import ColumnsReader, FastPathMiss
+from shardmill.serving.reading import ColumnsReader
 from shardmill.serving.request import Request
 from shardmill.tables.numpy_arrays import array_of
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import FastPathMiss
 from shardmill.kernels.buffers import MAX_HEAP_BYTES, Array, Text, frozen, text_column, text_of
 from shardmill.kernels.numbers import mark_other_spellings, parse_numbers
 from shardmill.kernels.requests import FIELD_END, TAIL, cut_fields, round_to_float32
@@ -31,13 +32,6 @@ _PLAIN_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.int32(), pa
 _PLAIN_TYPES |= {pa.float64(), pa.null()}
 _NUMBER = re.compile(NUMBER, re.ASCII)
 _join = FIELD_END.join
-
-
-class FastPathMiss(Exception):
-    """A request holds something that only the batch engine can read or explain.
-
-    Its arguments are the columns in which values were refused, if that is the reason.
-    """
 
 
 def serving_notation(plan: Plan) -> Notation:

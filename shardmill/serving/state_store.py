@@ -61,20 +61,20 @@ def _indexed(engine: Engine, aggregate: Aggregate) -> Arrays:
         return {}
     table = joined(tables)
     codes = keys.add(text_of(unchunked(table[event_names.KEY]))).astype(np.int32)
-    past = Events(
+    key_state = Events(
         codes, values_of(unchunked(table[event_names.TIME])), state_files.values_in(table)
     )
     if fitted.exact_from is not None and fitted.last_time is not None:
         # What is kept for late rows would only slow each request down.
         aggregator = aggregate.aggregator(engine)
-        aggregator.key_state = past.take(grouped(past.codes, past.times).order)
+        aggregator.key_state = key_state.take(grouped(key_state.codes, key_state.times).order)
         aggregator.settle(fitted.last_time, aggregate.blank)
-        past = aggregator.key_state
-    columns = [column_of(past.times), *map(unchunked, past.values.columns)]
+        key_state = aggregator.key_state
+    columns = [column_of(key_state.times), *map(unchunked, key_state.values.columns)]
     return keys.arrays() | {
-        "bounds": column_of(np.r_[0, np.cumsum(np.bincount(past.codes, minlength=len(keys)))]),
+        "bounds": column_of(np.r_[0, np.cumsum(np.bincount(key_state.codes, minlength=len(keys)))]),
         "events": pa.StructArray.from_arrays(
-            columns, [event_names.TIME, *past.values.column_names]
+            columns, [event_names.TIME, *key_state.values.column_names]
         ),
     }
 

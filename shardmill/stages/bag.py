@@ -9,10 +9,11 @@ from shardmill.dataset.membership import SIDES, VERSION, Bags, Side
 from shardmill.engine.exchange import gather
 from shardmill.engine.key_runs import continuing
 from shardmill.options.bag import BagOptions
-from shardmill.plugins.jobs.bag import counting, dealing, draws, queries, sides
+from shardmill.plugins.jobs.bag import counting, draws, partitioning, queries, sides
 from shardmill.plugins.jobs.bag.counting import CountResult
-from shardmill.plugins.jobs.bag.draws import DrawResult, Units
-from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+from shardmill.plugins.jobs.bag.draws import DrawResult, SamplingUnits
+from shardmill.plugins.jobs.bag.partitioning import side_name
+from shardmill.plugins.jobs.bag.published import DatasetShard, InputShard
 from shardmill.plugins.jobs.bag.queries import ShardRepeats
 from shardmill.plugins.jobs.bag.report import bag_notes, bag_sections
 from shardmill.stages.bag_source import Source
@@ -24,7 +25,7 @@ from shardmill.tables.totals import bad_rows_in, require_good_rows
 count_shard = shard_task("count")(counting.count_shard)
 find_repeats = shard_task("match")(queries.find_repeats)
 draw_bags = shard_task("draw")(draws.write_membership)
-deal_shard = shard_task("deal")(dealing.deal_shard)
+partition_shard = shard_task("partition")(partitioning.partition_shard)
 join_bag = shard_task("write")(sides.join_bag)
 
 
@@ -32,7 +33,7 @@ class Counted(NamedTuple):
     """The bags to draw, what they are drawn over, and each input shard's counts."""
 
     bags: Bags
-    units: Units
+    units: SamplingUnits
     results: list[CountResult]
 
 
@@ -46,7 +47,7 @@ def count(run: Run, source: Source, options: BagOptions) -> Counted:
         for part in source.parts
     )
     require_good_rows(sum(each.rows for each in counts), bad_rows_in(counts), most_bad)
-    units = Units(
+    units = SamplingUnits(
         _match_queries(run, [each.entries for each in counts if each.entries]),
         [each.runs.sizes for each in counts if each.runs],
         [each.file(counting.CLASSES_FILE) for each in counts if keys.stratify and each.rows],
@@ -71,7 +72,9 @@ def _match_queries(run: Run, shards: list[queries.ShardEntries]) -> list[ShardRe
     ]
 
 
-def _describe(source: Source, options: BagOptions, counts: list[CountResult], units: Units) -> Bags:
+def _describe(
+    source: Source, options: BagOptions, counts: list[CountResult], units: SamplingUnits
+) -> Bags:
     query_count = sum(shard.entries - shard.repeats.rows for shard in units.queries)
     runs = sum(each.runs.count for each in counts if each.runs)
     runs -= sum(continuing(each.runs for each in counts))
@@ -112,18 +115,24 @@ def write_sides(
     """Write the rows of both sides of every bag, if that was asked for."""
     if not options.write_files:
         return []
-    (bags, _, counts), bare = counted, options.strip_qid
+    bags, _, counts = counted
     memberships = [drawn.membership(bags, bag) for bag in range(bags.bags)]
     *starts, _ = accumulate((each.rows for each in counts), initial=0)
-    dealt = run.all(
-        deal_shard.on(
-            part.name, part, source.table, each.file(counting.SKIPPED_FILE), memberships, at, bare
+    partitions = run.all(
+        partition_shard.on(
+            part.name,
+            part,
+            source.table,
+            each.file(counting.SKIPPED_FILE),
+            memberships,
+            at,
+            options.strip_qid,
         ).reading(_bytes(part))
         for part, at, each in zip(source.parts, starts, counts, strict=True)
     )
 
     def files_of(bag: int) -> dict[Side, list[StoredFile]]:
-        return {side: [each.file(dealing.side_name(bag, side)) for each in dealt] for side in SIDES}
+        return {side: [each.file(side_name(bag, side)) for each in partitions] for side in SIDES}
 
     like, encoding = source.parts[0], source.table.encoding
     sizes = drawn.file(draws.QUERY_SIZES_FILE) if bags.has_adjacent_queries else None
@@ -150,5 +159,5 @@ def publish_bags(
     )
 
 
-def _bytes(part: Part) -> int:
+def _bytes(part: InputShard) -> int:
     return sum(f.bytes for f in part.files) if isinstance(part, DatasetShard) else part.file.size

@@ -10,7 +10,7 @@ from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES
 from shardmill.plugins.jobs.bag import published
 from shardmill.plugins.jobs.bag.counting import Keys
-from shardmill.plugins.jobs.bag.published import Part
+from shardmill.plugins.jobs.bag.published import InputShard
 from shardmill.plugins.jobs.bag.sides import require_joinable
 from shardmill.plugins.sources.published import published_split
 from shardmill.stages.inputs import list_inputs
@@ -25,7 +25,7 @@ from shardmill.tables.scanning import detect_format
 class Source(NamedTuple):
     """The rows to bag, and where they came from."""
 
-    parts: list[Part]
+    parts: list[InputShard]
     table: TableInput
     group: str | None
     split: str | None

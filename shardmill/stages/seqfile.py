@@ -14,12 +14,12 @@ from shardmill.plugins.jobs.seqfile import packed, report
 from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_classes
 from shardmill.plugins.jobs.seqfile.convert import ConvertResult, ConvertSettings, convert_range
 from shardmill.plugins.jobs.seqfile.images import pillow
-from shardmill.plugins.jobs.seqfile.survey import (
-    Survey,
+from shardmill.plugins.jobs.seqfile.schemas import (
+    FileSchema,
     check_pairs,
     choose_columns,
+    infer_schema,
     note_numbers_as_labels,
-    survey_file,
 )
 from shardmill.stages.inputs import first_of_each, with_storable_name
 from shardmill.stages.publish import publish
@@ -38,14 +38,14 @@ class CheckResult(TaskResult):
     """The checksum of an input file whose header is usable, and what its start shows."""
 
     checksum: str
-    survey: Survey
+    file_schema: FileSchema
 
 
 class Source(NamedTuple):
     """The files to read, with what is known of them."""
 
     inputs: dict[FileRef, InputFile]
-    surveys: dict[str, Survey]
+    schemas: dict[str, FileSchema]
     ranges: list[FileRange]
     classes: tuple[str, ...]
 
@@ -55,12 +55,12 @@ def check_file(
     task: TaskContext, file: FileRef, skip_damage: bool, needs_labels: bool, max_bytes: int
 ) -> CheckResult:
     """Refuse a file's codec or key class if we cannot use it."""
-    survey = survey_file(
+    file_schema = infer_schema(
         file.uri, skip_damage=skip_damage, needs_labels=needs_labels, max_bytes=max_bytes
     )
     checksum = checksum_of(file.uri)
     store.require_unchanged(file)
-    return CheckResult(checksum=marked(checksum, file), survey=survey)
+    return CheckResult(checksum=marked(checksum, file), file_schema=file_schema)
 
 
 def split_source(run: Run, options: SeqfileOptions) -> Source:
@@ -94,8 +94,8 @@ def split_source(run: Run, options: SeqfileOptions) -> Source:
     size = options.bytes_per_shard
     ranges = [part for split, own in splits.items() for part in cut_into_ranges(own, size, split)]
     run.require_space(sum(file.size for file in inputs))
-    surveys = {file.uri: result.survey for file, result in zip(origins, checked, strict=True)}
-    return Source(inputs, surveys, ranges, classes)
+    schemas = {file.uri: result.file_schema for file, result in zip(origins, checked, strict=True)}
+    return Source(inputs, schemas, ranges, classes)
 
 
 def _sequence_files(run: Run, options: SeqfileOptions) -> dict[FileRef, packed.Origin]:
@@ -116,15 +116,15 @@ def _sequence_files(run: Run, options: SeqfileOptions) -> dict[FileRef, packed.O
 def conversion_of(run: Run, source: Source, options: SeqfileOptions) -> ConvertSettings:
     """The settings of the conversion: the options, and what the files show where those are open."""
     columns = options.columns or (
-        "labelled" if options.needs_labels else choose_columns(source.surveys)
+        "labelled" if options.needs_labels else choose_columns(source.schemas)
     )
     binary_text: set[str] = set()
     if columns == "pairs":
-        check_pairs(source.surveys, options.format, run.note)
+        check_pairs(source.schemas, options.format, run.note)
         if options.text_as == "bytes":
             binary_text = {"key", "value"}
         elif not options.text_as:
-            binary_text = {side for each in source.surveys.values() for side in each.binary_text}
+            binary_text = {side for each in source.schemas.values() for side in each.binary_text}
             for side in sorted(binary_text):
                 run.note(f"`{side}` is Text that is not UTF-8, so it is kept as bytes.")
     if columns == "image" and not source.classes:
@@ -147,7 +147,7 @@ def convert(
     written = run.all(write_range.on(part.name, part, conversion) for part in source.ranges)
     if not (large := sum(result.large_labels for result in written)):
         if not options.columns and not options.needs_labels and conversion.columns == "labelled":
-            note_numbers_as_labels(source.surveys, run.remark)
+            note_numbers_as_labels(source.schemas, run.remark)
         return written, conversion
     cause = f"{large:,} keys are 2^24 or more, which a float32 label would round"
     if options.columns or options.needs_labels:

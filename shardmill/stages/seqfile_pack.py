@@ -15,13 +15,13 @@ from shardmill.plugins.jobs.seqfile import report
 from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_classes
 from shardmill.plugins.jobs.seqfile.images import pillow
 from shardmill.plugins.jobs.seqfile.pack import (
-    Packing,
     PackResult,
+    PackSettings,
     groups_of,
     pack_group,
     version_of,
 )
-from shardmill.plugins.jobs.seqfile.tree import Tree, list_tree
+from shardmill.plugins.jobs.seqfile.tree import ImageFolder, list_tree
 from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
@@ -32,7 +32,7 @@ NOTED_FILES = 20
 write_group = shard_task("write")(pack_group)
 
 
-def list_images(run: Run, options: SeqfilePackOptions) -> Tree:
+def list_images(run: Run, options: SeqfilePackOptions) -> ImageFolder:
     """The tree's classes and images, once what they need is known to be installed."""
     if options.values == "bgr" or options.resize:
         pillow()
@@ -40,9 +40,9 @@ def list_images(run: Run, options: SeqfilePackOptions) -> Tree:
     return list_tree(options.folder, options.seed, classes, run.note)
 
 
-def pack_files(run: Run, tree: Tree, options: SeqfilePackOptions) -> list[PackResult]:
+def pack_files(run: Run, tree: ImageFolder, options: SeqfilePackOptions) -> list[PackResult]:
     """Write the SequenceFiles, a task for each."""
-    packing = Packing(
+    settings = PackSettings(
         **options.model_dump(include={"values", "quality", "layout", "codec"}),
         value_class=options.value_class or ("Text" if options.values == "bgr" else "BytesWritable"),
         resize=options.size,
@@ -54,12 +54,14 @@ def pack_files(run: Run, tree: Tree, options: SeqfilePackOptions) -> list[PackRe
     with closing(WorkerPool(1 if store.is_local(options.folder) else REQUESTS_AT_ONCE)) as pool:
         versions = list(pool.map(version_of, groups))
     return run.all(
-        write_group.on(group.name, group, version, packing)
+        write_group.on(group.name, group, version, settings)
         for group, version in zip(groups, versions, strict=True)
     )
 
 
-def publish_images(run: Run, folder: str, tree: Tree, written: Sequence[PackResult]) -> Manifest:
+def publish_images(
+    run: Run, folder: str, tree: ImageFolder, written: Sequence[PackResult]
+) -> Manifest:
     """Publish the files, with the classes and all that was left out."""
     bad = [problem for result in written for problem in result.skipped]
     if not (rows := sum(result.rows for result in written)):

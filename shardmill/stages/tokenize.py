@@ -11,7 +11,7 @@ from shardmill.engine.exchange import gather
 from shardmill.errors import BadInput
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.plugins.jobs.tokenize import documents, grouping, shard_ids
-from shardmill.plugins.jobs.tokenize.cells import Reading
+from shardmill.plugins.jobs.tokenize.cells import ReadSettings
 from shardmill.plugins.jobs.tokenize.documents import Segment
 from shardmill.plugins.jobs.tokenize.report import ColumnReport
 from shardmill.plugins.jobs.tokenize.shard_ids import EncodeResult
@@ -34,7 +34,7 @@ write_records = shard_task("write")(documents.write_records)
 
 
 def encode(
-    run: Run, shards: Sequence[Shard], reading: Reading, coder: Coder, options: TokenizeOptions
+    run: Run, shards: Sequence[Shard], reading: ReadSettings, coder: Coder, options: TokenizeOptions
 ) -> tuple[list[EncodeResult], ColumnReport]:
     """Encode each input shard, and warn of the values that were changed."""
     gathers = bool(options.gather or options.sort_by)
@@ -55,7 +55,7 @@ def encode(
 def _encode(
     run: Run,
     shards: Sequence[Shard],
-    reading: Reading,
+    reading: ReadSettings,
     coder: Coder,
     options: TokenizeOptions,
     *,

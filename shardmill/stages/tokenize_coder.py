@@ -8,7 +8,7 @@ from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.options.tokenize import TokenizeOptions
 from shardmill.plugins.jobs.tokenize import columns, fitting, kinds
-from shardmill.plugins.jobs.tokenize.cells import Reading
+from shardmill.plugins.jobs.tokenize.cells import ReadSettings
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
 from shardmill.plugins.jobs.tokenize.tabular_tokens.column_codes import CODER_FILE, coder_json
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import ColumnConfig
@@ -18,8 +18,8 @@ from shardmill.storage.store import FileRef
 from shardmill.tables.format import Wanted
 from shardmill.tables.mergeable import merged_by_name
 
-survey_shard = shard_task("survey")(kinds.survey_shard)
-observe_shard = shard_task("fit")(fitting.observe_shard)
+profile_shard = shard_task("survey")(kinds.profile_shard)
+summarize_shard = shard_task("fit")(fitting.summarize_shard)
 merge_statistics = shard_task("merge")(fitting.fit_coder)
 find_digits = shard_task("digits")(fitting.find_digits)
 merge_digits = shard_task("merge")(fitting.keep_seen_digits)
@@ -29,7 +29,7 @@ class ColumnPlan(NamedTuple):
     """The columns to encode and how to read them. `given` is a coder to use instead of a fit."""
 
     configs: list[ColumnConfig]
-    reading: Reading
+    reading: ReadSettings
     wanted: Wanted
     given: ColumnCodes | None
     takes_every_column: bool
@@ -66,7 +66,7 @@ def plan_columns(run: Run, files: Sequence[FileRef], options: TokenizeOptions) -
         configs, notes = columns.every_column(files, table)
         for note in notes:
             run.note(note)
-    reading = Reading(
+    reading = ReadSettings(
         table=columns.naming_by_position(files[0], table, configs),
         max_bad_rows=options.skippable(table.max_bad_rows),
         bad_values_are_missing=options.on_bad_value == "missing",
@@ -92,8 +92,10 @@ def fit(run: Run, shards: Sequence[Shard], plan: ColumnPlan, options: TokenizeOp
         config.model_copy(update={"min_count": config.min_count or options.min_count})
         for config in configs
     ]
-    observed = run.all(observe_shard.on(s.name, s, reading, configs, options.seed) for s in shards)
-    statistics = [result.file(fitting.STATISTICS_FILE) for result in observed]
+    summaries = run.all(
+        summarize_shard.on(s.name, s, reading, configs, options.seed) for s in shards
+    )
+    statistics = [result.file(fitting.STATISTICS_FILE) for result in summaries]
     final = merged = run.one(merge_statistics.on("statistics", configs, statistics))
     if sparse := [config.name for config in configs if not config.fillall]:
         draft = merged.file(CODER_FILE)
@@ -106,15 +108,15 @@ def fit(run: Run, shards: Sequence[Shard], plan: ColumnPlan, options: TokenizeOp
 def _with_kinds(
     run: Run, shards: Sequence[Shard], plan: ColumnPlan, exact: bool
 ) -> list[ColumnConfig]:
-    unknown = list(filter(kinds.needs_survey, plan.configs))
+    unknown = list(filter(kinds.needs_profile, plan.configs))
     results = run.all(
-        survey_shard.on(s.name, s, plan.reading, unknown, exact) for s in shards if unknown
+        profile_shard.on(s.name, s, plan.reading, unknown, exact) for s in shards if unknown
     )
-    surveys = merged_by_name(each.columns for each in results)
-    configs, notes = kinds.with_kinds(plan.configs, surveys, exact=exact)
+    profiles = merged_by_name(each.columns for each in results)
+    configs, notes = kinds.with_kinds(plan.configs, profiles, exact=exact)
     if plan.takes_every_column:
         configs, left_out = columns.without_empty_end(
-            configs, lambda name: surveys[name].evidence.is_empty
+            configs, lambda name: profiles[name].evidence.is_empty
         )
         notes += left_out
     for note in notes:

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from shardmill import BadInput, ColumnCodes
 from shardmill.options.tokenize import TokenizeOptions
-from shardmill.plugins.jobs.tokenize.plain_decimals import column_in_units, spelling_of_numbers
-from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
+from shardmill.plugins.jobs.tokenize.plain_decimals import column_in_units, count_decimals
+from shardmill.plugins.jobs.tokenize.tabular_tokens.format_counts import FormatCounts
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import amounts_in_units, is_missing
 from shardmill.stages.split import split_tables
 from shardmill.stages.tokenize_coder import fit, plan_columns
@@ -94,11 +94,13 @@ def test_a_column_of_decimals_reads_as_each_value_does(texts, places, mark):
     text, present = pa.array(texts, pa.string_view()), [t for t in texts if not is_missing(t)]
 
     found = column_in_units(text, places, "", mark)
-    spelling = spelling_of_numbers(text, np.ones(len(texts), bool), mark)
+    spelling = count_decimals(text, np.ones(len(texts), bool), mark)
 
     expected = amounts_in_units(texts, places, "", mark)
     assert [each.tolist() for each in found] == [each.tolist() for each in expected]
-    assert spelling == Spelling().merge(Spelling.of_amounts(present, [1] * len(present), [mark]))
+    assert spelling == FormatCounts().merge(
+        FormatCounts.of_amounts(present, [1] * len(present), [mark])
+    )
 
 
 @pytest.mark.parametrize(

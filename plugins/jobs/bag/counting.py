@@ -15,7 +15,7 @@ from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats import letor
-from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+from shardmill.plugins.jobs.bag.published import DatasetShard, InputShard
 from shardmill.plugins.jobs.bag.queries import ShardEntries, scatter_entries
 from shardmill.tables.rejects import BAD_ROWS, Rejects
 from shardmill.tables.rows import Reject, Rows
@@ -59,7 +59,7 @@ class _CountedBlock(NamedTuple):
 
 def count_shard(
     task: TaskContext,
-    part: Part,
+    part: InputShard,
     table: TableInput,
     keys: Keys,
     max_bad_rows: int,
@@ -102,7 +102,7 @@ def read_classes(task: TaskContext, files: Sequence[StoredFile]) -> Array:
 
 
 def _blocks(
-    task: TaskContext, part: Part, table: TableInput, keys: Keys
+    task: TaskContext, part: InputShard, table: TableInput, keys: Keys
 ) -> Iterator[_CountedBlock]:
     if isinstance(part, DatasetShard):
         return task.map(lambda rows: _count(rows, keys, False), part.read_rows(keys.names))

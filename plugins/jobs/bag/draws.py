@@ -19,7 +19,7 @@ QUERY_SIZES_FILE = "query-sizes"
 _STEP_ROWS = 1 << 22
 
 
-class Units(NamedTuple):
+class SamplingUnits(NamedTuple):
     """The work files that say which rows are drawn together, and of which class they are."""
 
     queries: list[ShardRepeats]
@@ -47,7 +47,7 @@ class _Runs(NamedTuple):
     sizes: Array
 
 
-def write_membership(task: TaskContext, bags: Bags, units: Units) -> DrawResult:
+def write_membership(task: TaskContext, bags: Bags, units: SamplingUnits) -> DrawResult:
     """Write each bag's membership, and the description of all bags."""
     runs = [
         _Runs(queries, _narrowed(read_sizes(task, sizes)))
@@ -96,10 +96,10 @@ def _counts_of_rows(sampler: Sampler, bag: int, rows: int) -> Iterator[Array]:
         yield sampler.counts(bag)
         return
     for start in range(0, rows, _STEP_ROWS):
-        yield sampler.stretch(bag, start, min(start + _STEP_ROWS, rows))
+        yield sampler.counts_between(bag, start, min(start + _STEP_ROWS, rows))
 
 
-def _write_bag(task: TaskContext, bags: Bags, bag: int, stretches: Iterator[Array]) -> int:
+def _write_bag(task: TaskContext, bags: Bags, bag: int, chunks: Iterator[Array]) -> int:
     """Write one bag from the counts of its rows, and give how many rows are in it."""
     rows, waiting = 0, np.empty(0, np.uint8)
     with ExitStack() as stack:
@@ -107,7 +107,7 @@ def _write_bag(task: TaskContext, bags: Bags, bag: int, stretches: Iterator[Arra
         bits.rows = bags.rows
         if bags.replace:
             repeats = stack.enter_context(task.create(counts_name(bag), "state"))
-        for counts in stretches:
+        for counts in chunks:
             task.pool.check()
             rows += int(np.count_nonzero(counts))
             if bags.replace:

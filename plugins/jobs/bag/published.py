@@ -52,7 +52,7 @@ class DatasetShard(Model):
             first_row += len(batch)
 
 
-Part = Shard | DatasetShard
+InputShard = Shard | DatasetShard
 
 
 def dataset_root(location: str) -> str | None:

@@ -17,8 +17,8 @@ from shardmill.errors import BadInput
 from shardmill.plugins.formats import letor
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, header_of, suffix_of
 from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
-from shardmill.plugins.jobs.bag.dealing import side_name
-from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+from shardmill.plugins.jobs.bag.partitioning import side_name
+from shardmill.plugins.jobs.bag.published import DatasetShard, InputShard
 from shardmill.storage import store
 from shardmill.tables.format import features_of
 from shardmill.tables.rebatch import rebatch
@@ -28,7 +28,7 @@ _COPY_BYTES = 4 << 20
 _GROUP_ROWS = 1 << 16
 
 
-def require_joinable(parts: Sequence[Part]) -> None:
+def require_joinable(parts: Sequence[InputShard]) -> None:
     """Refuse, before any work, inputs whose rows cannot share one file."""
     first, *others = parts
     if isinstance(first, DatasetShard):
@@ -50,15 +50,15 @@ def require_joinable(parts: Sequence[Part]) -> None:
 def join_bag(
     task: TaskContext,
     bag: int,
-    dealt: Mapping[Side, Sequence[StoredFile]],
-    like: Part,
+    partitions: Mapping[Side, Sequence[StoredFile]],
+    like: InputShard,
     encoding: str,
     bags: Bags,
     membership: StoredFile,
     query_sizes: StoredFile | None,
 ) -> TaskResult:
     """Write one bag's two sides, in the format and with the header of the input shard `like`."""
-    for side, files in dealt.items():
+    for side, files in partitions.items():
         stem = side_name(bag, side)
         if isinstance(like, DatasetShard):
             with shard_files(task, like.format) as out:
@@ -78,7 +78,7 @@ def join_bag(
         if query_sizes:
             with task.create(f"{name}.query", "state") as file:
                 _write_query_sizes(task, file, side, membership, query_sizes)
-        task.advance(1 / len(dealt))
+        task.advance(1 / len(partitions))
     return TaskResult()
 
 
@@ -92,9 +92,9 @@ def _shape(shard: Shard) -> tuple[object, ...]:
 
 
 def _join_text(
-    task: TaskContext, dealt: Sequence[StoredFile], out: OutputFile, bags: Bags, newline: bytes
+    task: TaskContext, partitions: Sequence[StoredFile], out: OutputFile, bags: Bags, newline: bytes
 ) -> None:
-    for number, each in enumerate(each for each in dealt if each.rows):
+    for number, each in enumerate(each for each in partitions if each.rows):
         with store.open_read(each.uri(task.root)) as source:
             if not number and bags.index_base is not None and bags.features:
                 # Loaders guess the index base and the width from the one file that they are given.
@@ -115,9 +115,9 @@ def _first_row(source: BinaryIO, newline: bytes) -> tuple[bytes, bytes]:
 
 
 def _join_columns(
-    task: TaskContext, dealt: Sequence[StoredFile], out: OutputFile, format_name: str
+    task: TaskContext, partitions: Sequence[StoredFile], out: OutputFile, format_name: str
 ) -> None:
-    batches = _batches(task, dealt)
+    batches = _batches(task, partitions)
     first = next(batches)
     open_writer = pa.ipc.new_stream if format_name == "arrow" else pq.ParquetWriter
 
@@ -135,8 +135,8 @@ def _join_columns(
             writer.write_batch(pa.concat_batches([group]))
 
 
-def _batches(task: TaskContext, dealt: Sequence[StoredFile]) -> Iterator[pa.RecordBatch]:
-    for each in dealt:
+def _batches(task: TaskContext, partitions: Sequence[StoredFile]) -> Iterator[pa.RecordBatch]:
+    for each in partitions:
         task.pool.check()
         with store.open_read(each.uri(task.root)) as source:
             yield from pa.ipc.open_stream(source)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import xxhash
 
 from shardmill.plugins.jobs.ood_text import styletts2
+from shardmill.plugins.jobs.ood_text.filter_result import FilterResult
 from shardmill.plugins.jobs.ood_text.phonemes import phonemize
 from shardmill.plugins.jobs.ood_text.rules import Rules, identity, training_texts
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
 from shardmill.plugins.jobs.ood_text.symbol_maps import respeller
-from shardmill.plugins.jobs.ood_text.verdict import Verdict
 
 UNKNOWN_TOKEN = "[UNK]"
 
@@ -17,7 +17,7 @@ UNKNOWN_TOKEN = "[UNK]"
 class Candidate(NamedTuple):
     """A line, or a text that was dropped. `unknown` has the symbols that cost it or were cut."""
 
-    verdict: Verdict
+    verdict: FilterResult
     text: str = ""
     unknown: str = ""
 
@@ -42,58 +42,62 @@ class LineMaker:
             return xxhash.xxh3_64_intdigest(f"{rules.seed} {at} {pieces[at]}".encode())
 
         # In random order, since first sentences are all alike. The rest are never phonemized.
-        candidates = [Candidate(Verdict.OVER_THE_CAP_FOR_A_ROW)] * len(pieces)
+        candidates = [Candidate(FilterResult.OVER_THE_CAP_FOR_A_ROW)] * len(pieces)
         for at in sorted(range(len(pieces)), key=draw):
             candidates[at] = self._shape(pieces[at])
-            if not (room := room - (candidates[at].verdict == Verdict.KEPT)):
+            if not (room := room - (candidates[at].verdict == FilterResult.KEPT)):
                 break
         return candidates
 
     def _shape(self, original: str) -> Candidate:
         text, unknown = self._respelled(original), ""
-        if isinstance(text, Verdict):
+        if isinstance(text, FilterResult):
             return Candidate(text)
         if self.rules.symbols is not None and not self.symbols.issuperset(text):
             is_dropped = self.rules.on_unknown_symbol == "drop"
             text = text if is_dropped else " ".join(text.split())
             unknown = "".join(symbol for symbol in text if symbol not in self.symbols)
             if is_dropped:
-                return Candidate(Verdict.UNKNOWN_SYMBOL, unknown=unknown)
+                return Candidate(FilterResult.UNKNOWN_SYMBOL, unknown=unknown)
             text = " ".join("".join(filter(self.symbols.__contains__, text)).split())
         verdict = self._verdict(text, original)
-        return Candidate(verdict, text, unknown) if verdict == Verdict.KEPT else Candidate(verdict)
+        return (
+            Candidate(verdict, text, unknown)
+            if verdict == FilterResult.KEPT
+            else Candidate(verdict)
+        )
 
-    def _respelled(self, text: str) -> str | Verdict:
+    def _respelled(self, text: str) -> str | FilterResult:
         rules = self.rules
         if not text.strip():
-            return Verdict.EMPTY
+            return FilterResult.EMPTY
         if self._is_excluded(text):
-            return Verdict.IN_TRAINING_LIST
+            return FilterResult.IN_TRAINING_LIST
         if (rules.phonemize or rules.symbols is not None) and UNKNOWN_TOKEN in text:
-            return Verdict.UNKNOWN_TOKEN
+            return FilterResult.UNKNOWN_TOKEN
         if rules.phonemize:
             assert rules.language
-            if isinstance(phonemes := phonemize(text, rules.language), Verdict):
+            if isinstance(phonemes := phonemize(text, rules.language), FilterResult):
                 return phonemes
             text = phonemes
         if not self.respell:
             return text
-        return Verdict.IN_TRAINING_LIST if self._is_excluded(text) else self.respell(text)
+        return FilterResult.IN_TRAINING_LIST if self._is_excluded(text) else self.respell(text)
 
-    def _verdict(self, text: str, original: str) -> Verdict:
+    def _verdict(self, text: str, original: str) -> FilterResult:
         rules = self.rules
         if not text:
-            return Verdict.EMPTY
+            return FilterResult.EMPTY
         if len(text) < (rules.min_length or 0):
-            return Verdict.TOO_SHORT
+            return FilterResult.TOO_SHORT
         if len(text) > (rules.max_length or len(text)):
-            return Verdict.TOO_LONG
+            return FilterResult.TOO_LONG
         # Any line may come first once the user shuffles or cuts the file.
         if rules.is_for_trainer and styletts2.PATH_MARK in text:
-            return Verdict.HOLDS_WAV
+            return FilterResult.HOLDS_WAV
         if text != original and self._is_excluded(text):
-            return Verdict.IN_TRAINING_LIST
-        return Verdict.KEPT
+            return FilterResult.IN_TRAINING_LIST
+        return FilterResult.KEPT
 
     def _is_excluded(self, text: str) -> bool:
         return bool(self.excluded) and identity(text) in self.excluded

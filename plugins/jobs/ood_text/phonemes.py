@@ -9,8 +9,8 @@ from typing import Any
 from shardmill.core.extras import import_extra
 from shardmill.errors import BadInput, ShardmillError, nearest_name
 from shardmill.plugins.jobs.ood_text import styletts2
+from shardmill.plugins.jobs.ood_text.filter_result import FilterResult
 from shardmill.plugins.jobs.ood_text.scripts import has_foreign_letters, latin_words
-from shardmill.plugins.jobs.ood_text.verdict import Verdict
 
 # espeak-ng keeps its state in globals, so `phonemizer` loads a copy of it for each backend.
 _of_thread = threading.local()
@@ -36,10 +36,10 @@ def espeak_version(language: str) -> str:
     return ".".join(map(str, espeak.version()))
 
 
-def phonemize(text: str, language: str) -> str | Verdict:
+def phonemize(text: str, language: str) -> str | FilterResult:
     """A text's phonemes, or why it has none that can be trusted."""
     if has_foreign_letters(text, language):
-        return Verdict.OTHER_LANGUAGE
+        return FilterResult.OTHER_LANGUAGE
     # espeak-ng passes over an accent that is a character of its own, and reads Bär as Bar.
     if _ACCENT.search(text):
         text = unicodedata.normalize("NFC", text)
@@ -49,12 +49,12 @@ def phonemize(text: str, language: str) -> str | Verdict:
     phonemes, flags = _LANGUAGE_FLAG.subn("", flagged)
     # A loanword may be read in its own language. Any other switch spells out a letter's name.
     if flags and flags > 2 * latin_words(text):
-        return Verdict.OTHER_LANGUAGE
+        return FilterResult.OTHER_LANGUAGE
     # espeak-ng writes `?` for a sound that it has no IPA for, which would read as a pause.
     if language == "de" and "??" not in text:
         phonemes = phonemes.replace("??", "ʊɾ")
     if phonemes.count("?") > text.count("?"):
-        return Verdict.NO_IPA_FOR_A_SOUND
+        return FilterResult.NO_IPA_FOR_A_SOUND
     return " ".join(phonemes.replace("|", " ").split())
 
 

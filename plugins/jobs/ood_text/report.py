@@ -5,7 +5,7 @@ import unicodedata
 from shardmill.core.manifest import TaskResult
 from shardmill.plugins.jobs.ood_text.check import Findings
 from shardmill.plugins.jobs.ood_text.diphones import WELL_COVERED, Coverage
-from shardmill.plugins.jobs.ood_text.verdict import Verdict
+from shardmill.plugins.jobs.ood_text.filter_result import FilterResult
 from shardmill.report.model import Bars, Section, Table
 
 # A rule that drops this share of the texts gets a warning.
@@ -45,12 +45,12 @@ def notes(summary: SampleResult, *, limit: int, total: int) -> list[str]:
             f"All {found.lines:,} lines come from {rows:,} of the {total:,} rows. "
             "--max-lines-per-row draws from more."
         )
-    if (foreign := summary.dropped.get(Verdict.OTHER_LANGUAGE.label, 0)) > _MANY * texts:
+    if (foreign := summary.dropped.get(FilterResult.OTHER_LANGUAGE.label, 0)) > _MANY * texts:
         said.append(
             f"{foreign:,} of {texts:,} texts were dropped for letters that this voice cannot read. "
             "Check --language."
         )
-    if summary.dropped.get(Verdict.UNKNOWN_SYMBOL.label, 0) > _MANY * texts:
+    if summary.dropped.get(FilterResult.UNKNOWN_SYMBOL.label, 0) > _MANY * texts:
         said.append(dropped_symbols_note(summary))
     if summary.stripped_symbols:
         said.append(f"Stripped from the lines: {_listed(summary.stripped_symbols)}.")
@@ -65,7 +65,7 @@ def dropped_symbols_note(summary: SampleResult) -> str:
     if not summary.dropped_symbols:
         return ""
     return (
-        f"{summary.dropped[Verdict.UNKNOWN_SYMBOL.label]:,} texts were dropped for unknown "
+        f"{summary.dropped[FilterResult.UNKNOWN_SYMBOL.label]:,} texts were dropped for unknown "
         f"symbols: {_listed(summary.dropped_symbols)}. --symbol-map respells them."
     )
 

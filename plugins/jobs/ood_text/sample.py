@@ -23,11 +23,11 @@ from shardmill.kernels.text import Positions
 from shardmill.plugins.formats.huggingface import read_batches
 from shardmill.plugins.jobs.ood_text import diphones, report, styletts2
 from shardmill.plugins.jobs.ood_text.check import SPELLING, Characters, Check, count_characters
+from shardmill.plugins.jobs.ood_text.filter_result import FilterResult
 from shardmill.plugins.jobs.ood_text.joining import check_columns, join_rows
 from shardmill.plugins.jobs.ood_text.lines import LineMaker
 from shardmill.plugins.jobs.ood_text.report import SampleResult
 from shardmill.plugins.jobs.ood_text.rules import Rules, identity
-from shardmill.plugins.jobs.ood_text.verdict import Verdict
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
 
@@ -136,7 +136,7 @@ def write_candidates(
 
 def count_kept(parts: Sequence[str], rules: Rules) -> int:
     """Count the candidates that pass the rules."""
-    return int((_Ordered.of(parts, rules).verdicts == Verdict.KEPT).sum())
+    return int((_Ordered.of(parts, rules).verdicts == FilterResult.KEPT).sum())
 
 
 def write_lines(
@@ -152,13 +152,13 @@ def write_lines(
     """Write `limit` kept candidates as `text|speaker`: the first, or those that cover the most."""
     ordered = _Ordered.of(parts, rules)
     wanted = diphones.pool_size(limit) if by_diphones else limit
-    kept = np.flatnonzero(ordered.verdicts == Verdict.KEPT)[:wanted]
+    kept = np.flatnonzero(ordered.verdicts == FilterResult.KEPT)[:wanted]
     seen = kept[-1] + 1 if len(kept) == wanted else len(ordered.order)
     coverage: dict[str, diphones.Coverage] = {}
     if by_diphones and len(kept):
         pool = ordered.table["text"].take(ordered.order[kept]).to_pylist()
         picked, coverage = diphones.pick(pool, limit, task.pool.check)
-        ordered.verdicts[np.delete(kept, picked)] = Verdict.NOT_PICKED
+        ordered.verdicts[np.delete(kept, picked)] = FilterResult.NOT_PICKED
         kept = kept[picked]
     check = Check(rules.min_length or 0) if rules.is_for_trainer else Check()
     ending = f"|{speaker}\n".encode()
@@ -179,13 +179,13 @@ def write_lines(
     def of_seen(column: str) -> Positions:
         return np.asarray(_numbers(ordered.table, column)[ordered.order[:seen]])
 
-    verdicts = np.bincount(ordered.verdicts[:seen], minlength=len(Verdict))
+    verdicts = np.bincount(ordered.verdicts[:seen], minlength=len(FilterResult))
     summary = SampleResult(
         rows=int(of_seen("position").max(initial=-1)) + 1,
-        dropped={rule.label: verdicts[rule] for rule in Verdict if rule},
+        dropped={rule.label: verdicts[rule] for rule in FilterResult if rule},
         rows_with_lines=len(np.unique(of_seen("position")[kept])),
-        dropped_symbols=ordered.unknown_symbols(Verdict.UNKNOWN_SYMBOL, seen),
-        stripped_symbols=ordered.unknown_symbols(Verdict.KEPT, seen),
+        dropped_symbols=ordered.unknown_symbols(FilterResult.UNKNOWN_SYMBOL, seen),
+        stripped_symbols=ordered.unknown_symbols(FilterResult.KEPT, seen),
         coverage=coverage,
         cleaned={name: of_seen(name).sum() for name in ("bars", "line_breaks")},
         findings=check.findings(),
@@ -226,13 +226,13 @@ class _Ordered:
         table = pa.Table.from_batches(batches, _CANDIDATES)
         order = np.argsort(_numbers(table, "position"), kind="stable")
         verdicts = _numbers(table, "verdict")[order]
-        if rules.drop_duplicates and len(kept := np.flatnonzero(verdicts == Verdict.KEPT)):
+        if rules.drop_duplicates and len(kept := np.flatnonzero(verdicts == FilterResult.KEPT)):
             identities = table["identity"].combine_chunks().take(order[kept])
             _, firsts = np.unique(identities.dictionary_encode().indices, return_index=True)
-            verdicts[np.delete(kept, firsts)] = Verdict.DUPLICATE
+            verdicts[np.delete(kept, firsts)] = FilterResult.DUPLICATE
         return cls(table, order, verdicts)
 
-    def unknown_symbols(self, verdict: Verdict, seen: int) -> dict[str, int]:
+    def unknown_symbols(self, verdict: FilterResult, seen: int) -> dict[str, int]:
         """The unknown symbols of the first candidates with one verdict, the most frequent first."""
         column = self.table["unknown"]
         if column.null_count == len(column):
@@ -244,7 +244,7 @@ class _Ordered:
 def _candidates(
     positions: Positions, texts: pa.Array, cleaned: Positions, maker: LineMaker | None
 ) -> pa.RecordBatch:
-    verdicts = np.full(len(texts), Verdict.KEPT, np.uint8)
+    verdicts = np.full(len(texts), FilterResult.KEPT, np.uint8)
     identities = pa.nulls(len(texts), pa.large_binary())
     unknown = pa.nulls(len(texts), pa.large_string())
     if maker:

@@ -16,7 +16,7 @@ from shardmill.plugins.jobs.seqfile import features
 from shardmill.plugins.jobs.seqfile.features import Records
 from shardmill.plugins.jobs.seqfile.image_parquet import ImageParquet
 from shardmill.plugins.jobs.seqfile.label_summary import THUMBNAILS, LabelSummary, thumbnails_of
-from shardmill.plugins.jobs.seqfile.survey import Columns
+from shardmill.plugins.jobs.seqfile.schemas import Columns
 from shardmill.storage import store
 from shardmill.tables.format import features_of
 from shardmill.tables.rejects import BAD_ROWS, Rejects

@@ -15,7 +15,7 @@ from shardmill.plugins.formats.sequencefile.header import Compression, Header
 from shardmill.plugins.formats.sequencefile.writables import PACKAGE, TEXT, writable
 from shardmill.plugins.formats.sequencefile.writer import write_records
 from shardmill.plugins.jobs.seqfile.images import BadImage, Resize, decode_to_bgr, resized_file
-from shardmill.plugins.jobs.seqfile.tree import Image, Tree
+from shardmill.plugins.jobs.seqfile.tree import Image, ImageFolder
 from shardmill.storage import store
 from shardmill.tables.rejects import BAD_ROWS
 
@@ -23,7 +23,7 @@ from shardmill.tables.rejects import BAD_ROWS
 _MAX_FILE_BYTES = MAX_RECORD_BYTES - (8 << 20)
 
 
-class Packing(Model):
+class PackSettings(Model):
     """How images are stored in SequenceFiles."""
 
     values: Literal["bgr", "file"]
@@ -50,7 +50,7 @@ class PackResult(TaskResult):
     skipped: list[str]
 
 
-def groups_of(root: str, tree: Tree, rows_per_shard: int) -> Iterator[ImageGroup]:
+def groups_of(root: str, tree: ImageFolder, rows_per_shard: int) -> Iterator[ImageGroup]:
     """Cut each split's images into files."""
     for split, images in tree.images.items():
         folder = store.join(root, split) if split else root
@@ -72,13 +72,15 @@ def version_of(group: ImageGroup) -> str:
     return digest.hexdigest()
 
 
-def pack_group(task: TaskContext, group: ImageGroup, version: str, packing: Packing) -> PackResult:
+def pack_group(
+    task: TaskContext, group: ImageGroup, version: str, settings: PackSettings
+) -> PackResult:
     """Write one SequenceFile, from the images as they were at `version`."""
     skipped, images = [], group.images
 
     def value_of(image: Image) -> bytes | BadImage:
         try:
-            return _value(store.join(group.folder, image.name), packing)
+            return _value(store.join(group.folder, image.name), settings)
         except BadImage as problem:
             return problem
 
@@ -89,14 +91,14 @@ def pack_group(task: TaskContext, group: ImageGroup, version: str, packing: Pack
                 yield f"{image.name}\n{image.label}", value
                 continue
             skipped.append(f"{store.join(group.folder, image.name)}: {value}.")
-            if not packing.skip_bad:
+            if not settings.skip_bad:
                 raise BadInput(f"{skipped[0]} Remove it, or use --on-bad-row skip.")
 
-    codec = None if packing.layout == "plain" else CODECS[packing.codec]
+    codec = None if settings.layout == "plain" else CODECS[settings.codec]
     # Hadoop draws the marker at random. A digest is as unlikely in the data, and repeats.
     marker = xxhash.xxh3_128_digest(repr(list(images)).encode())
-    value_class = writable(PACKAGE + packing.value_class)
-    header = Header(TEXT, value_class, packing.layout, codec, {}, marker)
+    value_class = writable(PACKAGE + settings.value_class)
+    header = Header(TEXT, value_class, settings.layout, codec, {}, marker)
     with task.create(group.name, "shard", group.split) as file:
         file.rows = rows = write_records(file, header, records())
     if store.is_local(group.folder) and version_of(group) != version:
@@ -104,7 +106,7 @@ def pack_group(task: TaskContext, group: ImageGroup, version: str, packing: Pack
     return PackResult(rows=rows, dropped={BAD_ROWS: len(skipped)}, skipped=skipped)
 
 
-def _value(uri: str, packing: Packing) -> bytes:
+def _value(uri: str, settings: PackSettings) -> bytes:
     try:
         size = store.stat(uri).size
     except FileNotFoundError:
@@ -112,6 +114,6 @@ def _value(uri: str, packing: Packing) -> bytes:
     if not 0 < size <= _MAX_FILE_BYTES:
         raise BadImage(f"the file has {size:,} bytes, not 1 to {_MAX_FILE_BYTES:,}")
     content = store.read_bytes(uri)
-    if packing.values == "bgr":
-        return decode_to_bgr(content, packing.resize)
-    return resized_file(content, packing.resize, packing.quality) if packing.resize else content
+    if settings.values == "bgr":
+        return decode_to_bgr(content, settings.resize)
+    return resized_file(content, settings.resize, settings.quality) if settings.resize else content

@@ -26,7 +26,7 @@ class Image(NamedTuple):
     label: int
 
 
-class Tree(NamedTuple):
+class ImageFolder(NamedTuple):
     """A tree's files, by split or else under None. Class n has the label n + 1, as in BigDL."""
 
     classes: list[str]
@@ -34,7 +34,7 @@ class Tree(NamedTuple):
     passed_over: list[str]
 
 
-def list_tree(root: str, seed: int, classes: Sequence[str], note: Note) -> Tree:
+def list_tree(root: str, seed: int, classes: Sequence[str], note: Note) -> ImageFolder:
     """List a tree, with its images shuffled so that no file holds only one class.
 
     Without `classes`, all splits share one list, whether they lie in the tree or beside it.
@@ -42,7 +42,7 @@ def list_tree(root: str, seed: int, classes: Sequence[str], note: Note) -> Tree:
     if not store.is_folder(root):
         raise BadInput(f"{root} is not a folder. Give one that has a folder for each class.")
     splits = _splits_in(root)
-    tree = Tree(list(classes) or _classes_for(root, splits, note), {}, [])
+    tree = ImageFolder(list(classes) or _classes_for(root, splits, note), {}, [])
     folders: dict[str | None, str] = {split: store.join(root, split) for split in splits}
     for split, folder in (folders or {None: root}).items():
         images, others = _images_in(folder, tree.classes)

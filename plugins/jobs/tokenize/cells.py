@@ -38,7 +38,7 @@ _OR_A_CATEGORY = ". If the column holds codes, make it a category in --columns"
 _PAST_A_MICROSECOND = r":\d\d[.,]\d{6}\d*[1-9]"
 
 
-class Reading(Model):
+class ReadSettings(Model):
     """How every pass reads the table. `max_bad_rows` is 0 to stop at the first."""
 
     table: TableInput = TableInput()
@@ -203,7 +203,7 @@ def _is_number(kind: pa.DataType) -> bool:
 def map_cells(
     task: TaskContext,
     shard: Shard,
-    reading: Reading,
+    reading: ReadSettings,
     columns: Iterable[str],
     function: Callable[[Cells], Result],
     rejects: Rejects | None = None,

@@ -14,7 +14,7 @@ from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.errors import BadInput
-from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells, why_unreadable
+from shardmill.plugins.jobs.tokenize.cells import Cells, ReadSettings, map_cells, why_unreadable
 from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers, labels_of
 from shardmill.plugins.jobs.tokenize.float_summary import FloatSummary
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
@@ -93,14 +93,18 @@ class CoderResult(TaskResult):
     sampled: dict[str, tuple[int, int]] = {}
 
 
-def observe_shard(
-    task: TaskContext, shard: Shard, reading: Reading, configs: Sequence[ColumnConfig], seed: int
+def summarize_shard(
+    task: TaskContext,
+    shard: Shard,
+    reading: ReadSettings,
+    configs: Sequence[ColumnConfig],
+    seed: int,
 ) -> TaskResult:
     """Write an input shard's `Statistics` to a work file."""
     kinds = {config.name: config.code_type for config in configs}
     numeric = [config for config in configs if config.code_type != "category"]
 
-    def observe(cells: Cells) -> Statistics:
+    def summarize(cells: Cells) -> Statistics:
         numbers, is_good = _read_numbers(cells, reading, numeric)
         found = Statistics()
         for name, kind in kinds.items():
@@ -114,17 +118,17 @@ def observe_shard(
                     found.booleans.add(name)
                 if cells.is_typed_as_text(name):
                     found.typed_as_text.add(name)
-            elif (counts := numbers[name].present & is_good).any():
-                values = numbers[name].values[counts]
+            elif (include_mask := numbers[name].present & is_good).any():
+                values = numbers[name].values[include_mask]
                 if kind != "float":
                     found.extremes[name] = Extremes.of(values)
                 else:
                     found.floats[name] = FloatSummary.of(
-                        values, cells.rows.row_numbers[counts], seed
+                        values, cells.rows.row_numbers[include_mask], seed
                     )
         return found
 
-    total = merged(map_cells(task, shard, reading, kinds, observe))
+    total = merged(map_cells(task, shard, reading, kinds, summarize))
     task.write(STATISTICS_FILE, "work", total.model_dump_json().encode())
     return TaskResult()
 
@@ -148,7 +152,7 @@ def fit_coder(
 
 
 def find_digits(
-    task: TaskContext, shard: Shard, reading: Reading, coder: StoredFile, names: Sequence[str]
+    task: TaskContext, shard: Shard, reading: ReadSettings, coder: StoredFile, names: Sequence[str]
 ) -> DigitsResult:
     """The digits that a shard shows at each position, which depend on the finished fit."""
     codes = load_coder(task, coder).column_codes
@@ -186,7 +190,7 @@ def load_coder(task: TaskContext, coder: StoredFile) -> ColumnCodes:
 
 
 def _read_numbers(
-    cells: Cells, reading: Reading, columns: Sequence[ColumnConfig | AnyNumberCode]
+    cells: Cells, reading: ReadSettings, columns: Sequence[ColumnConfig | AnyNumberCode]
 ) -> tuple[dict[str, Numbers], Mask]:
     """The numeric columns, and the rows that take part in the fit."""
     numbers = {column.name: cells.coded_as(column) for column in columns}

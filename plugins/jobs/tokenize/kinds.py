@@ -12,14 +12,14 @@ from shardmill.core.manifest import TaskResult
 from shardmill.core.table import MAX_QUOTED_CHARACTERS, Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.errors import BadInput
-from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells
+from shardmill.plugins.jobs.tokenize.cells import Cells, ReadSettings, map_cells
 from shardmill.plugins.jobs.tokenize.encode import Mask, distinct
-from shardmill.plugins.jobs.tokenize.plain_decimals import spelling_of_numbers
+from shardmill.plugins.jobs.tokenize.plain_decimals import count_decimals
 from shardmill.plugins.jobs.tokenize.serial_dates import refuse_serial_dates
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MARKS, is_currency, parse_amount
 from shardmill.plugins.jobs.tokenize.tabular_tokens.config import SPELT_KINDS, ColumnConfig, Kind
 from shardmill.plugins.jobs.tokenize.tabular_tokens.doubles import floor_for
-from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
+from shardmill.plugins.jobs.tokenize.tabular_tokens.format_counts import FormatCounts
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import is_missing
 from shardmill.tables.evidence import TypeEvidence
 from shardmill.tables.mergeable import merged_by_name
@@ -44,18 +44,18 @@ def kind_of(evidence: TypeEvidence) -> Kind:
     return "category" if evidence.has_leading_zero else "int"
 
 
-class Survey(Model):
+class ColumnProfile(Model):
     """What some rows of a column hold, and how they read as amounts and as times."""
 
     evidence: TypeEvidence
-    amounts: Spelling = Spelling()
-    times: Spelling = Spelling()
+    amounts: FormatCounts = FormatCounts()
+    times: FormatCounts = FormatCounts()
     # The values that are not missing.
     values: int = 0
 
-    def merge(self, later: Self) -> "Survey":
-        """The survey of these rows and of some later ones."""
-        return Survey(
+    def merge(self, later: Self) -> "ColumnProfile":
+        """The profile of these rows and of some later ones."""
+        return ColumnProfile(
             evidence=self.evidence.merge(later.evidence),
             amounts=self.amounts.merge(later.amounts),
             times=self.times.merge(later.times),
@@ -63,34 +63,38 @@ class Survey(Model):
         )
 
 
-class SurveyResult(TaskResult):
-    """One input shard's survey, by column."""
+class ProfileResult(TaskResult):
+    """One input shard's profile, by column."""
 
-    columns: dict[str, Survey]
+    columns: dict[str, ColumnProfile]
 
 
-def needs_survey(config: ColumnConfig) -> bool:
+def needs_profile(config: ColumnConfig) -> bool:
     """Whether the data must say what kind a column is, or how it is spelt."""
     return config.code_type in (None, "double", *SPELT_KINDS)
 
 
-def survey_shard(
-    task: TaskContext, shard: Shard, reading: Reading, configs: Sequence[ColumnConfig], exact: bool
-) -> SurveyResult:
-    """Survey one shard's columns. With `exact`, any column of numbers may become decimals."""
+def profile_shard(
+    task: TaskContext,
+    shard: Shard,
+    reading: ReadSettings,
+    configs: Sequence[ColumnConfig],
+    exact: bool,
+) -> ProfileResult:
+    """Profile one shard's columns. With `exact`, any column of numbers may become decimals."""
 
-    def survey(cells: Cells) -> dict[str, Survey]:
+    def profile(cells: Cells) -> dict[str, ColumnProfile]:
         is_good = cells.good_rows()
-        return {config.name: _survey(cells, config, is_good, exact) for config in configs}
+        return {config.name: _profile(cells, config, is_good, exact) for config in configs}
 
     names = [config.name for config in configs]
-    return SurveyResult(columns=merged_by_name(map_cells(task, shard, reading, names, survey)))
+    return ProfileResult(columns=merged_by_name(map_cells(task, shard, reading, names, profile)))
 
 
 def with_kinds(
-    configs: Sequence[ColumnConfig], by_column: Mapping[str, Survey], *, exact: bool
+    configs: Sequence[ColumnConfig], by_column: Mapping[str, ColumnProfile], *, exact: bool
 ) -> tuple[list[ColumnConfig], list[str]]:
-    """The configurations with every kind and spelling filled in, and notes on doubtful choices."""
+    """The configurations with every kind and format filled in, and notes on doubtful choices."""
     chosen, notes = [], []
     for config in configs:
         if config.code_type is None:
@@ -102,32 +106,32 @@ def with_kinds(
             floor = floor_for(by_column[config.name].evidence.magnitude)
             config = config.model_copy(update={"floor": floor})
         if config.code_type in SPELT_KINDS:
-            survey = by_column[config.name]
-            config = (survey.times if config.code_type == "time" else survey.amounts).completed(
+            profile = by_column[config.name]
+            config = (profile.times if config.code_type == "time" else profile.amounts).completed(
                 config
             )
             # Plain numbers have the decimal mark that the reader found for the whole file.
-            if len(survey.amounts.best) > 1 and config.places and survey.evidence.words:
+            if len(profile.amounts.best) > 1 and config.places and profile.evidence.words:
                 raise BadInput(
                     f"Column {config.name}: the points in amounts such as "
-                    f"{survey.evidence.first_word_place} may be decimal marks, or may group "
+                    f"{profile.evidence.first_word_place} may be decimal marks, or may group "
                     "thousands. Set --decimal to a point or a comma."
                 )
         chosen.append(config)
     return chosen, notes
 
 
-def _kind(name: str, survey: Survey, exact: bool) -> Kind:
-    evidence, amounts, times = survey.evidence, survey.amounts, survey.times
+def _kind(name: str, profile: ColumnProfile, exact: bool) -> Kind:
+    evidence, amounts, times = profile.evidence, profile.amounts, profile.times
     kind = kind_of(evidence)
     if evidence.words:
-        if times.most_fitted == survey.values and len(times.best) == 1:
+        if times.most_fitted == profile.values and len(times.best) == 1:
             return "time"
         is_money = len(amounts.symbols) == 1 and is_currency(*amounts.symbols)
         # Every value must have the symbol, or the choice would depend on the blocks.
-        if is_money and amounts.most_fitted == sum(amounts.symbols.values()) == survey.values:
+        if is_money and amounts.most_fitted == sum(amounts.symbols.values()) == profile.values:
             return "money"
-        are_amounts = amounts.most_fitted == survey.values and not amounts.symbols
+        are_amounts = amounts.most_fitted == profile.values and not amounts.symbols
         # Codes have no fractions, so among such numbers a few words are bad values.
         if evidence.has_fraction and (are_amounts or evidence.words <= evidence.numbers):
             kind = "float"
@@ -139,19 +143,19 @@ def _kind(name: str, survey: Survey, exact: bool) -> Kind:
             )
     if kind != "float" or not exact:
         return kind
-    places = max((amounts.fineness.get(mark, 0) for mark in amounts.best), default=0)
+    places = max((amounts.precision.get(mark, 0) for mark in amounts.best), default=0)
     fits = places <= _EXACT_DIGITS and evidence.magnitude < 10.0 ** (_EXACT_DIGITS - places) / 2
     return "decimal" if fits and amounts.most_fitted >= evidence.numbers else "double"
 
 
-def _doubts(name: str, kind: Kind, survey: Survey) -> list[str]:
-    evidence, word = survey.evidence, survey.evidence.first_word
+def _doubts(name: str, kind: Kind, profile: ColumnProfile) -> list[str]:
+    evidence, word = profile.evidence, profile.evidence.first_word
     if kind != "category":
         return []
-    if 2 * survey.times.most_fitted > survey.values:
+    if 2 * profile.times.most_fitted > profile.values:
         why = "not all values fit one format"
-        if survey.times.most_fitted == survey.values:
-            why = f"they may be {' or '.join(survey.times.best)}"
+        if profile.times.most_fitted == profile.values:
+            why = f"they may be {' or '.join(profile.times.best)}"
         return [
             f"Column {name} looks like times, but became a category because {why}. Give it the "
             "code_type time and a format in --columns, or set --missing."
@@ -166,7 +170,7 @@ def _doubts(name: str, kind: Kind, survey: Survey) -> list[str]:
     return []
 
 
-def _survey(cells: Cells, config: ColumnConfig, is_good: Mask, exact: bool) -> Survey:
+def _profile(cells: Cells, config: ColumnConfig, is_good: Mask, exact: bool) -> ColumnProfile:
     evidence = _evidence(cells, config.name, is_good)
     word, kind = evidence.first_word, config.code_type
     amounts = (parse_amount(word, mark) for mark in MARKS)
@@ -174,20 +178,20 @@ def _survey(cells: Cells, config: ColumnConfig, is_good: Mask, exact: bool) -> S
     may_be_amounts = kind in ("decimal", "money") or (not kind and has_symbol)
     may_be_times = kind == "time" or (not kind and _LIKE_A_DATE.search(word))
     if not may_be_amounts and not may_be_times:
-        survey = Survey(evidence=evidence, values=evidence.numbers + evidence.words)
+        profile = ColumnProfile(evidence=evidence, values=evidence.numbers + evidence.words)
         text, mark = cells.text(config.name), cells.marks(config.name)[0]
         if kind or not exact or not (evidence.numbers or parse_amount(word, mark)):
-            return survey
-        return survey.model_copy(update={"amounts": spelling_of_numbers(text, is_good, mark)})
+            return profile
+        return profile.model_copy(update={"amounts": count_decimals(text, is_good, mark)})
     found, rows = distinct(cells.text(config.name))
     pairs = zip(found.to_pylist(), np.bincount(rows[is_good], minlength=len(found)), strict=True)
     counts = {text: int(count) for text, count in pairs if count and not is_missing(text)}
     present = list(counts), list(counts.values())
-    survey = Survey(evidence=evidence, values=sum(present[1]))
+    profile = ColumnProfile(evidence=evidence, values=sum(present[1]))
     if may_be_amounts:
-        spelling = Spelling.of_amounts(*present, cells.marks(config.name))
-        return survey.model_copy(update={"amounts": spelling})
-    return survey.model_copy(update={"times": Spelling.of_times(*present, config.format)})
+        formats = FormatCounts.of_amounts(*present, cells.marks(config.name))
+        return profile.model_copy(update={"amounts": formats})
+    return profile.model_copy(update={"times": FormatCounts.of_times(*present, config.format)})
 
 
 def _evidence(cells: Cells, name: str, is_good: Mask) -> TypeEvidence:

@@ -10,7 +10,7 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.jobs.tokenize.encode import Mask, distinct
 from shardmill.plugins.jobs.tokenize.tabular_tokens.amounts import MAX_PLACES, Mark
-from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
+from shardmill.plugins.jobs.tokenize.tabular_tokens.format_counts import FormatCounts
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import Units, amounts_in_units, is_missing
 from shardmill.tables.numerals import PLAIN_DECIMAL
 
@@ -25,15 +25,15 @@ class _Plain(NamedTuple):
     places: Array
 
 
-def spelling_of_numbers(text: pa.Array, counts: Mask, mark: Mark) -> Spelling:
-    """Survey the rows that count, as decimals with one mark."""
+def count_decimals(text: pa.Array, include_mask: Mask, mark: Mark) -> FormatCounts:
+    """Count the masked rows that read as decimals with one mark."""
     plain = _plain(text, mark)
-    places = plain.places[plain.mask & counts]
-    spelling = Spelling(fits={mark: len(places)}, fineness={mark: int(places.max(initial=0))})
-    found, rows = distinct(_only(text, counts & ~plain.mask))
+    places = plain.places[plain.mask & include_mask]
+    formats = FormatCounts(fits={mark: len(places)}, precision={mark: int(places.max(initial=0))})
+    found, rows = distinct(_only(text, include_mask & ~plain.mask))
     pairs = zip(found.to_pylist(), np.bincount(rows, minlength=len(found)).tolist(), strict=True)
     others = {value: count for value, count in pairs if not is_missing(value)}
-    return spelling.merge(Spelling.of_amounts(list(others), list(others.values()), [mark]))
+    return formats.merge(FormatCounts.of_amounts(list(others), list(others.values()), [mark]))
 
 
 def column_in_units(text: pa.Array, places: int, symbol: str, mark: Mark) -> Units:

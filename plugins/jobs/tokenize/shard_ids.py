@@ -20,7 +20,7 @@ from shardmill.engine.key_runs import BlockRuns, RunCounter
 from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.megatron import id_type
 from shardmill.plugins.jobs.tokenize import encode
-from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells, why_unreadable
+from shardmill.plugins.jobs.tokenize.cells import Cells, ReadSettings, map_cells, why_unreadable
 from shardmill.plugins.jobs.tokenize.documents import Documents, RowFormat
 from shardmill.plugins.jobs.tokenize.encode import EncodedColumn, Mask
 from shardmill.plugins.jobs.tokenize.findings import ColumnFindings
@@ -77,7 +77,7 @@ def row_format(codes: ColumnCodes) -> RowFormat:
 
 
 def encode_shard(
-    task: TaskContext, shard: Shard, reading: Reading, coder: StoredFile, grouping: Grouping
+    task: TaskContext, shard: Shard, reading: ReadSettings, coder: StoredFile, grouping: Grouping
 ) -> EncodeResult:
     """Write an input shard's rows of ids to a work file."""
     codes = load_coder(task, coder)
@@ -154,7 +154,7 @@ def _write_documents(
 
 
 def _encode_block(
-    cells: Cells, codes: ColumnCodes, reading: Reading, grouping: Grouping
+    cells: Cells, codes: ColumnCodes, reading: ReadSettings, grouping: Grouping
 ) -> _EncodedBlock:
     layout = row_format(codes)
     slots = np.empty((layout.width, len(cells.rows)), layout.dtype)
@@ -179,7 +179,9 @@ def _encode_block(
     return _EncodedBlock(ids, findings, keys, draws, places[good], rows[good])
 
 
-def _encode_column(cells: Cells, code: Code, out: NDArray[Any], reading: Reading) -> EncodedColumn:
+def _encode_column(
+    cells: Cells, code: Code, out: NDArray[Any], reading: ReadSettings
+) -> EncodedColumn:
     if isinstance(code, CategoryCode):
         encoded = encode.encode_labels(code, cells.text(code.name), out)
     else:

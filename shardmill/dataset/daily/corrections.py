@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shardmill.dataset.daily.journal import Journal
 from shardmill.dataset.daily.reach import LogName, reach_of
 from shardmill.dataset.daily.spans import FOREVER, Span, Spans, between, overlap, united, widened
-from shardmill.engine.events.state_files import BASE, PastUpdate
+from shardmill.engine.events.state_files import BASE, StateUpdate
 from shardmill.plan.plan import Plan
 from shardmill.recipe.durations import nanoseconds_in
 from shardmill.recipe.hours import HOUR
@@ -43,7 +43,7 @@ class Changes(NamedTuple):
     # The parts that must be written, whatever their times.
     parts: Collection[PartKey] = ()
     # Whether the stored past is of no use.
-    needs_new_past: bool = False
+    needs_new_state: bool = False
 
 
 class Replay(NamedTuple):
@@ -54,7 +54,7 @@ class Replay(NamedTuple):
     parts: Collection[PartKey]
     # Whether it goes on from the stored past. If not, its days have all the events that matter.
     continues: bool
-    past: PastUpdate
+    update: StateUpdate
 
 
 class Work(NamedTuple):
@@ -118,7 +118,7 @@ class Planner:
         days, exact_from = list(self.spans), self._exact_from() if self._reach else None
         if exact_from is not None and last_time is not None:
             exact_from = max(exact_from, last_time)
-        replay = Replay(days, self.parts, True, PastUpdate(exact_from=exact_from))
+        replay = Replay(days, self.parts, True, StateUpdate(exact_from=exact_from))
         labelled = {None, *(label.log for label in self._recipe.labels_from_logs)}
         for_labels = [stem for stem in days if self.logs[stem] in labelled]
         return Work(self.parts, [replay], for_labels if len(labelled) > 1 else [], days)
@@ -234,7 +234,7 @@ class Planner:
 
     def _replays(self, targets: Targets, changes: Changes, exact_from: int | None) -> list[Replay]:
         """One replay from the first change to the stored past on, and one for earlier rows."""
-        if exact_from is None or changes.needs_new_past:
+        if exact_from is None or changes.needs_new_state:
             return [self._from_nothing(targets, stores=True)]
         relevant = [
             each._replace(spans=(span,))
@@ -251,19 +251,22 @@ class Planner:
             if (cut := min([start, *(spans[0][0] for spans in recent.values())])) < exact_from:
                 return [self._from_nothing(targets, stores=True)]
             wanted = self._exact_from()
-            past = PastUpdate(cut, True, cut, None if wanted is None else max(wanted, exact_from))
+            update = StateUpdate(
+                cut, True, cut, None if wanted is None else max(wanted, exact_from)
+            )
             days = self._days_from(cut, FOREVER)
             if self._only_adds(relevant, recent, changes):
-                days, past = [stem for stem in days if stem in changes.new], past._replace(cut=None)
-            replays.append(Replay(days, recent, True, past))
+                days = [stem for stem in days if stem in changes.new]
+                update = update._replace(cut=None)
+            replays.append(Replay(days, recent, True, update))
         if earlier:
             spans = united(span for own in earlier.values() for span in own)
             if spans[0][0] < exact_from:
                 replays.append(self._from_nothing(earlier, stores=False))
             else:
-                past = PastUpdate(spans[0][0], stores=False)
+                update = StateUpdate(spans[0][0], stores=False)
                 replays.append(
-                    Replay(self._days_from(spans[0][0], spans[-1][1]), earlier, True, past)
+                    Replay(self._days_from(spans[0][0], spans[-1][1]), earlier, True, update)
                 )
         return replays
 
@@ -287,7 +290,7 @@ class Planner:
         days = self._days_at(
             {log: widened(spans, self._reach.get(log, 0)) for log in (None, *self._reach)}
         )
-        return Replay(days, targets, False, PastUpdate(None, stores, BASE, exact_from))
+        return Replay(days, targets, False, StateUpdate(None, stores, BASE, exact_from))
 
     def _days_from(self, first: int, last: int) -> list[str]:
         return self._days_at(dict.fromkeys((None, *self._reach), ((first, last),)))

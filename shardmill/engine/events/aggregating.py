@@ -25,7 +25,7 @@ from shardmill.engine.events.annotations import AnnotationFile, save_annotations
 from shardmill.engine.events.codebooks import CodebookSpec, CodedText
 from shardmill.engine.events.keyed_aggregates import Aggregate, HistoryAggregate
 from shardmill.engine.events.shuffling import mask_in
-from shardmill.engine.events.state_files import BASE, PastUpdate
+from shardmill.engine.events.state_files import BASE, StateUpdate
 from shardmill.engine.exchange import Partition, joined, read_sorted
 from shardmill.engine.state import Fitted
 from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
@@ -55,7 +55,7 @@ class AggregateSpec:
     rows: int
     # The most bytes of items that the histories of a block's rows may be ranges of.
     shared_bytes: int
-    past: PastUpdate
+    update: StateUpdate
 
     @property
     def cache_identity(self) -> object:
@@ -116,7 +116,7 @@ class Aggregation:
         self.codebooks = spec.codebooks.load(spec.fitted.root, WorkerPool())
         self._engine = Engine(spec.fitted, WorkerPool(), [], joins=False)
         self.storage = {
-            each.name: state_files.storage_plan(spec.fitted.files, each, spec.past)
+            each.name: state_files.storage_plan(spec.fitted.files, each, spec.update)
             for own in spec.streams
             for each in own
             if each.is_stored
@@ -280,7 +280,7 @@ class PartitionAggregator:
     def _stored_state(self, aggregate: Aggregate) -> Events | None:
         spec, parts = self._spec, []
         for table in state_files.read_key_state(
-            spec.fitted, aggregate.name, self._number, spec.partitions, spec.past.cut
+            spec.fitted, aggregate.name, self._number, spec.partitions, spec.update.cut
         ):
             if not len(table):
                 continue

@@ -30,7 +30,7 @@ MOST_SEGMENTS = 14
 _NAME = re.compile(r"(?:from(-?\d+)/)?(\d+)-of-(\d+)\.parquet")
 
 
-class PastUpdate(NamedTuple):
+class StateUpdate(NamedTuple):
     """How some rows go on from the stored past, and what becomes of it."""
 
     # The rows take the place of all stored events from this time on. Earlier rows are left out.
@@ -58,7 +58,7 @@ class StoragePlan(NamedTuple):
 
 
 def storage_plan(
-    files: Mapping[str, StoredFile], aggregate: Aggregate, update: PastUpdate
+    files: Mapping[str, StoredFile], aggregate: Aggregate, update: StateUpdate
 ) -> StoragePlan:
     """What a run does to the stored past of one aggregate."""
     start, exact_from = update.start, update.exact_from

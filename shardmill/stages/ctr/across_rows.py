@@ -9,7 +9,7 @@ from shardmill.dataset.daily.journal import Finding
 from shardmill.engine.day_shard import stem_of
 from shardmill.engine.events import state_files
 from shardmill.engine.events.attribution import Credits
-from shardmill.engine.events.state_files import PastUpdate
+from shardmill.engine.events.state_files import StateUpdate
 from shardmill.engine.events.summary import EventSummary
 from shardmill.engine.state import Fitted
 from shardmill.recipe.model import looks_across_rows
@@ -40,7 +40,7 @@ class AcrossRows:
         if not looks_across_rows(recipe):
             return
         if recipe.core and agenda.mode.samples:
-            streams = self._streams(self._shards, PastUpdate(stores=False))
+            streams = self._streams(self._shards, StateUpdate(stores=False))
             streams.find_core(fitted)
             self._shards |= _by_stem(streams.shards)
             self.summary.core_rounds = streams.summary.core_rounds
@@ -52,7 +52,7 @@ class AcrossRows:
                 stem: own for stem, own in credits.items() if stem in agenda.work.credited
             }
         self._replays = [
-            (each, self._streams(each.days, each.past)) for each in agenda.work.replays
+            (each, self._streams(each.days, each.update)) for each in agenda.work.replays
         ]
         for replay, streams in self._replays:
             streams.before_fit(_past_for(replay, fitted))
@@ -63,7 +63,7 @@ class AcrossRows:
         stored = fitted
         for replay, streams in self._replays:
             after = streams.after_fit(_past_for(replay, fitted))
-            if replay.past.stores:
+            if replay.update.stores:
                 stored, found = after, streams.summary
                 self.summary.heaviest, self.summary.lengths = found.heaviest, found.lengths
                 sees_own_past = fitted.plan.own_look_backs or fitted.recipe.sessions
@@ -98,9 +98,9 @@ class AcrossRows:
 
         return shards_of(None), {log: shards_of(log) for log in agenda.setup.recipe.logs}
 
-    def _streams(self, stems: Iterable[str], past: PastUpdate) -> KeyedStreams:
+    def _streams(self, stems: Iterable[str], update: StateUpdate) -> KeyedStreams:
         shards, logs = self._by_log(stems)
-        return KeyedStreams(self._run, shards, self._agenda.mode, logs, past)
+        return KeyedStreams(self._run, shards, self._agenda.mode, logs, update)
 
 
 def _past_for(replay: Replay, fitted: Fitted) -> Fitted:

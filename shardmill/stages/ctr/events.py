@@ -30,7 +30,7 @@ from shardmill.engine.events.annotations import (
 )
 from shardmill.engine.events.keyed_aggregates import Aggregate, KeyBy
 from shardmill.engine.events.shuffling import EventTotals, ShuffleSpec
-from shardmill.engine.events.state_files import PastUpdate
+from shardmill.engine.events.state_files import StateUpdate
 from shardmill.engine.events.summary import EventSummary
 from shardmill.engine.exchange import Partition, gather
 from shardmill.engine.run_mode import RunMode
@@ -70,10 +70,10 @@ class KeyedStreams:
         shards: Sequence[Shard],
         mode: RunMode,
         logs: Mapping[str, Sequence[Shard]],
-        past: PastUpdate,
+        update: StateUpdate,
     ) -> None:
         """`logs` has the shards of the second logs."""
-        self._logs, self._past = logs, past
+        self._logs, self._update = logs, update
         self.shards = list(shards)
         self.summary = EventSummary()
         # The inputs with rows from before the end of the stored past.
@@ -105,14 +105,14 @@ class KeyedStreams:
         """Make the histories and the other windows. Gives the state with each key's new past."""
         self._aggregate(fitted, keyed_aggregates.look_back_aggregates(fitted.plan)[1])
         others = {n: f for n, f in fitted.files.items() if not n.startswith(state_files.FOLDER)}
-        earlier, cut = fitted.last_time, self._past.cut
+        earlier, cut = fitted.last_time, self._update.cut
         earlier = earlier if earlier is None or cut is None else min(earlier, cut)
         times = [time for time in (earlier, self._last_time) if time is not None]
         return replace(
             fitted,
             files=others | dict(sorted(self._key_states.items())),
             last_time=max(times, default=None),
-            exact_from=self._past.exact_from,
+            exact_from=self._update.exact_from,
         )
 
     def _draw_negatives(self, fitted: Fitted, rule: Negatives) -> None:
@@ -187,11 +187,11 @@ class KeyedStreams:
             block_starts(self.shards, fitted.recipe),
             sum(shard.rows for shard in self.shards),
             self._shared_bytes(),
-            self._past,
+            self._update,
         )
         logs = self._send_logs(shuffle)
         for each in (own for own in wanted if own.is_stored):
-            kept = state_files.storage_plan(fitted.files, each, self._past).kept
+            kept = state_files.storage_plan(fitted.files, each, self._update).kept
             self._key_states |= {file.name: file for file in kept}
         by_stream, totals = self._walk(shuffle, spec, logs) or self._exchange(shuffle, spec, logs)
         items = ItemCache(spec.shared_bytes)
@@ -284,7 +284,7 @@ class KeyedStreams:
         chosen = codebooks.choose_codebooks(fitted, aggregates, count, rows, self._room())
         is_narrow = aggregates and row_number_bound(self.shards, fitted.recipe) <= 2**32
         row_type = "uint32" if is_narrow else "int64"
-        return ShuffleSpec(fitted, self._mode, streams, count, chosen, row_type, self._past.cut)
+        return ShuffleSpec(fitted, self._mode, streams, count, chosen, row_type, self._update.cut)
 
     def _shuffle(
         self, spec: ShuffleSpec, shards: Sequence[Shard]

@@ -20,7 +20,7 @@ from shardmill.stages.ctr.fit import FitRows, block_store
 from shardmill.stages.ctr.guards import require_suitable_inputs
 from shardmill.stages.ctr.planning import Agenda, plan_run
 from shardmill.stages.ctr.pruning import prune_partitions
-from shardmill.stages.ctr.publish import has_news, publish_recipe
+from shardmill.stages.ctr.publish import needs_publish, publish_recipe
 from shardmill.stages.ctr.recipe_choice import list_tables
 from shardmill.stages.ctr.repair import find_damage
 from shardmill.stages.ctr.second_logs import list_logs, split_logs
@@ -61,7 +61,9 @@ class FittedInput(NamedTuple):
     def changes_dataset(self) -> bool:
         """False for an appending run that has nothing to add, to mend or to expire."""
         agenda = self.agenda
-        return not agenda.setup.published or bool(agenda.damaged) or has_news(agenda, self.state)
+        return (
+            not agenda.setup.published or bool(agenda.damaged) or needs_publish(agenda, self.state)
+        )
 
 
 def split(run: Run, setup: RunSetup) -> SplitInput:

@@ -221,9 +221,9 @@ def _changes(
     ]
     assert setup.earlier is not None
     stored = {each.name for each in stored_aggregates(setup.earlier.plan)}
-    needs_new_past = any(each.name not in stored for each in stored_aggregates(setup.plan))
+    needs_new_state = any(each.name not in stored for each in stored_aggregates(setup.plan))
     return Changes(
-        events, {stem for stem in changed if stem not in old}, changed, parts, needs_new_past
+        events, {stem for stem in changed if stem not in old}, changed, parts, needs_new_state
     )
 
 
@@ -236,7 +236,7 @@ def _without_forgotten(
     days: DayShards,
 ) -> Work | None:
     """The work that takes forgotten keys' events out of other rows, if the inputs are all there."""
-    work = planner.work(changes._replace(parts=planner.parts, needs_new_past=True), exact_from)
+    work = planner.work(changes._replace(parts=planner.parts, needs_new_state=True), exact_from)
     try:
         _require_own_past(setup, work)
         days.open(work.days, copies_serve=not setup.backfills)

@@ -35,7 +35,7 @@ from shardmill.tables.shard_files import ShardContents, shard_details
 from shardmill.tables.totals import bad_rows_in, require_good_rows
 
 
-def has_news(agenda: Agenda, fitted: Fitted) -> bool:
+def needs_publish(agenda: Agenda, fitted: Fitted) -> bool:
     """Whether an appending run has a reason to publish, beside damage to mend."""
     setup, latest = agenda.setup, agenda.journal.publications[-1]
     assert setup.published is not None
@@ -89,7 +89,7 @@ def publish_recipe(
     new_files = [file for result in written.results for file in result.files if file.role != "work"]
     files, changed = _with_new_files(root, old_files, new_files, agenda.damaged)
     is_same = not changed and len(files) == len(old_files)
-    if published and is_same and not has_news(agenda, fitted):
+    if published and is_same and not needs_publish(agenda, fitted):
         return _mended(run, published, files, agenda.damaged)
     profiles = {n: tallying.profiles_of(root, own) for n, own in written.by_publication.items()}
     arrived = tallying.profiles_of(root, written.arrivals)

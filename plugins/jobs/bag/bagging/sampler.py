@@ -37,7 +37,7 @@ class Sampler:
     def counts(self, bag: int) -> Counts:
         """How often each unit is in one bag."""
         if self.is_independent:
-            return self.stretch(bag, 0, self._units)
+            return self.counts_between(bag, 0, self._units)
         if self._folds:
             return np.asarray(self._fold_of_unit != bag).view(np.uint8)
         sizes = np.bincount(self._strata)
@@ -51,7 +51,7 @@ class Sampler:
             chosen = self._shuffled_within_strata(bag)[starts + ranks]
         return np.bincount(chosen, minlength=self._units).astype(np.uint8)
 
-    def stretch(self, bag: int, start: int, stop: int) -> Counts:
+    def counts_between(self, bag: int, start: int, stop: int) -> Counts:
         """The counts of some units, without drawing the others. For independent draws alone."""
         first = bag * self._units + start
         return self._stream.below(self._fraction, first, stop - start).view(np.uint8)

@@ -12,7 +12,7 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.coders import INT64, MAX_BAS
 from shardmill.plugins.jobs.tokenize.tabular_tokens.errors import BadArguments, UnknownKey
 
 Kind = Literal["int", "float", "category", "decimal", "double", "money", "time"]
-# The kinds whose values are read by a `Spelling`.
+# The kinds whose values are read by a `FormatCounts`.
 SPELT_KINDS = ("decimal", "money", "time")
 _DIGIT_ARGS = ("code_len", "base", "fillall", "hasnan")
 _ARGS = {

@@ -32,9 +32,9 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.config import (
     first_problem,
 )
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import seen_digits
+from shardmill.plugins.jobs.tokenize.tabular_tokens.format_counts import FormatCounts
 from shardmill.plugins.jobs.tokenize.tabular_tokens.sample import FloatSample
 from shardmill.plugins.jobs.tokenize.tabular_tokens.scalers import SCALERS
-from shardmill.plugins.jobs.tokenize.tabular_tokens.spelling import Spelling
 from shardmill.plugins.jobs.tokenize.tabular_tokens.units import (
     amounts_in_units,
     is_missing,
@@ -177,12 +177,12 @@ def _in_units(config: ColumnConfig, column: NDArray[Any]) -> tuple[ColumnConfig,
     texts = sorted({str(v) for v in column if v is not None and not is_missing(str(v))})
     once = [1] * len(texts)
     if config.code_type == "time":
-        config = Spelling.of_times(texts, once, config.format).completed(config)
+        config = FormatCounts.of_times(texts, once, config.format).completed(config)
         assert config.format
         assert config.unit
         units = times_in_units(pa.array(texts), config.format, config.unit)
     else:
-        config = Spelling.of_amounts(texts, once, ["."]).completed(config)
+        config = FormatCounts.of_amounts(texts, once, ["."]).completed(config)
         units = amounts_in_units(texts, config.places or 0, config.symbol or "", ".")
     if units.unreadable.any():
         stray = texts[int(units.unreadable.argmax())]

@@ -9,11 +9,11 @@ import pytest
 
 from shardmill import BadInput
 from shardmill.plugins.jobs.ood_text import diphones, report, styletts2
+from shardmill.plugins.jobs.ood_text.filter_result import FilterResult
 from shardmill.plugins.jobs.ood_text.phonemes import phonemize
 from shardmill.plugins.jobs.ood_text.rules import Rules
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
 from shardmill.plugins.jobs.ood_text.symbol_maps import built_in_map, parsed_map, respeller
-from shardmill.plugins.jobs.ood_text.verdict import Verdict
 from tests.plugins.jobs.ood_text.test_sample import column, draw
 
 SYMBOLS = "".join(styletts2.SYMBOLS)
@@ -55,7 +55,7 @@ def test_letters_that_a_voice_would_spell_out_cost_their_sentence(text, language
 @pytest.mark.usefixtures("espeak")
 def test_a_loanword_and_a_lone_greek_letter_stay():
     for text, language in [("J'aime le football.", "fr-fr"), ("The value of π is known.", "en-us")]:
-        assert not isinstance(phonemes := phonemize(text, language), Verdict)
+        assert not isinstance(phonemes := phonemize(text, language), FilterResult)
         assert "(" not in phonemes
 
 

@@ -17,10 +17,10 @@ from shardmill.core.task_context import TaskContext
 from shardmill.plugins.formats.huggingface import arrow_files
 from shardmill.plugins.jobs.ood_text import sample, styletts2
 from shardmill.plugins.jobs.ood_text.check import MAX_LINE, check_file
+from shardmill.plugins.jobs.ood_text.filter_result import FilterResult
 from shardmill.plugins.jobs.ood_text.phonemes import espeak_version, phonemize
 from shardmill.plugins.jobs.ood_text.rules import Rules, read_symbols
 from shardmill.plugins.jobs.ood_text.sentences import split_sentences
-from shardmill.plugins.jobs.ood_text.verdict import Verdict
 from shardmill.storage import store
 
 LONG = "ðɪs ɪz ɐ sˈɛntəns ðæt ɪz lˈɔŋ ɪnˈʌf fɔːɹ ðə tɹˈeɪnɚ tə jˈuːz"
@@ -205,7 +205,7 @@ def test_german_splits_into_sentences(sentences):
 @pytest.mark.usefixtures("espeak")
 def test_a_sound_without_ipa_never_becomes_a_question_mark():
     assert phonemize("Wer war das?", "de").endswith("das?")
-    assert phonemize("Was wurde es??", "de") == Verdict.NO_IPA_FOR_A_SOUND
+    assert phonemize("Was wurde es??", "de") == FilterResult.NO_IPA_FOR_A_SOUND
 
 
 @pytest.mark.usefixtures("espeak")

@@ -18,7 +18,7 @@ from shardmill.core.task_context import TaskContext
 from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile import report
 from shardmill.plugins.jobs.seqfile.convert import ConvertSettings
-from shardmill.plugins.jobs.seqfile.survey import survey_file
+from shardmill.plugins.jobs.seqfile.schemas import infer_schema
 from shardmill.stages.seqfile import write_range
 from shardmill.storage import store
 from shardmill.tables.sharding import cut_into_ranges
@@ -113,7 +113,7 @@ def test_a_number_key_is_the_label_and_keeps_its_digits_in_the_name(tmp_path):
 def test_keys_that_can_hold_no_label_are_refused_from_the_header(tmp_path):
     write_sequence_file(tmp_path / "a.seq", [(None, b"x")], key_class="NullWritable")
     with pytest.raises(BadInput, match="NullWritable' hold no label"):
-        survey_file(str(tmp_path / "a.seq"), skip_damage=True, needs_labels=True, max_bytes=99)
+        infer_schema(str(tmp_path / "a.seq"), skip_damage=True, needs_labels=True, max_bytes=99)
 
 
 @pytest.mark.parametrize(("image_format", "tolerance"), [("png", 0), ("jpeg", 4)])

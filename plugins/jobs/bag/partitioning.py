@@ -1,4 +1,4 @@
-"""Dealing an input shard's rows into a work file for each side of each bag, in one read.
+"""Partitioning an input shard's rows into a work file for each side of each bag, in one read.
 
 For a text table, such a file has its rows' own bytes. Any other is an Arrow stream.
 """
@@ -19,7 +19,7 @@ from shardmill.kernels.buffers import Array
 from shardmill.plugins.formats.columnar import with_whole_structs
 from shardmill.plugins.formats.row_text import TEXT_SUFFIXES, RowText, read_row_text
 from shardmill.plugins.jobs.bag.counting import COUNT_TYPE
-from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+from shardmill.plugins.jobs.bag.published import DatasetShard, InputShard
 from shardmill.storage import store
 from shardmill.tables.scanning import reader_of
 
@@ -32,16 +32,16 @@ def side_name(bag: int, side: Side) -> str:
     return f"bag-{bag}/{side}"
 
 
-def deal_shard(
+def partition_shard(
     task: TaskContext,
-    part: Part,
+    part: InputShard,
     table: TableInput,
     skipped: StoredFile,
     memberships: Sequence[StoredFile],
     first_row: int,
-    bare: bool,
+    strip_qid: bool,
 ) -> TaskResult:
-    """Deal an input shard's good rows. `bare` leaves out LETOR's qids."""
+    """Partition an input shard's good rows. `strip_qid` leaves out LETOR's qids."""
     bad_rows = np.frombuffer(task.read(skipped), COUNT_TYPE)
     rows_read, start = 0, first_row
     with ExitStack() as stack:
@@ -49,7 +49,7 @@ def deal_shard(
             [_SideFile(stack, task.create(side_name(bag, side), "work")) for side in SIDES]
             for bag in range(len(memberships))
         ]
-        for block in _blocks(task, part, table, bare):
+        for block in _blocks(task, part, table, strip_qid):
             size = len(block.starts if isinstance(block, RowText) else block)
             good = np.flatnonzero(np.isin(np.arange(size), bad_rows - rows_read, invert=True))
             for membership, files in zip(memberships, sides, strict=True):
@@ -82,13 +82,13 @@ class _SideFile:
 
 
 def _blocks(
-    task: TaskContext, part: Part, table: TableInput, bare: bool
+    task: TaskContext, part: InputShard, table: TableInput, strip_qid: bool
 ) -> Iterator[RowText | pa.RecordBatch]:
     if isinstance(part, DatasetShard):
         yield from part.read_batches()
         return
     if part.layout.format in TEXT_SUFFIXES:
-        yield from task.map(call, read_row_text(part, table.encoding, bare=bare))
+        yield from task.map(call, read_row_text(part, table.encoding, bare=strip_qid))
     else:
         part = part.model_copy(update={"layout": with_whole_structs(part.layout)})
         columns = {name: at for at, name in enumerate(part.layout.columns)}

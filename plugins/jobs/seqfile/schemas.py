@@ -20,7 +20,7 @@ from shardmill.plugins.formats.sequencefile.writables import NULL, TEXT, writabl
 Columns = Literal["labelled", "pairs", "image"]
 
 
-class Survey(Model):
+class FileSchema(Model):
     """What the start of a file shows. A file with no records has no classes."""
 
     # The Java class of "key" and of "value".
@@ -30,20 +30,20 @@ class Survey(Model):
     binary_text: tuple[str, ...] = ()
 
 
-def survey_file(uri: str, *, skip_damage: bool, needs_labels: bool, max_bytes: int) -> Survey:
+def infer_schema(uri: str, *, skip_damage: bool, needs_labels: bool, max_bytes: int) -> FileSchema:
     """Look at a file, and refuse a codec or key class that we cannot use."""
     header = read_header_or_skip(uri, lambda _: None) if skip_damage else read_header(uri)
     if not header:
-        return Survey()
+        return FileSchema()
     if needs_labels:
         require_label_keys(uri, header)
     batches = read_batches(uri, on_damage=lambda _: None, max_record_bytes=max_bytes, threads=1)
     with closing(batches):
         batch = next(batches, None)
     if not batch:
-        return Survey()
+        return FileSchema()
     sides = {"key": (header.key, batch.keys), "value": (header.value, batch.values)}
-    return Survey(
+    return FileSchema(
         classes={side: kind.java_class for side, (kind, _) in sides.items()},
         has_labels=can_hold_labels(header) and len(read_labels(batch).bad) < len(batch),
         binary_text=tuple(
@@ -54,29 +54,29 @@ def survey_file(uri: str, *, skip_damage: bool, needs_labels: bool, max_bytes: i
     )
 
 
-def choose_columns(surveys: Mapping[str, Survey]) -> Columns:
+def choose_columns(schemas: Mapping[str, FileSchema]) -> Columns:
     """`labelled` where keys hold labels and values are bytes, and else `pairs`."""
-    is_any_seen = any(survey.classes for survey in surveys.values())
-    return "pairs" if is_any_seen and not _labelled(surveys) else "labelled"
+    is_any_seen = any(schema.classes for schema in schemas.values())
+    return "pairs" if is_any_seen and not _labelled(schemas) else "labelled"
 
 
-def note_numbers_as_labels(surveys: Mapping[str, Survey], remark: Note) -> None:
+def note_numbers_as_labels(schemas: Mapping[str, FileSchema], remark: Note) -> None:
     """Say so if keys that are numbers were taken for labels, since they may be ids."""
-    if any(writable(survey.classes["key"]).number for survey in _labelled(surveys)):
+    if any(writable(schema.classes["key"]).number for schema in _labelled(schemas)):
         remark("The keys were read as labels. For a typed key and value, use --columns pairs.")
 
 
-def _labelled(surveys: Mapping[str, Survey]) -> list[Survey]:
+def _labelled(schemas: Mapping[str, FileSchema]) -> list[FileSchema]:
     return [
-        survey
-        for survey in surveys.values()
-        if survey.has_labels and not is_structured(writable(survey.classes["value"]))
+        schema
+        for schema in schemas.values()
+        if schema.has_labels and not is_structured(writable(schema.classes["value"]))
     ]
 
 
-def check_pairs(surveys: Mapping[str, Survey], format_name: str, note: Note) -> None:
+def check_pairs(schemas: Mapping[str, FileSchema], format_name: str, note: Note) -> None:
     """Refuse files whose pairs do not make one table, and note what will not read as expected."""
-    seen = {uri: survey.classes for uri, survey in surveys.items() if survey.classes}
+    seen = {uri: schema.classes for uri, schema in schemas.items() if schema.classes}
     if not seen:
         return
     first, classes = next(iter(seen.items()))

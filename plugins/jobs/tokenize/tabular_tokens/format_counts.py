@@ -22,19 +22,19 @@ _PROBED_VALUES = 16
 _ZONE = re.compile(r":\d\d.*(Z|UTC|GMT|[-+]\d\d:?\d\d)$")
 
 
-class Spelling(Model):
+class FormatCounts(Model):
     """What some rows of a column show. A *reading* is a decimal mark, or a format of times."""
 
     # How many values each reading fits.
     fits: dict[str, int] = {}
     # By reading, the most decimals, or the place of the finest unit among `MICROSECONDS_IN`.
-    fineness: dict[str, int] = {}
+    precision: dict[str, int] = {}
     symbols: dict[str, int] = {}
     has_zone: bool = False
 
     @classmethod
     def of_amounts(cls, texts: Sequence[str], counts: Sequence[int], marks: Sequence[Mark]) -> Self:
-        """Survey distinct values, each with its count, as decimals or money."""
+        """Try distinct values, each with its count, as decimals or money."""
         fits, places, symbols = Counter[str](), Counter[str](), Counter[str]()
         for text, count in zip(texts, counts, strict=True):
             symbol = ""
@@ -44,11 +44,11 @@ class Spelling(Model):
                     places[mark], symbol = max(places[mark], amount.places), amount.symbol
             if symbol:
                 symbols[symbol] += count
-        return cls(fits=fits, fineness=places, symbols=symbols)
+        return cls(fits=fits, precision=places, symbols=symbols)
 
     @classmethod
     def of_times(cls, texts: Sequence[str], counts: Sequence[int], given: str | None) -> Self:
-        """Survey distinct values, each with its count, as times in any or a given format."""
+        """Try distinct values, each with its count, as times in any or a given format."""
         import pyarrow as pa
 
         from shardmill.kernels.times import TIME_PATTERNS, second_of, seconds_of
@@ -60,13 +60,13 @@ class Spelling(Model):
                 is_time = np.isfinite(seconds := seconds_of(column, name))
                 fits[name] = int(np.asarray(counts, np.int64)[is_time].sum())
                 units[name] = max(_unit_of(seconds[is_time]), int(has_clock))
-        return cls(fits=fits, fineness=units, has_zone=any(map(_ZONE.search, texts)))
+        return cls(fits=fits, precision=units, has_zone=any(map(_ZONE.search, texts)))
 
-    def merge(self, later: "Spelling") -> "Spelling":
-        """The spelling of these rows and of some later ones."""
-        return Spelling(
+    def merge(self, later: "FormatCounts") -> "FormatCounts":
+        """The counts of these rows and of some later ones."""
+        return FormatCounts(
             fits=Counter(self.fits) + Counter(later.fits),
-            fineness=Counter(self.fineness) | Counter(later.fineness),
+            precision=Counter(self.precision) | Counter(later.precision),
             symbols=Counter(self.symbols) + Counter(later.symbols),
             has_zone=self.has_zone or later.has_zone,
         )
@@ -91,14 +91,14 @@ class Spelling(Model):
         if is_time and len(best) > 1:
             raise BadInput(f"{column} may be {' or '.join(best)}. Give its `format`.")
         reading = usual_mark if usual_mark in best else best[0]
-        fineness = self.fineness.get(reading, 0)
+        precision = self.precision.get(reading, 0)
         found: dict[str, Any]
         if is_time:
-            unit = list(MICROSECONDS_IN)[fineness]
+            unit = list(MICROSECONDS_IN)[precision]
             found = {"format": reading, "unit": unit, "has_zone": self.has_zone}
         else:
             symbol = max(sorted(self.symbols), key=self.symbols.__getitem__, default="")
-            found = {"mark": reading, "places": min(fineness, MAX_PLACES)}
+            found = {"mark": reading, "places": min(precision, MAX_PLACES)}
             found["symbol"] = symbol if config.code_type == "money" else ""
         return config.model_copy(
             update={k: v for k, v in found.items() if getattr(config, k) is None}

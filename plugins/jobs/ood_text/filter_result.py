@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Verdict(IntEnum):
+class FilterResult(IntEnum):
     """A text is kept, or dropped by a rule. These are in the order in which the rules apply."""
 
     KEPT = 0
