@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.core.extras import import_extra
 from shardmill.core.identity import digest
-from shardmill.core.inputs import Inputs, listed_file, natural_order, snapshot_format
+from shardmill.core.inputs import listed_file, natural_order, snapshot_format
 from shardmill.errors import BadInput, explaining_damage, nearest_name
 from shardmill.plugins.formats.table_schema import FIELD_ID, packed_schema
 from shardmill.storage import store
@@ -20,6 +20,7 @@ from shardmill.tables.parquet_files import open_parquet
 from shardmill.tables.source import Source
 
 METADATA = ".metadata.json"
+_NO_CATALOG = re.compile(r"v(\d+)(\.gz)?\.metadata\.json")
 
 
 class IcebergSource(Source):
@@ -33,12 +34,10 @@ class IcebergSource(Source):
         return store.is_folder(location) and snapshot_format(location) == "Iceberg"
 
     def files(self, location: str) -> list[FileRef]:
-        files, notes = _snapshot_files(location, self.selection.snapshot, self.context.copies)
-        self.context.notes.extend(notes)
-        return files
+        return _snapshot_files(location, self.selection.snapshot, self.context.copies)
 
 
-def _snapshot_files(location: str, snapshot: str | None, copies: InputCopies) -> Inputs:
+def _snapshot_files(location: str, snapshot: str | None, copies: InputCopies) -> list[FileRef]:
     """The files of the current snapshot, or of one with an id, tag or branch.
 
     `location` is the table's folder or one of its metadata files. Columns are found by their
@@ -50,7 +49,7 @@ def _snapshot_files(location: str, snapshot: str | None, copies: InputCopies) ->
 
     is_named = location.endswith(METADATA)
     root = store.parent(store.parent(location)) if is_named else location
-    metadata, notes = (location, []) if is_named else _newest_metadata(root)
+    metadata = location if is_named else _current_metadata(root)
     kinds = ValueError, EOFError, NotImplementedError, zlib.error, ResolveError, ValidationError
     advice = "Restore it, or export its snapshot to Parquet"
     with explaining_damage(f"{root} cannot be read as an Iceberg table", advice, *kinds):
@@ -70,24 +69,24 @@ def _snapshot_files(location: str, snapshot: str | None, copies: InputCopies) ->
         files = [_file(root, scan, task, copies) for task in tasks]
     copied = {"table": owner}
     in_place = copied | {"constants": absent, "table_schema": packed_schema(schema, FIELD_ID)}
-    return Inputs([f.model_copy(update=copied if f.origin else in_place) for f in files], notes)
+    return [f.model_copy(update=copied if f.origin else in_place) for f in files]
 
 
-def _newest_metadata(root: str) -> tuple[str, list[str]]:
+def _current_metadata(root: str) -> str:
+    """The metadata file of a table with no catalog, which commits by making `vN.metadata.json`.
+
+    A catalog commits by pointing to a file that is written already. So its newest file may be
+    of a commit that has failed, or is still under way.
+    """
     folder = store.join(root, "metadata")
-    matches = (re.fullmatch(r"v?(\d+)\b.*\.metadata\.json", n) for n in store.children(folder))
-    versions = {match[0]: int(match[1]) for match in matches if match}
-    newest = [name for name, version in versions.items() if version == max(versions.values())]
-    # A catalog's versions repeat after a failed commit, or when a table is dropped and made again.
-    if not newest or len(set(versions.values())) < len(versions):
+    names = [name for name in store.children(folder) if name.endswith(METADATA)]
+    versions = {int(match[1]): match[0] for match in map(_NO_CATALOG.fullmatch, names) if match}
+    if not names or len(versions) < len(names):
         raise BadInput(
-            f"Only its catalog knows which metadata file of {root} is current. "
-            f"Give that file, whose name ends in {METADATA}, as the input."
+            f"Only its catalog knows which metadata file of {root} is committed. Give that file as "
+            f"the input: the table's `metadata_location`, which ends in {METADATA}."
         )
-    uri = store.join(folder, newest[0])
-    if newest[0].startswith("v"):  # a table with no catalog commits by making this file
-        return uri, []
-    return uri, [f"{uri} is the newest metadata. If the catalog points to another, give that file."]
+    return store.join(folder, versions[max(versions)])
 
 
 def _snapshot_id(root: str, table: Any, given: str | None) -> int | None:

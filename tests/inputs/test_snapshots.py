@@ -1,7 +1,11 @@
 """Delta and Iceberg tables, as deltalake and pyiceberg write them."""
 
 import json
+import shutil
+import sqlite3
+from contextlib import closing
 from datetime import UTC, date, datetime
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,7 +27,7 @@ def texts_of(*names):
 
 class Delta:
     def __init__(self, folder):
-        self.root = folder / "table"
+        self.root = self.input = folder / "table"
 
     def append(self, rows):
         write_deltalake(self.root, rows, mode="append", schema_mode="merge")
@@ -42,6 +46,10 @@ class Iceberg:
         catalog.create_namespace("db")
         self.table = catalog.create_table("db.table", table_of(1).schema)
         self.root = folder / "db/table"
+
+    @property
+    def input(self):
+        return self.table.metadata_location
 
     def append(self, rows):
         with self.table.update_schema() as update:
@@ -65,22 +73,22 @@ def test_erased_rows_are_gone_and_an_earlier_snapshot_has_them(table, out):
     before = table.append(table_of(1, 2, 3))
     table.delete("n = 2")
 
-    run(table.root, out)
+    run(table.input, out)
     assert numbers(out) == [1, 3]
-    assert not run(table.root, out).ran
-    run(table.root, out, snapshot=before)
+    assert not run(table.input, out).ran
+    run(table.input, out, snapshot=before)
     assert numbers(out) == [1, 2, 3]
     with pytest.raises(BadInput, match=f"{table.root} .*snapshot"):
-        run(table.root, out, snapshot=99)
+        run(table.input, out, snapshot=99)
 
 
 def test_append_adds_new_files_even_with_equal_bytes(table, out):
     table.append(table_of(1, 2))
-    run(table.root, out)
+    run(table.input, out)
     table.append(table_of(1, 2))
 
     for _ in range(2):
-        run(table.root, out, append=True)
+        run(table.input, out, append=True)
 
     assert numbers(out) == [1, 2, 1, 2]
 
@@ -89,11 +97,11 @@ def test_append_adds_new_files_even_with_equal_bytes(table, out):
 def test_append_is_refused_once_published_rows_are_rewritten(table, out, change):
     table.append(table_of(1, 2))
     table.append(table_of(3))
-    run(table.root, out)
+    run(table.input, out)
     change(table)
 
     with pytest.raises(BadInput, match="no longer lists .* whose rows are published"):
-        run(table.root, out, append=True)
+        run(table.input, out, append=True)
     assert sorted(numbers(out)) == [1, 2, 3]
 
 
@@ -101,7 +109,7 @@ def test_an_added_column_is_missing_in_older_rows(table, out):
     table.append(table_of(1))
     table.append(table_of(2, age=40))
 
-    run(table.root, out, with_column("age"))
+    run(table.input, out, with_column("age"))
 
     assert sorted(zip(numbers(out), numbers(out, "more"), strict=True)) == [(1, -1), (2, 40)]
 
@@ -112,10 +120,10 @@ def test_a_cut_or_missing_data_file_is_named(table, out):
 
     file.write_bytes(file.read_bytes()[:-5])
     with pytest.raises(BadInput, match=f"{file} has .* bytes"):
-        run(table.root, out)
+        run(table.input, out)
     file.unlink()
     with pytest.raises(BadInput, match=f"{file} is missing"):
-        run(table.root, out)
+        run(table.input, out)
 
 
 def test_a_glob_inside_a_table_is_refused(table, out):
@@ -248,7 +256,7 @@ def test_iceberg_columns_follow_their_ids(tmp_path, out):
         update.add_column("score", LongType())
 
     for column, expected in (("years", [40]), ("score", [-1])):
-        run(iceberg.root, out, with_column(column))
+        run(iceberg.input, out, with_column(column))
         assert numbers(out, "more") == expected
 
 
@@ -259,25 +267,25 @@ def test_iceberg_finds_escaped_names_by_id_also_after_a_rename(tmp_path, out):
     table = catalog.create_table("db.t", rows.schema)
     table.append(rows)
 
-    run(tmp_path / "db/t", out, texts_of("user id", "1st.a/b"))
+    run(table.metadata_location, out, texts_of("user id", "1st.a/b"))
     assert rows_in(out) == [{"y": 1, "user id": "u", "1st.a/b": "v"}]
 
     with table.update_schema() as update:
         update.rename_column("user id", "user-id")
-    run(tmp_path / "db/t", out, texts_of("user-id", "1st.a/b"))
+    run(table.metadata_location, out, texts_of("user-id", "1st.a/b"))
     assert rows_in(out) == [{"y": 1, "user-id": "u", "1st.a/b": "v"}]
 
 
 def test_an_iceberg_float_that_became_a_double_is_read_as_pyiceberg_reads_it(tmp_path, out):
     iceberg = Iceberg(tmp_path)
     iceberg.append(table_of(1).append_column("bid", pa.array([0.1], pa.float32())))
-    run(iceberg.root, out, texts_of("bid"))
+    run(iceberg.input, out, texts_of("bid"))
     with iceberg.table.update_schema() as update:
         update.update_column("bid", DoubleType())
     [bid] = iceberg.table.scan().to_arrow()["bid"].to_pylist()
     iceberg.append(table_of(2, bid=bid))
 
-    run(iceberg.root, out, texts_of("bid"))
+    run(iceberg.input, out, texts_of("bid"))
 
     assert numbers(out, "bid") == ["0.10000000149011612"] * 2 == [repr(bid)] * 2
 
@@ -294,11 +302,11 @@ def test_an_int96_time_that_pyiceberg_would_wrap_around_is_refused(tmp_path, out
         names = iceberg.table.schema().name_mapping.model_dump_json()
         migrate.set_properties({"schema.name-mapping.default": names})
     add_sparks_file(2200)
-    run(iceberg.root, out, texts_of("until"))
+    run(iceberg.input, out, texts_of("until"))
     assert sorted(numbers(out, "until")) == ["2024-01-02 00:00:00", "2200-01-02 00:00:00"]
     add_sparks_file(9999)
     with pytest.raises(BadInput, match="9999.parquet has a time outside the years 1677 to 2262"):
-        run(iceberg.root, out, texts_of("until"))
+        run(iceberg.input, out, texts_of("until"))
 
 
 def test_append_goes_on_when_only_some_iceberg_files_are_copied(tmp_path, out):
@@ -306,10 +314,10 @@ def test_append_goes_on_when_only_some_iceberg_files_are_copied(tmp_path, out):
     iceberg.append(table_of(1, age=40))
     with iceberg.table.update_schema() as update:
         update.rename_column("age", "years")
-    run(iceberg.root, out, with_column("years"))
+    run(iceberg.input, out, with_column("years"))
     iceberg.append(table_of(2, years=50))
 
-    run(iceberg.root, out, with_column("years"), append=True)
+    run(iceberg.input, out, with_column("years"), append=True)
 
     assert numbers(out, "more") == [40, 50]
 
@@ -321,9 +329,40 @@ def test_iceberg_takes_a_tag_or_a_metadata_file(tmp_path, out):
     iceberg.table.manage_snapshots().create_tag(first, "launch").commit()
     iceberg.append(table_of(2))
 
-    assert run(iceberg.root, out, snapshot="launch").rows == 1
+    assert run(iceberg.input, out, snapshot="launch").rows == 1
     assert run(metadata, out, RECIPE).rows == 1
-    assert run(iceberg.root, out).rows == 2
+    assert run(iceberg.input, out).rows == 2
+
+
+def test_an_iceberg_commit_that_its_catalog_never_took_is_not_read(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1))
+    committed = iceberg.input
+    iceberg.append(table_of(2))
+    with closing(sqlite3.connect(tmp_path / "c.db")) as catalog, catalog:
+        catalog.execute("UPDATE iceberg_tables SET metadata_location = ?", [committed])
+    iceberg.table.refresh()
+
+    with pytest.raises(BadInput, match="Only its catalog knows .* `metadata_location`"):
+        run(iceberg.root, out)
+    run(iceberg.input, out)
+
+    assert numbers(out) == iceberg.table.scan().to_arrow()["n"].to_pylist() == [1]
+
+
+def test_an_iceberg_folder_is_read_until_a_catalog_takes_it_over(tmp_path, out):
+    iceberg = Iceberg(tmp_path)
+    iceberg.append(table_of(1))
+    iceberg.append(table_of(2))
+    for version, file in enumerate(sorted(iceberg.root.glob("metadata/*.json")), 8):
+        newest = file.rename(file.with_name(f"v{version}.metadata.json"))
+
+    run(iceberg.root, out)
+    assert sorted(numbers(out)) == [1, 2]
+
+    shutil.copy(newest, newest.with_name("00000-5f0c.metadata.json"))
+    with pytest.raises(BadInput, match="Only its catalog knows"):
+        run(iceberg.root, out)
 
 
 def add_file(table, path, content, rows, *, int96=False, **facts):
@@ -346,20 +385,20 @@ def add_file(table, path, content, rows, *, int96=False, **facts):
 def test_iceberg_position_deletes_are_applied_and_equality_deletes_refused(tmp_path, out):
     iceberg = Iceberg(tmp_path)
     iceberg.append(table_of(1, 2, 3))
-    run(iceberg.root, out)
+    run(iceberg.input, out)
     [task] = iceberg.table.scan().plan_files()
     places = pa.table({"file_path": [task.file.file_path], "pos": [1]})
     add_file(iceberg.table, tmp_path / "p.parquet", DataFileContent.POSITION_DELETES, places)
 
     with pytest.raises(BadInput, match="has changed since its rows were published"):
-        run(iceberg.root, out, append=True)
-    run(iceberg.root, out)
+        run(iceberg.input, out, append=True)
+    run(iceberg.input, out)
     assert numbers(out) == [1, 3]
 
     kind, keys = DataFileContent.EQUALITY_DELETES, pa.table({"n": [3]})
     add_file(iceberg.table, tmp_path / "e.parquet", kind, keys, equality_ids=[1])
     with pytest.raises(BadInput, match="equality deletes"):
-        run(iceberg.root, out)
+        run(iceberg.input, out)
 
 
 def test_a_moved_iceberg_table_is_refused_with_its_old_place(tmp_path, out):
@@ -367,7 +406,7 @@ def test_a_moved_iceberg_table_is_refused_with_its_old_place(tmp_path, out):
     iceberg.append(table_of(1))
 
     with pytest.raises(BadInput, match=f"where it was written: file://{iceberg.root}"):
-        run(iceberg.root.rename(tmp_path / "moved"), out)
+        run(iceberg.root.rename(tmp_path / "moved") / "metadata" / Path(iceberg.input).name, out)
 
 
 def test_uuids_are_tokens_in_their_usual_spelling(tmp_path, out):
@@ -375,6 +414,6 @@ def test_uuids_are_tokens_in_their_usual_spelling(tmp_path, out):
     users = pa.array([bytes(15) + b"\xff", None], pa.uuid())
     iceberg.append(table_of(1, 2).append_column("user", users))
 
-    run(iceberg.root, out, RECIPE | {"features": [{"columns": "user", "ops": "text"}]})
+    run(iceberg.input, out, RECIPE | {"features": [{"columns": "user", "ops": "text"}]})
 
     assert numbers(out, "user") == ["00000000-0000-0000-0000-0000000000ff", ""]
