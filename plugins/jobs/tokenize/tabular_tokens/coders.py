@@ -1,6 +1,5 @@
 """The fitted coder of one column. Its fields are what the JSON file stores."""
 
-import logging
 import math
 from abc import abstractmethod
 from bisect import bisect_left
@@ -37,8 +36,6 @@ MAX_BASE = 1_000_000
 INT64 = range(-(2**63), 2**63)
 _EXACT_POWERS_OF_TEN = 22
 _SPLITTER = 2.0**27 + 1
-
-_log = logging.getLogger("shardmill.tokenizer")
 
 
 class _Code(BaseModel):
@@ -145,8 +142,8 @@ class NumberCode(_Code):
     def code_range(self) -> list[tuple[int, int]]:
         return list(self.digits.ranges)
 
-    def encode(self, item: str) -> list[int]:
-        """The ids of one value."""
+    def encode(self, item: str, *, nearest_digit: bool = False) -> list[int]:
+        """The ids of one value. With `nearest_digit`, a digit with no id takes its neighbour's."""
         if item == MISSING:
             if not self.hasnan:
                 raise BadInput(f"Column {self.name!r} has no id for a missing value. Set hasnan.")
@@ -155,8 +152,11 @@ class NumberCode(_Code):
         if not -1 < steps < self.digits.capacity:
             raise BadInput(f"Column {self.name!r}: {item} is outside the fitted range.")
         ids = self.digits.encode(int(steps))
-        if not self.fillall and self.digits.decode(ids, self.name) != int(steps):
-            _log.warning("Column %r: %s has a digit with no id; took the nearest.", self.name, item)
+        if not (self.fillall or nearest_digit or self.digits.decode(ids, self.name) == int(steps)):
+            raise BadInput(
+                f"Column {self.name!r}: {item} has a digit with no id, and would come back as "
+                f"{self.decode(ids)}. Fit it with fillall, or set the coder's `nearest_digit`."
+            )
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:

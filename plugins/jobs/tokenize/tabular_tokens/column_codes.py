@@ -31,6 +31,9 @@ class ColumnCodes:
 
     Columns take consecutive ids from 0. Make one with `get_column_codes` or `load`.
 
+    Without `fillall`, a value with a digit that the fit never saw is refused. Set the attribute
+    `nearest_digit` to True to give it the nearest digit's id, as NeMo does.
+
     Examples:
         >>> config = {"name": "age", "code_type": "int", "args": {"code_len": 2, "base": 10}}
         >>> codes = ColumnCodes.get_column_codes([config], {"age": [17, 90]})
@@ -42,6 +45,8 @@ class ColumnCodes:
         >>> ColumnCodes.load("coder.json").get_range(0)
         [(10, 21), (0, 10)]
     """
+
+    nearest_digit = False
 
     def __init__(self) -> None:
         self.column_codes: dict[str, Code] = {}
@@ -169,7 +174,9 @@ class ColumnCodes:
         Raises:
             BadInput: If the value has no ids.
         """
-        return self._code(col).encode(str(item))
+        if isinstance(code := self._code(col), CategoryCode):
+            return code.encode(str(item))
+        return code.encode(str(item), nearest_digit=self.nearest_digit)
 
     def decode(self, col: str, ids: Sequence[int]) -> str:
         """Decode one cell.

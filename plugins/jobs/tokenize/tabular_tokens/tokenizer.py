@@ -124,27 +124,27 @@ class TabularTokenizer:
             BadInput: If a row has too few or too many cells, or a value has no ids.
         """
         tokens = list(tokens)
-        codes = list(self.code_column.column_codes.values())
+        names = self.code_column.columns
         first_row = list(takewhile(lambda token: token not in _ROW_ENDS, tokens))
         cells = sum(token not in self.special_tokens for token in first_row)
-        column = -cells % len(codes) if len(first_row) < len(tokens) else 0
+        column = -cells % len(names) if len(first_row) < len(tokens) else 0
         ids, row = [], 1
         for token in tokens:
             if token in _ROW_ENDS:
                 if token not in self.special_tokens:
                     raise BadInput("To encode several rows, add '\\n' to special_tokens.")
-                if 0 < column < len(codes):
-                    raise BadInput(f"Row {row} has {column} cells instead of {len(codes)}.")
+                if 0 < column < len(names):
+                    raise BadInput(f"Row {row} has {column} cells instead of {len(names)}.")
                 column, row = 0, row + (column > 0)
             if token in self.special_tokens:
                 ids.append(self.special_tokens[token])
                 continue
-            if column == len(codes):
+            if column == len(names):
                 if row > 1:
-                    raise BadInput(f"Row {row} has more than {len(codes)} cells.")
+                    raise BadInput(f"Row {row} has more than {len(names)} cells.")
                 column = 0  # as in NeMo, cells before any row end go round the columns
             try:
-                ids += codes[column].encode(token)
+                ids += self.code_column.encode(names[column], token)
             except BadInput as error:
                 raise type(error)(f"Row {row}: {error}") from None
             column += 1

@@ -48,6 +48,11 @@ def check_both_paths(codes, texts):
             with pytest.raises(BadInput):
                 codes.encode("x", text)
             continue
+        codes.nearest_digit = False
+        if encode.NEAREST_DIGIT in encoded.findings and encoded.findings[encode.NEAREST_DIGIT][row]:
+            with pytest.raises(BadInput, match="a digit with no id"):
+                codes.encode("x", text)
+            codes.nearest_digit = True
         assert ids[:, row].tolist() == codes.encode("x", text), text
         decoder = TableDecoder(codes, checks_range=False)
         decoded = decoder.decode(Sequences(ids[:, row], np.array([code.code_len])))

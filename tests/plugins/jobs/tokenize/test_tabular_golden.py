@@ -29,6 +29,11 @@ def fit(case):
     return codes
 
 
+def like_nemo(codes):
+    codes.nearest_digit = True
+    return codes
+
+
 def check(call, expected):
     if "error" in expected:
         with pytest.raises(getattr(builtins, expected["error"])) as raised:
@@ -51,13 +56,13 @@ def table(request, golden, shared, tmp_path_factory):
     by_name = {table["name"]: table for table in golden["tables"]}
     assert list(by_name) == TABLES
     if request.param == "pickled":
-        return by_name["small"], ColumnCodes.load(shared / "tabular/nemo_coder.pkl")
+        return by_name["small"], like_nemo(ColumnCodes.load(shared / "tabular/nemo_coder.pkl"))
     name, _, saved = request.param.partition(" ")
     codes = fit(by_name[name])
     if saved:
         codes.save(path := tmp_path_factory.mktemp("coder") / "coder.json")
         codes = ColumnCodes.load(path)
-    return by_name[name], codes
+    return by_name[name], like_nemo(codes)
 
 
 def test_fitted_state(table):

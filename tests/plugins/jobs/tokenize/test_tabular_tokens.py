@@ -270,3 +270,14 @@ def test_using_nemos_pickle_loads_no_framework(shared):
     loaded = subprocess.check_output(command, text=True).split()
 
     assert not {"prefect", "tensorflow", "sklearn", "scipy", "nemo", "numba"} & set(loaded)
+
+
+def test_a_digit_with_no_id_is_refused_unless_the_nearest_is_asked_for():
+    codes = fit("int", [0, 19, 90], code_len=2, base=10, fillall=False)
+    tokenizer = TabularTokenizer(codes)
+
+    assert tokenizer.decode(tokenizer.encode("99\n")) == "99\n"
+    with pytest.raises(BadInput, match="Row 2: .* 78 has a digit with no id, .* come back as 99"):
+        tokenizer.encode("10\n78\n")
+    codes.nearest_digit = True
+    assert tokenizer.decode(tokenizer.encode("78\n")) == "99\n"
