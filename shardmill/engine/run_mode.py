@@ -20,6 +20,8 @@ class RunMode:
     max_bad_rows: int = 0
     # Keep the events as they happened: none is dropped for its past, down-sampled or made up.
     events: bool = False
+    # Refuse a list that `pad_to` would cut. The recipe was proposed, so nobody asked for that.
+    whole_lists: bool = False
     # The hour of the dataset's latest rows, from which a split's `latest` counts back.
     last_hour: int | None = None
     # Where the first pass keeps what it has parsed, for the others. No result depends on it.

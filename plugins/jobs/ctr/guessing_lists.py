@@ -4,6 +4,12 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.kernels.buffers import Array, is_list, items_of
+
 # These seldom occur inside a value. Commas and spaces do, so it takes more to split at them.
 RARE_SEPARATORS, COMMON_SEPARATORS = "|^;", ", "
 MAX_ITEM_WORDS = 4
@@ -34,14 +40,26 @@ def lists_in(counts: Counter[str], *, is_declared: bool = False) -> Lists | None
             continue
         if separator in RARE_SEPARATORS:
             is_short = sum(len(item.split()) <= MAX_ITEM_WORDS for item in items) > 0.9 * len(items)
-            is_list = is_short and (is_usual or _are_codes(items))
+            fits = is_short and (is_usual or _are_codes(items))
         else:
-            is_list = _are_codes(items) or (is_usual and _are_tags(lists, items))
-        if is_list:
+            fits = _are_codes(items) or (is_usual and _are_tags(lists, items))
+        if fits:
             return _split_at(separator, items)
     if is_declared:
         return _split_at(" ", [item for value in counts for item in _items(value, " ")])
     return None
+
+
+def most_items_in(column: pa.Array, ops: list[Any]) -> Array:
+    """The most items that some ops can make of one value of a column, as an array of one number."""
+    separators = [op["split"] for op in ops if isinstance(op, dict) and "split" in op]
+    if is_list(column):
+        counts = np.diff(items_of(column)[0])
+    elif separators:
+        counts = 1 + np.asarray(pc.count_substring(column.cast(pa.large_string()), separators[0]))
+    else:
+        counts = np.ones(1, np.int64)
+    return np.array([counts.max(initial=0)])
 
 
 def _split_at(separator: str, items: list[str]) -> Lists:

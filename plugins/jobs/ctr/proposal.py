@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from shardmill.core.names import as_one_name, bare, folded, positions
@@ -21,9 +22,10 @@ from shardmill.plugins.jobs.ctr.guessing_events import (
 )
 from shardmill.plugins.jobs.ctr.guessing_labels import LabelGuess, guess_label, likely_label
 from shardmill.plugins.jobs.ctr.guessing_leaks import leaks
+from shardmill.plugins.jobs.ctr.guessing_lists import most_items_in
 from shardmill.plugins.jobs.ctr.guessing_rates import with_rates
 from shardmill.plugins.jobs.ctr.guessing_splits import propose_split, split_of_log
-from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of
+from shardmill.plugins.jobs.ctr.sampling import Sample, sample_of, whole_column
 from shardmill.storage.store import FileRef
 from shardmill.tables import scanning
 from shardmill.tables.format import WRITERS
@@ -89,7 +91,7 @@ def propose(
     output_format = output_format or DEFAULT_FORMAT
     needs_padding = WRITERS.find(output_format).fixed_numbers_only
     padded = {
-        name: min(max(each.most_items, PADDED_ITEMS), MAX_PADDED_ITEMS)
+        name: _padded_length(files, options, sample, name, each)
         for name, each in guesses.items()
         if each.is_list and needs_padding
     }
@@ -104,8 +106,7 @@ def propose(
     for length in dict.fromkeys(padded.values()):
         listed = _columns([names[name] for name in padded if padded[name] == length])
         doubts.append(
-            f"{listed} is padded or cut to {length} items, since {output_format} holds no other "
-            "lists. See `pad_to`."
+            f"{listed} is padded to {length} items, since {output_format} holds no other lists."
         )
     if targets and not labels:
         doubts.append(f"The label is guessed to be {names[next(iter(targets))]}. See --label.")
@@ -162,6 +163,16 @@ def propose(
     ]
     decisions += [{"column": p.keys["names"], "use": p.use, "why": p.reason} for p in past]
     return Proposal("\n".join(lines), keys, decisions, doubts, split.note, about_past)
+
+
+def _padded_length(
+    files: Sequence[FileRef], options: TableInput, sample: Sample, name: str, guessed: Guess
+) -> int:
+    """Room for a column's longest list. Where that cannot be found, the write refuses to cut."""
+    count = partial(most_items_in, ops=guessed.ops or [])
+    longest = None if sample.is_whole else whole_column(files, options, name, count)
+    most = guessed.most_items if longest is None else int(longest.max(initial=0))
+    return min(max(most, PADDED_ITEMS), MAX_PADDED_ITEMS)
 
 
 def _offer_of(log: EventLog, names: dict[str, str]) -> str:

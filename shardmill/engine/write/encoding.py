@@ -45,6 +45,8 @@ def encode(batch: Batch, fitted: Fitted, mode: RunMode) -> tuple[Features, Profi
         profile[output.name] = counts = FeatureProfile(len(batch.rows), missing)
         name = output.feature.pack or output.name
         if (column := _from_codes(batch, output, fitted, counts)) is None:
+            if mode.whole_lists and output.feature.pad_to:
+                _require_room(batch, output, output.feature.pad_to)
             column = finished(batch.value(output.node), output, fitted, counts)
         features.setdefault(name, []).append(column)
     batch.require_no_late_refusal()
@@ -165,6 +167,17 @@ def _padded(values: Array, offsets: Array, output: OutputFeature, padding: int) 
     matrix = np.full((len(counts), length), padding, values.dtype)
     matrix[is_real] = values[(starts[:, None] + np.arange(length))[is_real]]
     return matrix
+
+
+def _require_room(batch: Batch, output: OutputFeature, length: int) -> None:
+    column = batch.value(output.node)
+    lengths = np.diff(buffers.items_of(column)[0]) if buffers.is_list(column) else ()
+    if (longest := np.max(lengths, initial=0)) > length:
+        raise BadInput(
+            f"{batch.rows.source}: {output.name} has a list of {longest:,} items, and the recipe "
+            f"has room for {length:,}. Raise its `pad_to` and run without append, or write "
+            "tfrecord or parquet. To cut such lists, give it `keep: first` or `keep: last`."
+        )
 
 
 def _require_packable(name: str, columns: list[pa.Array]) -> None:

@@ -84,7 +84,9 @@ def split(run: Run, setup: RunSetup) -> SplitInput:
 
 def fit(run: Run, given: SplitInput) -> FittedInput:
     """Work out which rows to write, fit or grow the state, and compute what looks across rows."""
-    setup = replace(given.setup, mode=replace(given.setup.mode, store=block_store(run)))
+    is_proposed = bool(given.setup.decisions)
+    mode = replace(given.setup.mode, store=block_store(run), whole_lists=is_proposed)
+    setup = replace(given.setup, mode=mode)
     days = DayShards(run, setup, given.arrivals)
     logs = {log: each.tables.shards for log, each in given.arrivals.items() if log}
     state = starting_state(run, setup, FitRows(given.tables.shards, logs), days)

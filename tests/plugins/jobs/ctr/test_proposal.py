@@ -240,7 +240,7 @@ def test_typed_columns(shards, tmp_path):
 def test_lists_are_padded_for_a_format_that_needs_it(table, tmp_path):
     result = run_job(table(LOG), tmp_path / "out", label="clicked", format="npy")
 
-    assert "Column tags is padded or cut to 50 items" in result.notes[0]
+    assert "Column tags is padded to 50 items" in result.notes[0]
     assert {len(row["tags"]) for row in rows_in(tmp_path / "out")} == {50}
 
 
