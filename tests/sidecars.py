@@ -22,6 +22,14 @@ EVERY_KIND = {
         {"columns": ["user", "title"], "names": ["c", "d"], "ops": ["categorify"], "pack": "ids"},
     ],
 }
+# FuxiCTR takes only 0 for padding, which a hash cannot give.
+TAGS = [{"split": "|"}, {"categorify": {"layout": ["padding", "unseen", "tokens"]}}]
+FOR_FUXICTR = EVERY_KIND | {
+    "features": [
+        each | {"names": "two_tags", "ops": TAGS} if each.get("names") == "hashed" else each
+        for each in EVERY_KIND["features"]
+    ]
+}
 
 
 def write_events(path):

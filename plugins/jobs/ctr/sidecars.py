@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from shardmill.engine.state import Fitted
+from shardmill.errors import BadInput
 from shardmill.plan.plan import OutputFeature
 from shardmill.tables.schema import Schema
 
@@ -38,6 +39,22 @@ def sidecars(fitted: Fitted, schema: Schema, folder_name: str, warn: Warn) -> di
     return {}
 
 
+def require_readable_padding(fitted: Fitted) -> None:
+    """Refuse sequences in which the sidecar's trainer would take the padding for items."""
+    for output in fitted.plan.outputs if fitted.recipe.output.sidecar == "fuxictr" else ():
+        if not output.feature.pack and (padding := _padding_id(fitted, output)):
+            raise BadInput(
+                f"{output.name} would be padded with the id {padding}, and FuxiCTR masks only 0. "
+                "Give it `categorify` with `padding` first in its `layout`, leave out "
+                "`shared_ids`, and run without append. Or leave out `sidecar`."
+            )
+
+
+def _padding_id(fitted: Fitted, output: OutputFeature) -> int | None:
+    slot = fitted.slots.get(output.name)
+    return slot.placed_id(slot.padding or 0) if slot and output.feature.pad_to else None
+
+
 def _written(fitted: Fitted, schema: Schema) -> list[_Written]:
     recipe, outputs = fitted.recipe, dict[str, list[OutputFeature]]()
     for output in fitted.plan.outputs:
@@ -67,12 +84,12 @@ def _feature_map(
     # The features of each embedding table. The first one owns it.
     tables: dict[str, list[str]] = {}
     for feature in features:
-        if reason := _unfit_for_fuxictr(feature):
+        if reason := _unfit_for_fuxictr(fitted, feature):
             warn(f"feature_map.json leaves out {feature.name}, since FuxiCTR takes no {reason}.")
         elif feature.is_label:
             labels.append(feature.name)
         elif feature.has_ids:
-            specs[feature.name] = _ids_spec(fitted, feature, warn)
+            specs[feature.name] = _ids_spec(fitted, feature)
             tables.setdefault(_table_of(fitted, feature.outputs[0]), []).append(feature.name)
         elif feature.shape:
             specs[feature.name] = {"type": "embedding", "pretrain_dim": feature.shape[0]}
@@ -96,7 +113,7 @@ def _feature_map(
     }
 
 
-def _unfit_for_fuxictr(feature: _Written) -> str | None:
+def _unfit_for_fuxictr(fitted: Fitted, feature: _Written) -> str | None:
     if feature.is_text:
         return "text. To train on it, use `categorify` or `hash`"
     if feature.is_label and feature.shape:
@@ -105,21 +122,19 @@ def _unfit_for_fuxictr(feature: _Written) -> str | None:
         return "list of varying length. To train on it, give `pad_to`"
     if feature.has_ids and feature.outputs[0].feature.pack:
         return "pack of ids. To train on them, remove `pack`"
+    # A run refuses these, but `forget` and `rollback` must work on a dataset that has them.
+    if feature.has_ids and _padding_id(fitted, feature.outputs[0]):
+        return "padding but 0"
     return None
 
 
-def _ids_spec(fitted: Fitted, feature: _Written, warn: Warn) -> dict[str, Any]:
+def _ids_spec(fitted: Fitted, feature: _Written) -> dict[str, Any]:
     slot, ids = fitted.slots[feature.name], fitted.ids_of(feature.outputs[0].node)
     own = {"padding_idx": slot.padding, "oov_idx": ids.unseen if ids else None}
     spec = {key: slot.placed_id(value) for key, value in own.items() if value is not None}
     if spec.get("padding_idx"):
         # Given any other, FuxiCTR would fill its embedding and then never train it.
         del spec["padding_idx"]
-        if feature.outputs[0].feature.pad_to:
-            warn(
-                f"{feature.name} is not padded with 0, so FuxiCTR will take its padding for items. "
-                "Use `categorify` with `padding` first in its `layout`, and no `shared_ids`."
-            )
     if feature.shape:
         return {"type": "sequence", **spec, "max_len": feature.shape[0]}
     return {"type": "categorical", **spec}

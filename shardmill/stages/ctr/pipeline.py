@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.dataset.daily.reach import LogName
 from shardmill.engine.state import Fitted
+from shardmill.plugins.jobs.ctr.sidecars import require_readable_padding
 from shardmill.stages.ctr.across_rows import AcrossRows
 from shardmill.stages.ctr.append import (
     Arrivals,
@@ -93,6 +94,7 @@ def fit(run: Run, given: SplitInput) -> FittedInput:
     agenda = plan_run(run, setup, given.arrivals, days, given.damaged, state)
     across = AcrossRows(run, agenda)
     state, artifacts = fit_or_adopt(run, agenda, state, across)
+    require_readable_padding(state)
     return FittedInput(given.tables, agenda, state, across, artifacts)
 
 

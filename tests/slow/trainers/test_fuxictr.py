@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from tests.sidecars import EVERY_KIND, write_events
+from tests.sidecars import FOR_FUXICTR, write_events
 
 SETTINGS = {
     "loss": "binary_crossentropy",
@@ -109,7 +109,7 @@ def test_din_learns_from_histories(train, ctr, shared, tmp_path):
 
 def test_its_loader_finds_every_feature_and_label_and_shares_a_table(python, ctr, tmp_path):
     output = {"format": "parquet", "whole_files": True, "sidecar": "fuxictr"}
-    (tmp_path / "recipe.yaml").write_text(json.dumps(EVERY_KIND | {"output": output}))
+    (tmp_path / "recipe.yaml").write_text(json.dumps(FOR_FUXICTR | {"output": output}))
     ctr(write_events(tmp_path / "events.csv"), recipe=tmp_path / "recipe.yaml")
     [shard] = (tmp_path / "out").glob("*.parquet")
     program = f"""
@@ -121,7 +121,7 @@ features = FeatureMap("out", "")
 features.load("{tmp_path}/out/feature_map.json", {{}})
 [batch] = ParquetDataLoader(features, "{shard}", batch_size=1000, num_workers=0)
 tables = FeatureEmbeddingDict(features, 4).embedding_layers
-assert tables["history"] is tables["item"] is not tables["hashed"]
+assert tables["history"] is tables["item"] is not tables["two_tags"]
 print(json.dumps({{name: values.tolist() for name, values in batch.items()}}))
 """
 
