@@ -8,12 +8,13 @@ task reads them as they were sent, or with `read_sorted` in any order and in bou
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.base import Model
+from shardmill.core.finishing import FinishesOnExit
 from shardmill.core.grouping import packed
 from shardmill.core.manifest import StoredFile
 from shardmill.core.task_context import TaskContext
@@ -95,7 +96,7 @@ def joined(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="default").combine_chunks()
 
 
-class Scatterer:
+class Scatterer(FinishesOnExit):
     """A new work file that takes rows by partition. A partition's rows keep their order."""
 
     def __init__(self, task: TaskContext, name: str, partitions: int) -> None:
@@ -108,13 +109,6 @@ class Scatterer:
     def __enter__(self) -> "Scatterer":
         self._file = self._stack.enter_context(self._task.create(self._name, "work"))
         return self
-
-    def __exit__(self, kind: Any, *error: Any) -> None:
-        if kind:
-            self._stack.__exit__(kind, *error)
-            return
-        with self._stack:
-            self._flush()
 
     def add(self, table: pa.Table, numbers: Array) -> None:
         """Send each row to the partition with its number."""
@@ -132,6 +126,9 @@ class Scatterer:
         """Where the rows lie, once the file is closed."""
         file = self._task.file(self._name)
         return Scattered(file=file, partitions=self._partitions, blocks=self._blocks)
+
+    def _finish(self) -> None:
+        self._flush()
 
     def _flush(self) -> None:
         if not self._held:

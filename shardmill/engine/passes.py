@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 
+from shardmill.core.finishing import FinishesOnExit
 from shardmill.core.gates import Gates, Turn
 from shardmill.core.identity import digest
 from shardmill.core.pool import WorkerPool
@@ -33,7 +34,7 @@ VALUE_BYTES = 5
 _MISSING = "missing"
 
 
-class Pass:
+class Pass(FinishesOnExit):
     """One pass over the input shards of a task. Call `map` for each of them, in order.
 
     A pass that `keeps` what it parses must run within `with`. `gates` is how many times each block
@@ -79,14 +80,6 @@ class Pass:
         if self._parser and self._store:
             self._add = self._stack.enter_context(self._store.create(self.name, self._size))
         return self
-
-    def __exit__(self, kind: Any, *error: Any) -> None:
-        if kind:
-            self._stack.__exit__(kind, *error)
-            return
-        with self._stack:
-            if self._parser:
-                self._finish_dictionaries(self._parser.tables)
 
     def for_task(self, task: TaskContext) -> Self:
         """A pass with no gates that keeps nothing, as another task goes on with it."""
@@ -161,7 +154,12 @@ class Pass:
             cleared = {}
         return {n: cleared[n] if n in cleared else TokenTable() for n in self._readings.counted}
 
-    def _finish_dictionaries(self, tables: dict[str, TokenTable]) -> None:
+    def _finish(self) -> None:
+        """Store the dictionaries of a first pass."""
+        if not self._parser:
+            return
+        tables = self._parser.tables
+
         def finish(name: str) -> bool:
             table = tables[name]
             self.dictionaries[name] = finished(table, tokens := table.tokens())
