@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from shardmill.core.extras import import_extra
-from shardmill.errors import BadInput, ShardmillError, nearest_name
+from shardmill.dataset.export.onnx.input_names import feature_of
+from shardmill.errors import BadInput, ShardmillError
 from shardmill.kernels.buffers import Array
 
-LENGTHS = ".lengths"
 _TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
@@ -28,12 +28,7 @@ class Model:
             raise BadInput(f"{path} was exported to take raw values. Give the model alone.")
         self._path, self._inputs = path, {}
         for each in self._session.get_inputs():
-            feature = each.name if each.name in features else each.name.removesuffix(LENGTHS)
-            if feature not in features:
-                raise BadInput(
-                    f"{path} has an input {each.name!r}, and the dataset has no such feature. "
-                    f"Name each input as its feature or pack. {nearest_name(each.name, features)}"
-                )
+            feature = feature_of(path, each.name, features)
             kind = each.type.removeprefix("tensor(").removesuffix(")")
             self._inputs[each.name] = feature, np.dtype(_TYPES.get(kind, kind)), len(each.shape)
 

@@ -17,9 +17,10 @@ from shardmill.backends.onnx.graph import (
 from shardmill.core.extras import import_extra
 from shardmill.core.manifest import Manifest
 from shardmill.dataset.daily.journal import journal_of
-from shardmill.dataset.export.onnx.plan import LENGTHS, PlanGraph
+from shardmill.dataset.export.onnx.input_names import feature_of, no_such_feature
+from shardmill.dataset.export.onnx.plan import PlanGraph
 from shardmill.engine.state import Fitted
-from shardmill.errors import BadInput, nearest_name
+from shardmill.errors import BadInput
 from shardmill.plan.plan import OutputFeature
 from shardmill.storage import store
 
@@ -168,13 +169,9 @@ def _feed(model: Any, uri: str, plan: PlanGraph, features: dict[str, list[Output
     onnx.compose.add_prefix_graph(graph, MODEL_PREFIX, inplace=True, name_map=renamed)
     declared = {each.name: each.type.tensor_type for each in graph.input}
     for name in inputs:
-        feature = name if name in features else name.removesuffix(LENGTHS)
-        tensors = plan.feature(feature, features[feature]) if feature in features else {}
-        if name not in tensors:
-            raise BadInput(
-                f"{uri} has an input {name!r}, and the dataset has no such feature. "
-                f"Name each input as its feature or pack. {nearest_name(name, features)}"
-            )
+        feature = feature_of(uri, name, features)
+        if name not in (tensors := plan.feature(feature, features[feature])):
+            raise no_such_feature(uri, name, features)
         shape = _shape(name, feature, features[feature])
         fitting = _as_declared(tensors[name], shape, declared[MODEL_PREFIX + name])
         if not fitting:

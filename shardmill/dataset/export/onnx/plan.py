@@ -24,6 +24,7 @@ from shardmill.dataset.export.common import (
     thresholds_of,
 )
 from shardmill.dataset.export.onnx import stored
+from shardmill.dataset.export.onnx.input_names import LENGTHS
 from shardmill.engine.side_table import KEY_SEPARATOR, side_table_name
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
@@ -37,9 +38,6 @@ from shardmill.recipe.time_rules import Window
 from shardmill.serving.booleans import with_boolean_words
 from shardmill.serving.reading import serving_notation
 from shardmill.tables.stored import BOOLEAN_DIGITS, number_markers, token_markers
-
-# After a feature's name: the tensor with the length of each of its lists.
-LENGTHS = ".lengths"
 
 
 class PlanGraph:
