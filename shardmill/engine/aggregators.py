@@ -15,6 +15,7 @@ from shardmill.engine.exchange import joined
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of, values_of
 from shardmill.kernels.grouping import by_key_and_time, gathered, grouped, places_in, scattered
+from shardmill.kernels.ranges import expand_ranges
 from shardmill.kernels.spans import joined_spans
 from shardmill.kernels.timelines import (
     NEVER,
@@ -176,8 +177,7 @@ def lists_of(values: pa.Array, starts: Array, ends: Array) -> pa.Array:
         flat = values_of(values)
         items = joined_spans(flat.view(np.uint8), starts * flat.itemsize, ends * flat.itemsize)
         return buffers.list_column(offsets, column_of(items.view(flat.dtype)))
-    places = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(ends - starts)
-    return buffers.list_column(offsets, buffers.take(values, places))
+    return buffers.list_column(offsets, buffers.take(values, expand_ranges(starts, ends - starts)))
 
 
 def take_lists(column: pa.Array, rows: Array) -> pa.Array:
@@ -244,7 +244,7 @@ class CountdownAggregator(Aggregator):
     def update(self, events: Events, include_mask: Array) -> pa.Array:
         codes, self._seen = events.codes, grown(self._seen, len(self._totals))
         found = np.bincount(codes)
-        before = np.arange(len(codes)) - (np.cumsum(found) - found).repeat(found)
+        before = expand_ranges(0, found)
         following = self._totals[codes] - self._seen[codes] - before - 1
         self._seen[: len(found)] += found
         return column_of(np.where(self._totals[codes] > self._too_few, following, -1))

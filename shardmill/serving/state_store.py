@@ -1,6 +1,7 @@
 """Histories, windows and sessions for a request: from the stored past, and the newer events."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from shardmill.errors import BadInput
 from shardmill.kernels.buffers import Array, column_of, text_of, unchunked, values_of
 from shardmill.kernels.grouping import grouped
 from shardmill.kernels.missing import is_present_in
+from shardmill.kernels.ranges import expand_ranges
 from shardmill.kernels.token_table import TokenIndex, TokenTable
 from shardmill.recipe.time_rules import Group
 from shardmill.serving.events.index import Taken
@@ -47,8 +49,7 @@ class _StoredState:
         found = self._keys.find(text_of(keys))
         starts = self._bounds[found]
         counts = np.where(found < 0, 0, self._bounds[found + 1] - starts)
-        codes = np.arange(len(keys)).repeat(counts)
-        rows = np.arange(len(codes)) + (starts - np.cumsum(counts) + counts)[codes]
+        codes, rows = np.arange(len(keys)).repeat(counts), expand_ranges(starts, counts)
         events = pa.Table.from_struct_array(self._arrays["events"].take(column_of(rows)))
         times = np.array(values_of(events[event_names.TIME].combine_chunks()))
         return Events(codes, times, events.drop_columns(event_names.TIME))
@@ -79,6 +80,25 @@ def _indexed(engine: Engine, aggregate: Aggregate) -> Arrays:
     }
 
 
+class _Rows(NamedTuple):
+    """The rows that an aggregate annotates. Those of the first batches are `entering` its state."""
+
+    batches: list[Batch]
+    entering: list[Batch]
+    times: Array
+
+
+def _rows_for(
+    aggregate: Aggregate, main: list[Batch], times: Array, by_log: Mapping[str, Batch]
+) -> _Rows:
+    """An aggregate's rows. `main` has the main log's events and then the requests, at `times`."""
+    if aggregate.log:
+        own = [by_log[aggregate.log]] if aggregate.log in by_log else []
+        return _Rows([*own, *main], own, np.r_[(*(each.times for each in own), times)])
+    is_group = isinstance(aggregate, HistoryAggregate) and isinstance(aggregate.rule, Group)
+    return _Rows(main, main if is_group else main[:-1], times)
+
+
 class StateStore:
     """Annotates requests as the exchanges annotate training rows. Threads may share it."""
 
@@ -95,37 +115,50 @@ class StateStore:
         """Give each request what some aggregates gave a training row with its key and time."""
         wanted = [pair for pair in self._key_states if pair[0].name in aggregates]
         names = [aggregate.name for aggregate, _ in wanted]
-        observed = self.observed if self.observed is not None and len(self.observed) else None
-        is_plain = observed is not None and observed.are_plain(names)
-        by_log = observed.seen_by(requests, names) if observed and not is_plain else {}
+        by_log, looked_up = self._observed_for(requests, names)
         earlier = [each for each in (by_log.pop(MAIN, None), events) if each]
-        own_times = self._times(requests, earlier, events)
+        times = self._times(requests, earlier, events)
         for aggregate, stored in wanted:
-            batches, times, entering = [*earlier, requests], own_times, earlier
-            if aggregate.log:
-                entering = [by_log[aggregate.log]] if aggregate.log in by_log else []
-                batches, times = [*entering, *batches], np.r_[(*(b.times for b in entering), times)]
-            elif isinstance(aggregate, HistoryAggregate) and isinstance(aggregate.rule, Group):
-                entering = batches
-            keys = pa.concat_arrays([aggregate.keys(batch).cast(pa.string()) for batch in batches])
-            table = TokenTable()
-            codes, distinct = table.add(text_of(keys)), table.tokens()
-            aggregator = aggregate.aggregator(self._engine)
-            aggregator.key_state = stored.of(distinct)
-            has_key, before = is_present_in(keys), []
-            if observed and is_plain and len(times):
-                before = observed.taken(aggregate, distinct, int(times.min()))
-            new, include_mask = _events_of(aggregate, before, entering, codes, times)
-            include_mask[(first := len(new.codes) - len(keys)) :] &= has_key
-            result = aggregator.update_unsorted(new, include_mask)
-            result = result.take(pa.array(first + np.arange(len(keys)), mask=~has_key))
-            for batch in batches:
-                batch.annotations[aggregate.name], result = (
-                    result[: len(batch.rows)],
-                    result[len(batch.rows) :],
-                )
+            rows = _rows_for(aggregate, [*earlier, requests], times, by_log)
+            result = self._aggregated(aggregate, stored, rows, looked_up)
+            for batch in rows.batches:
+                batch.annotations[aggregate.name] = result[: len(batch.rows)]
+                result = result[len(batch.rows) :]
                 if aggregate.name == event_names.SESSION:
                     batch.name_sessions(batch.annotations[aggregate.name])
+
+    def _observed_for(
+        self, requests: Batch, aggregates: Collection[str]
+    ) -> tuple[dict[str, Batch], ObservedEvents | None]:
+        """The observed events: by log as rows to replay, or else as an index to look keys up in.
+
+        A replay is slower, and needed where what an aggregate takes depends on other events.
+        """
+        if self.observed and not self.observed.are_plain(aggregates):
+            return self.observed.seen_by(requests, aggregates), None
+        return {}, self.observed or None
+
+    def _aggregated(
+        self,
+        aggregate: Aggregate,
+        stored: _StoredState,
+        rows: _Rows,
+        looked_up: ObservedEvents | None,
+    ) -> pa.Array:
+        """Each row's annotation, after its key's stored state and any events that are looked up."""
+        batches, entering, times = rows
+        keys = pa.concat_arrays([aggregate.keys(batch).cast(pa.string()) for batch in batches])
+        table = TokenTable()
+        codes, distinct = table.add(text_of(keys)), table.tokens()
+        aggregator = aggregate.aggregator(self._engine)
+        aggregator.key_state = stored.of(distinct)
+        has_key, before = is_present_in(keys), []
+        if looked_up is not None and len(times):
+            before = looked_up.taken(aggregate, distinct, int(times.min()))
+        new, include_mask = _events_of(aggregate, before, entering, codes, times)
+        include_mask[(first := len(new.codes) - len(keys)) :] &= has_key
+        result = aggregator.update_unsorted(new, include_mask)
+        return result.take(pa.array(first + np.arange(len(keys)), mask=~has_key))
 
     def _times(self, requests: Batch, events: Sequence[Batch], given: Batch | None) -> Array:
         """The times of the events, then of the requests. One with none is at the present.

@@ -11,6 +11,7 @@ from shardmill.core.table import MAX_QUOTED_CHARACTERS, StoredType
 from shardmill.errors import BadInput
 from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array, column_of
+from shardmill.kernels.ranges import expand_ranges
 from shardmill.tables.coded import Coded
 from shardmill.tables.format import RawRows
 from shardmill.tables.stored import NUMERIC, stored_type, token_of
@@ -128,7 +129,7 @@ class Rows:
     def repeat(self, counts: Array, most: int) -> Array:
         """Repeat each row, at most `most` times. Gives each new row's place among its copies."""
         old = np.arange(len(self)).repeat(counts)
-        copies = np.arange(len(old)) - (np.cumsum(counts) - counts)[old]
+        copies = expand_ranges(0, counts)
         self._repeat_columns(old)
         self._numbers, self._parents = (
             self.row_numbers[old] * most + copies,

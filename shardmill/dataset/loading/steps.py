@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.kernels.buffers import Array
+from shardmill.kernels.ranges import expand_ranges
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,4 @@ class Steps:
 
 def _all_between(lows: Array, highs: Array) -> Array:
     """The numbers of some ranges, one range after another."""
-    sizes = highs - lows
-    numbers: Array = np.repeat(lows - (np.cumsum(sizes) - sizes), sizes)
-    return numbers + np.arange(len(numbers))
+    return expand_ranges(lows, highs - lows)

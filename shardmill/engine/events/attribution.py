@@ -40,6 +40,7 @@ from shardmill.kernels.fingerprint import fingerprints
 from shardmill.kernels.grouping import by_key_and_time
 from shardmill.kernels.key_filter import add_keys, may_hold, mix_in
 from shardmill.kernels.missing import is_present_in
+from shardmill.kernels.ranges import expand_ranges
 from shardmill.kernels.timelines import DIGIT, DIGIT_POWERS, digits_of
 from shardmill.kernels.token_table import TokenTable
 from shardmill.recipe.durations import SECOND, nanoseconds_in
@@ -241,9 +242,7 @@ class _Orders:
     def credits(self, won: _Claims, within: int) -> dict[str, Credits]:
         """By day, what became of the orders, each of which one row at most has won."""
         lengths = won.ends - won.starts
-        places = np.arange(lengths.sum()) + (won.starts - lengths.cumsum() + lengths).repeat(
-            lengths
-        )
+        places = expand_ranges(won.starts, lengths)
         bins = np.full(len(self.times), DELAY_BINS)
         delays = self.times[places] - won.times.repeat(lengths)
         bins[places] = np.minimum(delays / within * DELAY_BINS, DELAY_BINS - 1)

@@ -12,6 +12,7 @@ from shardmill.engine.events.keyed_aggregates import Aggregate, Columns
 from shardmill.engine.side_table import key_of
 from shardmill.kernels.buffers import Array, text_of
 from shardmill.kernels.missing import is_present_in
+from shardmill.kernels.ranges import expand_ranges
 from shardmill.kernels.token_table import TokenTable
 from shardmill.serving.events.reader import EventReader
 
@@ -38,16 +39,14 @@ class _RowsByKey:
         codes = self._keys.add(text_of(keys))[rows]
         self._rows = rows[np.argsort(codes, kind="stable")]
         self._counts = np.r_[np.bincount(codes, minlength=len(self._keys)), 0]
-        self._ends = self._counts.cumsum()
+        self._starts = self._counts.cumsum() - self._counts
 
     def find(self, keys: pa.Array) -> tuple[Array, Array]:
         """The rows of some distinct keys, each with its key's place among them."""
         found = self._keys.find(text_of(keys))
         counts = self._counts[found]
-        codes = np.arange(len(found)).repeat(counts)
-        return codes, self._rows[
-            np.arange(len(codes)) + (self._ends[found] - counts.cumsum())[codes]
-        ]
+        places = expand_ranges(self._starts[found], counts)
+        return np.arange(len(found)).repeat(counts), self._rows[places]
 
 
 class _Segment:
