@@ -18,7 +18,7 @@ from shardmill.kernels import buffers
 from shardmill.kernels.buffers import Array
 from shardmill.kernels.numbers import parse_numbers
 from shardmill.kernels.token_table import TokenTable
-from shardmill.kernels.tokens import format_numbers as format_numbers
+from shardmill.kernels.tokens import format_numbers
 from shardmill.kernels.views import can_view, floats_of, viewed
 from shardmill.tables.stored import (
     NUMBER,

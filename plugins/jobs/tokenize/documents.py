@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardmill.core.base import Model
 from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.task_context import TaskContext
-from shardmill.dataset.loading.tokens import IDS_FEATURE as IDS_FEATURE
+from shardmill.dataset.loading.tokens import IDS_FEATURE
 from shardmill.engine.key_runs import ShardRuns, continuing, read_sizes
 from shardmill.errors import BadInput
 from shardmill.kernels import buffers

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.core.table import MAX_ROW_BYTES, TableInput
+from shardmill.dataset.loading.tokens import IDS_FEATURE
 from shardmill.errors import BadInput, explaining_damage
 from shardmill.kernels import buffers
 from shardmill.plugins.formats.megatron import IndexedDataset
@@ -18,7 +19,6 @@ from shardmill.plugins.formats.streams import TextSource
 from shardmill.plugins.formats.tfrecord import GzipTFRecord, TFRecord, has_one_feature
 from shardmill.plugins.formats.tfrecord_reader import TFRecordReader
 from shardmill.plugins.jobs.tokenize.decode import Sequences
-from shardmill.plugins.jobs.tokenize.documents import IDS_FEATURE
 from shardmill.plugins.jobs.tokenize.tabular_tokens.digits import Integers
 from shardmill.storage import store
 from shardmill.storage.store import FileRef

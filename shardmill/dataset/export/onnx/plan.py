@@ -29,7 +29,7 @@ from shardmill.engine.side_table import KEY_SEPARATOR, side_table_name
 from shardmill.engine.state import Fitted
 from shardmill.errors import BadInput
 from shardmill.kernels import buffers
-from shardmill.plan import lineage as lineage
+from shardmill.plan import lineage
 from shardmill.plan.plan import Node, OutputFeature
 from shardmill.recipe.model import Derive
 from shardmill.recipe.op import Kind
