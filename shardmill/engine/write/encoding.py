@@ -176,7 +176,8 @@ def _require_room(batch: Batch, output: OutputFeature, length: int) -> None:
         raise BadInput(
             f"{batch.rows.source}: {output.name} has a list of {longest:,} items, and the recipe "
             f"has room for {length:,}. Raise its `pad_to` and run without append, or write "
-            "tfrecord or parquet. To cut such lists, give it `keep: first` or `keep: last`."
+            "tfrecord or parquet. To cut such lists, give it `keep: first` or `keep: last`. With "
+            "`fitted`, edit the recipe of that dataset and make it again."
         )
 
 

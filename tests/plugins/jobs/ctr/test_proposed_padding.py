@@ -44,3 +44,18 @@ def test_a_longer_list_of_a_later_day_is_refused_until_the_recipe_says_what_to_k
     run_job(later, out, accept="day2.csv", **settings)
 
     assert rows_in(out)[-1]["scores"] == LONG[:50]
+
+
+def test_a_longer_list_in_test_data_is_refused_until_there_is_room(tmp_path):
+    train, out = write_log(tmp_path / "first.csv", 100, [0.5]), tmp_path / "out"
+    later = write_log(tmp_path / "later.csv", 100, LONG)
+    run_job(train, out, label="click", format="npy")
+
+    with pytest.raises(BadInput, match="scores has a list of 70 items"):
+        run_job(later, tmp_path / "test", fitted=out)
+    recipe = out / "recipe.yaml"
+    recipe.write_text(recipe.read_text().replace("pad_to: 50", "pad_to: 70"))
+    run_job(train, out, label="click")
+    run_job(later, tmp_path / "test", fitted=out)
+
+    assert rows_in(tmp_path / "test")[-1]["scores"] == LONG
