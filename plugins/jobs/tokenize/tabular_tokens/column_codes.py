@@ -46,13 +46,15 @@ class ColumnCodes:
         [(10, 21), (0, 10)]
     """
 
-    nearest_digit = False
-
     def __init__(self) -> None:
         self.column_codes: dict[str, Code] = {}
         self.columns: list[str] = []
         self.sizes: list[int] = []
+        self.nearest_digit = False
         self._entries = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"nearest_digit": False} | state)  # which earlier pickles lack
 
     @classmethod
     def get_column_codes(
