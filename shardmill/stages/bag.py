@@ -4,18 +4,20 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from shardmill.core.grouping import packed
-from shardmill.core.manifest import StoredFile, TaskResult
+from shardmill.core.manifest import Manifest, StoredFile, TaskResult
 from shardmill.dataset.membership import SIDES, VERSION, Bags, Side
 from shardmill.engine.exchange import gather
 from shardmill.engine.key_runs import continuing
 from shardmill.options.bag import BagOptions
-from shardmill.plugins.jobs.bag import counting, dealing, draws, queries, sides
+from shardmill.plugins.jobs.bag import counting, draws, partitioning, queries, sides
 from shardmill.plugins.jobs.bag.counting import CountResult
-from shardmill.plugins.jobs.bag.draws import DrawResult, Units
-from shardmill.plugins.jobs.bag.published import DatasetShard, Part
+from shardmill.plugins.jobs.bag.draws import DrawResult, SamplingUnits
+from shardmill.plugins.jobs.bag.partitioning import side_name
+from shardmill.plugins.jobs.bag.published import DatasetShard, InputShard
 from shardmill.plugins.jobs.bag.queries import ShardRepeats
-from shardmill.plugins.jobs.bag.report import bag_notes
+from shardmill.plugins.jobs.bag.report import bag_notes, bag_sections
 from shardmill.stages.bag_source import Source
+from shardmill.stages.publish import publish
 from shardmill.stages.run import Run
 from shardmill.stages.task import shard_task
 from shardmill.tables.totals import bad_rows_in, require_good_rows
@@ -23,7 +25,7 @@ from shardmill.tables.totals import bad_rows_in, require_good_rows
 count_shard = shard_task("count")(counting.count_shard)
 find_repeats = shard_task("match")(queries.find_repeats)
 draw_bags = shard_task("draw")(draws.write_membership)
-deal_shard = shard_task("deal")(dealing.deal_shard)
+partition_shard = shard_task("partition")(partitioning.partition_shard)
 join_bag = shard_task("write")(sides.join_bag)
 
 
@@ -31,7 +33,7 @@ class Counted(NamedTuple):
     """The bags to draw, what they are drawn over, and each input shard's counts."""
 
     bags: Bags
-    units: Units
+    units: SamplingUnits
     results: list[CountResult]
 
 
@@ -45,7 +47,7 @@ def count(run: Run, source: Source, options: BagOptions) -> Counted:
         for part in source.parts
     )
     require_good_rows(sum(each.rows for each in counts), bad_rows_in(counts), most_bad)
-    units = Units(
+    units = SamplingUnits(
         _match_queries(run, [each.entries for each in counts if each.entries]),
         [each.runs.sizes for each in counts if each.runs],
         [each.file(counting.CLASSES_FILE) for each in counts if keys.stratify and each.rows],
@@ -70,7 +72,9 @@ def _match_queries(run: Run, shards: list[queries.ShardEntries]) -> list[ShardRe
     ]
 
 
-def _describe(source: Source, options: BagOptions, counts: list[CountResult], units: Units) -> Bags:
+def _describe(
+    source: Source, options: BagOptions, counts: list[CountResult], units: SamplingUnits
+) -> Bags:
     query_count = sum(shard.entries - shard.repeats.rows for shard in units.queries)
     runs = sum(each.runs.count for each in counts if each.runs)
     runs -= sum(continuing(each.runs for each in counts))
@@ -106,21 +110,29 @@ def draw(run: Run, counted: Counted) -> DrawResult:
 
 
 def write_sides(
-    run: Run, source: Source, counted: Counted, drawn: DrawResult, *, bare: bool
+    run: Run, source: Source, counted: Counted, drawn: DrawResult, options: BagOptions
 ) -> list[TaskResult]:
-    """Write the rows of both sides of every bag."""
+    """Write the rows of both sides of every bag, if that was asked for."""
+    if not options.write_files:
+        return []
     bags, _, counts = counted
     memberships = [drawn.membership(bags, bag) for bag in range(bags.bags)]
     *starts, _ = accumulate((each.rows for each in counts), initial=0)
-    dealt = run.all(
-        deal_shard.on(
-            part.name, part, source.table, each.file(counting.SKIPPED_FILE), memberships, at, bare
+    partitions = run.all(
+        partition_shard.on(
+            part.name,
+            part,
+            source.table,
+            each.file(counting.SKIPPED_FILE),
+            memberships,
+            at,
+            options.strip_qid,
         ).reading(_bytes(part))
         for part, at, each in zip(source.parts, starts, counts, strict=True)
     )
 
     def files_of(bag: int) -> dict[Side, list[StoredFile]]:
-        return {side: [each.file(dealing.side_name(bag, side)) for each in dealt] for side in SIDES}
+        return {side: [each.file(side_name(bag, side)) for each in partitions] for side in SIDES}
 
     like, encoding = source.parts[0], source.table.encoding
     sizes = drawn.file(draws.QUERY_SIZES_FILE) if bags.has_adjacent_queries else None
@@ -130,5 +142,22 @@ def write_sides(
     )
 
 
-def _bytes(part: Part) -> int:
+def publish_bags(
+    run: Run, source: Source, counted: Counted, drawn: DrawResult, sides: list[TaskResult]
+) -> Manifest:
+    """Publish the memberships, and any sides that were written."""
+    details = counted.bags.model_dump(exclude={"format_version", "rows"}, exclude_none=True)
+    return publish(
+        run,
+        inputs=source.inputs,
+        rows=counted.bags.rows,
+        results=[*counted.results, drawn, *sides],
+        dropped=source.dropped,
+        contained=source.contained,
+        details=details | (source.written_as() if sides else {}),
+        sections=bag_sections(counted.bags, drawn),
+    )
+
+
+def _bytes(part: InputShard) -> int:
     return sum(f.bytes for f in part.files) if isinstance(part, DatasetShard) else part.file.size

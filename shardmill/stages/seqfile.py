@@ -14,13 +14,12 @@ from shardmill.plugins.jobs.seqfile import packed, report
 from shardmill.plugins.jobs.seqfile.classes import LABELS, labels_of, read_classes
 from shardmill.plugins.jobs.seqfile.convert import ConvertResult, ConvertSettings, convert_range
 from shardmill.plugins.jobs.seqfile.images import pillow
-from shardmill.plugins.jobs.seqfile.ranges import FileRange, cut_into_ranges
-from shardmill.plugins.jobs.seqfile.survey import (
-    Survey,
+from shardmill.plugins.jobs.seqfile.schemas import (
+    FileSchema,
     check_pairs,
     choose_columns,
+    infer_schema,
     note_numbers_as_labels,
-    survey_file,
 )
 from shardmill.stages.inputs import first_of_each, with_storable_name
 from shardmill.stages.publish import publish
@@ -29,6 +28,7 @@ from shardmill.stages.task import shard_task
 from shardmill.storage import store
 from shardmill.storage.store import FileRef
 from shardmill.tables.shard_files import shard_details
+from shardmill.tables.sharding import FileRange, cut_into_ranges
 from shardmill.tables.totals import require_good_rows
 
 write_range = shard_task("write")(convert_range)
@@ -38,22 +38,16 @@ class CheckResult(TaskResult):
     """The checksum of an input file whose header is usable, and what its start shows."""
 
     checksum: str
-    survey: Survey
+    file_schema: FileSchema
 
 
 class Source(NamedTuple):
     """The files to read, with what is known of them."""
 
     inputs: dict[FileRef, InputFile]
-    surveys: dict[str, Survey]
-    # The files of each split. With fewer than two splits, all are under None.
-    splits: dict[str | None, list[FileRef]]
+    schemas: dict[str, FileSchema]
+    ranges: list[FileRange]
     classes: tuple[str, ...]
-
-    def ranges(self, bytes_per_shard: int) -> list[FileRange]:
-        """The byte ranges that become shards."""
-        cut = (cut_into_ranges(files, bytes_per_shard, s) for s, files in self.splits.items())
-        return [part for parts in cut for part in parts]
 
 
 @shard_task("split")
@@ -61,16 +55,16 @@ def check_file(
     task: TaskContext, file: FileRef, skip_damage: bool, needs_labels: bool, max_bytes: int
 ) -> CheckResult:
     """Refuse a file's codec or key class if we cannot use it."""
-    survey = survey_file(
+    file_schema = infer_schema(
         file.uri, skip_damage=skip_damage, needs_labels=needs_labels, max_bytes=max_bytes
     )
     checksum = checksum_of(file.uri)
     store.require_unchanged(file)
-    return CheckResult(checksum=marked(checksum, file), survey=survey)
+    return CheckResult(checksum=marked(checksum, file), file_schema=file_schema)
 
 
-def check_source(run: Run, options: SeqfileOptions) -> Source:
-    """List and check the files, and leave out those that repeat another's content."""
+def split_source(run: Run, options: SeqfileOptions) -> Source:
+    """List and check the files, leave out those that repeat another's content, and cut the rest."""
     if options.decode or options.columns == "image":
         pillow()
     given = read_classes(options.classes) if options.classes else ()
@@ -94,12 +88,14 @@ def check_source(run: Run, options: SeqfileOptions) -> Source:
     packed.require_same_classes([origins[file] for file in inputs])
     if None in splits and len(splits) > 1:
         run.note("Some inputs are in no split, so the output has none and holds all their records.")
-    return Source(
-        inputs,
-        {file.uri: result.survey for file, result in zip(origins, checked, strict=True)},
-        splits if len(splits) > 1 and None not in splits else {None: list(inputs)},
-        given or packed.shared_classes([origins[file] for file in inputs], run.note),
-    )
+    classes = given or packed.shared_classes([origins[file] for file in inputs], run.note)
+    if len(splits) < 2 or None in splits:
+        splits = {None: list(inputs)}
+    size = options.bytes_per_shard
+    ranges = [part for split, own in splits.items() for part in cut_into_ranges(own, size, split)]
+    run.require_space(sum(file.size for file in inputs))
+    schemas = {file.uri: result.file_schema for file, result in zip(origins, checked, strict=True)}
+    return Source(inputs, schemas, ranges, classes)
 
 
 def _sequence_files(run: Run, options: SeqfileOptions) -> dict[FileRef, packed.Origin]:
@@ -120,15 +116,15 @@ def _sequence_files(run: Run, options: SeqfileOptions) -> dict[FileRef, packed.O
 def conversion_of(run: Run, source: Source, options: SeqfileOptions) -> ConvertSettings:
     """The settings of the conversion: the options, and what the files show where those are open."""
     columns = options.columns or (
-        "labelled" if options.needs_labels else choose_columns(source.surveys)
+        "labelled" if options.needs_labels else choose_columns(source.schemas)
     )
     binary_text: set[str] = set()
     if columns == "pairs":
-        check_pairs(source.surveys, options.format, run.note)
+        check_pairs(source.schemas, options.format, run.note)
         if options.text_as == "bytes":
             binary_text = {"key", "value"}
         elif not options.text_as:
-            binary_text = {side for each in source.surveys.values() for side in each.binary_text}
+            binary_text = {side for each in source.schemas.values() for side in each.binary_text}
             for side in sorted(binary_text):
                 run.note(f"`{side}` is Text that is not UTF-8, so it is kept as bytes.")
     if columns == "image" and not source.classes:
@@ -144,32 +140,28 @@ def conversion_of(run: Run, source: Source, options: SeqfileOptions) -> ConvertS
 
 
 def convert(
-    run: Run, source: Source, ranges: Sequence[FileRange], options: SeqfileOptions
+    run: Run, source: Source, options: SeqfileOptions
 ) -> tuple[list[ConvertResult], ConvertSettings]:
     """Write each range as a shard. Keys that turn out too large for labels are kept as keys."""
     conversion = conversion_of(run, source, options)
-    written = run.all(write_range.on(part.name, part, conversion) for part in ranges)
+    written = run.all(write_range.on(part.name, part, conversion) for part in source.ranges)
     if not (large := sum(result.large_labels for result in written)):
         if not options.columns and not options.needs_labels and conversion.columns == "labelled":
-            note_numbers_as_labels(source.surveys, run.remark)
+            note_numbers_as_labels(source.schemas, run.remark)
         return written, conversion
     cause = f"{large:,} keys are 2^24 or more, which a float32 label would round"
     if options.columns or options.needs_labels:
         raise BadInput(f"{cause}. Use --columns pairs, which keeps them exact.")
     run.info(f"{cause}, so the records were written as pairs. --columns pairs saves a pass.")
-    return convert(run, source, ranges, options.model_copy(update={"columns": "pairs"}))
+    return convert(run, source, options.model_copy(update={"columns": "pairs"}))
 
 
 def publish_records(
-    run: Run,
-    source: Source,
-    ranges: Sequence[FileRange],
-    written: Sequence[ConvertResult],
-    conversion: ConvertSettings,
+    run: Run, source: Source, written: Sequence[ConvertResult], conversion: ConvertSettings
 ) -> Manifest:
     """Publish the output shards, with each input's records."""
-    read = dict.fromkeys((part.file for part in ranges), 0)
-    for part, result in zip(ranges, written, strict=True):
+    read = dict.fromkeys((part.file for part in source.ranges), 0)
+    for part, result in zip(source.ranges, written, strict=True):
         read[part.file] += result.rows
     faults = sum(sum(result.dropped.values()) for result in written)
     rows = sum(file.rows or 0 for each in written for file in each.files if file.role == "shard")

@@ -14,7 +14,7 @@ from shardmill.core.manifest import StoredFile, TaskResult
 from shardmill.core.table import Shard
 from shardmill.core.task_context import TaskContext
 from shardmill.errors import BadInput
-from shardmill.plugins.jobs.tokenize.cells import Cells, Reading, map_cells, why_unreadable
+from shardmill.plugins.jobs.tokenize.cells import Cells, ReadSettings, map_cells, why_unreadable
 from shardmill.plugins.jobs.tokenize.encode import Mask, Numbers, labels_of
 from shardmill.plugins.jobs.tokenize.float_summary import FloatSummary
 from shardmill.plugins.jobs.tokenize.tabular_tokens import ColumnCodes
@@ -33,11 +33,14 @@ from shardmill.plugins.jobs.tokenize.tabular_tokens.fitting import (
     fit_int,
     revised,
 )
+from shardmill.recipe.statistics.numbers import Extremes
 from shardmill.tables.mergeable import merged, merged_by_name
+from shardmill.tables.numerals import PLAIN_DECIMAL
 
 MAX_LABELS = 1_000_000
 STATISTICS_FILE = "statistics.json"
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
+# A leading zero makes a label a code, which is ordered as text.
+_PLAIN_NUMBER = re.compile(f"(?!-?0[0-9]){PLAIN_DECIMAL['.']}")
 _Names = Annotated[set[str], PlainSerializer(sorted)]
 
 
@@ -45,7 +48,7 @@ class Statistics(Model):
     """All that each column's coder depends on: labels, extremes, or a summary of floats."""
 
     labels: dict[str, Counter[str]] = {}
-    extremes: dict[str, list[int]] = {}
+    extremes: dict[str, Extremes] = {}
     floats: dict[str, FloatSummary] = {}
     # The categories that a format with types stores as text.
     typed_as_text: _Names = set()
@@ -62,9 +65,7 @@ class Statistics(Model):
                     f"Column {name} has more than {MAX_LABELS:,} different values, too many for a "
                     "category. Leave it out with --columns, or give it another code_type there."
                 )
-        for name, ends in later.extremes.items():
-            ends = ends + self.extremes.get(name, [])
-            self.extremes[name] = [min(ends), max(ends)]
+        self.extremes.update(merged_by_name([self.extremes, later.extremes]))
         self.floats.update(merged_by_name([self.floats, later.floats]))
         return self
 
@@ -92,14 +93,18 @@ class CoderResult(TaskResult):
     sampled: dict[str, tuple[int, int]] = {}
 
 
-def observe_shard(
-    task: TaskContext, shard: Shard, reading: Reading, configs: Sequence[ColumnConfig], seed: int
+def summarize_shard(
+    task: TaskContext,
+    shard: Shard,
+    reading: ReadSettings,
+    configs: Sequence[ColumnConfig],
+    seed: int,
 ) -> TaskResult:
     """Write an input shard's `Statistics` to a work file."""
     kinds = {config.name: config.code_type for config in configs}
     numeric = [config for config in configs if config.code_type != "category"]
 
-    def observe(cells: Cells) -> Statistics:
+    def summarize(cells: Cells) -> Statistics:
         numbers, is_good = _read_numbers(cells, reading, numeric)
         found = Statistics()
         for name, kind in kinds.items():
@@ -113,17 +118,17 @@ def observe_shard(
                     found.booleans.add(name)
                 if cells.is_typed_as_text(name):
                     found.typed_as_text.add(name)
-            elif (counts := numbers[name].present & is_good).any():
-                values = numbers[name].values[counts]
+            elif (include_mask := numbers[name].present & is_good).any():
+                values = numbers[name].values[include_mask]
                 if kind != "float":
-                    found.extremes[name] = [int(values.min()), int(values.max())]
+                    found.extremes[name] = Extremes.of(values)
                 else:
                     found.floats[name] = FloatSummary.of(
-                        values, cells.rows.row_numbers[counts], seed
+                        values, cells.rows.row_numbers[include_mask], seed
                     )
         return found
 
-    total = merged(map_cells(task, shard, reading, kinds, observe))
+    total = merged(map_cells(task, shard, reading, kinds, summarize))
     task.write(STATISTICS_FILE, "work", total.model_dump_json().encode())
     return TaskResult()
 
@@ -147,7 +152,7 @@ def fit_coder(
 
 
 def find_digits(
-    task: TaskContext, shard: Shard, reading: Reading, coder: StoredFile, names: Sequence[str]
+    task: TaskContext, shard: Shard, reading: ReadSettings, coder: StoredFile, names: Sequence[str]
 ) -> DigitsResult:
     """The digits that a shard shows at each position, which depend on the finished fit."""
     codes = load_coder(task, coder).column_codes
@@ -185,7 +190,7 @@ def load_coder(task: TaskContext, coder: StoredFile) -> ColumnCodes:
 
 
 def _read_numbers(
-    cells: Cells, reading: Reading, columns: Sequence[ColumnConfig | AnyNumberCode]
+    cells: Cells, reading: ReadSettings, columns: Sequence[ColumnConfig | AnyNumberCode]
 ) -> tuple[dict[str, Numbers], Mask]:
     """The numeric columns, and the rows that take part in the fit."""
     numbers = {column.name: cells.coded_as(column) for column in columns}
@@ -202,7 +207,7 @@ def _fit(config: ColumnConfig, total: Statistics) -> Code:
         is_boolean = config.name in total.booleans and set(counts) <= {"true", "false", MISSING}
         return revised(code, is_boolean=True) if is_boolean else code
     if config.name in total.extremes:
-        return fit_int(config, *total.extremes[config.name])
+        return fit_int(config, *total.extremes[config.name].bounds.tolist())
     if config.name in total.floats:
         return fit_float(config, total.floats[config.name].to_fit())
     raise BadInput(

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardmill.core.manifest import Manifest, StoredFile
+from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest
 from shardmill.dataset.daily.reach import LogName
 from shardmill.engine.state import Fitted
+from shardmill.plugins.jobs.ctr.built_in import DECISIONS
+from shardmill.plugins.jobs.ctr.sidecars import require_readable_padding
 from shardmill.stages.ctr.across_rows import AcrossRows
 from shardmill.stages.ctr.append import (
     Arrivals,
@@ -20,7 +22,7 @@ from shardmill.stages.ctr.fit import FitRows, block_store
 from shardmill.stages.ctr.guards import require_suitable_inputs
 from shardmill.stages.ctr.planning import Agenda, plan_run
 from shardmill.stages.ctr.pruning import prune_partitions
-from shardmill.stages.ctr.publish import has_news, publish_recipe
+from shardmill.stages.ctr.publish import needs_publish, publish_recipe
 from shardmill.stages.ctr.recipe_choice import list_tables
 from shardmill.stages.ctr.repair import find_damage
 from shardmill.stages.ctr.second_logs import list_logs, split_logs
@@ -61,7 +63,9 @@ class FittedInput(NamedTuple):
     def changes_dataset(self) -> bool:
         """False for an appending run that has nothing to add, to mend or to expire."""
         agenda = self.agenda
-        return not agenda.setup.published or bool(agenda.damaged) or has_news(agenda, self.state)
+        return (
+            not agenda.setup.published or bool(agenda.damaged) or needs_publish(agenda, self.state)
+        )
 
 
 def split(run: Run, setup: RunSetup) -> SplitInput:
@@ -82,13 +86,15 @@ def split(run: Run, setup: RunSetup) -> SplitInput:
 
 def fit(run: Run, given: SplitInput) -> FittedInput:
     """Work out which rows to write, fit or grow the state, and compute what looks across rows."""
-    setup = replace(given.setup, mode=replace(given.setup.mode, store=block_store(run)))
+    mode = replace(given.setup.mode, store=block_store(run), whole_lists=_is_proposed(given.setup))
+    setup = replace(given.setup, mode=mode)
     days = DayShards(run, setup, given.arrivals)
     logs = {log: each.tables.shards for log, each in given.arrivals.items() if log}
     state = starting_state(run, setup, FitRows(given.tables.shards, logs), days)
     agenda = plan_run(run, setup, given.arrivals, days, given.damaged, state)
     across = AcrossRows(run, agenda)
     state, artifacts = fit_or_adopt(run, agenda, state, across)
+    require_readable_padding(state)
     return FittedInput(given.tables, agenda, state, across, artifacts)
 
 
@@ -109,6 +115,13 @@ def publish(run: Run, fitted: FittedInput, written: Written) -> Manifest:
         run.info("Nothing new: every input is already in the output.")
         return agenda.setup.published
     return publish_recipe(run, agenda, across, state, written, tables)
+
+
+def _is_proposed(setup: RunSetup) -> bool:
+    """Whether the recipe is an unedited proposal, of this dataset or of the `fitted` one."""
+    if (fitted := setup.options.fitted) and setup.fitted_inputs and not setup.options.recipe:
+        return DECISIONS in read_manifest(fitted.removesuffix(f"/{MANIFEST}")).details
+    return bool(setup.decisions)
 
 
 def _main_files(run: Run, setup: RunSetup, of_logs: Sequence[str]) -> list[FileRef]:

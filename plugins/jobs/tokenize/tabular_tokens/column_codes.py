@@ -31,6 +31,9 @@ class ColumnCodes:
 
     Columns take consecutive ids from 0. Make one with `get_column_codes` or `load`.
 
+    Without `fillall`, a value with a digit that the fit never saw is refused. Set the attribute
+    `nearest_digit` to True to give it the nearest digit's id, as NeMo does.
+
     Examples:
         >>> config = {"name": "age", "code_type": "int", "args": {"code_len": 2, "base": 10}}
         >>> codes = ColumnCodes.get_column_codes([config], {"age": [17, 90]})
@@ -47,7 +50,11 @@ class ColumnCodes:
         self.column_codes: dict[str, Code] = {}
         self.columns: list[str] = []
         self.sizes: list[int] = []
+        self.nearest_digit = False
         self._entries = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"nearest_digit": False} | state)  # which earlier pickles lack
 
     @classmethod
     def get_column_codes(
@@ -169,7 +176,9 @@ class ColumnCodes:
         Raises:
             BadInput: If the value has no ids.
         """
-        return self._code(col).encode(str(item))
+        if isinstance(code := self._code(col), CategoryCode):
+            return code.encode(str(item))
+        return code.encode(str(item), nearest_digit=self.nearest_digit)
 
     def decode(self, col: str, ids: Sequence[int]) -> str:
         """Decode one cell.
