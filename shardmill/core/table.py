@@ -59,8 +59,16 @@ class TableInput(Model):
     options: dict[str, Any] = Field({}, description="The settings of a plugin's format.")
     columns: Names = Field((), description="The column names of a file that has no header.")
     header: bool | None = Field(None, description="Whether the first row holds column names.")
-    delimiter: Separator | None = Field(None, description="What stands between fields.")
-    quoted: bool | None = Field(None, description="Read double quotes. Default: detected.")
+    delimiter: Separator | None = Field(
+        None,
+        description="What stands between fields: up to 16 characters, `tab`, `space`, or "
+        "`whitespace` for any run of spaces and tabs.",
+    )
+    quoted: bool | None = Field(
+        None,
+        description="Whether double quotes enclose fields. With tabs or a longer delimiter, by "
+        "default only if the first rows show that.",
+    )
     escape: Escape | None = Field(None, description="What makes the next quote or delimiter plain.")
     encoding: str = Field("utf-8", description="The text encoding, such as cp1252 or utf-16.")
     missing: Texts = Field((), description="Values that mean missing, besides an empty field.")

@@ -29,7 +29,7 @@ USES = {
     "recipe": lambda recipe, rows: recipe.to_yaml(),
     "row_rules": lambda recipe, rows: recipe.to_yaml(),
     "time_rules": lambda recipe, rows: recipe.to_yaml(),
-    "codes": lambda codes, rows: [codes.encode(name, "42") for name in ("age", "quantile")],
+    "codes": lambda codes, rows: [codes.encode("age", "42"), codes.encode("quantile", "4.2")],
     "tokenizer": lambda tokenizer, rows: tokenizer.decode(tokenizer.encode(ROW)),
     "bags": lambda bags, rows: masks_of(bags),
     "ranking": lambda bags, rows: masks_of(bags),

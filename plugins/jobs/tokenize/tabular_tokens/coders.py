@@ -142,8 +142,8 @@ class NumberCode(_Code):
     def code_range(self) -> list[tuple[int, int]]:
         return list(self.digits.ranges)
 
-    def encode(self, item: str, *, nearest_digit: bool = False) -> list[int]:
-        """The ids of one value. With `nearest_digit`, a digit with no id takes its neighbour's."""
+    def encode(self, item: str, *, nearest: bool = False) -> list[int]:
+        """The ids of one value. With `nearest`, one that has none gets those of a neighbour."""
         if item == MISSING:
             if not self.hasnan:
                 raise BadInput(f"Column {self.name!r} has no id for a missing value. Set hasnan.")
@@ -152,10 +152,13 @@ class NumberCode(_Code):
         if not -1 < steps < self.digits.capacity:
             raise BadInput(f"Column {self.name!r}: {item} is outside the fitted range.")
         ids = self.digits.encode(int(steps))
-        if not (self.fillall or nearest_digit or self.digits.decode(ids, self.name) == int(steps)):
+        if nearest:
+            return ids
+        has_digits = self.fillall or self.digits.decode(ids, self.name) == int(steps)
+        if reason := self._approximation(item) if has_digits else "has a digit with no id":
             raise BadInput(
-                f"Column {self.name!r}: {item} has a digit with no id, and would come back as "
-                f"{self.decode(ids)}. Fit it with fillall, or set the coder's `nearest_digit`."
+                f"Column {self.name!r}: {item} {reason}, and would come back as "
+                f"{self.decode(ids)}. Fit the coder on such values, or set its `nearest` to True."
             )
         return ids
 
@@ -169,6 +172,10 @@ class NumberCode(_Code):
             if math.isfinite(value := float(item)):
                 return value
         raise BadInput(f"Column {self.name!r}: {item!r} is neither a finite number nor 'nan'.")
+
+    def _approximation(self, item: str) -> str | None:
+        """Why a value's steps are only those of a neighbour, if they are."""
+        return None
 
     @abstractmethod
     def _possible_steps(self) -> int: ...
@@ -195,13 +202,17 @@ class ExactCode(NumberCode):
 
 
 class IntCode(ExactCode):
-    """Integers, exactly. A fraction is cut off."""
+    """Integers, exactly."""
 
     code_type: Literal["int"] = "int"
 
     def _steps_of(self, item: str) -> int:
         value = self._finite(item)
         return int(value if abs(value) < 2**53 else Decimal(item)) - self.int_min
+
+    def _approximation(self, item: str) -> str | None:
+        value = Decimal(item)
+        return None if value == value.to_integral_value() else "has a fraction"
 
     def _text_of(self, steps: int) -> str:
         return str(steps + self.int_min)
@@ -342,6 +353,14 @@ class FloatCode(NumberCode):
 
     def _steps_of(self, item: str) -> float:
         return float(self._real_steps(np.array([self._finite(item)]))[0])
+
+    def _approximation(self, item: str) -> str | None:
+        if not isinstance(self.scaler, Quantile):
+            return None
+        ends = [self.scaler.quantiles[0], self.scaler.quantiles[-1]]
+        # Decoding may round an end outwards, and what it gives must be taken back.
+        ends += [round(end, self.decimals) for end in ends]
+        return None if min(ends) <= float(item) <= max(ends) else "is outside the fitted range"
 
     def _text_of(self, steps: int) -> str:
         return f"{self.values(np.array([steps]))[0]:.{self.decimals}f}"

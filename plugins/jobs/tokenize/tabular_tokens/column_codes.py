@@ -31,8 +31,9 @@ class ColumnCodes:
 
     Columns take consecutive ids from 0. Make one with `get_column_codes` or `load`.
 
-    Without `fillall`, a value with a digit that the fit never saw is refused. Set the attribute
-    `nearest_digit` to True to give it the nearest digit's id, as NeMo does.
+    A value that would come back as another is refused: a fraction in an `int` column, a `float`
+    beyond its quantiles, or without `fillall`, a digit that the fit never saw. Set the attribute
+    `nearest` to True to give it a neighbour's ids, as NeMo does. That is not saved with the coder.
 
     Examples:
         >>> config = {"name": "age", "code_type": "int", "args": {"code_len": 2, "base": 10}}
@@ -50,11 +51,11 @@ class ColumnCodes:
         self.column_codes: dict[str, Code] = {}
         self.columns: list[str] = []
         self.sizes: list[int] = []
-        self.nearest_digit = False
+        self.nearest = False
         self._entries = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"nearest_digit": False} | state)  # which earlier pickles lack
+        vars(self).update({"nearest": False} | state)  # which earlier pickles lack
 
     @classmethod
     def get_column_codes(
@@ -178,7 +179,7 @@ class ColumnCodes:
         """
         if isinstance(code := self._code(col), CategoryCode):
             return code.encode(str(item))
-        return code.encode(str(item), nearest_digit=self.nearest_digit)
+        return code.encode(str(item), nearest=self.nearest)
 
     def decode(self, col: str, ids: Sequence[int]) -> str:
         """Decode one cell.

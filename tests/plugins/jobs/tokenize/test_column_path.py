@@ -48,11 +48,12 @@ def check_both_paths(codes, texts):
             with pytest.raises(BadInput):
                 codes.encode("x", text)
             continue
-        codes.nearest_digit = False
-        if encode.NEAREST_DIGIT in encoded.findings and encoded.findings[encode.NEAREST_DIGIT][row]:
-            with pytest.raises(BadInput, match="a digit with no id"):
+        codes.nearest = False
+        changes = {name for name, mask in encoded.findings.items() if mask[row]}
+        if changes & {encode.NEAREST_DIGIT, encode.FRACTION_CUT}:
+            with pytest.raises(BadInput, match="would come back as"):
                 codes.encode("x", text)
-            codes.nearest_digit = True
+        codes.nearest = not changes.isdisjoint(encode.APPROXIMATIONS)
         assert ids[:, row].tolist() == codes.encode("x", text), text
         decoder = TableDecoder(codes, checks_range=False)
         decoded = decoder.decode(Sequences(ids[:, row], np.array([code.code_len])))

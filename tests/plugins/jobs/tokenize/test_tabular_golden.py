@@ -30,7 +30,7 @@ def fit(case):
 
 
 def like_nemo(codes):
-    codes.nearest_digit = True
+    codes.nearest = True
     return codes
 
 

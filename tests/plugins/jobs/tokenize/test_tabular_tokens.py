@@ -279,5 +279,24 @@ def test_a_digit_with_no_id_is_refused_unless_the_nearest_is_asked_for():
     assert tokenizer.decode(tokenizer.encode("99\n")) == "99\n"
     with pytest.raises(BadInput, match="Row 2: .* 78 has a digit with no id, .* come back as 99"):
         tokenizer.encode("10\n78\n")
-    codes.nearest_digit = True
+    codes.nearest = True
     assert tokenizer.decode(tokenizer.encode("78\n")) == "99\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "fitted", "value", "reason", "neighbour"),
+    [
+        ("int", [0, 90], "4.5", "has a fraction", "4"),
+        ("float", [1.004, 2.5, 8.996], "1000", "is outside the fitted range", "9.00"),
+        ("float", [1.004, 2.5, 8.996], "0.99", "is outside the fitted range", "1.00"),
+    ],
+)
+def test_no_value_is_cut_or_clipped_unasked(kind, fitted, value, reason, neighbour):
+    codes = fit(kind, fitted, code_len=2, base=10)
+    [name] = codes.columns
+
+    with pytest.raises(BadInput, match=f"{value} {reason}, and would come back as {neighbour}"):
+        codes.encode(name, value)
+    ids = codes.encode(name, neighbour)
+    codes.nearest = True
+    assert codes.encode(name, value) == ids
