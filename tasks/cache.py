@@ -53,6 +53,7 @@ class Record(Model, Generic[Result]):
         return all(_is_intact(file, stamp, root, may_be_lost) for file, stamp in files)
 
 
+@cache  # pydantic forgets the class at the next collection, and takes milliseconds to build it
 def record_type(result_type: type[TaskResult]) -> type[Record[Any]]:
     """The class of the records that hold one class of result."""
     return Record[result_type]  # type: ignore[valid-type]
