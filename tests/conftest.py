@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from shardmill.cli.importing import without_collecting
 from shardmill.core.telemetry import switch_off_telemetry
 from shardmill.server import control
+from shardmill.storage import writeback
 from shardmill.storage.remote import storage_options
 from tests.storage_server import StorageServer
+from tests.warm import warm_command
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+STARTUP = Path(__file__).resolve().parent / "startup"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -24,6 +28,8 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Tests have a home of their own. Parallel workers inherit it, and so share one server."""
+    # No test can cut the power, so none waits for the disk. Those of syncing watch the calls.
+    os.fsync, writeback.start_writeback = os.fstat, lambda paths: None
     if hasattr(config, "workerinput"):
         return
     home = tempfile.mkdtemp(prefix="shardmill-tests-")
@@ -34,11 +40,22 @@ def pytest_configure(config):
         SHARDMILL_PORT="0",
         PREFECT_HOME=f"{home}/client",
         HF_DATASETS_CACHE=f"{home}/datasets",
+        PYTHONPATH=os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(STARTUP)])),
         AWS_EC2_METADATA_DISABLED="true",
+        # Each core has a test already, so libraries' own threads would only spin.
+        OMP_NUM_THREADS="1",
+        TF_NUM_INTRAOP_THREADS="1",
     )
     switch_off_telemetry()
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     config.add_cleanup(control.stop)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects that stay, which Python need not search for garbage."""
+    with without_collecting():
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +91,18 @@ def storage():
 
 
 @pytest.fixture
-def ctr(server, tmp_path):
+def inline(request):
+    """Flows run without Prefect's engine, unless the test or its fixtures ask for `server`."""
+    from tests.inline import run_flows_inline
+
+    with pytest.MonkeyPatch.context() as patch:
+        if "server" not in request.fixturenames:
+            run_flows_inline(patch)
+        yield
+
+
+@pytest.fixture
+def ctr(inline, tmp_path):
     """Calls the click-log flow, by default into the test's folder `out`."""
     from shardmill.flows.ctr import ctr
 
@@ -83,14 +111,22 @@ def ctr(server, tmp_path):
     )
 
 
-@pytest.fixture
-def cli(server, tmp_path):
-    """Runs the real command in the test's folder."""
+@pytest.fixture(scope="session")
+def warm():
+    """The path of a `shardmill` command that skips the imports."""
+    with warm_command() as command:
+        yield command
 
-    def run(*args, **options):
-        command = [sys.executable, "-m", "shardmill", *map(str, args)]
+
+@pytest.fixture
+def cli(server, warm, tmp_path):
+    """Runs the command in the test's folder. With `cold`, it starts a new Python."""
+
+    def run(*args, cold=False, **options):
+        program = [sys.executable, "-m", "shardmill"] if cold else [warm]
+        options = {"cwd": tmp_path, "timeout": 300} | options
         return subprocess.run(
-            command, capture_output=True, text=True, **{"cwd": tmp_path, "timeout": 300} | options
+            [*program, *map(str, args)], capture_output=True, text=True, **options
         )
 
     return run

@@ -1,7 +1,7 @@
 from examples import keras_model
 
 
-def test_the_saved_model_scores_raw_rows_as_it_scores_shards(server, shared, tmp_path):
+def test_the_saved_model_scores_raw_rows_as_it_scores_shards(inline, shared, tmp_path):
     result = keras_model.main(str(shared / "data/adult_test.csv"), str(tmp_path))
 
     assert result["validation AUC"] > 0.88

@@ -12,7 +12,7 @@ from shardmill.flows.ctr import ctr
 from shardmill.flows.ood_text import ood_text
 from shardmill.flows.tokenize import tokenize
 
-pytestmark = pytest.mark.usefixtures("server")
+pytestmark = pytest.mark.usefixtures("inline")
 NOW = {"settle_seconds": 0}
 RECIPE = """
 label: label

@@ -64,6 +64,7 @@ def test_output_is_byte_identical_for_any_workers(ctr, tmp_path, monkeypatch):
     assert read_all(tmp_path / "1") == modelled(click_rows(600))
 
 
+@pytest.mark.usefixtures("server")
 def test_only_what_is_missing_or_damaged_is_redone(ctr, tmp_path):
     log, out = write_log(tmp_path / "train.txt", 90), tmp_path / "out"
     ctr(log, rows_per_shard=30)
@@ -85,6 +86,7 @@ def test_only_what_is_missing_or_damaged_is_redone(ctr, tmp_path):
     assert published(out) == first
 
 
+@pytest.mark.usefixtures("server")
 def test_a_changed_input_or_option_is_never_served_from_the_cache(ctr, tmp_path):
     rows, out = click_rows(40), tmp_path / "out"
     log = write_log(tmp_path / "train.txt", rows)

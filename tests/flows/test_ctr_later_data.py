@@ -14,6 +14,7 @@ from shardmill.plugins.formats import streams
 from tests.clicks import COLUMNS, click_rows, modelled, published, read_all, stage, write_log
 
 
+@pytest.mark.usefixtures("server")
 def test_an_eleventh_file_is_the_only_one_read(ctr, tmp_path, monkeypatch):
     days, out = tmp_path / "days", tmp_path / "out"
     for day in range(1, 11):

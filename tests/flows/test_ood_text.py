@@ -11,7 +11,7 @@ from shardmill.flows.ood_text import ood_text
 from shardmill.options.ood_text import OodTextOptions
 from shardmill.plugins.jobs.ood_text import styletts2
 
-pytestmark = pytest.mark.usefixtures("server")
+pytestmark = pytest.mark.usefixtures("inline")
 
 LONG = "ðɪs ɪz ɐ sˈɛntəns ðæt ɪz lˈɔŋ ɪnˈʌf fɔːɹ ðə tɹˈeɪnɚ tə jˈuːz"
 
@@ -112,6 +112,7 @@ def test_german_goes_through_the_real_tokenizer_to_sentences_and_phonemes(tmp_pa
     assert set("".join(spoken)) <= styletts2.SYMBOLS
 
 
+@pytest.mark.usefixtures("server")
 def test_filters_reach_the_limit_and_a_rerun_reads_only_the_changed_shard(tmp_path):
     rows = [f"text {number}" if number % 4 else "x" for number in range(600)]
     dataset, out = saved(tmp_path / "data", 2, text=rows), tmp_path / "ood.txt"
@@ -130,6 +131,7 @@ def test_filters_reach_the_limit_and_a_rerun_reads_only_the_changed_shard(tmp_pa
     assert {name for name in again.ran if name.startswith("fetch")} == {f"fetch {changed.name}"}
 
 
+@pytest.mark.usefixtures("server")
 def test_the_demo_is_fit_for_training(tmp_path):
     summary = ood_text("demo:600", tmp_path / "ood.txt", **OodTextOptions.demo_parameters)
     assert (summary.rows, summary.notes) == (1000, [])

@@ -96,7 +96,7 @@ def test_nothing_is_set_aside_while_the_inputs_hold_every_row(run, days, out):
 
 
 @pytest.mark.parametrize("job", ["tokenize", "bag", "seqfile", "ood-text"])
-def test_every_job_sets_aside_what_it_cannot_rebuild(server, job, tmp_path):
+def test_every_job_sets_aside_what_it_cannot_rebuild(inline, job, tmp_path):
     options = JOBS[job].options()
     out = tmp_path / ("lines.txt" if options.out_is_file else "out")
 
@@ -156,7 +156,7 @@ def test_a_compressed_or_moved_day_is_not_added_again(run, days, out, tmp_path, 
 
 
 @pytest.mark.parametrize("job", ["tokenize", "bag", "seqfile"])
-def test_every_job_reads_a_copied_file_once(server, job, days, out):
+def test_every_job_reads_a_copied_file_once(inline, job, days, out):
     if job == "seqfile":
         first = days / "a.seq"
         shardmill.write_sequence_file(first, [("1", b"x"), ("2", b"y")])

@@ -14,13 +14,14 @@ from shardmill.plugins.formats.sequencefile import write_sequence_file
 from shardmill.plugins.jobs.seqfile.demo import write_demo
 from shardmill.stages import seqfile as stages
 
-pytestmark = pytest.mark.usefixtures("server")
+pytestmark = pytest.mark.usefixtures("inline")
 
 
 def shard_paths(summary):
     return [str(Path(summary.out, file.name)) for file in summary.manifest.shards]
 
 
+@pytest.mark.usefixtures("server")
 def test_tensorflow_decodes_the_imagenet_layout_of_a_split_file(tmp_path):
     import tensorflow as tf
 
@@ -44,6 +45,7 @@ def test_tensorflow_decodes_the_imagenet_layout_of_a_split_file(tmp_path):
     assert Path(summary.report).read_text(encoding="utf-8").count("data:image/jpeg") == 12
 
 
+@pytest.mark.usefixtures("server")
 def test_a_hadoop_folder_resumes_retries_and_counts_damage(tmp_path, monkeypatch):
     folder, out = tmp_path / "in", tmp_path / "out"
     for name, records in {

@@ -18,7 +18,7 @@ from shardmill.plugins.jobs.seqfile.images import BadImage, decode_to_bgr, resiz
 from shardmill.plugins.jobs.seqfile.tree import list_tree
 from tests.hadoop import compile_reader, digest
 
-pytestmark = pytest.mark.usefixtures("server")
+pytestmark = pytest.mark.usefixtures("inline")
 
 
 def make_images(root, *names):
@@ -65,6 +65,7 @@ def test_hadoop_reads_a_packed_tree_in_every_layout(tree, tmp_path):
     assert subprocess.check_output(command, text=True).splitlines() == lines
 
 
+@pytest.mark.usefixtures("server")
 def test_packing_again_gives_the_same_bytes_and_leaves_no_stale_file(tree, tmp_path):
     out = tmp_path / "pets-seq"
     pack(tree)
@@ -79,6 +80,7 @@ def test_packing_again_gives_the_same_bytes_and_leaves_no_stale_file(tree, tmp_p
     assert manifest["details"]["labels"] == {"cat": 1, "dog": 2}
 
 
+@pytest.mark.usefixtures("server")
 def test_only_the_file_of_a_changed_image_is_packed_again(tree):
     pack(tree, rows_per_shard=1)
     Image.new("RGB", (1, 1), (7, 8, 9)).save(tree / "dog/b.PNG")
@@ -204,6 +206,7 @@ def test_resizing_sets_the_shorter_side_and_keeps_a_jpeg_one():
         decode_to_bgr(file.getvalue(), 9999)
 
 
+@pytest.mark.usefixtures("server")
 def test_a_damaged_image_stops_the_packing_or_is_counted(tree, tmp_path):
     (tree / "dog/cut.png").write_bytes((tree / "cat/a.png").read_bytes()[:45])
     with pytest.raises(BadInput, match=r"dog/cut\.png: the image cannot be decoded"):

@@ -281,6 +281,7 @@ def test_the_terminal_shows_findings_and_then_the_best_features(planted, capsys)
     assert lines[lines.index("best features alone:") + 2].split() == ["1.000", "outcome"]
 
 
+@pytest.mark.usefixtures("server")
 def test_findings_are_an_artifact_and_no_token_is(ctr, tmp_path):
     log = write_rows(tmp_path / "log.csv", planted_rows())
 

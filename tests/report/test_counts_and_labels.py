@@ -34,14 +34,14 @@ def test_a_histogram_has_labels_along_its_axis():
     assert len(axis) >= 8
 
 
-def test_tokenize_tells_documents_from_rows(server, tmp_path):
+def test_tokenize_tells_documents_from_rows(inline, tmp_path):
     page = Path(tokenize("demo:400", tmp_path, document_by="card").report).read_text()
 
     assert "400 rows as 10 documents in 1 shard" in page
     assert "<th>shard</th><th>documents</th>" in page
 
 
-def test_a_damaged_stretch_is_counted_in_records(server, tmp_path):
+def test_a_damaged_stretch_is_counted_in_records(inline, tmp_path):
     path = tmp_path / "part-0"
     write_sequence_file(path, [("1", b"x" * 100)] * 3000, layout="plain")
     content = path.read_bytes()

@@ -162,7 +162,7 @@ def cap_memory():
 
 @pytest.mark.parametrize("write", LIMITS, ids=lambda write: write.__name__)
 def test_input_past_a_limit_is_refused_within_a_memory_cap(cli, tmp_path, write):
-    done = cli(*write(tmp_path), preexec_fn=cap_memory)
+    done = cli(*write(tmp_path), cold=True, preexec_fn=cap_memory)
 
     assert done.returncode == 2
     assert LIMITS[write] in done.stderr

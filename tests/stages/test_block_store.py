@@ -265,6 +265,7 @@ def test_a_lost_or_damaged_file_costs_only_a_read(ctr, tmp_path, monkeypatch, pa
     assert read_all(tmp_path / "out") == modelled(click_rows(90))
 
 
+@pytest.mark.usefixtures("server")
 def test_the_cache_outlives_the_block_store(ctr, tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "block_store", STORES["disk"])
     log, out = write_log(tmp_path / "train.txt", 90), tmp_path / "out"

@@ -83,7 +83,7 @@ def test_the_task_reports_what_an_early_scan_has_refused(given, scans):
 def test_a_command_scans_during_its_start_up(given, cli, tmp_path):
     flags = [f"--{name.replace('_', '-')}={given[name]}" for name in given.keys() - {"inputs"}]
 
-    done = cli("ctr", given["inputs"], *flags, "--trace", "trace.json", "--json")
+    done = cli("ctr", given["inputs"], *flags, "--trace", "trace.json", "--json", cold=True)
 
     assert "split log.csv" in json.loads(done.stdout)["ran"]
     spans = {e["name"]: e for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}

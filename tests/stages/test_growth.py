@@ -45,6 +45,7 @@ def records_in(out):
     return len(store.children(str(out / ".shardmill/records")))
 
 
+@pytest.mark.usefixtures("server")
 def test_small_click_logs_share_tasks_and_keep_their_shards(ctr, tmp_path):
     rows, out = click_rows(2 * FILES), tmp_path / "out"
     for at in range(FILES):
@@ -62,7 +63,7 @@ def test_small_click_logs_share_tasks_and_keep_their_shards(ctr, tmp_path):
     assert again.manifest == first.manifest
 
 
-@pytest.mark.usefixtures("server")
+@pytest.mark.usefixtures("inline")
 @pytest.mark.parametrize(
     ("flow", "options"),
     [

@@ -114,6 +114,7 @@ def test_later_data_is_encoded_from_slices(tmp_path):
     assert (files, {}) == outcome(tmp_path, recipe, None, later=True)
 
 
+@pytest.mark.usefixtures("server")
 def test_a_run_in_partitions_publishes_the_same_and_is_cached(ctr, tmp_path, monkeypatch):
     monkeypatch.setattr(vocabulary, "whole_bytes", lambda run: run.runner.memory and 20_000)
     rows = [[str(n % 2), *["1"] * 13, f"{n % 700:08x}", *["a"] * 25] for n in range(900)]

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks import kill_runs
+from benchmarks.measure import measure
 from shardmill import BadInput, ShardmillError
 from shardmill.core.manifest import read_manifest, verify
 from shardmill.core.output_file import OutputFile
@@ -138,7 +139,11 @@ def test_ctrl_c_stops_a_run_with_no_traceback(ctr, tmp_path):
     assert len(list(tmp_path.glob("out/.shardmill/records/fit*"))) < 400
 
 
-def test_killed_runs_resume_byte_identical(server, tmp_path):
+def test_killed_runs_resume_byte_identical(server, warm, tmp_path, monkeypatch):
+    # Only the runs that are killed need be processes of their own.
+    start = len(kill_runs.shardmill())
+    monkeypatch.setattr(kill_runs, "measure", lambda command: measure([warm, *command[start:]]))
+
     trials = kill_runs.run_trials(tmp_path, kills=2, rows=6000, seed=1, stages=("fit", "write"))
 
     assert [trial.problems for trial in trials] == [[]] * 2

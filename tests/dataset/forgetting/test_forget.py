@@ -204,6 +204,7 @@ def test_exports_and_other_outputs_inside_the_folder_forget_too(tmp_path):
     assert any("shardmill export" in note for note in result.notes)
 
 
+@pytest.mark.usefixtures("server")
 def test_earlier_runs_pages_forget_too(ctr, tmp_path):
     (tmp_path / "log.csv").write_text("user,click\nzelda,1\nbo,0\nzelda,0\ncy,1\nbo,1\n")
     (tmp_path / "keys").write_text("zelda\n")
@@ -218,6 +219,7 @@ def test_earlier_runs_pages_forget_too(ctr, tmp_path):
     assert "zelda" not in str(after)
 
 
+@pytest.mark.usefixtures("server")
 def test_a_run_whose_message_quotes_a_key_is_deleted(ctr, tmp_path):
     def runs():
         with client() as api:

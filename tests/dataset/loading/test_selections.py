@@ -28,7 +28,7 @@ def resumed_on_more_ranks(dataset, name, **options):
 
 @pytest.mark.parametrize("format_name", ["megatron", "parquet", "tfrecord"])
 @pytest.mark.filterwarnings("ignore:The manifest of")
-def test_windows_cut_the_stream_of_all_documents(server, tmp_path, format_name):
+def test_windows_cut_the_stream_of_all_documents(inline, tmp_path, format_name):
     rows, out = [f"u{n // 7},{n % 50}" for n in range(2100)], tmp_path / "out"
     (tmp_path / "a.csv").write_text("\n".join(["user,x", *rows]) + "\n")
     options = {"document_by": "user", "rows_per_shard": 1000, "settle_seconds": 0}
@@ -49,7 +49,7 @@ def test_windows_cut_the_stream_of_all_documents(server, tmp_path, format_name):
         assert sorted(windows) == sorted(shuffled["ids"].tolist())
 
 
-def test_the_sides_of_a_bag_share_out_the_rows(server, tmp_path):
+def test_the_sides_of_a_bag_share_out_the_rows(inline, tmp_path):
     shards = [{"row": rows} for rows in np.split(np.arange(3000), [1100])]
     dataset = publish(tmp_path / "rows", shards)
     bag(tmp_path / "rows", tmp_path / "bags", bags=2, settle_seconds=0)
