@@ -15,6 +15,7 @@ from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, LogFilter
 from prefect.client.schemas.objects import Artifact, FlowRun
 from prefect.client.schemas.sorting import ArtifactSort, FlowRunSort
 from prefect.exceptions import ObjectNotFound
+from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 
 from shardmill.errors import ShardmillError, readable
@@ -39,6 +40,8 @@ def erase_from_runs(roots: Collection[str], has_key: Test) -> tuple[int, int, bo
     counts, and whether a run's state quoted one, which its events then repeat.
     """
     places, artifacts, runs, is_in_events = set(map(_place, roots)), 0, 0, False
+    # Logs leave in batches, so the server may yet lack that of a run in this process.
+    APILogHandler.flush()
     try:
         with get_client(sync_client=True) as client:
             read = partial(client.read_flow_runs, flow_filter=_JOBS, sort=FlowRunSort.ID_DESC)
