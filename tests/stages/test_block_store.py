@@ -244,6 +244,7 @@ def test_no_file_keeps_a_forgotten_key_that_a_later_day_brings(tmp_path, monkeyp
     assert not [path for path in files if b"erased-person" in path.read_bytes()]
 
 
+@pytest.mark.usefixtures("server")
 def test_a_lost_or_damaged_file_costs_only_a_read(ctr, tmp_path, monkeypatch, parsed):
     monkeypatch.setattr(pipeline, "block_store", STORES["disk"])
     log, original, spoilt = write_log(tmp_path / "train.txt", 90), writing.write_shards, set()

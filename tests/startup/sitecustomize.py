@@ -2,5 +2,5 @@
 
 import gc
 
-# At the usual 700, a fifth of importing TensorFlow or compiling a kernel goes to finding no garbage.
+# At the usual 700, large imports and compilations spend much of their time finding no garbage.
 gc.set_threshold(50_000)
