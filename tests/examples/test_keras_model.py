@@ -1,6 +1,9 @@
+import pytest
+
 from examples import keras_model
 
 
+@pytest.mark.long
 def test_the_saved_model_scores_raw_rows_as_it_scores_shards(inline, shared, tmp_path):
     result = keras_model.main(str(shared / "data/adult_test.csv"), str(tmp_path))
 

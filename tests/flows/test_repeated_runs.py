@@ -443,6 +443,7 @@ def test_another_output_among_the_inputs_is_left_out(run, days, out, inputs):
     assert said(summary, "another run's output")
 
 
+@pytest.mark.long
 def test_random_histories_lose_and_double_no_row():
     # In a process of its own, since it forks.
     command = [sys.executable, "-m", "tests.fuzz.repeated_runs", "--sequences", "10"]

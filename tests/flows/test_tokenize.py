@@ -42,6 +42,7 @@ def test_adult_goes_to_ids_and_back(adult, cli, tmp_path):
     assert {column["worst_error"] for column in summary.manifest.details["columns"]} == {0, None}
 
 
+@pytest.mark.long
 def test_megatrons_own_reader_opens_the_pair(adult):
     rows, summary = adult
     if not (python := os.environ.get("MEGATRON_PYTHON")):

@@ -25,6 +25,7 @@ FOUND += [("excel", 6), ("excel", 82)]
 CHECKED = ["delimited", "numbers", "times", "tfrecord", "sequencefile"]
 
 
+@pytest.mark.long
 def test_our_own_parsers_stay_in_bounds_and_agree_with_their_twins():
     command = [sys.executable, "-m", "tests.fuzz", *CHECKED, "--cases", "300"]
     # Most of the time goes to compiling, which is quicker with no optimising.
@@ -54,9 +55,7 @@ def test_pages_are_decoded_as_other_libraries_decode_them(name, cases):
     assert min(outcomes["read"], outcomes["refused"]) > cases / 5
 
 
-@pytest.mark.parametrize(
-    "name", sorted({*parsers.PARSERS} - {*CHECKED, "json", "parquet", "snappy"})
-)
+@pytest.mark.parametrize("name", sorted({*parsers.PARSERS} - {"json", "parquet", "snappy"}))
 def test_damaged_input_gives_the_right_rows_or_a_refusal(name):
     assert {parsers.check(name, seed) for seed in range(30)} <= {"read", "refused"}
 

@@ -83,6 +83,7 @@ def test_click_features_equal_a_plain_pass_over_the_log(month, shared, tmp_path)
     assert rows_in(tmp_path / "out") == expected
 
 
+@pytest.mark.long
 def test_thirty_appended_days_equal_one_full_run(month, shared, tmp_path):
     recipe = shared / "events/click-features.yaml"
     run_job(month, tmp_path / "full", recipe=recipe)
