@@ -41,7 +41,7 @@ def erase_from_runs(roots: Collection[str], has_key: Test) -> tuple[int, int, bo
     """
     places, artifacts, runs, is_in_events = set(map(_place, roots)), 0, 0, False
     # Logs leave in batches, so the server may yet lack that of a run in this process.
-    APILogHandler.flush()
+    APILogHandler().flush()
     try:
         with get_client(sync_client=True) as client:
             read = partial(client.read_flow_runs, flow_filter=_JOBS, sort=FlowRunSort.ID_DESC)
