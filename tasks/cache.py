@@ -24,6 +24,8 @@ from shardmill.storage import store
 from shardmill.tasks.credentials import Credentials
 
 SERIALIZER = JSONSerializer()
+# pydantic would forget each at the next collection, and takes milliseconds to build it again.
+_RECORD_TYPES: dict[type, type["Record[Any]"]] = {}
 
 
 class Record(Model, Generic[Result]):
@@ -53,10 +55,9 @@ class Record(Model, Generic[Result]):
         return all(_is_intact(file, stamp, root, may_be_lost) for file, stamp in files)
 
 
-@cache  # pydantic forgets the class at the next collection, and takes milliseconds to build it
 def record_type(result_type: type[TaskResult]) -> type[Record[Any]]:
     """The class of the records that hold one class of result."""
-    return Record[result_type]  # type: ignore[valid-type]
+    return _RECORD_TYPES.setdefault(result_type, Record[result_type])  # type: ignore[valid-type]
 
 
 class _Metadata(BaseModel):
