@@ -25,3 +25,8 @@ def stack(server):
         for name, value in stack.storage_environment.items():
             patch.setenv(name, value)
         yield stack
+
+
+@pytest.fixture
+def inline(server):
+    """A cluster's flows need Prefect's own engine."""

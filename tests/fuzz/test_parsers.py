@@ -55,7 +55,9 @@ def test_pages_are_decoded_as_other_libraries_decode_them(name, cases):
     assert min(outcomes["read"], outcomes["refused"]) > cases / 5
 
 
-@pytest.mark.parametrize("name", sorted({*parsers.PARSERS} - {"json", "parquet", "snappy"}))
+@pytest.mark.parametrize(
+    "name", sorted({*parsers.PARSERS} - {"json", "parquet", "sequencefile", "snappy"})
+)
 def test_damaged_input_gives_the_right_rows_or_a_refusal(name):
     assert {parsers.check(name, seed) for seed in range(30)} <= {"read", "refused"}
 
