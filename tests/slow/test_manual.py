@@ -7,6 +7,7 @@ import sys
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import pyarrow as pa
 import pytest
@@ -56,7 +57,7 @@ def test_every_page_with_such_blocks_is_followed():
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_tutorial_from_a_new_installation(tmp_path, source):
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT}"
     if source == "wheel":
         subprocess.run([PROGRAMS / "uv", "build", "--out-dir", tmp_path / "dist", ROOT], check=True)
         url = next(tmp_path.glob("dist/*.whl")).as_uri()
@@ -77,7 +78,7 @@ def test_inputs(server, postgres, tmp_path):
         archive.writestr("movies.csv", "movieId,title\n7,Heat\n")
     for _ in range(3):
         write_deltalake(tmp_path / "warehouse/clicks", CLICKS, mode="append")
-    with connect(postgres, db_kwargs={"password": PASSWORD}, autocommit=True) as database:
+    with connect(f"{postgres}?password={quote(PASSWORD, safe='')}", autocommit=True) as database:
         database.cursor().adbc_ingest("clicks", CLICKS)
     address = {"postgresql://reader@db.internal/shop": postgres}
 
@@ -138,7 +139,7 @@ def test_a_bucket_and_a_cluster(tmp_path):
         "10.0.0.5:8786": f"{HOST}:{port}",
         "--nworkers 8": f"--nworkers 1 {loopback}",
     }
-    with own_server(tmp_path) as home, running_stack(workers=0) as stack:
+    with own_server(tmp_path) as home, running_stack(workers=1) as stack:
         stack.filesystem().put(write_click_log(str(tmp_path), 100), "raw/criteo/train.txt")
         follow_whole("scaling.md", tmp_path, replacements, **home, **stack.storage_environment)
         shards = stack.filesystem().cat("shards/*/train_01.tfrecord")
