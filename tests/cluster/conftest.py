@@ -18,7 +18,7 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.fixture(scope="session")
 def stack(server):
     if not shutil.which("weed"):
-        pytest.skip("needs SeaweedFS on the PATH: see docs/scaling.md")
+        pytest.skip("needs SeaweedFS on the PATH: see docs/contributing.md")
     with running_stack() as stack, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
             patch.delenv(name)

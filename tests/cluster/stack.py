@@ -70,7 +70,7 @@ class Stack:
 
     def start_s3(self):
         if not (weed := shutil.which("weed")):
-            raise RuntimeError("SeaweedFS's `weed` is not on the PATH. See docs/scaling.md.")
+            raise RuntimeError("SeaweedFS's `weed` is not on the PATH. See docs/contributing.md.")
         keys = [{"accessKey": self.key, "secretKey": self.secret}]
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin"]}
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))

@@ -27,7 +27,7 @@ def azure(server, tmp_path_factory):
     from prefect.blocks.system import Secret
 
     if not (azurite := shutil.which("azurite-blob")):
-        pytest.skip("needs Azurite on the PATH: see docs/scaling.md")
+        pytest.skip("needs Azurite on the PATH: see docs/contributing.md")
     (port,), key = free_ports(1), base64.b64encode(os.urandom(32)).decode()
     command = [azurite, "--blobHost", HOST, "--blobPort", port, "--disableTelemetry"]
     process = Process(

@@ -12,14 +12,14 @@ from tests.docs.pages import FENCE, PAGES, agrees, blocks_of, follow, steps_of
 
 RUNNABLE = [page for page in PAGES if any(steps_of(page))]
 # Of NeMo, the fuzzer and the benchmarks.
-OTHERS_FLAGS = {"--append-eod", "--first-seed", "--data", "--peers"}
+OTHERS_FLAGS = {"--append-eod", "--first-seed", "--data", "--peers", "--only", "--ranks"}
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
-def test_a_page_does_what_it_shows(server, tmp_path, page):
+def test_a_page_does_what_it_shows(server, warm, tmp_path, page):
     if any("torch" in block.code for block in blocks_of(page)):
         pytest.importorskip("torch")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    path = os.pathsep.join(map(str, [warm.parent, Path(sys.executable).parent, os.environ["PATH"]]))
 
     follow(page, tmp_path, environment=os.environ | {"PATH": path})
 

@@ -7,6 +7,7 @@ Run it for each release, after `store_outputs`. It asks only for what that relea
 
 import json
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -25,6 +26,7 @@ RECIPE = {
     ],
 }
 if HAS_CORRECTIONS:
+    RECIPE["version"] = 3
     RECIPE["time"]["lateness"] = "2d"
     RECIPE["logs"] = {"orders": {"path": "orders", "time": {"column": "time", "format": "unix"}}}
     RECIPE["features"][-1]["window"]["over"] = "2d"
@@ -79,8 +81,8 @@ def main(name):
     from shardmill.flows.forget import forget
 
     folder = Path(__file__).resolve().with_name("outputs") / name
-    inputs, out = home() / "nightly", folder / "nightly"
-    out.mkdir()
+    # Not in its place, whose path the store of events would record.
+    inputs, out = home() / "nightly", home() / "nightly-shards"
     for day in range(1, NIGHTS + 1):
         write_day(inputs, day, rows_of(day))
         ctr(inputs / "days", out, recipe=inputs / "recipe.yaml", **NIGHTLY)
@@ -100,8 +102,11 @@ def main(name):
     contents |= {"state": loader.state_dict(1), "batches": batches[1:], "read": contents_of(out)}
     (folder / "nightly.json").write_text(json.dumps(contents) + "\n")
     shutil.copyfile(inputs / "recipe.yaml", folder / "nightly.yaml")
-    for dataset_folder in (out, folder / "bootstrap"):
-        shutil.rmtree(dataset_folder / ".shardmill")
+    for store in out.glob(".online/*.sqlite"):
+        sqlite3.connect(store).execute("PRAGMA wal_checkpoint")
+    work_files = shutil.ignore_patterns(".shardmill", "*-wal", "*-shm")
+    shutil.copytree(out, folder / "nightly", ignore=work_files)
+    shutil.rmtree(folder / "bootstrap/.shardmill")
 
 
 if __name__ == "__main__":

@@ -27,12 +27,12 @@ def test_cancel_and_retry_leave_a_true_page(page, background, tmp_path):
 deployments:
   - name: to-cancel
     entrypoint: shardmill.flows.ctr.ctr
-    parameters: {{inputs: ["demo:20000"], out: {tmp_path}/out, rows_per_shard: 100}}
+    parameters: {{inputs: ["demo:20000"], out: {tmp_path}/out, rows_per_shard: 10}}
 """)
     with background(*SHARDMILL, "serve", "d.yaml") as said, client() as api:
         address = log_in(page, said)
         run = api.create_flow_run_from_deployment(api.read_deployment_by_name("ctr/to-cancel").id)
-        wait_for(lambda: len(list(tmp_path.glob("out/.shardmill/records/fit*"))) > 20)
+        wait_for(lambda: len(list(tmp_path.glob("out/.shardmill/records/write*"))) > 20)
         api.set_flow_run_state(run.id, Cancelling())
         wait_for(lambda: api.read_flow_run(run.id).state.is_cancelled())
         ends = [log.message for log in logs_of(api, run.id) if not log.task_run_id]
@@ -42,14 +42,14 @@ deployments:
         wait_for(lambda: api.read_flow_run(run.id).state.is_completed())
         (retried,) = progress_of(api, run.id)
         # Prefect sends its log in batches, and the block's end would kill the sender.
-        wait_for(lambda: any("200 shards" in log.message for log in logs_of(api, run.id)))
+        wait_for(lambda: any("2,000 shards" in log.message for log in logs_of(api, run.id)))
     page.goto(f"{address}/runs/flow-run/{run.id}")
 
     assert any(message.startswith("Finished in state Cancelled") for message in ends)
     assert not any("Running()" in message for message in ends)
     assert cancelled.description.startswith("cancelled at ")
     assert (retried.data, retried.description) == (100, "done")
-    expect(page.get_by_text("20,000 rows in 200 shards").first).to_be_visible()
+    expect(page.get_by_text("20,000 rows in 2,000 shards").first).to_be_visible()
 
 
 def test_a_killed_run_is_marked_as_crashed_with_no_later_run(background, tmp_path):

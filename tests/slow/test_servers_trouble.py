@@ -42,14 +42,14 @@ def test_serve_outlives_its_server(background, tmp_path):
 
 @pytest.mark.usefixtures("own_home")
 def test_the_form_submits_runs_while_a_large_run_works(page, background, tmp_path):
-    large = ["ctr", "demo:3000", "--out", "large", "--rows-per-shard", "1"]
+    large = ["ctr", "demo:30000", "--out", "large", "--rows-per-shard", "1"]
     with client() as api, background(sys.executable, "-m", "shardmill", *large):
         # Nothing serves it, so that its runs only wait.
         idle = load_deployments(str(SHIPPED / "bag.yaml"))[0].model_copy(update={"name": "idle"})
         deployment_id = register(api, idle).id
         address = log_in(page, lambda: f"UI: {control.running().ui_url}")
         page.goto(f"{address}/deployments/deployment/{deployment_id}")
-        wait_for(lambda: len(list(tmp_path.glob("large/.shardmill/records/fit*"))) > 50)
+        wait_for(lambda: len(list(tmp_path.glob("large/.shardmill/records/write*"))) > 50)
         runs = {quick_run(page) for _ in range(5)}
         page.get_by_role("button", name="Schedule", exact=True).click()
         saved(page, "Save", "POST", "/schedules")

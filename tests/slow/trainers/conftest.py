@@ -11,4 +11,6 @@ def criteo(shared):
 @pytest.fixture
 def named_in():
     """Gives an environment variable that says where a trainer is, or else skips."""
-    return lambda name: os.environ.get(name) or pytest.skip(f"needs {name}: see docs/training.md")
+    return lambda name: (
+        os.environ.get(name) or pytest.skip(f"needs {name}: see docs/contributing.md")
+    )
