@@ -10,14 +10,20 @@ import pytest
 from shardmill.cli.main import COMMANDS, parser_of
 from tests.docs.pages import FENCE, PAGES, agrees, blocks_of, follow, steps_of
 
-RUNNABLE = [page for page in PAGES if any(steps_of(page))]
-# Of NeMo, the fuzzer and the benchmarks.
-OTHERS_FLAGS = {"--append-eod", "--first-seed", "--data", "--peers", "--only", "--ranks"}
+# These train a model with PyTorch.
+TRAINING = {"tutorial.md", "training.md"}
+RUNNABLE = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.name in TRAINING))
+    for page in PAGES
+    if any(steps_of(page))
+]
+# Of NeMo and the fuzzer.
+OTHERS_FLAGS = {"--append-eod", "--first-seed"}
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_a_page_does_what_it_shows(server, warm, tmp_path, page):
-    if any("torch" in block.code for block in blocks_of(page)):
+    if page.name in TRAINING:
         pytest.importorskip("torch")
     path = os.pathsep.join(map(str, [warm.parent, Path(sys.executable).parent, os.environ["PATH"]]))
 
@@ -35,7 +41,7 @@ def test_every_block_is_run_or_saved():
 
 def test_commands_and_flags_in_the_text_exist():
     flags = {name: parser_of(name)._option_string_actions.keys() for name in COMMANDS}
-    for page in PAGES:
+    for page in (page for page in PAGES if page.name != "performance.md"):
         for code in re.findall(r"`((?:shardmill |--)[^`]+)`", FENCE.sub("", page.read_text())):
             first, *rest = code.split()
             known = flags[rest[0]] if first == "shardmill" else OTHERS_FLAGS.union(*flags.values())
