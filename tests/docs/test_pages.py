@@ -10,10 +10,8 @@ import pytest
 from shardmill.cli.main import COMMANDS, parser_of
 from tests.docs.pages import FENCE, PAGES, agrees, blocks_of, follow, steps_of
 
-# These train a model with PyTorch.
-TRAINING = {"tutorial.md", "training.md"}
 RUNNABLE = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.name in TRAINING))
+    pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.name != "README.md"))
     for page in PAGES
     if any(steps_of(page))
 ]
@@ -23,7 +21,7 @@ OTHERS_FLAGS = {"--append-eod", "--first-seed"}
 
 @pytest.mark.parametrize("page", RUNNABLE)
 def test_a_page_does_what_it_shows(server, warm, tmp_path, page):
-    if page.name in TRAINING:
+    if any("torch" in block.code for block in blocks_of(page)):
         pytest.importorskip("torch")
     path = os.pathsep.join(map(str, [warm.parent, Path(sys.executable).parent, os.environ["PATH"]]))
 

@@ -101,6 +101,7 @@ def test_a_corrupt_database_is_named_with_its_cure(own_home, cli, tmp_path):
     assert f"move the folder {database.parent} away" in line
 
 
+@pytest.mark.long
 def test_a_servers_life(own_home, cli, monkeypatch, tmp_path):
     """One test, since each start takes seconds."""
     assert cli("server", "status").stdout == "The local server is not running.\n"

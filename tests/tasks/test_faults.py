@@ -139,6 +139,7 @@ def test_ctrl_c_stops_a_run_with_no_traceback(ctr, tmp_path):
     assert len(list(tmp_path.glob("out/.shardmill/records/fit*"))) < 400
 
 
+@pytest.mark.long
 def test_killed_runs_resume_byte_identical(server, warm, tmp_path, monkeypatch):
     # Only the runs that are killed need be processes of their own.
     start = len(kill_runs.shardmill())
