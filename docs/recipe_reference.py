@@ -5,14 +5,14 @@ python docs/recipe_reference.py
 
 import inspect
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from shardmill import Recipe
+from shardmill.cli.job import types_in
 from shardmill.recipe.model import Feature
 from shardmill.recipe.op import OPS
 
@@ -77,12 +77,6 @@ def spelt(value: str | float) -> str:
 def model_in(field: FieldInfo) -> type[BaseModel]:
     kinds = filter(inspect.isclass, types_in(field.annotation))
     return next(kind for kind in kinds if issubclass(kind, BaseModel))
-
-
-def types_in(annotation: Any) -> Iterator[Any]:
-    yield annotation
-    for part in get_args(annotation):
-        yield from types_in(part)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 def _settings(name: str, field: FieldInfo, is_positional: bool) -> dict[str, Any]:
     """How argparse takes and describes one field."""
-    types = list(_types_in(field.annotation))
+    types = list(types_in(field.annotation))
     choices = [
         str(item) for kind in types if get_origin(kind) is Literal for item in get_args(kind)
     ]
@@ -89,10 +89,10 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _types_in(annotation: Any) -> Iterator[Any]:
+def types_in(annotation: Any) -> Iterator[Any]:
     """An annotation and all that it is made of."""
     if isinstance(annotation, type) or get_origin(annotation):
         yield annotation if get_origin(annotation) in (None, Literal, list, tuple) else None
     if get_origin(annotation) is not Literal:
         for part in get_args(annotation):
-            yield from _types_in(part)
+            yield from types_in(part)
