@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardmill.core.manifest import MANIFEST, Manifest, StoredFile, read_manifest
+from shardmill.core.manifest import Manifest, StoredFile
 from shardmill.dataset.daily.reach import LogName
 from shardmill.engine.state import Fitted
-from shardmill.plugins.jobs.ctr.built_in import DECISIONS
 from shardmill.plugins.jobs.ctr.sidecars import require_readable_padding
 from shardmill.stages.ctr.across_rows import AcrossRows
 from shardmill.stages.ctr.append import (
@@ -86,7 +85,8 @@ def split(run: Run, setup: RunSetup) -> SplitInput:
 
 def fit(run: Run, given: SplitInput) -> FittedInput:
     """Work out which rows to write, fit or grow the state, and compute what looks across rows."""
-    mode = replace(given.setup.mode, store=block_store(run), whole_lists=_is_proposed(given.setup))
+    is_proposed = bool(given.setup.decisions) or given.setup.adopts_proposal
+    mode = replace(given.setup.mode, store=block_store(run), whole_lists=is_proposed)
     setup = replace(given.setup, mode=mode)
     days = DayShards(run, setup, given.arrivals)
     logs = {log: each.tables.shards for log, each in given.arrivals.items() if log}
@@ -115,13 +115,6 @@ def publish(run: Run, fitted: FittedInput, written: Written) -> Manifest:
         run.info("Nothing new: every input is already in the output.")
         return agenda.setup.published
     return publish_recipe(run, agenda, across, state, written, tables)
-
-
-def _is_proposed(setup: RunSetup) -> bool:
-    """Whether the recipe is an unedited proposal, of this dataset or of the `fitted` one."""
-    if (fitted := setup.options.fitted) and setup.fitted_inputs and not setup.options.recipe:
-        return DECISIONS in read_manifest(fitted.removesuffix(f"/{MANIFEST}")).details
-    return bool(setup.decisions)
 
 
 def _main_files(run: Run, setup: RunSetup, of_logs: Sequence[str]) -> list[FileRef]:

@@ -77,6 +77,8 @@ class RunSetup:
     fitted_inputs: Sequence[InputFile] = ()
     # Those of its second logs, by log.
     fitted_logs: Mapping[str, Sequence[InputFile]] = field(default_factory=dict)
+    # Whether the recipe comes from `fitted`, and was proposed for that dataset.
+    adopts_proposal: bool = False
 
     @property
     def recipe(self) -> Recipe:
@@ -185,7 +187,7 @@ def set_up_correction(run: Run, **given: Any) -> RunSetup:
 def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
     """Load the recipe and any earlier state, and refuse them if they disagree."""
     root = run.workspace.root
-    earlier = None
+    earlier, adopts_proposal = None, False
     fitted_inputs: Sequence[InputFile] = ()
     fitted_logs: dict[str, list[InputFile]] = {}
     profiles: dict[str, profile.Profile] = {}
@@ -199,6 +201,9 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
             raise BadInput("`fitted` is the output folder itself. Choose another, or use append.")
         manifest = read_manifest(folder)
         (earlier, profiles), fitted_inputs = state_of(folder, manifest), manifest.inputs
+        adopts_proposal = (
+            bool(fitted_inputs and DECISIONS in manifest.details) and not options.recipe
+        )
         for day in journal_of(manifest).counted if earlier.recipe.logs else ():
             if day.log:
                 fitted_logs.setdefault(day.log, []).append(day.input)
@@ -268,6 +273,7 @@ def set_up_run(run: Run, options: CtrOptions) -> RunSetup:
         files,
         fitted_inputs,
         fitted_logs,
+        adopts_proposal,
     )
 
 
